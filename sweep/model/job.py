@@ -1,0 +1,60 @@
+"""What goes to a device and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from sweep.model.case import Case
+from sweep.model.status import Status
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A case with its operands, by role: input, weight, and bias and grad_output where it has them.
+
+    The arrays are in C order and may be shared with other jobs, so nobody writes to them. They are
+    float64 for a float64 case and else float32, which holds the half types' values exactly.
+    """
+
+    case: Case
+    operands: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A tensor as the device returned it; `dtype` is the device's, as the array may be wider."""
+
+    values: Array
+    dtype: str
+    kernel: str | None = None
+    changed_operands: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NoResult:
+    """Why there is no tensor."""
+
+    status: Status
+    message: str
+
+
+Answer = Computed | NoResult
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What a started device says of itself. A run can be resumed only while this stays the same."""
+
+    platform: str
+    hardware: str
+    versions: dict[str, str]
+    flags: dict[str, str] = field(default_factory=dict)
+    # The SHA-256 of each file of the user's that the device runs.
+    files: dict[str, str] = field(default_factory=dict)
+    # The options ask for narrow arithmetic in float32, so `imprecise` is no failure there.
+    narrow_float32: bool = False
+    # How many processes may hold this platform's hardware at once.
+    max_processes: int | None = None
