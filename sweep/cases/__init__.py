@@ -1,0 +1,1 @@
+"""From a config to the cases that it asks for."""

@@ -1,0 +1,109 @@
+"""A config: TOML with grids, listed cases and options, or a plain list of case lines."""
+
+import re
+import tomllib
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweep.cases import settings
+from sweep.cases.alternatives import Alternatives
+from sweep.cases.expression import Expression
+from sweep.cases.source import Source
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.keys import DEFAULTS
+from sweep.model.line import EXAMPLE, parse_line
+
+_STARTS_AS_TOML = re.compile(r"""\[|(?!op\s*=\s*conv)["']?[\w.-]+["']?\s*=""")
+
+
+@dataclass(frozen=True)
+class GridTable:
+    """One [[grid]] as written."""
+
+    origin: str
+    keys: dict[str, Alternatives]
+    where: Expression | None
+
+
+@dataclass
+class Config:
+    source: Source
+    cases: list[Case] = field(default_factory=list)
+    grids: list[GridTable] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_config(source: Source) -> Config:
+    lines = [
+        (number, line.partition("#")[0].strip()) for number, line in enumerate(source.text.split("\n"), 1)
+    ]
+    lines = [(number, line) for number, line in lines if line]
+    if lines and _STARTS_AS_TOML.match(lines[0][1]):
+        config = _parse_toml(source)
+    else:
+        config = Config(source, [_listed(line, f"{source.name}: line {number}") for number, line in lines])
+    if not config.cases and not config.grids:
+        raise BadInput(f"{source.name}: it holds no case; add a [[grid]], or case lines such as {EXAMPLE!r}")
+    return config
+
+
+def _parse_toml(source: Source) -> Config:
+    try:
+        document = tomllib.loads(source.text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{source.name}: {_toml_problem(error, source.text)}") from None
+    config = Config(source)
+    for key, value in document.items():
+        origin = f"{source.name}: {key} = {quote(value)}"
+        name = "devices" if key == "device" else key.replace("-", "_")
+        items = value if isinstance(value, list) else [value]
+        if name == "cases":
+            config.cases = [_listed(line, f"{source.name}: case {n}") for n, line in enumerate(items, 1)]
+        elif name == "grid":
+            config.grids = [_grid(table, f"{source.name}: grid {n}") for n, table in enumerate(items, 1)]
+        elif name in settings.NAMES:
+            with located(origin):
+                config.options[name] = settings.read_option(name, value)
+        elif name in DEFAULTS:
+            raise BadInput(f"{origin}: this is a key of a case; move it below a [[grid]] line")
+        else:
+            cure = suggest(key, ["grid", "cases", *settings.NAMES])
+            raise BadInput(f"{origin}: unknown key {quote(key)}; {cure}")
+    return config
+
+
+def _toml_problem(error: Exception, text: str) -> str:
+    place = re.search(r"line (\d+)", str(error))
+    shown = ""
+    if place:
+        shown = " in " + quote(text.split("\n")[int(place[1]) - 1].strip())
+    return (
+        f"not valid TOML: {error}{shown}; check its brackets, and put words and expressions in plain quotes"
+    )
+
+
+def _listed(line: object, origin: str) -> Case:
+    with located(f"{origin}: {quote(line)}"):
+        if not isinstance(line, str):
+            raise BadInput(f"a case is a line in quotes, as in {EXAMPLE!r}")
+        return parse_line(line)
+
+
+def _grid(table: object, origin: str) -> GridTable:
+    if not isinstance(table, dict):
+        raise BadInput(f"{origin}: {quote(table)} is no table; start each grid with a [[grid]] line")
+    keys, where = {}, None
+    for key, value in table.items():
+        written_at = f"{origin}: {key} = {quote(value)}"
+        if key == "where":
+            if not isinstance(value, str):
+                raise BadInput(f'{written_at}: use one condition in quotes, as in "stride > 1 and bias"')
+            where = Expression(value, written_at)
+        elif key in (*settings.NAMES, "cases"):
+            raise BadInput(
+                f"{written_at}: this belongs to the whole config; move it above the first [[grid]]"
+            )
+        else:
+            keys[key] = Alternatives.read(key, value, written_at)
+    return GridTable(origin, keys, where)

@@ -1,0 +1,233 @@
+"""Expressions over a case's keys: parsed by Python's grammar, interpreted here, never passed to `eval`."""
+
+import ast
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from sweep.cases.axes import collapse
+from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives
+from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.keys import (
+    AXES,
+    AXIS_KEYS,
+    CHOICES,
+    DEFAULTS,
+    ONE_AXIS_KEYS,
+    PADDING_WORDS,
+    RANKS,
+    axis_names,
+    read_value,
+    split_axes,
+)
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 50
+
+GRID_NAMES = (*DEFAULTS, *ONE_AXIS_KEYS)
+# A filter sees the whole case, so it may also use what follows from the keys.
+FILTER_NAMES = (*GRID_NAMES, "padding_mode", "output_size", *axis_names("output_size", len(AXES)))
+
+_WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
+# Values that need no quotes, which a shell would eat.
+_WORDS: dict[str, Any] = {word: word for choices in _WORD_CHOICES.values() for word in choices}
+_WORDS |= {"true": True, "false": False}
+_BARE_AXES = re.compile(r"""(?<![\w"'.])[0-9]+(?:x[0-9]+)+(?![\w"'])""")
+
+Keys = Mapping[str, Any]
+Evaluator = Callable[[Keys], Any]
+
+
+class _NoSuchAxis(Exception):
+    """The expression reads an axis, such as size_h, that this op does not have."""
+
+
+class Expression:
+    """Call it with a case's flat keys. `origin` says where the text was written, for messages."""
+
+    def __init__(self, text: str, origin: str, allowed: Collection[str] = FILTER_NAMES) -> None:
+        self.origin = origin
+        self.names: set[str] = set()
+        self._allowed = allowed
+        try:
+            self._evaluate = self._compile(_parse(text), depth=0)
+        except BadInput as error:
+            raise BadInput(f"{origin}: {error}") from None
+
+    def __call__(self, keys: Keys) -> Any:
+        try:
+            return self._evaluate(keys)
+        except _NoSuchAxis as error:
+            problem = f"{keys['op']} has no {error}; give that op a grid of its own"
+        except ZeroDivisionError:
+            problem = "it divides by zero; guard the divisor, as in max(n, 1)"
+        except OverflowError:
+            problem = "a number in it passes 2**63; use smaller ones"
+        except (TypeError, ValueError) as error:
+            problem = f"{error}; check the values that it combines"
+        except BadInput as error:
+            problem = str(error)
+        raise self.error(problem, keys)
+
+    def error(self, problem: str, keys: Keys) -> BadInput:
+        seen = []
+        for name in sorted(self.names):
+            if name in keys or name in AXIS_KEYS:
+                seen.append(f"{name}={_reader(name)(keys)}")
+        return BadInput(f"{self.origin}{' at ' if seen else ''}{' '.join(seen)}: {problem}")
+
+    def holds(self, keys: Keys) -> bool:
+        result = self(keys)
+        if not isinstance(result, bool):
+            raise self.error(f"it gives {quote(result)}, not true or false; compare, as in stride > 1", keys)
+        return result
+
+    def _compile(self, node: ast.expr, depth: int) -> Evaluator:
+        if depth > MAX_DEPTH:
+            raise BadInput(f"it nests deeper than the limit of {MAX_DEPTH} levels; simplify it")
+
+        def inner(*nodes: ast.expr) -> list[Evaluator]:
+            return [self._compile(child, depth + 1) for child in nodes]
+
+        match node:
+            case ast.Constant(value=int() | float() | str() as value):
+                axes = split_axes(value) if isinstance(value, str) else None
+                constant = collapse(axes) if axes else value
+                return lambda keys: constant
+            case ast.Name(id=name):
+                return self._name(name)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return _listing(inner(*items))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
+                return _calling(ARITHMETIC[type(op)], inner(left, right))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return _calling(lambda value: not value, inner(operand))
+            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in ARITHMETIC:
+                return _calling(ARITHMETIC[type(sign)], inner(operand))
+            case ast.BoolOp(op=connective, values=values):
+                parts, combine = inner(*values), all if isinstance(connective, ast.And) else any
+                return lambda keys: combine(part(keys) for part in parts)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                condition, then, otherwise = inner(test, body, orelse)
+                return lambda keys: then(keys) if condition(keys) else otherwise(keys)
+            case ast.Compare(ops=ops) if all(type(op) in COMPARISONS for op in ops):
+                pairs = zip(ops, itertools.pairwise([node.left, *node.comparators]), strict=True)
+                links = [self._comparison(op, *pair, inner(*pair)) for op, pair in pairs]
+                return lambda keys: all(link(keys) for link in links)
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+                if name not in FUNCTIONS:
+                    raise BadInput(f"unknown function {quote(name)}; {suggest(name, FUNCTIONS)}")
+                return _calling(FUNCTIONS[name], inner(*arguments))
+        raise BadInput(
+            "it holds something that expressions lack; use keys, numbers, lists, + - * / // % **, "
+            f"comparisons, and, or, not, if-else and the functions {', '.join(FUNCTIONS)}"
+        )
+
+    def _name(self, name: str) -> Evaluator:
+        if name in self._allowed:
+            self.names.add(name)
+            return _reader(name)
+        if name in _WORDS:
+            return lambda keys: _WORDS[name]
+        if name in FILTER_NAMES:
+            raise BadInput(f"{name} follows from the other keys; use it in `where`")
+        raise BadInput(f"unknown name {quote(name)}; {suggest(name, [*self._allowed, *_WORDS])}")
+
+    def _comparison(
+        self, op: ast.cmpop, left: ast.expr, right: ast.expr, sides: list[Evaluator]
+    ) -> Evaluator:
+        for index, (subject, other) in enumerate([(left, right), (right, left)]):
+            if not isinstance(subject, ast.Name) or subject.id not in self._allowed:
+                continue
+            if isinstance(op, ast.In | ast.NotIn) and index == 1:
+                continue  # as in "'transpose' in op"
+            if _check_words(subject.id, other):
+                sides[index] = _padding_word_or_numbers
+        compare = COMPARISONS[type(op)]
+
+        def evaluate(keys: Keys) -> bool:
+            try:
+                return compare(sides[0](keys), sides[1](keys))
+            except _NoSuchAxis:
+                return False
+
+        return evaluate
+
+
+def _parse(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise BadInput(f"it has {len(text):,} characters and the limit is {MAX_LENGTH:,}; shorten it")
+    source = _BARE_AXES.sub(lambda match: repr(match[0]), " ".join(text.split()))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
+        raise BadInput(f"{cause}; write it as in Python, such as stride == 2 or range(1, size)") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name) and node.left.id == "grads":
+            node.comparators = [_bias_as_word(other) for other in node.comparators]
+    return tree
+
+
+def _bias_as_word(node: ast.expr) -> ast.expr:
+    """In `grads == bias`, bias is the value of that name and not the key."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return ast.List([_bias_as_word(item) for item in node.elts], ast.Load())
+    return ast.Constant("bias") if isinstance(node, ast.Name) and node.id == "bias" else node
+
+
+def _check_words(key: str, other: ast.expr) -> bool:
+    """Refuse a word that `key` can never equal. True when padding is compared with `same` or `valid`."""
+    names_padding = False
+    for item in other.elts if isinstance(other, ast.List | ast.Tuple) else [other]:
+        word = item.value if isinstance(item, ast.Constant) else None
+        if isinstance(item, ast.Name) and item.id not in FILTER_NAMES:
+            word = _WORDS[item.id]
+        if word is None:
+            continue
+        if key in _WORD_CHOICES and word not in _WORD_CHOICES[key]:
+            raise BadInput(f"{quote(word)} is no {key}; {suggest(word, _WORD_CHOICES[key])}")
+        if key not in _WORD_CHOICES and isinstance(word, str):
+            value = read_value("size" if key == "output_size" else key, word)
+            if isinstance(value, int):
+                raise BadInput(f"{quote(word)} is text; remove the quotes around it")
+            names_padding |= value in PADDING_WORDS
+    return names_padding
+
+
+def _padding_word_or_numbers(keys: Keys) -> Any:
+    mode = keys.get("padding_mode")
+    return mode if mode in PADDING_WORDS else _reader("padding")(keys)
+
+
+def _reader(name: str) -> Evaluator:
+    if name in AXIS_KEYS or name == "output_size":
+        columns = {op: axis_names(name, rank) for op, rank in RANKS.items()}
+        return lambda keys: collapse([keys[column] for column in columns[keys["op"]]])
+
+    def read(keys: Keys) -> Any:
+        if name not in keys:
+            raise _NoSuchAxis(name)
+        return keys[name]
+
+    return read
+
+
+def _calling(function: Callable[..., Any], arguments: list[Evaluator]) -> Evaluator:
+    return lambda keys: function(*(argument(keys) for argument in arguments))
+
+
+def _listing(items: list[Evaluator]) -> Evaluator:
+    def evaluate(keys: Keys) -> list[Any]:
+        values: list[Any] = []
+        for item in items:
+            value = item(keys)
+            values.extend(value if isinstance(value, list) else [value])
+            check_alternatives(len(values))
+        return values
+
+    return evaluate

@@ -1,0 +1,55 @@
+"""Turning a config's grids and listed cases into grids to enumerate, with `--set` applied."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sweep.cases.alternatives import Alternatives
+from sweep.cases.config import GridTable
+from sweep.cases.grid import Grid
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, quote
+from sweep.model.keys import ONE_AXIS_KEYS, RANKS, axis_names
+
+Overrides = Mapping[str, Alternatives]
+
+_LIST_OF_WORDS = re.compile(r"\[?(\w+(?: *, *\w+)+)\]?")
+
+
+def read_overrides(assignments: Mapping[str, Any]) -> Overrides:
+    overrides = {}
+    for key, written in assignments.items():
+        origin = f"--set {quote(f'{key}={written}')}"
+        if key == "where":
+            raise BadInput(f"{origin}: where is no key of a case; filter with --where")
+        words = _LIST_OF_WORDS.fullmatch(written) if isinstance(written, str) else None
+        overrides[key] = Alternatives.read(key, words[1].split(",") if words else written, origin)
+    return overrides
+
+
+def grids_of(table: GridTable, overrides: Overrides) -> Iterator[Grid]:
+    """One grid for each of the table's ops."""
+    # Setting `kernel` also replaces the table's `kernel_h` and `kernel_w`.
+    kept = {key: value for key, value in table.keys.items() if ONE_AXIS_KEYS.get(key) not in overrides}
+    keys = {**kept, **overrides}
+    if "op" not in keys:
+        raise BadInput(f'{table.origin}: op is missing; add it, as in op = "conv2d"')
+    if keys["op"].names:
+        raise BadInput(f"{keys['op'].origin}: op cannot depend on other keys; list the ops by name")
+    ops = dict.fromkeys(keys["op"].values({}))
+    rank = max((RANKS[op] for op in ops), default=0)
+    for key, written in table.keys.items():
+        if key in ONE_AXIS_KEYS and "op" not in overrides and key not in axis_names(ONE_AXIS_KEYS[key], rank):
+            raise BadInput(f"{written.origin}: no op of this grid has that axis; remove the key")
+    for op in ops:
+        yield Grid(op, keys, table.where, table.origin)
+
+
+def table_of(case: Case, origin: str) -> GridTable:
+    """A listed case as a grid of one, so that `--set` means the same for both."""
+    keys = {}
+    for key, value in dataclasses.asdict(case).items():
+        square = isinstance(value, tuple) and len(set(value)) == 1
+        keys[key] = Alternatives(key, f"{origin}: {case}", (value[0] if square else value,))
+    return GridTable(f"{origin}: {case}", keys, None)

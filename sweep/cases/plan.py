@@ -1,0 +1,173 @@
+"""The cases that a config and its settings ask for, counted before any is run."""
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sweep.cases.config import Config
+from sweep.cases.expression import Expression
+from sweep.cases.grid import Grid
+from sweep.cases.overrides import grids_of, read_overrides, table_of
+from sweep.cases.sampling import sample_all, sample_by_drawing
+from sweep.cases.settings import Settings
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, quote
+from sweep.model.validity import why_invalid
+
+MAX_COMBINATIONS = 20_000_000
+MAX_SAMPLE = 1_000_000
+MAX_CASE_ELEMENTS = 2**28
+# A sample of more combinations than this is drawn without enumerating them.
+_ENUMERATED_FOR_SAMPLE = 300_000
+_LANDMARKS = 32
+
+
+@dataclass
+class Census:
+    """What became of the combinations."""
+
+    cases: int = 0
+    by_op: Counter[str] = field(default_factory=Counter)
+    invalid: Counter[str] = field(default_factory=Counter)
+    filtered: int = 0
+    duplicates: int = 0
+    # What a sample was taken from: valid cases, or if `drawn`, the estimated combinations.
+    sampled_from: int | None = None
+    drawn: bool = False
+    largest_elements: int = 0
+    # Of all lines in order: equal digests mean equal plans.
+    digest: str = ""
+
+
+class Plan:
+    """Iterating gives each valid case once. Making a plan finds every mistake in its input."""
+
+    def __init__(self, config: Config, settings: Settings) -> None:
+        self._config = config
+        self._filters = [Expression(text, f"where {quote(text)}") for text in settings.where]
+        self._overrides = read_overrides(settings.set)
+        self._grids = [grid for table in config.grids for grid in grids_of(table, self._overrides)]
+        self.census = Census()
+        # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
+        self.landmarks: list[Case] = []
+        self._sample = None
+        if settings.sample is not None:
+            self._sample = self._take_sample(settings.sample, settings.sample_seed)
+        self._count(self._enumerate(self.census) if self._sample is None else iter(self._sample))
+
+    def __iter__(self) -> Iterator[Case]:
+        return self._enumerate(Census()) if self._sample is None else iter(self._sample)
+
+    def _count(self, cases: Iterator[Case]) -> None:
+        census, digest, spacing = self.census, hashlib.sha256(), 1
+        for case in cases:
+            if case.elements > MAX_CASE_ELEMENTS:
+                raise BadInput(
+                    f"{self._config.source.name}: {case}: it needs memory for {case.elements:,} elements and "
+                    f"the limit for a case is {MAX_CASE_ELEMENTS:,}; "
+                    "lower its batch, size, padding or channels"
+                )
+            if census.cases % spacing == 0:
+                self.landmarks.append(case)
+            if len(self.landmarks) > _LANDMARKS:
+                self.landmarks, spacing = self.landmarks[::2], spacing * 2
+            census.cases += 1
+            census.by_op[case.op] += 1
+            census.largest_elements = max(census.largest_elements, case.elements)
+            digest.update(f"{case.line}\n".encode())
+        census.digest = digest.hexdigest()
+        if not census.cases:
+            raise _nothing_left(self._config.source.name, census, self._filters)
+
+    def _take_sample(self, size: int, seed: int) -> list[Case]:
+        census = self.census
+        combinations = sum(grid.estimate_size() for grid in self._grids)
+        if min(size, combinations) > MAX_SAMPLE:
+            raise BadInput(f"--sample {size}: the limit is {MAX_SAMPLE:,}; ask for fewer cases")
+        if combinations <= max(_ENUMERATED_FOR_SAMPLE, 2 * size):
+            numbers = itertools.count()
+            cases = (case for case, _ in zip(self._enumerate(census), numbers, strict=False))
+            sample = sample_all(cases, size, seed)
+            census.sampled_from = next(numbers)
+            return sample
+        census.sampled_from, census.drawn = combinations, True
+        listed = sample_all(self._listed(census), size, seed)
+        taken = set(listed)
+
+        def admit(case: Case, grid: Grid) -> bool:
+            return case not in taken and self._admit(case, grid.where, census)
+
+        return listed + sample_by_drawing(self._grids, size - len(listed), seed, admit)
+
+    def _enumerate(self, census: Census) -> Iterator[Case]:
+        _check_size(self._grids)
+        listed = set()
+        for case in self._listed(census):
+            listed.add(case)
+            yield case
+        seen = itertools.count(1)
+        for index, grid in enumerate(self._grids):
+            earlier = [other for other in self._grids[:index] if other.op == grid.op]
+            for combination in grid:
+                if next(seen) > MAX_COMBINATIONS:
+                    raise _too_large(grid, f"over {MAX_COMBINATIONS:,}")
+                if combination is None or not self._admit(combination, grid.where, census):
+                    continue
+                # Asking the earlier grids, rather than remembering their cases, keeps memory flat.
+                if combination in listed or any(combination in other for other in earlier):
+                    census.duplicates += 1
+                else:
+                    yield combination
+
+    def _listed(self, census: Census) -> Iterator[Case]:
+        cases: Iterator[Case | None] = iter(self._config.cases)
+        if self._overrides:
+            cases = (case for listed in self._config.cases for case in self._variants(listed))
+        seen = set()
+        for case in cases:
+            if case in seen:
+                census.duplicates += 1
+            elif case is not None and self._admit(case, None, census):
+                seen.add(case)
+                yield case
+
+    def _variants(self, listed: Case) -> Iterator[Case | None]:
+        grids = list(grids_of(table_of(listed, self._config.source.name), self._overrides))
+        if listed is self._config.cases[0]:
+            _check_size(grids, copies=len(self._config.cases))
+        return itertools.chain.from_iterable(grids)
+
+    def _admit(self, case: Case, where: Expression | None, census: Census) -> bool:
+        if reason := why_invalid(case):
+            census.invalid[reason] += 1
+            return False
+        filters = [where, *self._filters] if where else self._filters
+        keys = case.flat() if filters else {}
+        if all(condition.holds(keys) for condition in filters):
+            return True
+        census.filtered += 1
+        return False
+
+
+def _check_size(grids: list[Grid], copies: int = 1) -> None:
+    sizes = {grid: grid.estimate_size() * copies for grid in grids}
+    if sum(sizes.values()) > MAX_COMBINATIONS:
+        raise _too_large(max(sizes, key=sizes.__getitem__), f"about {sum(sizes.values()):.2g}")
+
+
+def _too_large(grid: Grid, size: str) -> BadInput:
+    return BadInput(
+        f"{grid.origin}: the config has {size} combinations and the limit is {MAX_COMBINATIONS:,}; "
+        "narrow the ranges, or take some with --sample N"
+    )
+
+
+def _nothing_left(name: str, census: Census, filters: list[Expression]) -> BadInput:
+    causes = [f"{count:,} dropped as {reason}" for reason, count in census.invalid.most_common()]
+    if census.filtered:
+        conditions = " and ".join(condition.origin for condition in filters) or "the grid's where"
+        causes.append(f"{census.filtered:,} filtered out by {conditions}")
+    explanation = ", ".join(causes) or "a range is empty"
+    return BadInput(f"{name}: no valid case is left ({explanation}); change those keys or loosen the filter")

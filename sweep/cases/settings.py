@@ -1,0 +1,117 @@
+"""The options of a run, which a config, the command line and the Python API all may set."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from sweep.model.errors import BadInput, located, quote
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: list[str] = field(default_factory=list)
+    baseline: str | None = None
+    out: str | None = None
+    jobs: int | None = None
+    sample: int | None = None
+    sample_seed: int = 0
+    set: dict[str, Any] = field(default_factory=dict)
+    where: list[str] = field(default_factory=list)
+    timeout: float | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    strict: bool = False
+    resume: bool = False
+
+
+NAMES = tuple(option.name for option in fields(Settings))
+
+
+def combine(config: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    """What is given wins over the config, but `set` and `where` add to the config's."""
+    added = {
+        "set": {**config.get("set", {}), **given.get("set", {})},
+        "where": [*config.get("where", []), *given.get("where", [])],
+    }
+    return Settings(**{**config, **given, **added})
+
+
+def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the options of a command or a call. One that is None or an empty list was not given."""
+    given = {}
+    for name, value in options.items():
+        if value is not None and value not in ([], {}):
+            with located(f"--{'device' if name == 'devices' else name.replace('_', '-')} {quote(value)}"):
+                given[name] = read_option(name, _plain(value))
+    return given
+
+
+def read_option(name: str, value: object) -> Any:
+    return _READERS[name](value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _checked(accepts: Callable[[Any], bool], cure: str) -> Callable[[Any], Any]:
+    def read(value: object) -> Any:
+        if not accepts(value):
+            raise BadInput(f"use {cure}")
+        return value
+
+    return read
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value.strip() != "" and "\0" not in value
+
+
+def _texts(value: Any) -> list[str]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not items or not all(map(_is_text, items)):
+        raise BadInput("use text in quotes, or a list of such texts, and none of them empty")
+    return items
+
+
+def _assignments(value: object) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return {key: list(item) if isinstance(item, range) else item for key, item in value.items()}
+    assignments = {}
+    for text in _texts(value):
+        key, equals, written = (part.strip() for part in text.partition("="))
+        if not equals or not written:
+            raise BadInput(f"{quote(text)} is not KEY=VALUE; write it as in fill=ones")
+        if key in assignments:
+            raise BadInput(f"{key} is set twice; list its values once, as in dtype=float16,float32")
+        assignments[key] = written
+    return assignments
+
+
+_COUNT = _checked(lambda value: type(value) is int and value > 0, "a whole number from 1 up")
+_TOLERANCE = _checked(_is_number, "a number from 0 up")
+_FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
+_TEXT = _checked(_is_text, "text in quotes, not empty")
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "devices": _texts,
+    "baseline": _TEXT,
+    "out": _TEXT,
+    "jobs": _COUNT,
+    "sample": _COUNT,
+    "sample_seed": _checked(lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
+    "set": _assignments,
+    "where": _texts,
+    "timeout": _checked(lambda value: _is_number(value) and value > 0, "a number of seconds above 0"),
+    "atol": _TOLERANCE,
+    "rtol": _TOLERANCE,
+    "strict": _FLAG,
+    "resume": _FLAG,
+}

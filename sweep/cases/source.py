@@ -1,0 +1,56 @@
+"""Finding a config and reading its text."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweep.model.errors import BadInput, quote, suggest
+
+MAX_BYTES = 64 * 2**20
+DEFAULT_CONFIG = "quick"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A config's text. `path` is None for a shipped config and for cases given directly."""
+
+    name: str
+    text: str
+    path: Path | None = None
+
+
+def shipped_configs() -> dict[str, Path]:
+    # A wheel holds the configs inside the package, a checkout beside it.
+    package = Path(__file__).parent.parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read_source(name: str) -> Source:
+    shipped = shipped_configs()
+    path = Path(name).expanduser()
+    try:
+        if name in shipped and not path.is_file():
+            return Source(name, shipped[name].read_text(encoding="utf-8"))
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        cure = suggest(path.stem, shipped) if path.parent == Path() else "check the path"
+        if name.startswith("conv") and "=" in name:
+            cure = "to run one case line, use `sweep case`"
+        raise BadInput(f"config {quote(name)} is neither a file nor a shipped config; {cure}") from None
+    except OSError as error:
+        raise BadInput(f"{name}: {error.strerror}; name a TOML file or a file of case lines") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{name}: the limit for a config is {MAX_BYTES // 2**20} MiB; split it or use grids")
+    return Source(name, _decode(data, name), path.absolute())
+
+
+def _decode(data: bytes, name: str) -> str:
+    # Windows PowerShell's `>` writes UTF-16.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Keys and values are ASCII, so a byte of another encoding is in a comment or is refused later.
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise BadInput(f"{name}: this is not a text file; save the config as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
