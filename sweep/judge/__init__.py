@@ -1,0 +1,1 @@
+"""Operands, the float64 reference, rounding bounds and verdicts. NumPy only."""

@@ -1,0 +1,57 @@
+"""How far each element may lie from the reference. docs/judging.md gives the formulas and their basis."""
+
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
+from sweep.judge.reference import Expected
+from sweep.model.job import Array
+
+# On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
+WHOLE_NUMBER_SLACK = 0.25
+_WHOLE_NUMBER_FILLS = ("integers", "ones")
+# Two factors, each cut to bfloat16 by truncation, which errs by twice the unit.
+_NARROWEST_PRODUCT = 4 * BFLOAT16.unit
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """For a stretch of the flattened tensor."""
+
+    close: Array  # what correct arithmetic may give
+    narrow: Array  # what narrower arithmetic may give
+
+
+def bounds_of(expected: Expected, part: slice) -> Bounds:
+    case, format, terms = expected.job.case, expected.format, expected.terms
+    sums = expected.sums.reshape(-1)[part]
+    stored = np.abs(expected.values.reshape(-1)[part])
+    if expected.tensor == "output" and case.bias:
+        # Libraries may round the sum, add the bias and round again.
+        channels = np.arange(part.start, part.start + sums.size) // prod(case.output_size) % case.out_channels
+        stored = 2 * stored + np.abs(expected.job.operands["bias"])[channels]
+
+    # The last term is for Winograd and FFT kernels, whose error follows the whole tensor.
+    summing = (4 * sqrt(terms) + 8 + terms / 32) * sums + 256 * expected.largest_sum
+    # In float64 the reference errs as much as the device does.
+    accumulator = 2 * FLOAT64.unit if format is FLOAT64 else FLOAT32.unit
+    close = format.unit * stored + accumulator * summing + format.smallest_subnormal
+
+    if format.is_half:
+        underflow = format.smallest_normal + terms * format.smallest_subnormal
+        narrow = close + min((terms + 1) * format.unit, 1) * sums + underflow
+    else:
+        narrow = close + BFLOAT16.unit * stored + _NARROWEST_PRODUCT * sums + FLOAT32.unit * summing
+
+    if case.fill in _WHOLE_NUMBER_FILLS:
+        ceiling = np.where(sums <= format.whole_numbers, WHOLE_NUMBER_SLACK, np.inf)
+        close, narrow = np.minimum(close, ceiling), np.minimum(narrow, ceiling)
+    return Bounds(close, narrow)
+
+
+def is_decisive(expected: Expected) -> bool:
+    """Whether every order of summation is exact, so that one misplaced term must show."""
+    whole = expected.job.case.fill in _WHOLE_NUMBER_FILLS
+    return whole and expected.largest_sum <= expected.format.whole_numbers

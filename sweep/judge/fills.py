@@ -1,0 +1,70 @@
+"""The values of one operand, with the same bits on every machine.
+
+They come from PCG64's raw stream, the only one that NumPy promises to keep, by integer arithmetic and
+the floating-point operations that IEEE 754 fixes to the bit: + - * and the square root.
+"""
+
+import hashlib
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from sweep.judge.dtypes import FORMATS, Format
+from sweep.model.case import Shape
+from sweep.model.job import Array
+
+_BLOCK = 2**20
+_LARGEST_CACHED = 2**16
+# Gives Tukey's lambda distribution, at lambda = 1/8, a variance of 1.
+_NORMAL_SCALE = 5.3867
+
+
+def largest_integer(format: Format) -> int:
+    return 1 if format.is_half else 4
+
+
+def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
+    """A read-only operand in which about one value in `thinning`, a power of two, is not zero."""
+    make = _cached if prod(shape) <= _LARGEST_CACHED else _generate
+    return make(role, shape, fill, dtype, thinning, seed)
+
+
+def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
+    format = FORMATS[dtype]
+    name = f"{role} {'x'.join(map(str, shape))} {fill} {seed}"
+    stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
+    values = np.empty(prod(shape), np.float64 if dtype == "float64" else np.float32)
+    for start in range(0, values.size, _BLOCK):
+        block = values[start : start + _BLOCK]
+        bits = stream.random_raw(block.size)
+        if fill == "integers":
+            block[:] = _integers(bits, largest_integer(format), thinning)
+        else:
+            block[:] = 1 if fill == "ones" else format.round(_reals(bits, fill))
+    values.flags.writeable = False
+    return values.reshape(shape)
+
+
+_cached = lru_cache(maxsize=256)(_generate)
+
+
+def _integers(bits: Array, largest: int, thinning: int) -> Array:
+    """Never zero unless thinned, so that every term of a sum shows."""
+    numbers = (bits >> np.uint64(1)).astype(np.int64)
+    values = ((numbers >> 1) % largest + 1) * (1 - 2 * (numbers & 1))
+    return values if thinning == 1 else np.where((numbers >> 16) % thinning == 0, values, 0)
+
+
+def _reals(bits: Array, fill: str) -> Array:
+    uniform: Array = ((bits >> np.uint64(12)).astype(np.float64) + 0.5) * 2.0**-52
+    if fill == "uniform":
+        return uniform
+    # Close to a normal distribution without a logarithm, whose last bit differs between processors.
+    normal: Array = (_eighth_root(uniform) - _eighth_root(1 - uniform)) * _NORMAL_SCALE
+    return normal
+
+
+def _eighth_root(values: Array) -> Array:
+    root: Array = np.sqrt(np.sqrt(np.sqrt(values)))
+    return root

@@ -1,0 +1,153 @@
+"""The three linear maps behind every convolution and gradient, in float64.
+
+A convolution pairs a *wide* tensor, which windows slide over, with a *narrow* one that has an element for
+each window. For a plain op the input is wide and the output narrow; a transposed op swaps them.
+
+    gather:     wide, weight   -> narrow
+    scatter:    narrow, weight -> wide
+    correlate:  wide, narrow   -> weight
+
+Activations are laid out (batch, group, channel, *space), weights (group, narrow channel, wide channel,
+*taps). Each map is a matrix product over the windows, in blocks that bound its memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from sweep.model.case import Case, Shape
+from sweep.model.job import Array
+
+BLOCK_ELEMENTS = 2**19
+
+
+@dataclass(frozen=True)
+class Geometry:
+    wide: Shape
+    narrow: Shape
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    pads: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, case: Case) -> "Geometry":
+        wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+        return cls(wide, narrow, case.kernel, case.stride, case.dilation, case.pads)
+
+
+class _Block:
+    """Some samples, groups and rows of windows, and the padded patch of the wide tensor under them."""
+
+    def __init__(self, geometry: Geometry, samples: slice, groups: slice, rows: range) -> None:
+        self.geometry = geometry
+        self.groups = groups
+        self.positions = (len(rows), *geometry.narrow[1:])
+        self.in_narrow = (samples, groups, slice(None), slice(rows.start, rows.stop))
+        in_wide, in_patch, patch = [samples, groups, slice(None)], [slice(None)] * 3, []
+        for axis, length in enumerate(geometry.wide):
+            stride = geometry.stride[axis]
+            start = (rows.start * stride if axis == 0 else 0) - geometry.pads[axis][0]
+            span = (
+                (self.positions[axis] - 1) * stride
+                + (geometry.kernel[axis] - 1) * geometry.dilation[axis]
+                + 1
+            )
+            first = max(start, 0)
+            stop = max(first, min(start + span, length))
+            in_wide.append(slice(first, stop))
+            in_patch.append(slice(first - start, stop - start))
+            patch.append(span)
+        self.in_wide, self.in_patch, self.patch = tuple(in_wide), tuple(in_patch), tuple(patch)
+
+    def windows(self, wide: Array) -> Array:
+        """(sample, group, channel and tap, position)"""
+        geometry, part = self.geometry, wide[self.in_wide]
+        patch = np.zeros(part.shape[:3] + self.patch)
+        patch[self.in_patch] = part
+        steps = patch.strides[3:]
+        between_taps = tuple(step * d for step, d in zip(steps, geometry.dilation, strict=True))
+        between_windows = tuple(step * s for step, s in zip(steps, geometry.stride, strict=True))
+        view = as_strided(
+            patch,
+            part.shape[:3] + geometry.kernel + self.positions,
+            patch.strides[:3] + between_taps + between_windows,
+        )
+        return np.ascontiguousarray(view).reshape(*part.shape[:2], -1, prod(self.positions))
+
+    def rows(self, narrow: Array) -> Array:
+        """(sample, group, channel, position)"""
+        part = narrow[self.in_narrow]
+        return np.ascontiguousarray(part, np.float64).reshape(*part.shape[:3], -1)
+
+    def overlap(self, windows: Array) -> Array:
+        """The adjoint of `windows`: add them up where they lie, one axis at a time."""
+        geometry, rank = self.geometry, len(self.patch)
+        values = windows.reshape(*windows.shape[:2], -1, *geometry.kernel, *self.positions)
+        for axis in range(rank):
+            # One tap axis has gone for each that became a spatial one, so the positions are always here.
+            pairs = np.moveaxis(values, (3, 3 + rank), (0, 1))
+            shape = list(values.shape)
+            shape[3 + rank] = self.patch[axis]
+            values = np.zeros(shape[:3] + shape[4:])
+            target = np.moveaxis(values, 2 + rank, 0)
+            outer, inner = geometry.dilation[axis], geometry.stride[axis]
+            if len(pairs) > pairs.shape[1]:  # loop over whichever are fewer, taps or positions
+                pairs, outer, inner = pairs.swapaxes(0, 1), inner, outer
+            for index, layer in enumerate(pairs):
+                target[index * outer : index * outer + (len(layer) - 1) * inner + 1 : inner] += layer
+        return values[self.in_patch]
+
+
+def _blocks(geometry: Geometry, batch: int, groups: int, channels: tuple[int, ...]) -> Iterator[_Block]:
+    narrow_channels, wide_channels = channels
+    per_window = narrow_channels + wide_channels * max(prod(geometry.kernel), prod(geometry.stride))
+    room = max(1, BLOCK_ELEMENTS // (per_window * prod(geometry.narrow[1:])))
+    height = geometry.narrow[0]
+    row_step = min(height, room)
+    group_step = max(1, min(groups, room // height))
+    sample_step = max(1, room // (height * groups))
+    for sample in range(0, batch, sample_step):
+        for group in range(0, groups, group_step):
+            for row in range(0, height, row_step):
+                rows = range(row, min(row + row_step, height))
+                yield _Block(
+                    geometry, slice(sample, sample + sample_step), slice(group, group + group_step), rows
+                )
+
+
+def _matrices(weight: Array) -> Array:
+    return weight.reshape(*weight.shape[:2], -1).astype(np.float64)
+
+
+def gather(wide: Array, weight: Array, geometry: Geometry) -> Array:
+    matrices = _matrices(weight)
+    narrow = np.empty((len(wide), *weight.shape[:2], *geometry.narrow))
+    for block in _blocks(geometry, len(wide), len(weight), weight.shape[1:3]):
+        product = matrices[block.groups] @ block.windows(wide)
+        narrow[block.in_narrow] = product.reshape(product.shape[:3] + block.positions)
+    return narrow
+
+
+def scatter(narrow: Array, weight: Array, geometry: Geometry) -> Array:
+    matrices = _matrices(weight).swapaxes(1, 2)
+    wide = np.zeros((len(narrow), len(weight), weight.shape[2], *geometry.wide))
+    for block in _blocks(geometry, len(narrow), len(weight), weight.shape[1:3]):
+        wide[block.in_wide] += block.overlap(matrices[block.groups] @ block.rows(narrow))
+    return wide
+
+
+def correlate(wide: Array, narrow: Array, geometry: Geometry) -> Array:
+    batch, groups = wide.shape[:2]
+    channels = (narrow.shape[2], wide.shape[2])
+    weight = np.zeros((groups, channels[0], channels[1] * prod(geometry.kernel)))
+    for block in _blocks(geometry, batch, groups, channels):
+        windows, rows = block.windows(wide), block.rows(narrow)
+        # Samples join the positions, so that no weight-sized product is held for each of them.
+        left = rows.transpose(1, 2, 0, 3).reshape(*rows.shape[1:3], -1)
+        right = windows.transpose(1, 2, 0, 3).reshape(*windows.shape[1:3], -1)
+        weight[block.groups] += left @ right.swapaxes(1, 2)
+    return weight.reshape(groups, *channels, *geometry.kernel)

@@ -1,0 +1,63 @@
+"""The operands of a case. Integer ones are thinned until the sums fit the dtype."""
+
+import dataclasses
+
+import numpy as np
+
+from sweep.judge.dtypes import FORMATS
+from sweep.judge.fills import fill_array, largest_integer
+from sweep.judge.terms import count_terms
+from sweep.model.case import Case
+from sweep.model.job import Job
+
+# What each result multiplies, in the order of thinning. A weight is thinned last, since each of its
+# zeros takes a tap out of the check at every position.
+_FACTORS = {
+    "output": ("input", "weight"),
+    "grad_input": ("grad_output", "weight"),
+    "grad_bias": ("grad_output",),
+    "grad_weight": ("grad_output", "input"),
+}
+# Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
+_HEADROOM = 0.7
+
+
+def make_job(case: Case, focus: str | None = None) -> Job:
+    """With `focus`, integers are thinned no more than that one tensor needs."""
+    thinning = thinning_of(case, focus)
+    roles = ["input", "weight", *["bias"] * case.bias, *["grad_output"] * (case.grads != "none")]
+    operands = {}
+    for role in roles:
+        shape = case.shapes[role]
+        expanded = role == "grad_output" and case.grad_layout == "expanded"
+        array = fill_array(
+            role, (1,) if expanded else shape, case.fill, case.dtype, thinning[role], case.seed
+        )
+        operands[role] = np.full(shape, array[0]) if expanded else array
+    return Job(case, operands)
+
+
+def on_integers(case: Case) -> Case:
+    return dataclasses.replace(case, fill="integers")
+
+
+def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
+    """For each role, the n for which one value in n is kept."""
+    thinning = dict.fromkeys(case.shapes, 1)
+    if case.fill != "integers":
+        return thinning
+    format = FORMATS[case.dtype]
+    for tensor, factors in _FACTORS.items():
+        if tensor not in ((focus,) if focus else case.tensors):
+            continue
+        largest_sum: float = count_terms(case, tensor) * largest_integer(format) ** len(factors)
+        # An expanded gradient is one number, which cannot be thinned.
+        free = [role for role in factors if role != "grad_output" or case.grad_layout != "expanded"]
+        if largest_sum <= format.whole_numbers or not free:
+            continue
+        for role in factors:
+            largest_sum /= thinning[role]
+        while largest_sum > _HEADROOM * format.whole_numbers:
+            thinning[free[0]] *= 2
+            largest_sum /= 2
+    return thinning

@@ -1,0 +1,74 @@
+"""What a case should give, in float64, by code that no device shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sweep.judge.dtypes import FORMATS, Format
+from sweep.judge.maps import Geometry, correlate, gather, scatter
+from sweep.judge.terms import count_terms
+from sweep.model.case import OPERAND_OF, Case
+from sweep.model.job import Array, Job
+
+
+def compute(case: Case, operands: Mapping[str, Array], tensor: str) -> Array:
+    def grouped(role: str) -> Array:
+        array = operands[role]
+        axis = 0 if role == "weight" else 1
+        split = (case.groups, array.shape[axis] // case.groups)
+        return array.reshape(array.shape[:axis] + split + array.shape[axis + 1 :])
+
+    geometry = Geometry.of(case)
+    forward, backward = (scatter, gather) if case.transposed else (gather, scatter)
+    if tensor == "output":
+        values = forward(grouped("input"), grouped("weight"), geometry)
+    elif tensor == "grad_input":
+        values = backward(grouped("grad_output"), grouped("weight"), geometry)
+    elif tensor == "grad_weight":
+        wide, narrow = ("grad_output", "input") if case.transposed else ("input", "grad_output")
+        values = correlate(grouped(wide), grouped(narrow), geometry)
+    else:
+        values = operands["grad_output"].sum(axis=(0, *range(2, 2 + case.rank)), dtype=np.float64)
+    values = values.reshape(case.shapes[OPERAND_OF[tensor]])
+    if tensor == "output" and case.bias:
+        values += operands["bias"].reshape(-1, *[1] * case.rank)
+    return values
+
+
+@dataclass
+class Expected:
+    """One tensor of the reference. Each part is computed when first needed: an exact result needs few."""
+
+    job: Job
+    tensor: str
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.job.case.dtype]
+
+    @cached_property
+    def values(self) -> Array:
+        return compute(self.job.case, self.job.operands, self.tensor)
+
+    @cached_property
+    def rounded(self) -> Array:
+        return self.format.round(self.values)
+
+    @cached_property
+    def sums(self) -> Array:
+        """S: each element's sum of the absolute values of its terms, which its rounding error follows."""
+        operands = self.job.operands
+        if all(array.min(initial=0) >= 0 for array in operands.values()):
+            return self.values
+        return compute(self.job.case, {role: np.abs(array) for role, array in operands.items()}, self.tensor)
+
+    @cached_property
+    def largest_sum(self) -> float:
+        return float(self.sums.max(initial=0))
+
+    @cached_property
+    def terms(self) -> int:
+        """K: the most terms in any element."""
+        return count_terms(self.job.case, self.tensor)

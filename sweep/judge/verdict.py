@@ -1,0 +1,121 @@
+"""The verdict on one tensor."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sweep.judge.bounds import is_decisive
+from sweep.judge.diff import Tolerance, compare, digest
+from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
+from sweep.judge.operands import thinning_of
+from sweep.judge.reference import Expected
+from sweep.judge.scan import Scan, scan_errors
+from sweep.model.case import OPERAND_OF
+from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
+from sweep.model.row import join_notes
+from sweep.model.status import ALWAYS_FAILING, Status
+
+WIDE_BOUND = "the rounding bound is too wide to exclude a bug"
+MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
+# So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
+_NO_ACCIDENT = 8
+
+
+@dataclass
+class Verdict:
+    status: Status
+    message: str = ""
+    # Columns of the row, by name.
+    figures: dict[str, Any] = field(default_factory=dict)
+    # Why these operands could have hidden a bug, if they could.
+    doubt: str = ""
+
+
+def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
+    if isinstance(answer, NoResult):
+        return Verdict(answer.status, answer.message)
+    verdict = _judge_form(answer, expected) or _judge_values(answer.values, expected, tolerance)
+    verdict.figures.update(digest=digest(answer.values), kernel=answer.kernel)
+    if answer.changed_operands:
+        changed = f"the call changed its operands: {', '.join(answer.changed_operands)}"
+        return Verdict(Status.WRONG, join_notes(changed, verdict.message), verdict.figures)
+    return verdict
+
+
+def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
+    """Whether a tensor with this status fails the run."""
+    if status is not Status.IMPRECISE:
+        return status in ALWAYS_FAILING
+    return strict or not (FORMATS[dtype].is_half or (dtype == FLOAT32.name and device.narrow_float32))
+
+
+def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
+    case = expected.job.case
+    shape = case.shapes[OPERAND_OF[expected.tensor]]
+    if answer.values.shape != shape:
+        return Verdict(Status.WRONG_SHAPE, f"shape {list(answer.values.shape)}, expected {list(shape)}")
+    if answer.dtype != case.dtype:
+        return Verdict(Status.WRONG_SHAPE, f"dtype {answer.dtype}, expected {case.dtype}")
+    return None
+
+
+def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
+    diff = compare(actual, expected.rounded, tolerance, expected.format)
+    figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
+    if not diff.n_diff:
+        return Verdict(Status.EXACT, "", figures, MOSTLY_ZERO if _is_mostly_zero(expected) else "")
+
+    scan = scan_errors(actual, expected)
+    index = np.unravel_index(scan.worst_at, actual.shape)
+    figures.update(
+        error_ratio=scan.worst_ratio,
+        worst_index=str([int(position) for position in index]),
+        worst_expected=float(expected.rounded[index]),
+        worst_actual=float(actual[index]),
+    )
+
+    def errors(count: int, how: str) -> str:
+        worst = f"{figures['worst_index']} is {actual[index]!s}, expected {expected.rounded[index]!s}"
+        return f"{count:,} of {actual.size:,} elements {how}: {worst}"
+
+    if tolerance.decides:
+        if diff.n_over_tolerance:
+            return Verdict(Status.WRONG, errors(diff.n_over_tolerance, "over the tolerance"), figures)
+        return Verdict(Status.CLOSE, "", figures)
+    if blunder := _blunder(actual, expected, scan):
+        return Verdict(Status.WRONG, errors(diff.n_diff, f"wrong, {blunder}"), figures)
+    if scan.past_narrow:
+        return Verdict(Status.WRONG, errors(scan.past_close, "wrong"), figures)
+
+    if is_decisive(expected):
+        doubt = MOSTLY_ZERO if _is_mostly_zero(expected) else ""
+    else:
+        hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
+        doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
+    if scan.past_close:
+        return Verdict(Status.IMPRECISE, errors(scan.past_close, "past the rounding bound"), figures, doubt)
+    return Verdict(Status.CLOSE, "", figures, doubt)
+
+
+def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
+    """Long sums have bounds wide enough for zeros or the other sign, which no rounding gives."""
+    worst = abs(expected.values.flat[scan.worst_at])
+    beyond_cancellation = worst > 4 * BFLOAT16.unit * expected.sums.flat[scan.worst_at] and scan.past_close
+    if not beyond_cancellation and np.count_nonzero(expected.rounded) < _NO_ACCIDENT:
+        return None
+    if not actual.any():
+        return "all zero"
+    # The inner product with the reference is near +|reference|^2 for anything like a right answer.
+    with np.errstate(all="ignore"):
+        agreement = np.vdot(actual, expected.rounded) / np.vdot(expected.rounded, expected.rounded)
+        size = np.vdot(actual, actual) / np.vdot(expected.rounded, expected.rounded)
+    if agreement < -0.9 * np.sqrt(size):
+        return "with the opposite sign"
+    return None
+
+
+def _is_mostly_zero(expected: Expected) -> bool:
+    if not expected.job.case.batch or max(thinning_of(expected.job.case).values()) == 1:
+        return False
+    return bool(2 * np.count_nonzero(expected.sums) < expected.sums.size)
