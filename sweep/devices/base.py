@@ -1,0 +1,68 @@
+"""What a back end provides: arrays and cases in, arrays out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from sweep.model.errors import BadInput, SweepError, quote, suggest
+from sweep.model.job import Answer, DeviceInfo, Job
+
+# A job's index in its pack, and some of its tensors.
+Reply = tuple[int, dict[str, Answer]]
+
+ON_OFF = ("on", "off")
+_SPELLINGS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
+_LARGEST_COUNT = 1024
+
+
+class Unavailable(SweepError):
+    """The device cannot run on this machine. The message says why, and the cure."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """The first choice is the default. With `counts`, a whole number is taken too."""
+
+    name: str
+    choices: tuple[str, ...]
+    help: str
+    counts: bool = False
+
+    @property
+    def default(self) -> str:
+        return self.choices[0]
+
+    def read(self, written: str) -> str:
+        value = written.lower()
+        if self.counts and value.isdecimal() and len(value) < 9 and 1 <= int(value) <= _LARGEST_COUNT:
+            return str(int(value))
+        value = _SPELLINGS.get(value, value)
+        if value not in self.choices:
+            cure = f"use a number from 1 to {_LARGEST_COUNT}" if self.counts else suggest(value, self.choices)
+            raise BadInput(f"{quote(written)} is no value for {self.name}; {cure}")
+        return value
+
+
+class Device(ABC):
+    """Its module must import without the framework: the parent process reads the class attributes."""
+
+    options: ClassVar[tuple[Option, ...]] = ()
+    # How many jobs one call of `run` may get.
+    pack_size: ClassVar[int] = 1
+
+    def __init__(self, target: str, settings: Mapping[str, str]) -> None:
+        self.target = target
+        self.settings = {option.name: option.default for option in self.options} | dict(settings)
+
+    @abstractmethod
+    def load(self) -> None:
+        """Import the framework. Fresh processes are forked from here, so start no threads and no hardware."""
+
+    @abstractmethod
+    def start(self) -> DeviceInfo:
+        """Apply the settings and take hold of the hardware, or raise Unavailable."""
+
+    @abstractmethod
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        """Yield each tensor of `job.case.tensors`. What is yielded survives a later crash or exception."""

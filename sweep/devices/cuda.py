@@ -1,0 +1,22 @@
+"""PyTorch on a CUDA GPU."""
+
+from sweep.devices.base import ON_OFF, Option
+from sweep.devices.pytorch import TF32, TorchDevice
+
+
+class Cuda(TorchDevice):
+    options = (
+        TF32,
+        Option("cudnn", ON_OFF, "use cuDNN; off leaves PyTorch's own kernels"),
+        Option("benchmark", ON_OFF[::-1], "let cuDNN time its algorithms and take the fastest"),
+        Option("deterministic", ON_OFF[::-1], "allow only cuDNN's deterministic algorithms"),
+    )
+
+    def configure(self) -> None:
+        from torch.backends import cudnn
+
+        super().configure()
+        # One by one, as `cudnn.flags()` would turn TF32 back on.
+        cudnn.enabled = self.settings["cudnn"] == "on"
+        cudnn.benchmark = self.settings["benchmark"] == "on"
+        cudnn.deterministic = self.settings["deterministic"] == "on"

@@ -1,0 +1,106 @@
+"""One job, forward and backward, on torch tensors. Only device processes import this."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from sweep.devices.layouts import layout_name
+from sweep.devices.tensors import Operand, computed
+from sweep.model.case import OPERAND_OF, Case
+from sweep.model.job import Answer, Job, NoResult
+from sweep.model.status import Status
+
+Tensors = Mapping[str, torch.Tensor]
+Forward = Callable[[Case, Tensors], Any]
+# Gives a tensor or a NoResult for each gradient that the case asks for.
+Backward = Callable[[Case, Tensors], Sequence[Any]]
+
+
+def keywords(case: Case) -> dict[str, Any]:
+    """The arguments after the bias, in the order that torch.nn.functional takes them."""
+    order = ("output_padding", "groups", "dilation") if case.transposed else ("dilation", "groups")
+    return {key: getattr(case, key) for key in ("stride", "padding", *order)}
+
+
+def functional(case: Case, tensors: Tensors) -> Any:
+    function = getattr(torch.nn.functional, case.op)
+    return function(tensors["input"], tensors["weight"], tensors.get("bias"), **keywords(case))
+
+
+def selected_kernel(case: Case, tensors: Tensors) -> str | None:
+    """The path that PyTorch takes. Its interface is private, so a change in it costs only this column."""
+    arguments = (
+        case.stride,
+        case.leading_pads,
+        case.dilation,
+        case.transposed,
+        case.output_padding,
+        case.groups,
+    )
+    try:
+        select: Any = torch._C._select_conv_backend
+        return str(select(tensors["input"], tensors["weight"], tensors.get("bias"), *arguments).name)
+    except (AttributeError, TypeError, RuntimeError):
+        return None
+
+
+def unsupported(error: NotImplementedError) -> NoResult:
+    return NoResult(Status.UNSUPPORTED, str(error).strip().partition("\n")[0] or "NotImplementedError")
+
+
+def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
+    gradients = case.tensors[1:]
+    if isinstance(output, NoResult):
+        return [output] * len(gradients)
+    if output.shape != tensors["grad_output"].shape:
+        return [NoResult(Status.WRONG_SHAPE, "not computed, as the output has the wrong shape")] * len(
+            gradients
+        )
+    if not output.requires_grad:
+        return [NoResult(Status.UNSUPPORTED, "the output has no autograd history")] * len(gradients)
+    leaves = [tensors[OPERAND_OF[name]] for name in gradients]
+    try:
+        upstream = tensors["grad_output"].to(output.device)
+        return torch.autograd.grad(output, leaves, upstream, allow_unused=True)
+    except NotImplementedError as error:
+        return [unsupported(error)] * len(gradients)
+
+
+def run_job(
+    job: Job, device: torch.device, forward: Forward = functional, backward: Backward | None = None
+) -> Iterator[dict[str, Answer]]:
+    """Yield the output, then the gradients: through autograd unless there is a `backward`."""
+    case, gradients = job.case, job.case.tensors[1:]
+    operands = {
+        role: Operand(values, case.dtype, layout_name(case, role), device)
+        for role, values in job.operands.items()
+    }
+    tensors = {role: operand.tensor for role, operand in operands.items()}
+    for name in gradients if backward is None else ():
+        tensors[OPERAND_OF[name]].requires_grad_()
+    kernel = selected_kernel(case, tensors) if forward is functional else None
+
+    def answers(names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
+        changed = tuple(role for role, operand in operands.items() if operand.changed())
+        return {name: answer(result, kernel, changed) for name, result in zip(names, results, strict=True)}
+
+    try:
+        output = forward(case, tensors)
+    except NotImplementedError as error:
+        output = unsupported(error)
+    if not isinstance(output, torch.Tensor | NoResult):
+        raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
+    yield answers(["output"], [output])
+    if gradients:
+        yield answers(gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output))
+
+
+def answer(result: Any, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Answer:
+    if isinstance(result, torch.Tensor):
+        return computed(result, kernel, changed)
+    if isinstance(result, NoResult):
+        return result
+    # Autograd takes a missing gradient for zero, so this is a fault until the device declares a limit.
+    got = "None" if result is None else type(result).__name__
+    return NoResult(Status.ERROR, f"the gradient is {got}; return a tensor or raise NotImplementedError")

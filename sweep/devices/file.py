@@ -1,0 +1,47 @@
+"""A user's own `file.py` as a device."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweep.devices.pytorch import TF32, THREADS, TorchDevice
+from sweep.devices.user_module import load_module
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.keys import RANKS
+
+_FUNCTIONS = (*RANKS, "convolution_backward")
+
+
+class FileDevice(TorchDevice):
+    options = (THREADS, TF32)
+
+    def start(self) -> DeviceInfo:
+        # The options come first, so that switches which the file sets for itself stand.
+        self.configure()
+        self._module, files = load_module(Path(self.target))
+        defined = [name for name in (*_FUNCTIONS, "supports") if hasattr(self._module, name)]
+        for name in defined:
+            if not callable(getattr(self._module, name)):
+                raise BadInput(f"{name} is {quote(getattr(self._module, name))}; make it a function")
+        if not set(defined) & set(_FUNCTIONS):
+            raise BadInput(f"the file defines nothing to check; define one of {', '.join(_FUNCTIONS)}")
+        limit = getattr(self._module, "MAX_PROCESSES", None)
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
+        with located("DEVICE"):
+            info = self.open(getattr(self._module, "DEVICE", "cpu"))
+        return dataclasses.replace(info, files=files, max_processes=limit)
+
+    def limit(self, job: Job) -> str | None:
+        verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True
+        if isinstance(verdict, str) or not verdict:
+            return verdict or "supports(case) declines it"
+        return super().limit(job)
+
+    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        from sweep.devices import eager, user_calls
+
+        forward = user_calls.forward_of(getattr(self._module, job.case.op, None))
+        backward = getattr(self._module, "convolution_backward", None)
+        return eager.run_job(job, self.device, forward, backward and user_calls.backward_of(backward))

@@ -1,0 +1,119 @@
+"""Any torch device, such as `mps`, run eagerly. The other PyTorch back ends build on it."""
+
+import importlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sweep.devices import host, registry
+from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
+from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.job import Answer, DeviceInfo, Job, NoResult
+from sweep.model.keys import CHOICES
+from sweep.model.status import Status
+
+THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
+TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
+# More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
+_AUTO_THREADS = 2
+
+
+class TorchDevice(Device):
+    def load(self) -> None:
+        # Idle threads that spin would take the cores from the other lanes.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # What a device hands back to the CPU would be checked in its name.
+        os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="0")
+        try:
+            importlib.import_module("sweep.devices.eager")
+        except ImportError as error:
+            raise Unavailable(
+                f"torch cannot be imported ({error}); install it with `pip install torch`"
+            ) from None
+        # The first backward pass imports this, which takes longer than the rest of a fresh process's start.
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
+
+    def start(self) -> DeviceInfo:
+        self.configure()
+        return self.open(self.target)
+
+    def configure(self) -> None:
+        """Set PyTorch's global switches."""
+        import torch
+
+        threads = self.settings.get(THREADS.name, THREADS.default)
+        torch.set_num_threads(int(threads) if threads.isdecimal() else _AUTO_THREADS)
+        tf32 = self.settings.get(TF32.name) == "on"
+        with warnings.catch_warnings():
+            # Unlike their successors, these switches leave both generations of the interface readable.
+            warnings.simplefilter("ignore")
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+
+    def open(self, name: Any) -> DeviceInfo:
+        """Take hold of a torch device and find out which dtypes it holds."""
+        import torch
+
+        try:
+            self.device = torch.device(name)
+        except (RuntimeError, TypeError):
+            cure = suggest(name, [*registry.named_back_ends(), "mps", "xpu"])
+            raise BadInput(f"{quote(name)} is not a device that sweep or torch knows; {cure}") from None
+        versions = {"torch": str(torch.__version__)}
+        hardware = f"{host.processor()} ({torch.backends.cpu.get_cpu_capability()})"
+        if self.device.type == "cuda":
+            hardware = _gpu(self.device.index or 0)
+            versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
+            versions |= {"cudnn": str(torch.backends.cudnn.version())}
+        self._refusals = {dtype: why for dtype in CHOICES["dtype"] if (why := self._refusal(dtype))}
+        if "float32" in self._refusals:
+            why = self._refusals["float32"]
+            raise Unavailable(f"{why}; use a machine and a build of torch that have {self.device.type}")
+        flags = {**self.settings, **host.library_switches()}
+        return DeviceInfo(
+            self.device.type, hardware, versions, flags, narrow_float32=flags.get(TF32.name) == "on"
+        )
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        for index, job in enumerate(jobs):
+            if limit := self.limit(job):
+                yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, limit))
+            else:
+                yield from ((index, answers) for answers in self.run_job(job))
+
+    def limit(self, job: Job) -> str | None:
+        """Why the device declines this job, if it does."""
+        return self._refusals.get(job.case.dtype)
+
+    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        from sweep.devices import eager
+
+        return eager.run_job(job, self.device)
+
+    def _refusal(self, dtype: str) -> str | None:
+        import torch
+
+        try:
+            torch.zeros(1, dtype=getattr(torch, dtype), device="cpu").to(self.device).cpu()
+        except Exception as error:
+            # A device that is out of memory must not pass for one that lacks a dtype.
+            if dtype != "float32" and not isinstance(error, TypeError | NotImplementedError):
+                raise
+            first_sentence = str(error).strip().partition("\n")[0].partition(". ")[0]
+            return f"{self.device.type} cannot hold {dtype}: {first_sentence}"
+        return None
+
+
+def _gpu(index: int) -> str:
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        raise Unavailable(f"torch {torch.__version__} is built without CUDA; install a CUDA build of torch")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count:
+        raise Unavailable("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
+    if index >= count:
+        raise Unavailable(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
+    torch.cuda.set_device(index)
+    major, minor = torch.cuda.get_device_capability(index)
+    return f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"

@@ -1,0 +1,89 @@
+"""Reading `-d cpu,onednn=off,xla`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweep.devices import registry
+from sweep.model.errors import BadInput, located, quote, suggest
+
+
+@dataclass(frozen=True)
+class DeviceSpec:
+    label: str  # the `device` column
+    argument: str  # names the same device after -d
+    back_end: str
+    target: str  # a torch device string, a back end's name or a file's full path
+    options: dict[str, str]  # without the defaults
+
+
+def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpec]:
+    """A device file's path is taken from `folder`."""
+
+    def is_file(text: str) -> bool:
+        return text.endswith(".py") and (folder / text).is_file()
+
+    written: list[tuple[str, dict[str, str]]] = []
+    for text in texts:
+        for item in [text] if is_file(text) else [item.strip() for item in text.split(",")]:
+            key, equals, value = (part.strip() for part in item.partition("="))
+            if not item:
+                raise BadInput(f"device {quote(text)}: an item is empty; remove the stray comma")
+            if not equals or is_file(item):
+                written.append((item, {}))
+            elif not written:
+                raise BadInput(f"device {quote(text)}: an option follows its device, as in cpu,{item}")
+            elif key in written[-1][1]:
+                raise BadInput(f"device {quote(text)}: {key} is given twice; remove one")
+            else:
+                written[-1][1][key] = value
+    specs: dict[str, DeviceSpec] = {}
+    for target, options in written:
+        with located(f"device {quote(target)}"):
+            spec = _spec(target, options, folder)
+            if specs.setdefault(spec.label, spec) is not spec:
+                raise BadInput(f"two devices are called {quote(spec.label)}; remove one, or add name=OTHER")
+    return list(specs.values())
+
+
+def find_label(written: str, specs: Sequence[DeviceSpec]) -> str:
+    """The device meant by its label, its items in any order, or its name alone where that is unique."""
+    for matches in (
+        [spec for spec in specs if spec.label == written],
+        [spec for spec in specs if set(spec.argument.split(",")) == set(written.split(","))],
+        [spec for spec in specs if spec.argument.partition(",")[0] == written],
+    ):
+        if len(matches) == 1:
+            return matches[0].label
+    labels = ", ".join(quote(spec.label) for spec in specs)
+    raise BadInput(
+        f"baseline {quote(written)} is not one of the run's devices; add it with -d, or use {labels}"
+    )
+
+
+def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
+    back_end = registry.back_end_of(written)
+    target = reachable = written
+    if back_end == registry.FILE:
+        path = folder / Path(written).expanduser()
+        if not path.is_file():
+            raise BadInput(f"there is no file {path.absolute()}; check the path")
+        target, reachable = str(path.absolute()), written if folder == Path() else str(path)
+    elif back_end == registry.OTHER_TORCH and not re.fullmatch(r"[a-z_]+(:\d+)?", written):
+        cure = suggest(written, [*registry.named_back_ends(), "FILE.py"])
+        raise BadInput(f"this is neither a device's name nor a .py file; {cure}")
+
+    name = options.pop("name", None)
+    if name is not None and not (name and name.isprintable()):
+        raise BadInput(f"name={quote(name)} cannot be a label; use one line of text")
+    known = {option.name: option for option in registry.load_class(back_end).options}
+    chosen = {}
+    for key, value in sorted(options.items()):
+        if key not in known:
+            raise BadInput(f"unknown option {quote(f'{key}={value}')}; {suggest(key, [*known, 'name'])}")
+        if (value := known[key].read(value)) != known[key].default:
+            chosen[key] = value
+    suffix = "".join(f",{key}={value}" for key, value in chosen.items())
+    argument = reachable + suffix + (f",name={name}" if name else "")
+    return DeviceSpec(name or written + suffix, argument, back_end, target, chosen)

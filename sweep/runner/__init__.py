@@ -1,0 +1,1 @@
+"""Cases in, rows out: lanes, device processes, time limits and blame."""

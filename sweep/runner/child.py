@@ -1,0 +1,65 @@
+"""A child process that cannot outlive its parent."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from multiprocessing import Pipe
+from pathlib import Path
+
+# Loads this very copy of sweep, installed or not, and nothing from the working directory.
+_BOOTSTRAP = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib.util, multiprocessing.connection
+init, module, descriptor = sys.argv[1:]
+del sys.argv[1:]
+spec = importlib.util.spec_from_file_location("sweep", init)
+sys.modules["sweep"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["sweep"])
+importlib.import_module(module).main(multiprocessing.connection.Connection(int(descriptor)))
+"""
+# The parent holds the guard's standard input, which closes however the parent dies. The guard then kills
+# their process group: the child and all that it started, even a kernel that hangs holding the GIL.
+_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0"]
+
+
+class Child:
+    """Runs `main(connection)` of one of our modules. Its own process group keeps Ctrl-C away from it."""
+
+    def __init__(self, module: str, environment: Mapping[str, str], output: int) -> None:
+        self.connection, theirs = Pipe()
+        init = Path(__file__).parent.parent / "__init__.py"
+        quiet = subprocess.DEVNULL
+        self._guard = subprocess.Popen(
+            _GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+        )
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs.fileno())],
+                stdin=quiet,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                process_group=self._guard.pid,
+            )
+
+    def kill(self) -> int:
+        """End the child and all that it started. Returns its exit code, negative for a signal."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._guard.pid, signal.SIGKILL)
+        self._guard.communicate()
+        self.connection.close()
+        return self.process.wait()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name} (signal {-code})"
+    except ValueError:
+        return f"was killed by signal {-code}"

@@ -1,0 +1,78 @@
+"""A lane: a process that holds one worker for each device and checks one chunk at a time."""
+
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from sweep.model.errors import IncompleteRun, SweepError
+from sweep.model.job import DeviceInfo
+from sweep.runner import wire
+from sweep.runner.check import ChunkCheck
+from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.process import DeviceProcess
+from sweep.runner.supervisor import Supervisor
+
+PROBE = "probe"
+
+
+class Lane:
+    def __init__(self, setup: LaneSetup) -> None:
+        self._setup = setup
+        self._devices = {}
+        for spec in setup.devices:
+            process = DeviceProcess(spec, setup.limits, setup.environment, setup.echo)
+            self._devices[spec.label] = Supervisor(process, setup.landmarks)
+
+    def probe(self) -> dict[str, DeviceInfo | SweepError]:
+        """Start every device, and say for each what it is or why it cannot run."""
+        for device in self._devices.values():
+            device.process.launch()
+        found: dict[str, DeviceInfo | SweepError] = {}
+        for label, device in self._devices.items():
+            try:
+                found[label] = info = device.process.start()
+                if info.max_processes:
+                    device.process.stop()
+            except SweepError as error:
+                found[label] = error
+        return found
+
+    def run(self, chunk: Chunk, standing: Standing) -> ChunkResult:
+        devices = {label: self._devices[label] for label in standing.infos}
+        for label, device in devices.items():
+            device.process.info = standing.infos[label]
+            device.has_answered |= label in standing.answered
+            device.lost = device.lost or standing.lost.get(label)
+            if not device.lost:
+                device.process.launch()
+        return ChunkCheck(chunk, devices, standing, self._setup).run()
+
+    def close(self) -> None:
+        for device in self._devices.values():
+            device.process.close()
+
+
+def main(parent: Connection) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    lane = Lane(wire.receive(parent))
+    try:
+        while True:
+            order = wire.receive(parent)
+            try:
+                reply = lane.probe() if order == PROBE else lane.run(*order)
+            except MemoryError:
+                wire.send(
+                    parent, IncompleteRun("a lane ran out of memory; lower --jobs, or use smaller cases")
+                )
+            except Exception:
+                wire.send(
+                    parent, IncompleteRun(f"an internal error; please report it:\n{traceback.format_exc()}")
+                )
+            else:
+                wire.send(parent, reply)
+    except (EOFError, ConnectionError):
+        pass  # the parent has gone
+    finally:
+        lane.close()

@@ -1,0 +1,52 @@
+"""The end of what a device's processes print."""
+
+import os
+import re
+import sys
+
+from sweep.runner.worker import PACKAGE_FOLDER
+
+_KEPT_BYTES = 16_384
+_SHOWN_CHARACTERS = 1500
+_SHOWN_FRAMES = 3
+_FRAME = re.compile(r'  File ".*", line \S+ in ')
+_BOILERPLATE = (
+    "Extension modules:",
+    "Stack (most recent call first)",
+    f'  File "{PACKAGE_FOLDER}',
+    '  File "<string>"',
+)
+
+
+class Output:
+    """A pipe rather than a file, so that neither a chatty kernel nor a full disk matters."""
+
+    def __init__(self, echo: bool) -> None:
+        self.reader, self.writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        self._echo = echo
+        self._kept = b""
+
+    def drain(self) -> None:
+        try:
+            data = os.read(self.reader, 2**20)
+        except BlockingIOError:
+            return
+        self._kept = (self._kept + data)[-_KEPT_BYTES:]
+        if self._echo:
+            sys.stderr.buffer.write(data)
+
+    def forget(self) -> None:
+        self.drain()
+        self._kept = b""
+
+    def tail(self) -> str:
+        """Of a Python stack only the top is kept, or it would push out the kernel's last words."""
+        self.drain()
+        lines, frames = [], 0
+        for line in self._kept.decode(errors="replace").splitlines():
+            if line.strip() and not line.startswith(_BOILERPLATE):
+                frames = frames + 1 if _FRAME.match(line) else 0
+                if frames <= _SHOWN_FRAMES:
+                    lines.append(line)
+        return "\n".join(lines)[-_SHOWN_CHARACTERS:]

@@ -1,0 +1,198 @@
+"""The lane's handle on one device: start a worker, give it packs, see how it ends."""
+
+import contextlib
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import send_handle
+from typing import Any
+
+from sweep.devices.base import Unavailable
+from sweep.devices.spec import DeviceSpec
+from sweep.model.case import Case
+from sweep.model.errors import SweepError
+from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.status import Status
+from sweep.runner import wire
+from sweep.runner.child import Child, describe_exit
+from sweep.runner.limits import TimeLimits
+from sweep.runner.output import Output
+from sweep.runner.worker import PACK_DONE, Raised
+
+_REMEMBERED_CASES = 256
+_START_TRIES = 3
+_EXIT_SECONDS = 10
+
+Answers = dict[str, Answer]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """How a worker failed: an error, a crash or a timeout."""
+
+    status: Status
+    message: str
+    # SIGKILL comes from the system or a person more often than from a kernel.
+    killed: bool = False
+
+
+@dataclass
+class Attempt:
+    """Packs run in order up to the first fault."""
+
+    finished: list[list[Answers]] = field(default_factory=list)
+    fault: Fault | None = None
+    # At a fault: what its pack had answered, and the latest cases that the worker had run before.
+    partial: list[Answers] = field(default_factory=list)
+    company: list[Case] = field(default_factory=list)
+
+
+class _Ended(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+class DeviceProcess:
+    def __init__(
+        self, spec: DeviceSpec, limits: TimeLimits, environment: Mapping[str, str], echo: bool
+    ) -> None:
+        self.spec = spec
+        # Once known, every later worker must say the same.
+        self.info: DeviceInfo | None = None
+        self._limits = limits
+        self._environment = environment
+        self._output = Output(echo)
+        self._template: Child | None = None
+        self._worker: Connection | None = None
+        self._pid: int | None = None
+        self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
+
+    def launch(self) -> Child:
+        """Begin importing the framework, without waiting for it."""
+        if self._template is None:
+            self._template = Child("sweep.runner.worker", self._environment, self._output.writer)
+            with contextlib.suppress(OSError):  # a template that died at once is noticed by `start`
+                wire.send(self._template.connection, self.spec)
+        return self._template
+
+    def start(self) -> DeviceInfo:
+        """Replace the worker with a fresh one, once the old one has let go of the hardware."""
+        for tries_left in reversed(range(_START_TRIES)):
+            self.stop()
+            try:
+                greeting = self._fork()
+                break
+            except _Ended as ended:
+                if not (ended.fault.killed and tries_left):
+                    slow = ended.fault.status is Status.TIMEOUT
+                    cure = "a longer --timeout gives it more time" if slow else "check its installation"
+                    raise Unavailable(f"it does not start ({cure}): {ended.fault.message}") from None
+        if isinstance(greeting, SweepError):
+            self.close()
+            raise greeting
+        assert isinstance(greeting, DeviceInfo)
+        if self.info not in (None, greeting):
+            raise Unavailable("its file, its library or its hardware changed during the run; start a new run")
+        self.info = greeting
+        self._history.clear()
+        self._output.forget()
+        return greeting
+
+    def attempt(self, packs: Sequence[Sequence[Job]]) -> Attempt:
+        if self._worker is None:
+            self.start()
+        assert self._worker is not None
+        attempt = Attempt()
+        with contextlib.suppress(OSError):  # a dead worker is noticed when its answer is awaited
+            wire.send(self._worker, packs)
+        for pack in packs:
+            cases = [job.case for job in pack]
+            answers: list[Answers] = [{} for _ in pack]
+            try:
+                self._collect(answers, self._limits.for_pack(cases, warm=bool(self._history)))
+            except _Ended as ended:
+                attempt.fault, attempt.partial, attempt.company = ended.fault, answers, list(self._history)
+                break
+            attempt.finished.append(answers)
+            self._history.extend(cases)
+        return attempt
+
+    def stop(self) -> int | None:
+        """End the worker, if there is one, and return its exit code."""
+        if self._worker is None or self._template is None:
+            return None
+        worker, pid, control = self._worker, self._pid, self._template.connection
+        self._worker = self._pid = None
+        with worker, contextlib.suppress(EOFError, OSError):
+            if pid is not None:
+                if not control.poll():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                if control.poll(_EXIT_SECONDS):
+                    return int(wire.receive(control))
+        return self._kill_template()
+
+    def close(self) -> None:
+        self.stop()
+        self._kill_template()
+
+    def _kill_template(self) -> int | None:
+        template, self._template = self._template, None
+        return template.kill() if template else None
+
+    def _fork(self) -> Any:
+        template, limit = self.launch(), self._limits.for_start
+        deadline = time.monotonic() + limit
+        self._worker, theirs = Pipe()
+        with theirs, contextlib.suppress(OSError, RuntimeError):
+            send_handle(template.connection, theirs.fileno(), template.process.pid)
+        self._pid = self._receive(template.connection, deadline, limit)
+        return self._receive(self._worker, deadline, limit)
+
+    def _collect(self, answers: list[Answers], limit: float) -> None:
+        assert self._worker is not None
+        deadline = time.monotonic() + limit
+        while (message := self._receive(self._worker, deadline, limit)) != PACK_DONE:
+            if isinstance(message, Raised):
+                self.stop()
+                raise _Ended(Fault(Status.ERROR, message.text))
+            index, some = message
+            answers[index].update(some)
+
+    def _receive(self, source: Connection, deadline: float, limit: float) -> Any:
+        assert self._template is not None
+        # The template speaks when the worker has died, even if a child of the worker keeps `source` open.
+        watched: list[Any] = [source, self._template.connection, self._output.reader]
+        while True:
+            left = deadline - time.monotonic()
+            ready = wait(list(dict.fromkeys(watched)), min(max(left, 0), 3600))
+            if self._output.reader in ready:
+                self._output.drain()
+            if source in ready:
+                with contextlib.suppress(EOFError, OSError):
+                    return wire.receive(source)
+            if source in ready or self._template.connection in ready:
+                raise self._crashed()
+            if left <= 0:
+                raise self._hung(limit)
+
+    def _crashed(self) -> _Ended:
+        assert self._template is not None
+        # The connection closes a moment before the exit code is known, and a kill now would replace that code.
+        self._template.connection.poll(_EXIT_SECONDS)
+        code = self.stop() or 0
+        message = self._with_output(f"the worker {describe_exit(code)}")
+        return _Ended(Fault(Status.CRASH, message, killed=code == -signal.SIGKILL))
+
+    def _hung(self, limit: float) -> _Ended:
+        self.close()  # the template too, as only that takes along what the worker started
+        return _Ended(Fault(Status.TIMEOUT, self._with_output(f"no answer within {limit:g} s")))
+
+    def _with_output(self, message: str) -> str:
+        tail = self._output.tail()
+        return f"{message}; its output ended:\n{tail}" if tail else message

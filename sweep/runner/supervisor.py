@@ -1,0 +1,120 @@
+"""Getting an outcome for every job out of a device that may raise, crash or hang."""
+
+import time
+from collections.abc import Sequence
+
+from sweep.devices.base import Unavailable
+from sweep.devices.registry import load_class
+from sweep.judge.operands import make_job
+from sweep.model.case import Case
+from sweep.model.errors import SweepError
+from sweep.model.job import Computed, Job
+from sweep.model.status import Status
+from sweep.model.text import counted
+from sweep.runner.blame import Outcome, investigate, run_alone
+from sweep.runner.process import DeviceProcess, Fault
+
+# A device that has never returned a tensor is put to the test after this many strikes. Slow faults count
+# for more, so that the test comes soon.
+_PATIENCE = 32
+_STRIKES = {Status.ERROR: 1, Status.CRASH: 2, Status.TIMEOUT: 11}
+# Wrong values are rerun alone while that has taken less than these seconds plus this share of the run.
+_RECHECK_SECONDS = 5
+_RECHECK_SHARE = 0.1
+
+
+class Supervisor:
+    def __init__(self, process: DeviceProcess, landmarks: Sequence[Case]) -> None:
+        self.process = process
+        self.has_answered = False
+        # Why the device was given up, if it was.
+        self.lost: str | None = None
+        self._landmarks = landmarks
+        self._pack_size = load_class(process.spec.back_end).pack_size
+        self._strikes = 0
+        self._born = time.monotonic()
+        self._recheck_seconds = 0.0
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """An outcome for each job, or for the first ones if the device is lost on the way."""
+        outcomes: list[Outcome] = []
+        packs = [jobs[start : start + self._pack_size] for start in range(0, len(jobs), self._pack_size)]
+        try:
+            self._run_packs(packs if self.lost is None else [], outcomes)
+        except SweepError as error:
+            self._lose(error)
+        return outcomes
+
+    def recheck(self, job: Job) -> Outcome | None:
+        """The job again, alone in a fresh process, as far as time allows."""
+        began = time.monotonic()
+        if self.lost or self._recheck_seconds > _RECHECK_SECONDS + _RECHECK_SHARE * (began - self._born):
+            return None
+        try:
+            return run_alone(self.process, job)
+        except SweepError as error:
+            self._lose(error)
+            return None
+        finally:
+            self._recheck_seconds += time.monotonic() - began
+
+    def _lose(self, error: SweepError) -> None:
+        self.lost = str(error)
+        self.process.close()
+
+    def _run_packs(self, packs: Sequence[Sequence[Job]], outcomes: list[Outcome]) -> None:
+        while packs:
+            self._give_up_if_hopeless()
+            attempt = self.process.attempt(packs)
+            for pack, answers in zip(packs, attempt.finished, strict=False):
+                for job, some in zip(pack, answers, strict=True):
+                    self._record(Outcome.of(job, some), outcomes)
+            if attempt.fault is None:
+                return
+            failed, *packs = packs[len(attempt.finished) :]
+            if len(failed) == 1:
+                self._record(investigate(self.process, failed[0], attempt), outcomes)
+            else:
+                self._split(failed, attempt.fault, outcomes)
+
+    def _split(self, pack: Sequence[Job], fault: Fault, outcomes: list[Outcome]) -> None:
+        first, middle = len(outcomes), len(pack) // 2
+        self._run_packs([pack[:middle], pack[middle:]], outcomes)
+        explained = any(outcome.fault or outcome.unstable for outcome in outcomes[first:])
+        # A pack may run out of time or memory through our own packing; that it crashes is the device's doing.
+        if fault.status is Status.CRASH and not fault.killed and not explained:
+            note = (
+                f"only sometimes or in company: both halves pass of the pack from here to `{pack[-1].case}`"
+            )
+            outcomes[first] = Outcome.of(pack[0], outcomes[first].answers, fault, note)
+
+    def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
+        outcomes.append(outcome)
+        self.has_answered |= any(isinstance(answer, Computed) for answer in outcome.answers.values())
+        self._strikes += _STRIKES[outcome.fault.status] if outcome.fault else 0
+
+    def _give_up_if_hopeless(self) -> None:
+        """Neighbouring cases fail together, so first try some from all over the plan."""
+        if self.has_answered or self._strikes < _PATIENCE:
+            return
+        faults: list[Fault] = []
+        for case in _far_apart_first(self._landmarks):
+            outcome = run_alone(self.process, make_job(case))
+            self._record(outcome, [])
+            if self.has_answered:
+                return
+            faults += [outcome.fault] if outcome.fault else []
+            if self._strikes >= 2 * _PATIENCE:
+                break
+        self._strikes = 0
+        if faults:
+            raise Unavailable(
+                f"it failed on every case that it was given, {counted(len(faults), 'case')} from all over "
+                f"the plan among them, so the rest were not run; fix this first: {faults[-1].message}"
+            )
+
+
+def _far_apart_first(cases: Sequence[Case]) -> list[Case]:
+    """The last, the middle one, the quarters and so on: the bits of each distance from the end, reversed."""
+    order = sorted(range(len(cases)), key=lambda distance: f"{distance:016b}"[::-1])
+    return [cases[-1 - distance] for distance in order]

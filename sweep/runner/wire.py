@@ -1,0 +1,33 @@
+"""Messages between our own processes."""
+
+import io
+import pickle
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from sweep.model.job import Array
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not np.ndarray:
+            return NotImplemented
+        # As plain bytes: quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2.
+        return _array, (bytearray(np.ascontiguousarray(value).data), value.dtype.str, value.shape)
+
+
+def _array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def send(connection: Connection, message: object) -> None:
+    """An array that a message holds twice arrives as one array."""
+    buffer = io.BytesIO()
+    _Pickler(buffer, protocol=5).dump(message)
+    connection.send_bytes(buffer.getbuffer())
+
+
+def receive(connection: Connection) -> Any:
+    return pickle.loads(connection.recv_bytes())

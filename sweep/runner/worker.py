@@ -1,0 +1,102 @@
+"""The device's side of a lane: a template process, and the workers that are forked from it.
+
+The template imports the framework once and never runs a kernel. A fresh worker is then a fork away, which
+makes it cheap to rerun a failure alone.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import os
+import resource
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+
+from sweep.devices.base import Device, Unavailable
+from sweep.devices.registry import load_class
+from sweep.model.errors import SweepError
+from sweep.model.job import Job
+from sweep.runner import wire
+
+PACK_DONE = "done"
+PACKAGE_FOLDER = str(Path(__file__).parent.parent) + os.sep
+
+
+@dataclass(frozen=True)
+class Raised:
+    text: str
+
+
+def main(control: Connection) -> None:
+    """For each connection that the lane hands over: fork, then tell the worker's pid and its exit code."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.set_inheritable(control.fileno(), False)
+    spec = wire.receive(control)
+    device = load_class(spec.back_end)(spec.target, spec.options)
+    # On macOS the system's libraries do not survive a fork, so there each worker imports for itself.
+    preloaded = sys.platform == "linux"
+    refusal = _refusal_of(device.load) if preloaded else None
+    gc.freeze()
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            descriptor = recv_handle(control)
+            os.set_inheritable(descriptor, False)
+            with Connection(descriptor) as connection:
+                pid = os.fork()
+                if not pid:
+                    control.close()
+                    _live(device, connection, refusal or (None if preloaded else _refusal_of(device.load)))
+            wire.send(control, pid)
+            wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _refusal_of(step: Callable[[], object]) -> SweepError | None:
+    try:
+        step()
+    except SweepError as error:
+        return error
+    except Exception as error:
+        return Unavailable(f"it does not start: {_describe(error)}")
+    return None
+
+
+def _live(device: Device, connection: Connection, refusal: SweepError | None) -> None:
+    try:
+        faulthandler.enable(all_threads=False)
+        refusal = refusal or _refusal_of(lambda: wire.send(connection, device.start()))
+        if refusal:
+            wire.send(connection, refusal)
+        else:
+            while _serve(device, connection, wire.receive(connection)):
+                pass
+        connection.poll(None)  # the lane ends a worker, so that an exit always means a crash
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bool:
+    """False after an exception, which may have left the process unfit: CUDA's errors are sticky."""
+    for pack in packs:
+        try:
+            for reply in device.run(pack):
+                wire.send(connection, reply)
+        except BaseException as error:
+            wire.send(connection, Raised(_describe(error)))
+            return False
+        wire.send(connection, PACK_DONE)
+    return True
+
+
+def _describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+    frames = traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames if not frame.filename.startswith(PACKAGE_FOLDER)]
+    users = [frame for frame in users if "site-packages" not in frame.filename]
+    return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text
