@@ -1,0 +1,91 @@
+"""The Python API, and below it the wiring that it shares with the command line."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweep.model.errors import IncompleteRun
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    config: str | os.PathLike[str] | Iterable[str] | None = None,
+    devices: str | Sequence[str | os.PathLike[str]] | None = None,
+    *,
+    baseline: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    sample: int | None = None,
+    sample_seed: int | None = None,
+    set: Mapping[str, Any] | Sequence[str] | None = None,
+    where: str | Sequence[str] | None = None,
+    timeout: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    strict: bool | None = None,
+    resume: bool | None = None,
+    progress: bool = True,
+) -> "pd.DataFrame":
+    """Run a sweep as `sweep run` does, and return its rows as `load` does.
+
+    `config` is a path, the name of a shipped config (`quick` by default) or a list of case lines. Failures
+    are rows whose `failed` is true. Raises BadInput before any work, and IncompleteRun when something went
+    unchecked; the rows so far are then still in the run's folder.
+    """
+    from sweep.api.execution import execute
+    from sweep.api.request import make_request
+    from sweep.cases.source import Source
+
+    options = {
+        "devices": devices,
+        "baseline": baseline,
+        "out": out,
+        "jobs": jobs,
+        "sample": sample,
+        "sample_seed": sample_seed,
+        "set": set,
+        "where": where,
+        "timeout": timeout,
+        "atol": atol,
+        "rtol": rtol,
+        "strict": strict,
+        "resume": resume,
+    }
+    source: str | Source | None = None
+    if isinstance(config, str | os.PathLike):
+        source = os.fspath(config)
+    elif config is not None:
+        source = Source("cases", "\n".join(map(str, config)))
+    finished = execute(make_request(source, options), progress=progress)
+    if problems := finished.manifest["problems"]:
+        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(problems)}")
+    return load(finished.folder.path)
+
+
+def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
+    """The rows of a run: one for each case, device and tensor.
+
+    `attrs["path"]` is the run's folder and `attrs["complete"]` says whether everything was checked. A run
+    that is incomplete, or still going, gives the rows so far and a warning.
+    """
+    import pandas as pd
+    import pyarrow as pa
+
+    from sweep.store.folder import RunFolder
+    from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
+
+    folder = RunFolder(Path(run_dir))
+    complete = folder.read_manifest().get("complete", False)
+    if not complete:
+        warnings.warn(
+            f"the run in {folder.path} is incomplete: it does not check all that it names", stacklevel=2
+        )
+    table = pa.concat_tables([*folder.tables()] or [SCHEMA.empty_table()])
+    frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+    frame = frame.astype(dict.fromkeys(PLAIN_INTEGERS, "int64"))
+    frame.attrs.update(path=str(folder.path), complete=complete)
+    return frame

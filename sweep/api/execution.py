@@ -1,0 +1,141 @@
+"""Carrying out a request: start the devices, run the chunks, write the folder."""
+
+import os
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from sweep.api.manifest import check_same_cases, check_same_run, describe_run, now
+from sweep.api.progress import Progress
+from sweep.api.request import Request
+from sweep.judge.diff import Tolerance
+from sweep.model.errors import BadInput, IncompleteRun, SweepError
+from sweep.model.job import DeviceInfo
+from sweep.runner.chunks import cut
+from sweep.runner.limits import TimeLimits
+from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.pool import Pool, lane_count
+from sweep.store.export import export
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.journal import Journal, failing_cases
+from sweep.store.tally import DeviceTally, tally
+from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: RunFolder
+    manifest: Manifest
+    tallies: dict[str, DeviceTally]
+
+    @property
+    def failed(self) -> bool:
+        return any(device.cases["failed"] for device in self.tallies.values())
+
+
+def execute(request: Request, progress: bool = True, echo: bool = False) -> Finished:
+    """An interruption or an error is raised once the rows so far are safe, with a note on how to go on."""
+    check_same_cases(request)
+    check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
+    settings, display = request.settings, Progress(progress)
+    setup = LaneSetup(
+        request.devices,
+        dict(os.environ),
+        request.plan.landmarks,
+        TimeLimits(settings.timeout),
+        Tolerance(settings.atol, settings.rtol),
+        settings.strict,
+        echo,
+    )
+    with Pool(setup) as pool:
+        infos, absent = _present_devices(request, pool.probe())
+        for label, reason in absent.items():
+            display.say(f"{label} is absent: {reason}")
+        manifest = describe_run(request, infos, absent)
+        folder = request.folder or new_folder(request.config.source.name)
+        with locked(folder):
+            # Again under the lock: another run may have used the folder while the devices started.
+            check_destination(folder, request.stored is not None)
+            if request.stored:
+                stored = folder.read_manifest()
+                check_same_run(request, stored, manifest)
+                manifest = stored
+                if manifest["finished"] and not folder.journal.exists():
+                    return Finished(folder, manifest, tally(folder))
+            standing = Standing(infos, manifest["judging"]["baseline"])
+            try:
+                with disk_errors(folder.path):
+                    folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
+                _run_chunks(request, pool, standing, folder, display)
+                pool.close()
+                return _finish(folder, manifest, standing.lost)
+            except (KeyboardInterrupt, IncompleteRun) as error:
+                pool.close()
+                if folder.journal.exists():
+                    with suppress(IncompleteRun, KeyboardInterrupt):
+                        _finish(folder, manifest, standing.lost, stopped_by=str(error) or "interrupted")
+                    error.add_note(f"The rows so far are kept. To go on: {folder.resume_command}")
+                raise
+
+
+def _present_devices(
+    request: Request, found: Mapping[str, DeviceInfo | SweepError]
+) -> tuple[dict[str, DeviceInfo], dict[str, str]]:
+    for label, answer in found.items():
+        if isinstance(answer, BadInput):
+            raise BadInput(f"device {label}: {answer}")
+    infos = {label: answer for label, answer in found.items() if isinstance(answer, DeviceInfo)}
+    absent = {label: str(answer) for label, answer in found.items() if label not in infos}
+    missing = [label for label in absent if request.devices_named or not infos or label == request.baseline]
+    if missing:
+        raise IncompleteRun(
+            "\n".join(f"device {label} is not available: {absent[label]}" for label in missing)
+        )
+    return infos, absent
+
+
+def _run_chunks(
+    request: Request, pool: Pool, standing: Standing, folder: RunFolder, display: Progress
+) -> None:
+    census = request.plan.census
+    with disk_errors(folder.path):
+        journal = Journal(folder.journal)
+    with closing(journal):
+        with disk_errors(folder.path):
+            done, progress = journal.whole_chunks(), journal.progress()
+        devices = [spec for spec in request.devices if spec.label in standing.infos]
+        chunks = (chunk for chunk in cut(request.plan, census.cases, devices) if chunk.index not in done)
+        lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
+        announced: set[str] = set()
+        display.begin(census.cases, *progress)
+        try:
+            for result in pool.run(chunks, standing, lanes):
+                with disk_errors(folder.path):
+                    journal.add(result.index, result.cases, result.rows, result.blames, whole=not result.lost)
+                display.advance(result.cases, failing_cases(result.rows))
+                for label in result.lost.keys() - announced:
+                    announced.add(label)
+                    display.say(f"giving up on {label}: {result.lost[label]}")
+        finally:
+            display.end()
+
+
+def _finish(folder: RunFolder, manifest: Manifest, lost: Mapping[str, str], stopped_by: str = "") -> Finished:
+    with disk_errors(folder.path):
+        export(folder.tables(), folder.parquet, folder.csv)
+        tallies = tally(folder)
+        problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
+        for label in (device["label"] for device in manifest["devices"]):
+            if tallies[label].checked_nothing and label not in lost and not stopped_by:
+                problems.append(f"{label} checked nothing, as it supports none of these cases")
+        problems += [stopped_by] if stopped_by else []
+        resumable = bool(lost or stopped_by)
+        manifest = manifest | {
+            "complete": not problems,
+            "problems": problems,
+            "finished": None if resumable else now(),
+        }
+        folder.write_manifest(manifest)
+        if not resumable:
+            folder.journal.unlink()
+    return Finished(folder, manifest, tallies)

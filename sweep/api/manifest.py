@@ -1,0 +1,99 @@
+"""What a run records of itself, and whether a later request is the same run."""
+
+import dataclasses
+import platform
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
+from importlib import metadata
+from typing import Any
+
+import sweep
+from sweep.api.request import Request
+from sweep.devices import host
+from sweep.model.errors import BadInput
+from sweep.model.job import DeviceInfo
+from sweep.store.folder import FORMAT_VERSION, Manifest
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapping[str, str]) -> Manifest:
+    settings, source = request.settings, request.config.source
+    specs = [spec for spec in request.devices if spec.label in infos]
+    return {
+        "format_version": FORMAT_VERSION,
+        "complete": False,
+        "problems": [],
+        "started": now(),
+        "finished": None,
+        "command": sys.argv,
+        "config": {
+            "name": source.name,
+            "path": source.path and str(source.path),
+            "devices": request.config.options.get("devices"),
+            "text": source.text,
+        },
+        "options": {
+            name: value for name, value in request.given.items() if name not in ("out", "jobs", "resume")
+        },
+        "plan": vars(request.plan.census),
+        "judging": {
+            "baseline": request.baseline or specs[0].label,
+            **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout")},
+        },
+        "versions": {
+            "sweep": sweep.__version__,
+            "python": platform.python_version(),
+            "numpy": metadata.version("numpy"),
+        },
+        "host": {"system": platform.platform(), "processor": host.processor()},
+        "devices": [dataclasses.asdict(spec) | dataclasses.asdict(infos[spec.label]) for spec in specs],
+        "absent_devices": dict(absent),
+    }
+
+
+def check_same_cases(request: Request) -> None:
+    """The part of `check_same_run` that needs no device started."""
+    if request.stored and request.stored["plan"]["digest"] != request.plan.census.digest:
+        before, after = request.stored["plan"]["cases"], request.plan.census.cases
+        _refuse(
+            request, f"the config or its options changed: the cases differ ({before:,} then, {after:,} now)"
+        )
+
+
+def check_same_run(request: Request, stored: Manifest, current: Manifest) -> None:
+    """Rows made under other conditions must not join the stored ones."""
+    if changes := list(_changes(_conditions(stored), _conditions(current))):
+        _refuse(request, "; ".join(changes))
+
+
+def _conditions(manifest: Manifest) -> dict[str, Any]:
+    conditions = {
+        **manifest["judging"],
+        **{f"the version of {k}": v for k, v in manifest["versions"].items()},
+    }
+    conditions["the devices"] = [device["label"] for device in manifest["devices"]]
+    for device in manifest["devices"]:
+        label = device["label"]
+        conditions |= {f"{label}: {name}": device[name] for name in ("back_end", "platform", "hardware")}
+        conditions |= {f"{label}: the version of {name}": value for name, value in device["versions"].items()}
+        conditions |= {f"{label}: {name}": value for name, value in device["flags"].items()}
+        conditions |= {f"{label}: the file {name}": value[:16] for name, value in device["files"].items()}
+    return conditions
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
+    names = ["the devices"] if before["the devices"] != after["the devices"] else {**before, **after}
+    for name in names:
+        if before.get(name) != after.get(name):
+            yield f"{name} changed from {before.get(name)} to {after.get(name)}"
+
+
+def _refuse(request: Request, reason: str) -> None:
+    assert request.folder is not None
+    raise BadInput(
+        f"cannot resume {request.folder.path}: {reason}; undo that, or start anew with another --out"
+    )

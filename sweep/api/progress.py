@@ -1,0 +1,44 @@
+"""What goes to standard error while a run is under way."""
+
+import sys
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from sweep.model.text import printable
+
+_LOG_INTERVAL_SECONDS = 15
+
+
+class Progress:
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+        self._bar: tqdm[NoReturn] | None = None
+        self._failures = 0
+
+    def say(self, text: str) -> None:
+        tqdm.write(printable(text), file=sys.stderr)
+
+    def begin(self, total: int, done: int, failures: int) -> None:
+        self._failures = failures
+        self._bar = tqdm(
+            total=total,
+            initial=done,
+            unit="case",
+            postfix={"failures": failures},
+            disable=not self._shown,
+            smoothing=0,  # chunks arrive in bursts, so only the overall rate gives a steady time left
+            miniters=1,
+            mininterval=0.2 if sys.stderr.isatty() else _LOG_INTERVAL_SECONDS,
+            dynamic_ncols=sys.stderr.isatty(),
+        )
+
+    def advance(self, cases: int, failures: int) -> None:
+        assert self._bar is not None
+        self._failures += failures
+        self._bar.set_postfix_str(f"failures={self._failures}", refresh=False)
+        self._bar.update(cases)
+
+    def end(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,83 @@
+"""From a config and options to a checked request, before any process starts."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sweep.cases.config import Config, parse_config
+from sweep.cases.plan import Plan
+from sweep.cases.settings import Settings, combine, read_options
+from sweep.cases.source import DEFAULT_CONFIG, Source, read_source
+from sweep.devices.registry import DEFAULT_DEVICES
+from sweep.devices.spec import DeviceSpec, find_label, parse_devices
+from sweep.model.errors import BadInput, located
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.writer import check_destination
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    given: dict[str, Any]  # the options that did not come from the config
+    settings: Settings
+    plan: Plan
+    devices: list[DeviceSpec]
+    devices_named: bool  # if not, absent ones are left out
+    baseline: str | None
+    folder: RunFolder | None
+    stored: Manifest | None  # of the run to resume
+
+
+def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
+    given = read_options(options)
+    if isinstance(config, str) and RunFolder(Path(config)).manifest.is_file():
+        if not given.get("resume") or given.get("out", config) != config:
+            raise BadInput(f"{config} is a run, not a config; to go on with it, add --resume and no --out")
+        config, given["out"] = None, config
+    parsed = None if config is None else _parse(config)
+    out = given.get("out") or (parsed and "out" in parsed.options and _beside(parsed) / parsed.options["out"])
+    folder = RunFolder(Path(out).expanduser()) if out else None
+    resume = given.get("resume", parsed is not None and parsed.options.get("resume", False))
+    if folder:
+        check_destination(folder, resume)
+    elif resume:
+        raise BadInput("--resume needs the run's folder; write `sweep run FOLDER --resume`")
+
+    stored = folder.read_manifest() if folder and folder.holds_a_run() else None
+    parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG)
+    inherits_devices = stored is not None and "devices" not in given
+    if stored:
+        # What a resuming command leaves out is as it was; what it states must come to the same.
+        given = {**stored["options"], **given}
+    settings = combine(parsed.options, given)
+
+    if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
+        fields = [field.name for field in dataclasses.fields(DeviceSpec)]
+        devices = [DeviceSpec(**{name: device[name] for name in fields}) for device in stored["devices"]]
+    elif "devices" in given or not settings.devices:
+        devices = parse_devices(settings.devices or DEFAULT_DEVICES)
+    else:
+        with located(f"{parsed.source.name}: devices"):
+            devices = parse_devices(settings.devices, _beside(parsed))
+    baseline = find_label(settings.baseline, devices) if settings.baseline else None
+    named = bool(settings.devices or stored)
+    return Request(parsed, given, settings, Plan(parsed, settings), devices, named, baseline, folder, stored)
+
+
+def _parse(config: str | Source) -> Config:
+    return parse_config(read_source(config) if isinstance(config, str) else config)
+
+
+def _beside(config: Config) -> Path:
+    """The folder that paths in a config start from."""
+    return Path(config.source.name).expanduser().parent if config.source.path else Path()
+
+
+def _stored_source(stored: Manifest) -> str | Source:
+    """The file as it is now, so that an edit is noticed; else the text that the run kept."""
+    config = stored["config"]
+    if config["path"] and Path(config["path"]).is_file():
+        return str(config["path"])
+    return Source(config["name"], config["text"])

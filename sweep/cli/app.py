@@ -1,0 +1,42 @@
+"""The `sweep` command."""
+
+from typing import Annotated
+
+import typer
+
+import sweep
+from sweep.cli.case import case
+from sweep.cli.devices import devices
+from sweep.cli.exits import with_exit_codes
+from sweep.cli.plan import plan
+from sweep.cli.run import run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 nothing failed, 1 something failed, 2 bad input, 3 incomplete, 130 interrupted.",
+)
+for command in (run, plan, case, devices):
+    app.command()(with_exit_codes(command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"sweep {sweep.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find where a device computes convolutions wrongly."""
+
+
+def main() -> None:
+    app(prog_name="sweep")

@@ -1,0 +1,63 @@
+"""`sweep devices`"""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from sweep.cli.exits import Exit, show
+from sweep.model.errors import SweepError
+
+if TYPE_CHECKING:
+    from sweep.devices.spec import DeviceSpec
+    from sweep.model.job import DeviceInfo
+
+
+_FOOTER = (
+    "The first value of an option is its default. Every device also takes name=LABEL.",
+    "Any other torch device, such as mps, and your own FILE.py are devices too.",
+)
+
+
+def devices(
+    named: Annotated[
+        list[str] | None,
+        Option("--device", "-d", metavar="DEVICE", help="Try these, such as mps or my_kernel.py."),
+    ] = None,
+) -> Exit:
+    """List the devices, or why they cannot run here."""
+    from sweep.devices.base import Unavailable
+    from sweep.devices.registry import named_back_ends
+    from sweep.devices.spec import parse_devices
+    from sweep.runner.orders import LaneSetup
+    from sweep.runner.pool import Pool
+
+    specs, broken = parse_devices(named or []), []
+    for name in [] if named else named_back_ends():
+        try:
+            specs += parse_devices([name])
+        except Unavailable as error:
+            broken += [f"{name}: not available: {error}", ""]
+    with Pool(LaneSetup(specs, dict(os.environ))) as pool:
+        found = pool.probe()
+    show(line for spec in specs for line in _describe(spec, found[spec.label]))
+    show([*broken, *_FOOTER])
+    return Exit.OK
+
+
+def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[str]:
+    from sweep.devices.registry import load_class
+    from sweep.report.table import format_table
+
+    if isinstance(found, SweepError):
+        yield f"{spec.label}: not available: {found}"
+    else:
+        yield f"{spec.label}: available on {found.platform}, {found.hardware}"
+        yield "  " + ", ".join(f"{name} {version}" for name, version in found.versions.items())
+    rows = [
+        ("", f"{option.name}={'|'.join(option.choices)}{'|N' if option.counts else ''}", option.help)
+        for option in load_class(spec.back_end).options
+    ]
+    yield from format_table(rows, left=(1, 2))
+    yield ""

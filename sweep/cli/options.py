@@ -1,0 +1,48 @@
+"""The arguments and options that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Config = Annotated[
+    str | None,
+    Argument(
+        metavar="[CONFIG]",
+        help="A TOML file, a file of case lines, or a shipped config: "
+        "quick (the default), dense, depthwise, layers.",
+    ),
+]
+Devices = Annotated[
+    list[str] | None,
+    Option(
+        "--device",
+        "-d",
+        metavar="DEVICE",
+        help="Devices and their options, as in cpu,onednn=off,xla or my_kernel.py. "
+        "Default: those of cpu, cuda and xla that are present.",
+    ),
+]
+Baseline = Annotated[
+    str | None,
+    Option(metavar="DEVICE", help="The device that the others are also compared with. Default: the first."),
+]
+Sample = Annotated[int | None, Option(metavar="N", help="Take N of the cases at random.")]
+SampleSeed = Annotated[int | None, Option(metavar="N", help="Take another sample. Default: 0.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Replace a key in every case, as in dtype=float16,bfloat16."),
+]
+Where = Annotated[
+    list[str] | None, Option(metavar="EXPR", help='Keep the cases for which this holds, as in "stride > 1".')
+]
+Timeout = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="The time limit for one case. Default: 30 s, and more for a large case."),
+]
+Atol = Annotated[
+    float | None, Option(metavar="X", help="Judge by this absolute tolerance instead of the rounding bounds.")
+]
+Rtol = Annotated[
+    float | None, Option(metavar="X", help="Judge by this relative tolerance instead of the rounding bounds.")
+]
+Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Fail on `imprecise` in every dtype.")]

@@ -1,0 +1,43 @@
+"""`sweep run`"""
+
+from typing import Annotated
+
+from typer import Option
+
+from sweep.cli import options
+from sweep.cli.exits import Exit, show
+
+
+def run(
+    config: options.Config = None,
+    devices: options.Devices = None,
+    baseline: options.Baseline = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        Option("--jobs", "-j", metavar="N", help="How many lanes run at once. Default: one for each core."),
+    ] = None,
+    sample: options.Sample = None,
+    sample_seed: options.SampleSeed = None,
+    set: options.Set = None,
+    where: options.Where = None,
+    timeout: options.Timeout = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    strict: options.Strict = None,
+    resume: Annotated[
+        bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")
+    ] = None,
+) -> Exit:
+    """Run a sweep and write its results."""
+    given = {name: value for name, value in locals().items() if name != "config"}
+
+    from sweep.api.execution import execute
+    from sweep.api.request import make_request
+    from sweep.report.summary import summary_lines
+
+    finished = execute(make_request(config, given))
+    show(summary_lines(finished.folder, finished.manifest, finished.tallies))
+    return Exit.of(finished.manifest["complete"], finished.failed)

@@ -1,0 +1,95 @@
+"""What `sweep case` prints: every tensor's verdict, and whether it is rounding or a bug."""
+
+import itertools
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sweep.model.case import Case
+from sweep.model.status import Status
+from sweep.report.table import format_table
+
+Rows = Sequence[Mapping[str, Any]]
+
+_FAILURES = {
+    Status.WRONG: "a bug: no rounding explains {}",
+    Status.WRONG_SHAPE: "a bug: the shape or dtype of {} is wrong",
+    Status.CRASH: "a bug: it crashes on {}",
+    Status.TIMEOUT: "a bug, or a time limit that is too short: it gives no answer for {}",
+    Status.ERROR: "a bug: it raises an error for {}",
+    Status.IMPRECISE: "imprecise: the error in {} is that of arithmetic narrower than the dtype",
+}
+
+
+def case_lines(case: Case, rows: Rows, own_tolerance: bool) -> list[str]:
+    shapes = ", ".join(
+        f"{name} {list(case.shapes[role])}"
+        for name, role in (("input", "input"), ("weight", "weight"), ("output", "grad_output"))
+    )
+    lines = [case.line, f"id {case.id}: {shapes}"]
+    for fill, some in itertools.groupby(rows, key=lambda row: row["fill"]):
+        lines += ["", f"fill={fill}", *_table(list(some))]
+    lines.append("")
+    for label in dict.fromkeys(row["device"] for row in rows):
+        lines.append(
+            f"{label}: {_conclusion([row for row in rows if row['device'] == label], own_tolerance)}"
+        )
+    return lines
+
+
+def _table(rows: Rows) -> list[str]:
+    baseline = next((row["baseline"] for row in rows if row["baseline"]), None)
+    header = ["", "device", "tensor", "status", "differing", "max abs diff", "error/bound"]
+    table = [[*header, f"differing from {baseline}" if baseline else "", "kernel"]]
+    for row in rows:
+        differing = "" if row["n_diff"] is None else f"{row['n_diff']:,} of {row['elements']:,}"
+        errors = ["" if row[name] is None else f"{row[name]:.3g}" for name in ("max_abs_diff", "error_ratio")]
+        against = "" if row["baseline"] is None else f"{row['baseline_n_diff']:,}"
+        table.append(
+            [
+                "",
+                row["device"],
+                row["tensor"],
+                row["status"],
+                differing,
+                *errors,
+                against,
+                row["kernel"] or "",
+            ]
+        )
+    used = [number for number in range(len(table[0])) if number < 4 or any(row[number] for row in table[1:])]
+    left = [place for place, number in enumerate(used) if number < 4 or table[0][number] == "kernel"]
+    head, *body = format_table([[row[number] for number in used] for row in table], left)
+    lines = [head]
+    for row, following, line in zip(rows, [*rows[1:], None], body, strict=True):
+        lines.append(line)
+        repeated = following and (following["device"], following["message"]) == (
+            row["device"],
+            row["message"],
+        )
+        if row["message"] and not repeated:
+            lines.append(textwrap.indent(row["message"], "      "))
+    return lines
+
+
+def _conclusion(rows: Rows, own_tolerance: bool) -> str:
+    def tensors(status: Status, failed: bool) -> str:
+        chosen = [row["tensor"] for row in rows if row["status"] == status.value and row["failed"] == failed]
+        return ", ".join(dict.fromkeys(chosen))
+
+    wording = _FAILURES | ({Status.WRONG: "over your tolerance in {}"} if own_tolerance else {})
+    parts = [text.format(names) for status, text in wording.items() if (names := tensors(status, True))]
+    if not parts:
+        if names := tensors(Status.IMPRECISE, False):
+            parts.append(f"rounding, but narrower than the best for this dtype in {names}")
+        elif tensors(Status.CLOSE, False):
+            parts.append(
+                "within your tolerance"
+                if own_tolerance
+                else "correct: only rounding sets it apart from the reference"
+            )
+        elif tensors(Status.EXACT, False):
+            parts.append("correct: it equals the reference")
+    if names := tensors(Status.UNSUPPORTED, False):
+        parts.append(f"not checked: {names}")
+    return "; ".join(parts)

@@ -1,0 +1,84 @@
+"""The rows of a run that is not finished. SQLite keeps each chunk whole through a kill or a full disk."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.row import Blame, Row, join_notes
+from sweep.model.text import printable
+from sweep.store.schema import SCHEMA, to_table
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cases INT, failures INT, whole INT);
+CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, arrow BLOB);
+CREATE TABLE IF NOT EXISTS blames (
+    case_id TEXT, device TEXT, status TEXT, message TEXT, PRIMARY KEY (case_id, device)
+);
+"""
+_LOCK_SECONDS = 60
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._database = sqlite3.connect(path, timeout=_LOCK_SECONDS)
+        self._database.executescript(_TABLES)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, number: int, cases: int, rows: Sequence[Row], blames: Sequence[Blame], whole: bool) -> None:
+        """A chunk is `whole` when every device has its rows; any other is run again on resuming."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, SCHEMA, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+            writer.write_table(to_table(rows))
+        with self._database as database:
+            database.execute(
+                "REPLACE INTO chunks VALUES (?, ?, ?, ?)", (number, cases, failing_cases(rows), whole)
+            )
+            database.execute("REPLACE INTO rows VALUES (?, ?)", (number, sink.getvalue().to_pybytes()))
+            database.executemany(
+                "INSERT OR IGNORE INTO blames VALUES (?, ?, ?, ?)",
+                [
+                    (blame.case_id, blame.device, blame.status.value, printable(blame.message))
+                    for blame in blames
+                ],
+            )
+
+    def whole_chunks(self) -> set[int]:
+        return {number for (number,) in self._database.execute("SELECT number FROM chunks WHERE whole")}
+
+    def progress(self) -> tuple[int, int]:
+        """How many cases are done, and how many of them fail."""
+        cases, failures = self._database.execute(
+            "SELECT total(cases), total(failures) FROM chunks WHERE whole"
+        ).fetchone()
+        return int(cases), int(failures)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The chunks in the order of the plan. A query for each, so that a reader never holds up the run."""
+        blames = {(row[0], row[1]): row[2:] for row in self._database.execute("SELECT * FROM blames")}
+        blamed_ids = pa.array([case_id for case_id, _ in blames], pa.string())
+        for (number,) in self._database.execute("SELECT number FROM rows ORDER BY number").fetchall():
+            ((data,),) = self._database.execute(
+                "SELECT arrow FROM rows WHERE number = ?", (number,)
+            ).fetchall()
+            table = pa.ipc.open_stream(data).read_all()
+            if blames and pc.any(pc.is_in(table["case_id"], blamed_ids)).as_py():
+                table = _amend(table, blames)
+            yield table
+
+
+def failing_cases(rows: Sequence[Row]) -> int:
+    return len({row.case.line for row in rows if row.failed})
+
+
+def _amend(table: pa.Table, blames: dict[tuple[str, str], tuple[str, str]]) -> pa.Table:
+    rows = table.to_pylist()
+    for row in rows:
+        if row["tensor"] == "output" and (blame := blames.get((row["case_id"], row["device"]))):
+            row["status"] = row["status"] if row["failed"] else blame[0]
+            row.update(failed=True, unstable=True, message=join_notes(blame[1], row["message"]))
+    return pa.Table.from_pylist(rows, SCHEMA)

@@ -1,0 +1,50 @@
+"""The columns of a result. docs/results.md says what each means."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from sweep.model.keys import AXES, AXIS_KEYS, CHOICES, DEFAULTS, axis_names
+from sweep.model.row import Row
+
+_ARROW_TYPES: dict[object, pa.DataType] = {
+    bool: pa.bool_(),
+    int | None: pa.int64(),
+    float | None: pa.float64(),
+}
+
+
+def _key_fields() -> list[tuple[str, pa.DataType]]:
+    fields = []
+    for key in (*DEFAULTS, "output_size"):
+        kind = pa.string() if key in CHOICES else pa.bool_() if key == "bias" else pa.int64()
+        names = axis_names(key, len(AXES)) if key in (*AXIS_KEYS, "output_size") else (key,)
+        fields += [(name, kind) for name in names]
+        if key == "padding":
+            fields.append(("padding_mode", pa.string()))
+    return fields
+
+
+_VERDICT = pa.schema(
+    (field.name, _ARROW_TYPES.get(field.type, pa.string())) for field in dataclasses.fields(Row)[1:]
+)
+_KEYS = pa.schema(_key_fields())
+# The verdict comes before the keys, which the line already spells out for a reader.
+SCHEMA = pa.schema([("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS])
+# The whole numbers that are never missing.
+PLAIN_INTEGERS = [field.name for field in _KEYS if field.type == pa.int64() and field.name in DEFAULTS]
+
+
+def to_table(rows: Sequence[Row]) -> pa.Table:
+    cases = {row.case.line: row.case for row in rows}
+    numbers = {line: number for number, line in enumerate(cases)}
+    keys = pa.Table.from_pylist([case.flat() for case in cases.values()], _KEYS)
+    verdicts = pa.Table.from_pylist([vars(row) | {"status": row.status.value} for row in rows], _VERDICT)
+    columns = [
+        pa.array([row.case.id for row in rows], pa.string()),
+        pa.array([row.case.line for row in rows], pa.string()),
+        *verdicts.columns,
+        *keys.take(pa.array([numbers[row.case.line] for row in rows], pa.int64())).columns,
+    ]
+    return pa.Table.from_arrays(columns, schema=SCHEMA)
