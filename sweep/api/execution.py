@@ -99,7 +99,7 @@ def _run_chunks(
 ) -> None:
     census = request.plan.census
     with disk_errors(folder.path):
-        journal = Journal(folder.journal)
+        journal = Journal(folder.journal, create=True)
     with closing(journal):
         with disk_errors(folder.path):
             done, progress = journal.whole_chunks(), journal.progress()

@@ -37,7 +37,7 @@ class _Step:
         return tuple(keys[column] for column in self.columns) in self._lookup(keys)[1]
 
     def _lookup(self, keys: Keys) -> tuple[list[Choice], set[Choice]]:
-        inputs = tuple(keys.get(column) for column in self.reads)
+        inputs = tuple(map(keys.get, self.reads))
         if inputs not in self._remembered:
             if len(self._remembered) >= _REMEMBERED_CHOICES:
                 self._remembered.clear()
@@ -122,7 +122,7 @@ class Grid:
     def _case(self, keys: Keys) -> Case:
         values = {key: keys[key] for key in DEFAULTS if key not in self._columns}
         for key, columns in self._columns.items():
-            values[key] = tuple(keys[column] for column in columns)
+            values[key] = tuple(map(keys.__getitem__, columns))
         words = [pad for pad in values["padding"] if isinstance(pad, str)]
         if words and len(set(values["padding"])) > 1:
             raise BadInput(
@@ -165,7 +165,8 @@ def _in_dependency_order(steps: list[_Step], origin: str) -> list[_Step]:
             f"{origin}: the expressions form a cycle, {' -> '.join(item.key for item in cycle)} "
             f"({written}); give one of these keys plain values"
         ) from None
-    ordered: list[_Step] = []
+    # Keys with one plain value go first, where they are set once for the whole grid.
+    ordered = [step for step in steps if not step.reads and len(step.choices({})) == 1]
     while len(ordered) < len(steps):
         ordered.append(next(s for s in steps if s not in ordered and set(needs[s]) <= set(ordered)))
     return ordered

@@ -82,18 +82,25 @@ class Plan:
             raise _nothing_left(self._config.source.name, census, self._filters)
 
     def _take_sample(self, size: int, seed: int) -> list[Case]:
-        census = self.census
         combinations = sum(grid.estimate_size() for grid in self._grids)
         if min(size, combinations) > MAX_SAMPLE:
             raise BadInput(f"--sample {size}: the limit is {MAX_SAMPLE:,}; ask for fewer cases")
-        if combinations <= max(_ENUMERATED_FOR_SAMPLE, 2 * size):
-            numbers = itertools.count()
-            cases = (case for case, _ in zip(self._enumerate(census), numbers, strict=False))
-            sample = sample_all(cases, size, seed)
-            census.sampled_from = next(numbers)
-            return sample
-        census.sampled_from, census.drawn = combinations, True
-        listed = sample_all(self._listed(census), size, seed)
+        if combinations > max(_ENUMERATED_FOR_SAMPLE, 2 * size):
+            census = Census(sampled_from=combinations, drawn=True)
+            sample = self._draw(size, seed, census)
+            # Draws miss the few cases that a narrow filter leaves, so then enumerate after all.
+            if len(sample) == size or combinations > MAX_COMBINATIONS:
+                self.census = census
+                return sample
+        numbers = itertools.count()
+        cases = (case for case, _ in zip(self._enumerate(self.census), numbers, strict=False))
+        sample = sample_all(cases, size, seed)
+        self.census.sampled_from = next(numbers)
+        return sample
+
+    def _draw(self, size: int, seed: int, census: Census) -> list[Case]:
+        """The listed cases get the share of one more grid."""
+        listed = sample_all(self._listed(census), size // (len(self._grids) + 1), seed)
         taken = set(listed)
 
         def admit(case: Case, grid: Grid) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from sweep.model.errors import BadInput, located, quote
+from sweep.model.keys import AXIS_KEYS
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,16 @@ def _texts(value: Any) -> list[str]:
     return items
 
 
+def _storable(key: str, item: object) -> object:
+    """As it will read back from a manifest. A tuple is one value for each axis, as in PyTorch."""
+    if isinstance(item, tuple) and key in AXIS_KEYS:
+        return "x".join(map(str, item))
+    return list(item) if isinstance(item, tuple | range) else item
+
+
 def _assignments(value: object) -> dict[str, Any]:
     if isinstance(value, dict):
-        return {key: list(item) if isinstance(item, range) else item for key, item in value.items()}
+        return {key: _storable(key, item) for key, item in value.items()}
     assignments = {}
     for text in _texts(value):
         key, equals, written = (part.strip() for part in text.partition("="))

@@ -44,4 +44,9 @@ class FileDevice(TorchDevice):
 
         forward = user_calls.forward_of(getattr(self._module, job.case.op, None))
         backward = getattr(self._module, "convolution_backward", None)
-        return eager.run_job(job, self.device, forward, backward and user_calls.backward_of(backward))
+        stages = eager.run_job(job, self.device, forward, backward and user_calls.backward_of(backward))
+        if self.device.type != "xla":
+            return stages
+        from sweep.devices.xla_graph import without_fallbacks
+
+        return without_fallbacks(stages)

@@ -10,7 +10,7 @@ from torch_xla.debug import metrics
 from sweep.devices import eager
 from sweep.devices.base import Reply
 from sweep.model.case import OPERAND_OF
-from sweep.model.job import Job, NoResult
+from sweep.model.job import Answer, Job, NoResult
 from sweep.model.status import Status
 
 
@@ -60,9 +60,18 @@ def run_pack(
     yield from _fetch(traced)
 
 
+def without_fallbacks(stages: Iterator[dict[str, Answer]]) -> Iterator[dict[str, Answer]]:
+    """For a job that a user's file runs on XLA tensors."""
+    metrics.clear_counters()
+    for answers in stages:
+        fallback = _fallback()
+        yield {name: fallback or answer for name, answer in answers.items()}
+
+
 def _fallback() -> NoResult | None:
     """torch-xla runs an op that it cannot lower on the CPU, and tells only its counters."""
     ops = sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
+    ops = [name for name in ops if name != "aten::_local_scalar_dense"]  # `.item()` only reads a value
     if not ops:
         return None
     return NoResult(Status.UNSUPPORTED, f"torch-xla handed {', '.join(ops)} back to PyTorch's CPU kernels")

@@ -19,11 +19,14 @@ class Scan:
     # Totals over the elements, to compare the usual bound with the usual term.
     close_total: float = 0.0
     sums_total: float = 0.0
+    # Of the angle between the tensor and the reference: near 1 for anything like a right answer.
+    cosine: float = 1.0
 
 
 def scan_errors(actual: Array, expected: Expected) -> Scan:
     scan, largest = Scan(), expected.format.largest
     flat = [array.reshape(-1) for array in (actual, expected.values, expected.rounded, expected.sums)]
+    products = np.zeros(3)
     for part in parts(actual.size):
         got, value, rounded, sums = (array[part] for array in flat)
         bounds = bounds_of(expected, part)
@@ -34,8 +37,10 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
             error[overflowed] = np.maximum(largest - np.abs(value[overflowed]), 0)
             error[got == rounded] = 0
             ratio = error / bounds.close
-        # A narrow accumulator may also overflow on its way to a sum that fits.
-        excused = np.isinf(got) & (sums > largest)
+            # A narrow accumulator may also overflow on its way to a sum that fits, given terms of that sign.
+            excused = np.isinf(got) & (sums + np.sign(got) * value > largest)
+            wide = got.astype(np.float64)
+            products += (wide @ value, wide @ wide, value @ value)
         scan.past_close += int(np.count_nonzero(error > bounds.close))
         scan.past_narrow += int(np.count_nonzero((error > bounds.narrow) & ~excused))
         scan.close_total += float(bounds.close.sum())
@@ -43,4 +48,6 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
         worst = int(ratio.argmax())
         if ratio[worst] > scan.worst_ratio:
             scan.worst_ratio, scan.worst_at = float(ratio[worst]), part.start + worst
+    with np.errstate(all="ignore"):
+        scan.cosine = float(products[0] / np.sqrt(products[1] * products[2]))
     return scan

@@ -16,7 +16,7 @@ from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
 from sweep.model.row import join_notes
 from sweep.model.status import ALWAYS_FAILING, Status
 
-WIDE_BOUND = "the rounding bound is too wide to exclude a bug"
+WIDE_BOUND = "the bounds cannot exclude a bug here"
 MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
 _NO_ACCIDENT = 8
@@ -94,7 +94,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
         doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
     if scan.past_close:
-        return Verdict(Status.IMPRECISE, errors(scan.past_close, "past the rounding bound"), figures, doubt)
+        return Verdict(Status.IMPRECISE, errors(scan.past_close, "off by more than rounding"), figures, doubt)
     return Verdict(Status.CLOSE, "", figures, doubt)
 
 
@@ -106,13 +106,7 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
         return None
     if not actual.any():
         return "all zero"
-    # The inner product with the reference is near +|reference|^2 for anything like a right answer.
-    with np.errstate(all="ignore"):
-        agreement = np.vdot(actual, expected.rounded) / np.vdot(expected.rounded, expected.rounded)
-        size = np.vdot(actual, actual) / np.vdot(expected.rounded, expected.rounded)
-    if agreement < -0.9 * np.sqrt(size):
-        return "with the opposite sign"
-    return None
+    return "with the opposite sign" if scan.cosine < -0.9 else None
 
 
 def _is_mostly_zero(expected: Expected) -> bool:

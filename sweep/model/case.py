@@ -2,11 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
-from sweep.model.keys import AXES, AXIS_KEYS, DEFAULTS, RANKS, join_axes
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, RANKS, axis_names, join_axes
 
 Shape = tuple[int, ...]
 
@@ -55,11 +55,9 @@ class Case:
     def line(self) -> str:
         """The canonical line: keys in a fixed order, `5x5` as `5`, no defaults."""
         words = [self.op]
-        for key, default in DEFAULTS.items():
-            value = getattr(self, key)
-            text = join_axes(value) if isinstance(value, tuple) else str(value)
-            if key != "op" and text != str(default):
-                words.append(f"{key}={text.lower()}")
+        for key in DEFAULTS:
+            if key != "op" and (word := _word(key, getattr(self, key))):
+                words.append(word)
         return " ".join(words)
 
     @cached_property
@@ -123,12 +121,6 @@ class Case:
             return TENSORS if self.bias else TENSORS[:3]
         return ("output",) if self.grads == "none" else ("output", f"grad_{self.grads}")
 
-    @property
-    def multiplications(self) -> int:
-        """How many products the forward op needs; each gradient needs as many."""
-        positions = self.size if self.transposed else self.output_size
-        return self.batch * prod(positions) * prod(self.shapes["weight"])
-
     @cached_property
     def elements(self) -> int:
         """What the case's memory follows: its four tensors, with the padding, and one row of windows."""
@@ -143,11 +135,17 @@ class Case:
     def flat(self) -> dict[str, Any]:
         """The keys as a table's columns: `size` as `size_h` and `size_w`, `padding` as numbers."""
         columns: dict[str, Any] = {"padding_mode": self.padding_mode}
-        axes = AXES[-self.rank :]
         for key in (*DEFAULTS, "output_size"):
             value = self.leading_pads if key == "padding" else getattr(self, key)
             if isinstance(value, tuple):
-                columns.update((f"{key}_{axis}", n) for axis, n in zip(axes, value, strict=True))
+                columns.update(zip(axis_names(key, len(value)), value, strict=True))
             else:
                 columns[key] = value
         return columns
+
+
+@lru_cache(maxsize=4096)
+def _word(key: str, value: Any) -> str:
+    """Empty for a default."""
+    text = join_axes(value) if isinstance(value, tuple) else str(value)
+    return "" if text == str(DEFAULTS[key]) else f"{key}={text.lower()}"

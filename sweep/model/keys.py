@@ -1,6 +1,7 @@
 """The keys of a case: their order, their defaults and the values that they take."""
 
 import re
+from functools import cache
 from typing import Any
 
 from sweep.model.errors import BadInput, quote, suggest
@@ -58,6 +59,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _PER_AXIS = re.compile(r"[0-9]{1,18}([xX\N{MULTIPLICATION SIGN}][0-9]{1,18})+")
 
 
+@cache
 def axis_names(key: str, rank: int) -> tuple[str, ...]:
     """`size` in two dimensions is `size_h` and `size_w`."""
     return tuple(f"{key}_{axis}" for axis in AXES[-rank:])

@@ -34,7 +34,7 @@ def verdict_lines(folder: RunFolder, manifest: Manifest, tallies: Tallies) -> li
     failing = [
         f"{counted(n, 'case')} on {label}" for label, one in tallies.items() if (n := one.cases["failed"])
     ]
-    lines = [f"FAILED: {', '.join(failing)}"] if failing else []
+    lines = [f"FAILED: {'; '.join(failing)}"] if failing else []
     lines += [f"INCOMPLETE: {_one_line(problem, 2 * _WIDTH)}" for problem in manifest["problems"]]
     if not manifest["finished"]:
         lines.append(f"To go on: {folder.resume_command}")

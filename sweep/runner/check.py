@@ -40,6 +40,7 @@ class ChunkCheck:
         result.rows.sort(key=lambda row: (numbers[row.case.line], labels.index(row.device)))
         for row in result.rows:
             row.message = row.message and shorten(printable(row.message), _LONGEST_MESSAGE)
+        result.answered = {label for label, device in self._devices.items() if device.has_answered}
         result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
         return result
 

@@ -27,6 +27,8 @@ class ChunkResult:
     cases: int
     rows: list[Row] = field(default_factory=list)
     blames: list[Blame] = field(default_factory=list)
+    # Devices that have shown that they work.
+    answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.
     lost: dict[str, str] = field(default_factory=dict)
 

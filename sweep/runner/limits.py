@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 
 from sweep.model.case import Case
 
 _BASE_SECONDS = 30
-# Far slower than any real kernel, since a limit that is too short would be a false alarm.
-_MULTIPLICATIONS_A_SECOND = 1e7
+# A third of the speed of the slowest real kernel measured: too short a limit would be a false alarm.
+_MULTIPLICATIONS_A_SECOND = 5e7
 _ELEMENTS_A_SECOND = 1e6
 _WARM_UP_SECONDS = 30
 _COMPILE_SECONDS_A_CASE = 1
@@ -23,11 +24,16 @@ class TimeLimits:
         compiling = (len(cases) - 1) * _COMPILE_SECONDS_A_CASE
         if self.timeout is not None:
             return self.timeout + compiling
-        work = sum(
-            c.multiplications / _MULTIPLICATIONS_A_SECOND + c.elements / _ELEMENTS_A_SECOND for c in cases
-        )
+        work = sum(map(_seconds_of_work, cases))
         return round(_BASE_SECONDS + work + compiling + (0 if warm else _WARM_UP_SECONDS))
 
     @property
     def for_start(self) -> float:
         return _START_SECONDS if self.timeout is None else max(60, 10 * self.timeout)
+
+
+def _seconds_of_work(case: Case) -> float:
+    # As if there were no groups and no stride: XLA on the CPU lowers some gradients to just that.
+    positions = case.batch * max(prod(case.size), prod(case.output_size))
+    multiplications = positions * case.in_channels * case.out_channels * prod(case.kernel)
+    return multiplications / _MULTIPLICATIONS_A_SECOND + case.elements / _ELEMENTS_A_SECOND

@@ -73,7 +73,7 @@ class Pool:
         for result in self._work(orders, lanes):
             for label, reason in result.lost.items():
                 standing.lost.setdefault(label, reason)
-            standing.answered.update(row.device for row in result.rows if row.digest)
+            standing.answered.update(result.answered)
             yield result
             if standing.lost.keys() >= standing.infos.keys():
                 return

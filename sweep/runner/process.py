@@ -39,6 +39,7 @@ class Fault:
     message: str
     # SIGKILL comes from the system or a person more often than from a kernel.
     killed: bool = False
+    waited: float = 0  # seconds, for a timeout
 
 
 @dataclass
@@ -149,6 +150,7 @@ class DeviceProcess:
         template, limit = self.launch(), self._limits.for_start
         deadline = time.monotonic() + limit
         self._worker, theirs = Pipe()
+        wire.limit_stalls(self._worker)
         with theirs, contextlib.suppress(OSError, RuntimeError):
             send_handle(template.connection, theirs.fileno(), template.process.pid)
         self._pid = self._receive(template.connection, deadline, limit)
@@ -183,7 +185,7 @@ class DeviceProcess:
 
     def _crashed(self) -> _Ended:
         assert self._template is not None
-        # The connection closes a moment before the exit code is known, and a kill now would replace that code.
+        # The connection closes just before the exit code is known, and a kill now would replace that code.
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
         message = self._with_output(f"the worker {describe_exit(code)}")
@@ -191,7 +193,8 @@ class DeviceProcess:
 
     def _hung(self, limit: float) -> _Ended:
         self.close()  # the template too, as only that takes along what the worker started
-        return _Ended(Fault(Status.TIMEOUT, self._with_output(f"no answer within {limit:g} s")))
+        message = self._with_output(f"no answer within {limit:g} s")
+        return _Ended(Fault(Status.TIMEOUT, message, waited=limit))
 
     def _with_output(self, message: str) -> str:
         tail = self._output.tail()

@@ -14,10 +14,11 @@ from sweep.model.text import counted
 from sweep.runner.blame import Outcome, investigate, run_alone
 from sweep.runner.process import DeviceProcess, Fault
 
-# A device that has never returned a tensor is put to the test after this many strikes. Slow faults count
-# for more, so that the test comes soon.
-_PATIENCE = 32
-_STRIKES = {Status.ERROR: 1, Status.CRASH: 2, Status.TIMEOUT: 11}
+# A device that has not answered yet is put to the test after this many strikes, and given up after twice as
+# many more. Slow faults count for more, so that the end comes soon.
+_PATIENCE = 20
+_STRIKES = {Status.ERROR: 1, Status.CRASH: 2, Status.TIMEOUT: 6}
+_SECONDS_A_STRIKE = 4
 # Wrong values are rerun alone while that has taken less than these seconds plus this share of the run.
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
@@ -31,7 +32,7 @@ class Supervisor:
         self.lost: str | None = None
         self._landmarks = landmarks
         self._pack_size = load_class(process.spec.back_end).pack_size
-        self._strikes = 0
+        self._strikes = 0.0
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
 
@@ -90,21 +91,26 @@ class Supervisor:
 
     def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
         outcomes.append(outcome)
-        self.has_answered |= any(isinstance(answer, Computed) for answer in outcome.answers.values())
-        self._strikes += _STRIKES[outcome.fault.status] if outcome.fault else 0
+        fault = outcome.fault
+        if fault:
+            self._strikes += _STRIKES[fault.status] + fault.waited / _SECONDS_A_STRIKE
+        # Verdicts on forward are worth a fault in every backward pass, but not a wait for each.
+        if not (fault and fault.waited):
+            self.has_answered |= any(isinstance(answer, Computed) for answer in outcome.answers.values())
 
     def _give_up_if_hopeless(self) -> None:
         """Neighbouring cases fail together, so first try some from all over the plan."""
         if self.has_answered or self._strikes < _PATIENCE:
             return
         faults: list[Fault] = []
+        self._strikes = 0
         for case in _far_apart_first(self._landmarks):
             outcome = run_alone(self.process, make_job(case))
             self._record(outcome, [])
             if self.has_answered:
                 return
             faults += [outcome.fault] if outcome.fault else []
-            if self._strikes >= 2 * _PATIENCE:
+            if self._strikes >= 2 * _PATIENCE and len(faults) > 1:
                 break
         self._strikes = 0
         if faults:

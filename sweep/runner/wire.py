@@ -2,12 +2,16 @@
 
 import io
 import pickle
+import socket
+import struct
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
 from sweep.model.job import Array
+
+_STALL_SECONDS = 30
 
 
 class _Pickler(pickle.Pickler):
@@ -31,3 +35,10 @@ def send(connection: Connection, message: object) -> None:
 
 def receive(connection: Connection) -> Any:
     return pickle.loads(connection.recv_bytes())
+
+
+def limit_stalls(connection: Connection) -> None:
+    """Make a transfer raise OSError, not wait for ever, when the other side hangs in mid-message."""
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+            duplicate.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _STALL_SECONDS, 0))

@@ -15,7 +15,7 @@ from sweep.store.schema import SCHEMA
 
 _ROWS_A_GROUP = 50_000
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell may start after any of these.
-_FORMULA_START = r"""(^|[;\t\n\r])([\s"]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"""
+_FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*)([=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"""
 _FREE_TEXT = ("device", "platform", "message", "baseline", "kernel")
 
 
@@ -60,5 +60,6 @@ def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 def _without_formulas(table: pa.Table) -> pa.Table:
     for name in _FREE_TEXT:
         quoted = pc.replace_substring_regex(table[name], _FORMULA_START, r"\1'\2")
+        quoted = pc.replace_substring_regex(quoted, r"^([\t\r])", r"'\1")
         table = table.set_column(SCHEMA.get_field_index(name), name, quoted)
     return table

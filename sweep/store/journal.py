@@ -22,8 +22,10 @@ _LOCK_SECONDS = 60
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, timeout=_LOCK_SECONDS)
+    def __init__(self, path: Path, create: bool = False) -> None:
+        # A reader must not bring back, empty, a journal that a finishing run has just removed.
+        address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+        self._database = sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS)
         self._database.executescript(_TABLES)
 
     def close(self) -> None:
