@@ -1,0 +1,27 @@
+from sweep.cases.source import read_source
+from tests.support import lines_of, plan_of
+
+
+def test_dense_has_its_published_size():
+    assert plan_of(read_source("dense").text).census.by_op == {"conv2d": 44_160, "conv_transpose2d": 15_944}
+
+
+def test_depthwise_crosses_two_multipliers_with_eight_shapes():
+    cases = list(plan_of(read_source("depthwise").text))
+    shapes = [(3, 1, 1), (5, 1, 2), (3, 2, 1), (5, 2, 2), (3, 1, 0), (5, 1, 0), (3, 2, 0), (5, 2, 0)]
+    found = [(case.out_channels // 256, case.kernel[0], case.stride[0], case.padding[0]) for case in cases]
+    assert sorted(found) == sorted((multiplier, *shape) for multiplier in (1, 2) for shape in shapes)
+    assert [case.batch for case in cases] == [16] * 15 + [15]
+    assert cases[-1].line == (
+        "conv2d batch=15 in_channels=256 out_channels=512 size=56 kernel=5 stride=2 groups=256 "
+        "input_layout=channels_last fill=uniform"
+    )
+
+
+def test_layers_has_the_patch_embedding_and_the_unet_head():
+    lines = lines_of(read_source("layers").text)
+    assert "conv2d in_channels=320 out_channels=4 size=64 kernel=3 padding=1 bias=true" in lines
+    assert (
+        "conv2d in_channels=4 out_channels=256 size=384 kernel=7 stride=4 padding=3 bias=true dtype=float16 "
+        "input_layout=channels_last weight_layout=channels_last"
+    ) in lines

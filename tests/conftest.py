@@ -1,0 +1,30 @@
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_IMPORTS = "import os, signal, sys, time\nimport torch\nimport torch.nn.functional as F\n"
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty working directory, so that results/ lands there."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def kernel(workdir):
+    """Writes a device file and returns its name."""
+
+    def write(source, name="kernel.py"):
+        Path(name).write_text(_IMPORTS + textwrap.dedent(source))
+        return name
+
+    return write

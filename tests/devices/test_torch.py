@@ -1,0 +1,109 @@
+import importlib.util
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import sweep
+from tests.support import ROOT, cli, environment, sizes, statuses, write_cases
+
+NO_ALARM = ROOT / "benchmarks" / "calibration.toml"
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU here")
+
+
+def test_pytorch_in_float32_raises_no_false_alarm(workdir):
+    rows = sweep.run(NO_ALARM, ["cpu", "cpu,onednn=off,threads=1"], sample=300, set={"dtype": "float32"})
+    assert set(rows.status) == {"exact", "close"}
+    kernels = rows.groupby("device").kernel.agg(set)
+    assert ("Mkldnn" in kernels["cpu"]) == torch.backends.mkldnn.is_available()
+    assert not any("Mkldnn" in kernel for kernel in kernels["cpu,onednn=off,threads=1"])
+
+
+def test_a_kernel_that_rounds_once_passes_strictly_in_every_dtype(workdir):
+    rows = sweep.run(NO_ALARM, [ROOT / "examples" / "round_once.py"], sample=300, strict=True)
+    assert rows.dtype.nunique() == rows.fill.nunique() == 4
+    assert set(rows.status) == {"exact", "close"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_other_ranks_named_padding_and_empty_batches_on_a_plain_torch_device(workdir):
+    lines = [
+        "conv1d in_channels=2 size=9 kernel=4 padding=same",
+        "conv2d size=5 kernel=2x3 padding=valid bias=true batch=0",
+        "conv3d out_channels=2 size=3x4x5 kernel=2 stride=1x2x1 input_layout=channels_last",
+        "conv_transpose1d size=4 kernel=3 stride=2",
+        "conv_transpose3d size=2 kernel=2x1x3 dilation=2 output_padding=1",
+    ]
+    assert statuses(sweep.run(lines, ["cpu:0"])) == ["exact"] * 16
+
+
+def test_a_named_device_that_is_absent_stops_the_run_before_any_work(workdir):
+    done = cli("run", write_cases(sizes(4)), "-d", "cpu,cuda:99,meta")
+    assert done.returncode == 3
+    assert "cuda:99 is not available" in done.stderr
+    assert "meta is not available" in done.stderr
+    assert not Path("results").exists()
+
+
+def test_a_misspelt_device_is_bad_input(workdir):
+    done = cli("run", write_cases(sizes(4)), "-d", "cdua")
+    assert done.returncode == 2
+    assert "did you mean 'cuda'" in done.stderr
+
+
+def test_default_devices_leave_out_the_absent_ones_and_say_so(workdir):
+    done = cli("run", write_cases(sizes(4)), "--out", "run", env=environment(CUDA_VISIBLE_DEVICES=""))
+    assert done.returncode == 0
+    assert "cuda is absent" in done.stdout
+    manifest = json.loads(Path("run/manifest.json").read_text())
+    present = ["cpu", "xla"] if importlib.util.find_spec("torch_xla") else ["cpu"]
+    assert [device["label"] for device in manifest["devices"]] == present
+
+
+def test_a_package_adds_a_device_through_the_entry_point(workdir):
+    Path("plugin-1.dist-info").mkdir()
+    Path("plugin-1.dist-info/METADATA").write_text("Name: plugin\nVersion: 1\n")
+    Path("plugin-1.dist-info/entry_points.txt").write_text("[sweep.devices]\nmine = plugin:Mine\n")
+    Path("plugin.py").write_text(
+        "from sweep.devices.pytorch import TorchDevice\n"
+        "class Mine(TorchDevice):\n"
+        "    def start(self):\n"
+        "        return self.open('cpu')\n"
+    )
+    done = cli("case", *sizes(4), "-d", "mine", env=environment(PYTHONPATH=f"{ROOT}:{workdir}"))
+    assert done.returncode == 0
+    assert "mine: correct" in done.stdout
+
+
+@pytest.mark.parametrize("on", [False, True])
+def test_the_cuda_options_reach_pytorchs_switches(on, monkeypatch):
+    from sweep.devices.cuda import Cuda
+
+    for switch in ("enabled", "benchmark", "deterministic"):
+        monkeypatch.setattr(torch.backends.cudnn, switch, not on)
+    Cuda("cuda", {option.name: "on" if on else "off" for option in Cuda.options}).configure()
+    cudnn = torch.backends.cudnn
+    assert (cudnn.enabled, cudnn.benchmark, cudnn.deterministic) == (on, on, on)
+    assert (
+        (cudnn.conv.fp32_precision == "tf32") == (torch.backends.cuda.matmul.fp32_precision == "tf32") == on
+    )
+
+
+@needs_cuda
+@pytest.mark.parametrize("device", ["cuda", "cuda:0,cudnn=off", "cuda,benchmark=on", "cuda,deterministic=on"])
+def test_cuda_passes_quick(workdir, device):
+    rows = sweep.run("quick", [device])
+    assert set(rows.platform) == {"cuda"}
+    assert not rows.failed.any()
+
+
+@needs_cuda
+def test_tf32_is_off_unless_asked_for(workdir):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU has no TF32")
+    line = "conv2d batch=8 in_channels=64 out_channels=64 size=32 kernel=3 fill=normal"
+    rows = sweep.run([line], ["cuda", "cuda,tf32=on"])
+    assert set(statuses(rows, device="cuda")) <= {"exact", "close"}
+    assert "imprecise" in statuses(rows, device="cuda,tf32=on")
+    assert not rows.failed.any()

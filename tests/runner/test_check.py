@@ -1,0 +1,52 @@
+import sweep
+from tests.support import sizes, statuses
+
+FLIPS = "def conv2d(x, w, *arguments, **named): return F.conv2d(x, w.flip(-1), *arguments, **named)"
+
+
+def test_a_bug_that_hides_in_a_wide_bound_is_convicted_on_integers(kernel):
+    line = "conv2d in_channels=128 out_channels=4 size=6 kernel=3 dtype=bfloat16 fill=uniform grads=none"
+    rows = sweep.run([line], ["cpu", kernel(FLIPS)])
+    assert list(rows.failed) == [False, True]
+    assert rows.status[1] == "wrong"
+    assert "in a rerun on integers" in rows.message[1]
+
+
+def test_a_rerun_on_integers_never_acquits(kernel):
+    source = "def conv2d(x, w, *rest, **named): return F.conv2d(x.bfloat16().float(), w, *rest, **named)"
+    device = kernel(source)
+    rows = sweep.run(["conv2d size=9 kernel=3 fill=normal grads=none"], [device, f"{device},tf32=on"])
+    assert statuses(rows) == ["imprecise", "imprecise"]
+    assert list(rows.failed) == [True, False]
+    assert rows.message.str.endswith("a rerun on integers found no bug").all()
+
+
+def test_a_tensor_that_thinning_left_mostly_zero_gets_operands_of_its_own(kernel):
+    source = """
+        def convolution_backward(*arguments):
+            grad_input, *rest = torch.ops.aten.convolution_backward(*arguments)
+            grad_input[-1, -1, -1, -1] = 0
+            return grad_input, *rest
+    """
+    rows = sweep.run(["conv2d batch=16 size=64 kernel=1 dtype=bfloat16"], [kernel(source)])
+    (row,) = rows[rows.tensor == "grad_input"].itertuples()
+    assert (row.status, row.n_diff) == ("wrong", 0)
+    assert "denser integers" in row.message
+
+
+def test_the_baseline_columns(kernel):
+    source = """
+        def conv2d(x, *arguments, **named):
+            assert x.shape[-1] != 5
+            return F.conv2d(x, *arguments, **named) + 0.5
+    """
+    rows = sweep.run(sizes(4, 5), ["cpu", kernel(source)], baseline="kernel.py")
+    compared = rows[rows.baseline.notna()]
+    assert (
+        list(zip(compared.device, compared.size_h, compared.baseline, strict=True))
+        == [("cpu", 4, "kernel.py")] * 3
+    )
+    assert list(compared.baseline_n_diff) == list(compared.baseline_n_over_tolerance) == [4, 0, 0]
+    assert list(compared.baseline_max_abs_diff) == [0.5, 0, 0]
+    assert rows[rows.baseline.isna()].baseline_n_diff.isna().all()
+    assert set(statuses(rows, device="cpu")) == {"exact"}

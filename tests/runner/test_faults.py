@@ -1,0 +1,145 @@
+from pathlib import Path
+
+import pytest
+
+import sweep
+from sweep.model.line import parse_line
+from sweep.runner.limits import TimeLimits
+from tests.support import cli, sizes, statuses, write_cases
+
+
+def planted(fault):
+    """A conv2d that first runs `fault`, which sees the case's `size` and a dict `state` of its process."""
+    return f"""
+state = {{}}
+def once():
+    first = not os.path.exists("happened")
+    open("happened", "w").close()
+    return first
+def conv2d(x, w, *arguments, **named):
+    size, y = x.shape[-1], F.conv2d(x, w, *arguments, **named)
+    {fault}
+    return y
+"""
+
+
+def others_pass(rows, *guilty):
+    return set(rows[~rows.size_h.isin(guilty)].status) == {"exact"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "words"),
+    [
+        ("raise ValueError('no good')", "error", ["ValueError: no good", "kernel.py, line"]),
+        ("sys.exit(0)", "error", ["SystemExit"]),
+        ("os._exit(0)", "crash", ["exited with code 0"]),
+        (
+            "print('x' * 999999, 'last words', file=sys.stderr); os.abort()",
+            "crash",
+            ["SIGABRT", "last words"],
+        ),
+        ("import ctypes; ctypes.string_at(0)", "crash", ["SIGSEGV", "kernel.py"]),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "crash", ["SIGKILL"]),
+        ("print('stuck'); sum(range(10**15))", "timeout", ["within 3 s", "stuck"]),
+    ],
+    ids=["raise", "sys.exit", "_exit", "abort", "segfault", "kill", "hang"],
+)
+def test_a_fault_costs_only_the_guilty_case(kernel, fault, status, words):
+    rows = sweep.run(sizes(*range(4, 70)), [kernel(planted(f"if size == 7: {fault}"))], timeout=3, jobs=1)
+    assert statuses(rows, size_h=7) == [status] * 3
+    assert [word for word in words if word not in rows[rows.failed].message.iloc[0]] == []
+    assert len(rows) == 66 * 3
+    assert others_pass(rows, 7)
+    assert not rows.unstable.any()
+
+
+@pytest.mark.parametrize(("fault", "status"), [("1 / 0", "error"), ("os.abort()", "crash")])
+def test_a_fault_in_backward_leaves_the_verdict_on_forward(kernel, fault, status):
+    rows = sweep.run(sizes(4), [kernel(planted(f"y.register_hook(lambda _: {fault})"))])
+    assert statuses(rows) == ["exact", status, status]
+
+
+def test_a_sticky_error_does_not_spread(kernel):
+    fault = "if size == 5 or state: state['broken'] = True; raise RuntimeError('illegal access')"
+    rows = sweep.run(sizes(4, 5, 6, 7), [kernel(planted(fault))], jobs=1)
+    assert statuses(rows, size_h=5) == ["error"] * 3
+    assert others_pass(rows, 5)
+
+
+def test_the_case_that_breaks_the_process_is_blamed_and_not_its_victim(kernel):
+    fault = "state[size] = True\n    if size == 9 and 6 in state: os.abort()"
+    rows = sweep.run(sizes(*range(4, 12)), [kernel(planted(fault))], jobs=1)
+    (culprit,) = rows[rows.failed].itertuples()
+    assert (culprit.size_h, culprit.status, culprit.unstable) == (6, "crash", True)
+    assert "only in company" in culprit.message
+    assert "size=9" in culprit.message
+    assert others_pass(rows, 6)
+
+
+def test_a_crash_that_shows_once_still_fails_and_says_so(kernel):
+    rows = sweep.run(sizes(4, 5, 6), [kernel(planted("if size == 5 and once(): os.abort()"))], jobs=1)
+    assert statuses(rows, size_h=5, unstable=True) == ["crash"] * 3
+    assert rows[rows.failed].message.str.startswith("only sometimes").all()
+    assert others_pass(rows, 5)
+
+
+def test_a_slow_first_call_is_noted_and_forgiven(kernel):
+    rows = sweep.run(sizes(4), [kernel(planted("if once(): time.sleep(999)"))], timeout=3)
+    assert statuses(rows, unstable=True) == ["exact"] * 3
+
+
+@pytest.mark.parametrize(
+    "victim", ["psutil.Process()", "psutil.Process().parent()", "psutil.Process().parents()[1]"]
+)
+def test_a_kill_from_outside_leaves_no_trace(kernel, victim):
+    fault = f"if size == 5 and once(): import psutil; {victim}.kill(); time.sleep(999)"
+    rows = sweep.run(sizes(4, 5, 6), [kernel(planted(fault))], jobs=1)
+    assert Path("happened").exists()
+    assert statuses(rows, unstable=False, message="") == ["exact"] * 9
+
+
+def test_values_that_are_wrong_only_in_company_say_so(kernel):
+    rows = sweep.run(
+        sizes(4, 5), [kernel(planted("y = y + (state.setdefault('first', size) != size)"))], jobs=1
+    )
+    (stale,) = rows[rows.failed].itertuples()
+    assert (stale.size_h, stale.status, stale.unstable) == (5, "wrong", True)
+    assert "passed when rerun alone" in stale.message
+
+
+@pytest.mark.parametrize("fault", ["raise RuntimeError('no driver')", "print('no driver'); os.abort()"])
+def test_a_device_that_always_fails_is_given_up_and_the_others_finish(kernel, fault):
+    cases = write_cases(f"conv2d size=4 kernel=3 seed={seed}" for seed in range(600))
+    done = cli("run", cases, "-d", "cpu", "-d", kernel(planted(fault)), "--out", "run")
+    assert done.returncode == 3
+    assert "failed on every case" in done.stdout
+    assert "no driver" in done.stdout
+    with pytest.warns(UserWarning, match="incomplete"):
+        cases_run = sweep.load("run").groupby("device").case.nunique()
+    assert cases_run["cpu"] == 600
+    assert cases_run["kernel.py"] <= 64
+
+
+def test_a_device_that_hangs_in_every_backward_pass_is_given_up(kernel):
+    device = kernel(planted("y.register_hook(lambda _: time.sleep(999))"))
+    with pytest.raises(sweep.IncompleteRun, match="failed on every case"):
+        sweep.run(sizes(*range(4, 70)), [device], timeout=0.5, jobs=1)
+
+
+def test_a_bad_stretch_at_the_start_is_no_reason_to_give_up(kernel):
+    rows = sweep.run(sizes(*range(4, 80)), [kernel(planted("assert size >= 60"))], jobs=1)
+    assert list(rows[rows.tensor == "output"].status) == ["error"] * 56 + ["exact"] * 20
+
+
+def test_a_file_that_is_edited_during_the_run_ends_it(kernel):
+    fault = "if size == 5: open(__file__, 'a').write('# edit'); os.abort()"
+    with pytest.raises(sweep.IncompleteRun, match="changed during the run"):
+        sweep.run(sizes(4, 5, 6), [kernel(planted(fault))], jobs=1)
+
+
+def test_the_default_time_limit_follows_the_size_of_the_case():
+    small = parse_line("conv2d size=8 kernel=3")
+    large = parse_line("conv2d batch=16 in_channels=256 out_channels=256 size=56 kernel=3")
+    assert TimeLimits().for_pack([small], warm=True) == 30
+    assert TimeLimits().for_pack([large], warm=True) > 300
+    assert TimeLimits(2.5).for_pack([large], warm=False) == 2.5

@@ -1,0 +1,135 @@
+import json
+import resource
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sweep
+from tests.support import cli, sizes, start_cli, wait_until, write_cases
+
+# It stalls at one case while the file `stall` exists, and has faults of its own to be stored.
+STALLS = """
+    def conv2d(x, *arguments, **named):
+        size = x.shape[-1]
+        open("calls", "a").write(f"{size}\\n")
+        if size == 60 and os.path.exists("stall"):
+            open("stalled", "w").close()
+            time.sleep(999)
+        if size in (9, 70):
+            os.abort()
+        return F.conv2d(x, *arguments, **named) + (size == 11)
+"""
+CASES = [f"{line} fill=normal" for line in sizes(*range(4, 80))]
+
+
+@pytest.fixture
+def command(kernel):
+    return ["run", write_cases(CASES), "-d", kernel(STALLS), "--out", "run"]
+
+
+def interrupt(command, how):
+    Path("stall").touch()
+    process = start_cli(*command, "--jobs", "1")
+    wait_until(Path("stalled").exists)
+    process.send_signal(how)
+    _, errors = process.communicate(timeout=120)
+    Path("stall").unlink()
+    return process.returncode, errors
+
+
+def assert_equals_an_unbroken_run():
+    unbroken = sweep.run(CASES, ["kernel.py"], out="unbroken")
+    pd.testing.assert_frame_equal(sweep.load("run"), unbroken)
+    assert Path("run/results.csv").read_bytes() == Path("unbroken/results.csv").read_bytes()
+    assert sorted(path.name for path in Path("run").iterdir()) == [
+        "manifest.json",
+        "results.csv",
+        "results.parquet",
+    ]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_resumed_run_ends_as_an_unbroken_one_and_repeats_little(command, how):
+    code, errors = interrupt(command, how)
+    if how == signal.SIGINT:
+        assert code == 130
+        assert "sweep run run --resume" in errors
+        assert pd.read_parquet("run/results.parquet").case.nunique() > 50
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert sweep.load("run").case.nunique() > 50
+    Path("calls").unlink()
+    resumed = cli(*command, "--resume") if how == signal.SIGKILL else cli("run", "run", "--resume", "-j", 2)
+    assert resumed.returncode == 1
+    assert min(map(int, Path("calls").read_text().split())) > 50
+    assert_equals_an_unbroken_run()
+
+
+@pytest.mark.parametrize("room", [100, 100_000])
+def test_a_full_disk_is_exit_3_and_loses_nothing(kernel, room):
+    command = [
+        "run",
+        write_cases(CASES),
+        "-d",
+        kernel(STALLS.replace('open("calls"', 'open("/dev/null"')),
+        "--out",
+        "run",
+    ]
+    full = cli(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    assert full.returncode == 3
+    assert "free some space" in full.stderr
+    assert "Traceback" not in full.stderr
+    assert cli(*command, "--resume").returncode == 1
+    assert_equals_an_unbroken_run()
+
+
+def test_resuming_refuses_any_change_and_touches_nothing(command):
+    interrupt(command, signal.SIGKILL)
+
+    def refusal(*options):
+        before = {path: path.read_bytes() for path in Path("run").iterdir()}
+        done = cli("run", "run", "--resume", *options)
+        assert done.returncode == 2
+        assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+        return done.stderr
+
+    def refusal_after(name, edit):
+        original = Path(name).read_text()
+        Path(name).write_text(edit(original))
+        message = refusal()
+        Path(name).write_text(original)
+        return message
+
+    def older_torch(text):
+        manifest = json.loads(text)
+        manifest["devices"][0]["versions"]["torch"] = "2.8.0"
+        return json.dumps(manifest)
+
+    assert "the cases differ" in refusal("--set", "fill=ones")
+    assert "atol changed" in refusal("--atol", "1")
+    assert "the devices changed" in refusal("-d", "cpu")
+    assert "the cases differ" in refusal_after("cases.txt", lambda text: text.replace("size=79", "size=99"))
+    assert "the file kernel.py changed" in refusal_after("kernel.py", lambda text: text + "\n# edited")
+    assert "version of torch changed from 2.8.0" in refusal_after("run/manifest.json", older_torch)
+
+
+def test_a_run_is_never_overwritten_and_a_finished_one_resumes_to_its_verdict(command):
+    assert cli(*command).returncode == 1
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    again = cli(*command)
+    assert again.returncode == 2
+    assert "already holds a run" in again.stderr
+    assert cli(*command, "--resume").returncode == 1
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_two_runs_cannot_write_to_one_folder(command):
+    Path("stall").touch()
+    first = start_cli(*command, "--timeout", "999")
+    wait_until(Path("stalled").exists)
+    second = cli(*command, "--resume")
+    first.kill()
+    first.communicate()
+    assert second.returncode == 2
+    assert "another run is writing" in second.stderr

@@ -1,0 +1,105 @@
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import strategies as st
+
+from sweep.cases.config import parse_config
+from sweep.cases.plan import Plan
+from sweep.cases.settings import combine, read_options
+from sweep.cases.source import Source
+from sweep.model.case import Case
+from sweep.model.keys import RANKS
+from sweep.model.validity import why_invalid
+
+ROOT = Path(__file__).parent.parent
+SWEEP = [sys.executable, "-m", "sweep"]
+FAILING = {"wrong", "wrong_shape", "error", "crash", "timeout"}
+
+# `make test` sets SWEEP_REQUIRE_XLA where it installed torch-xla, so that no accident skips these.
+needs_xla = pytest.mark.skipif(
+    not importlib.util.find_spec("torch_xla") and not os.environ.get("SWEEP_REQUIRE_XLA"),
+    reason="torch-xla is not installed",
+)
+
+
+def environment(**extra):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
+
+
+def cli(*arguments, env=None, **options):
+    command = [*SWEEP, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=env or environment(), timeout=300, **options
+    )
+
+
+def start_cli(*arguments):
+    return subprocess.Popen(
+        [*SWEEP, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment()
+    )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.02)
+
+
+def plan_of(text, **options):
+    config = parse_config(Source("test.toml", text))
+    return Plan(config, combine(config.options, read_options(options)))
+
+
+def lines_of(text, **options):
+    return [case.line for case in plan_of(text, **options)]
+
+
+def sizes(*values):
+    """A small case for each size, so that a planted fault can pick its case by `x.shape[-1]`."""
+    return [f"conv2d size={size} kernel=3" for size in values]
+
+
+def write_cases(lines):
+    Path("cases.txt").write_text("\n".join(lines))
+    return "cases.txt"
+
+
+def statuses(frame, **columns):
+    for name, value in columns.items():
+        frame = frame[frame[name] == value]
+    return list(frame.status)
+
+
+@st.composite
+def any_cases(draw):
+    """Small cases, of which about half are invalid."""
+    op = draw(st.sampled_from(list(RANKS)))
+
+    def axes(low, high):
+        return draw(st.tuples(*[st.integers(low, high)] * RANKS[op]))
+
+    groups = draw(st.integers(1, 3))
+    channels = st.sampled_from([groups, groups, 2 * groups, 2 * groups, 3])
+    return Case.of(
+        op=op,
+        batch=draw(st.sampled_from([1, 2, 3, 0])),
+        in_channels=draw(channels),
+        out_channels=draw(channels),
+        groups=groups,
+        size=axes(1, 6),
+        kernel=axes(1, 3),
+        stride=axes(1, 3) if draw(st.booleans()) else 1,
+        dilation=axes(1, 3) if draw(st.booleans()) else 1,
+        padding=draw(st.sampled_from([axes(0, 4), axes(0, 4), axes(0, 1), "same", "valid"])),
+        output_padding=axes(0, 2) if "transpose" in op and draw(st.booleans()) else 0,
+        bias=draw(st.booleans()),
+    )
+
+
+valid_cases = any_cases().filter(lambda case: why_invalid(case) is None)

@@ -1,0 +1,47 @@
+import ast
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, cli, environment
+
+MAY_IMPORT = {
+    "model": set(),
+    "cases": {"model"},
+    "judge": {"model"},
+    "devices": {"model"},
+    "store": {"model"},
+    "runner": {"model", "judge", "devices"},
+    "report": {"model", "store"},
+}
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_data_goes_one_way(folder):
+    trees = [ast.parse(path.read_text()) for path in (ROOT / "sweep" / folder).glob("*.py")]
+    modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    ours = {module.split(".")[1] for module in modules if module.startswith("sweep.")}
+    assert ours - {folder} == MAY_IMPORT[folder]
+
+
+def test_a_wheel_runs_a_shipped_config_from_another_folder(workdir):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = Path("dist").glob("conv_sweep-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+    Path("site/sweep/configs/quick.toml").rename("site/sweep/configs/only_in_the_wheel.toml")
+    done = cli(
+        "run",
+        "only_in_the_wheel",
+        "-d",
+        "cpu",
+        "--sample",
+        5,
+        env=environment(PYTHONPATH=str(workdir / "site")),
+    )
+    assert done.returncode == 0
+    assert "only_in_the_wheel: 5 cases" in done.stdout
