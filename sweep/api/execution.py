@@ -21,6 +21,9 @@ from sweep.store.journal import Journal, failing_cases
 from sweep.store.tally import DeviceTally, tally
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
+# No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
+_ALWAYS_RUN_WHOLE = 8
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -41,7 +44,7 @@ def execute(request: Request, progress: bool = True, echo: bool = False) -> Fini
     setup = LaneSetup(
         request.devices,
         dict(os.environ),
-        request.plan.landmarks,
+        request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else [],
         TimeLimits(settings.timeout),
         Tolerance(settings.atol, settings.rtol),
         settings.strict,

@@ -37,6 +37,11 @@ def make_job(case: Case, focus: str | None = None) -> Job:
     return Job(case, operands)
 
 
+def make_rerun(case: Case, tensor: str) -> Job:
+    """The case on integers that are thinned for one tensor alone."""
+    return dataclasses.replace(make_job(on_integers(case), focus=tensor), rerun_of=case)
+
+
 def on_integers(case: Case) -> Case:
     return dataclasses.replace(case, fill="integers")
 

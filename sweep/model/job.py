@@ -21,6 +21,8 @@ class Job:
 
     case: Case
     operands: dict[str, Array]
+    # For a rerun on other data: the case of the plan that it is run for.
+    rerun_of: Case | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sweep.judge.diff import compare
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.operands import make_job, on_integers, thinning_of
+from sweep.judge.operands import make_job, make_rerun, on_integers, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.verdict import WIDE_BOUND, fails, judge
 from sweep.model.job import Answer, Computed, Job
@@ -128,7 +128,7 @@ class ChunkCheck:
             self._retry(batch)
 
     def _retry(self, batch: list[list[tuple[Row, str]]]) -> None:
-        jobs = [make_job(on_integers(doubts[0][0].case), focus=doubts[0][0].tensor) for doubts in batch]
+        jobs = [make_rerun(row.case, row.tensor) for (row, _), *_ in batch]
         references = [{tensor: Expected(job, tensor) for tensor in job.case.tensors} for job in jobs]
         for label in self._devices:
             needed = [n for n, doubts in enumerate(batch) if any(row.device == label for row, _ in doubts)]

@@ -120,7 +120,8 @@ class DeviceProcess:
                 attempt.fault, attempt.partial, attempt.company = ended.fault, answers, list(self._history)
                 break
             attempt.finished.append(answers)
-            self._history.extend(cases)
+            # Only a case of the plan has rows that can take the blame for a later fault.
+            self._history.extend(job.rerun_of or job.case for job in pack)
         return attempt
 
     def stop(self) -> int | None:

@@ -76,6 +76,13 @@ def test_the_case_that_breaks_the_process_is_blamed_and_not_its_victim(kernel):
     assert others_pass(rows, 6)
 
 
+def test_a_rerun_on_integers_that_breaks_the_process_still_fails_the_run(kernel):
+    fault = "y = y * 1.001\n    if size == 5 and state: os.abort()\n    if x.eq(x.round()).all(): state[size] = True"
+    lines = ["conv2d size=4 kernel=3 fill=normal", "conv2d size=5 kernel=3 fill=normal"]
+    rows = sweep.run(lines, [kernel(planted(fault)) + ",tf32=on"], jobs=1)
+    assert statuses(rows, failed=True) == ["crash"] * 3
+
+
 def test_a_crash_that_shows_once_still_fails_and_says_so(kernel):
     rows = sweep.run(sizes(4, 5, 6), [kernel(planted("if size == 5 and once(): os.abort()"))], jobs=1)
     assert statuses(rows, size_h=5, unstable=True) == ["crash"] * 3
