@@ -1,6 +1,7 @@
 """Carrying out a request: start the devices, run the chunks, write the folder."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from sweep.api.request import Request
 from sweep.judge.diff import Tolerance
 from sweep.model.errors import BadInput, IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
+from sweep.model.text import counted
 from sweep.runner.chunks import cut
 from sweep.runner.limits import TimeLimits
 from sweep.runner.orders import LaneSetup, Standing
@@ -110,17 +112,21 @@ def _run_chunks(
         chunks = (chunk for chunk in cut(request.plan, census.cases, devices) if chunk.index not in done)
         lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
         announced: set[str] = set()
+        kills: Counter[str] = Counter()
         display.begin(census.cases, *progress)
         try:
             for result in pool.run(chunks, standing, lanes):
                 with disk_errors(folder.path):
                     journal.add(result.index, result.cases, result.rows, result.blames, whole=not result.lost)
                 display.advance(result.cases, failing_cases(result.rows))
+                kills += result.kills
                 for label in result.lost.keys() - announced:
                     announced.add(label)
                     display.say(f"giving up on {label}: {result.lost[label]}")
         finally:
             display.end()
+    for label, count in kills.items():
+        display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
 
 
 def _finish(folder: RunFolder, manifest: Manifest, lost: Mapping[str, str], stopped_by: str = "") -> Finished:

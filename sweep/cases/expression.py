@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sweep.cases.axes import collapse
-from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives
+from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives, truth
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import (
     AXES,
@@ -80,9 +80,10 @@ class Expression:
 
     def holds(self, keys: Keys) -> bool:
         result = self(keys)
-        if not isinstance(result, bool):
-            raise self.error(f"it gives {quote(result)}, not true or false; compare, as in stride > 1", keys)
-        return result
+        try:
+            return truth(result)
+        except BadInput as error:
+            raise self.error(str(error), keys) from None
 
     def _compile(self, node: ast.expr, depth: int) -> Evaluator:
         if depth > MAX_DEPTH:
@@ -103,15 +104,15 @@ class Expression:
             case ast.BinOp(left=left, op=op, right=right) if type(op) in ARITHMETIC:
                 return _calling(ARITHMETIC[type(op)], inner(left, right))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return _calling(lambda value: not value, inner(operand))
+                return _calling(lambda value: not truth(value), inner(operand))
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in ARITHMETIC:
                 return _calling(ARITHMETIC[type(sign)], inner(operand))
             case ast.BoolOp(op=connective, values=values):
                 parts, combine = inner(*values), all if isinstance(connective, ast.And) else any
-                return lambda keys: combine(part(keys) for part in parts)
+                return lambda keys: combine(truth(part(keys)) for part in parts)
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition, then, otherwise = inner(test, body, orelse)
-                return lambda keys: then(keys) if condition(keys) else otherwise(keys)
+                return lambda keys: then(keys) if truth(condition(keys)) else otherwise(keys)
             case ast.Compare(ops=ops) if all(type(op) in COMPARISONS for op in ops):
                 pairs = zip(ops, itertools.pairwise([node.left, *node.comparators]), strict=True)
                 links = [self._comparison(op, *pair, inner(*pair)) for op, pair in pairs]

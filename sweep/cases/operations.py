@@ -61,6 +61,19 @@ def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def truth(value: Any) -> bool:
+    """Only comparisons count, or `kernel == 3 or 5` would hold for every case."""
+    if not isinstance(value, bool):
+        raise BadInput(f"{quote(value)} is not true or false; compare, as in stride > 1 or kernel in [3, 5]")
+    return value
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, list) or isinstance(right, list):
+        raise BadInput("no value equals a list; write 3x5 for two axes, or use `in` for alternatives")
+    return bool(left == right)
+
+
 def _on_every_axis(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     return lambda left, right: all(each_axis(function, left, right))
 
@@ -77,8 +90,8 @@ ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.UAdd: _numeric(operator.pos),
 }
 COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+    ast.Eq: _equal,
+    ast.NotEq: lambda left, right: not _equal(left, right),
     ast.Lt: _on_every_axis(operator.lt),
     ast.LtE: _on_every_axis(operator.le),
     ast.Gt: _on_every_axis(operator.gt),

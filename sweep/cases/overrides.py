@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sweep.cases.alternatives import Alternatives
@@ -38,12 +38,18 @@ def grids_of(table: GridTable, overrides: Overrides) -> Iterator[Grid]:
     if keys["op"].names:
         raise BadInput(f"{keys['op'].origin}: op cannot depend on other keys; list the ops by name")
     ops = dict.fromkeys(keys["op"].values({}))
-    rank = max((RANKS[op] for op in ops), default=0)
-    for key, written in table.keys.items():
-        if key in ONE_AXIS_KEYS and "op" not in overrides and key not in axis_names(ONE_AXIS_KEYS[key], rank):
-            raise BadInput(f"{written.origin}: no op of this grid has that axis; remove the key")
+    if ops and "op" not in overrides:
+        check_axes(table.keys, ops)
     for op in ops:
         yield Grid(op, keys, table.where, table.origin)
+
+
+def check_axes(keys: Mapping[str, Alternatives], ops: Iterable[str]) -> None:
+    """Refuse a key such as kernel_d where it would change nothing."""
+    rank = max(RANKS[op] for op in ops)
+    for key, written in keys.items():
+        if key in ONE_AXIS_KEYS and key not in axis_names(ONE_AXIS_KEYS[key], rank):
+            raise BadInput(f"{written.origin}: none of the ops has that axis; remove the key")
 
 
 def table_of(case: Case, origin: str) -> GridTable:

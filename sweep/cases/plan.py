@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from sweep.cases.config import Config
+from sweep.cases.config import Config, GridTable
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
-from sweep.cases.overrides import grids_of, read_overrides, table_of
+from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling import sample_all, sample_by_drawing
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
@@ -21,6 +21,7 @@ MAX_SAMPLE = 1_000_000
 MAX_CASE_ELEMENTS = 2**28
 # A sample of more combinations than this is drawn without enumerating them.
 _ENUMERATED_FOR_SAMPLE = 300_000
+_SEARCHED_FOR_A_CASE = 50_000
 _LANDMARKS = 32
 
 
@@ -49,6 +50,9 @@ class Plan:
         self._filters = [Expression(text, f"where {quote(text)}") for text in settings.where]
         self._overrides = read_overrides(settings.set)
         self._grids = [grid for table in config.grids for grid in grids_of(table, self._overrides)]
+        if not self._overrides:
+            for table in config.grids:
+                _check_has_a_case([grid for grid in self._grids if grid.origin == table.origin], table)
         self.census = Census()
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
@@ -56,6 +60,7 @@ class Plan:
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
         self._count(self._enumerate(self.census) if self._sample is None else iter(self._sample))
+        check_axes(self._overrides, self.census.by_op)
 
     def __iter__(self) -> Iterator[Case]:
         return self._enumerate(Census()) if self._sample is None else iter(self._sample)
@@ -104,7 +109,7 @@ class Plan:
         taken = set(listed)
 
         def admit(case: Case, grid: Grid) -> bool:
-            return case not in taken and self._admit(case, grid.where, census)
+            return case not in taken and _admit(case, grid.where, self._filters, census)
 
         return listed + sample_by_drawing(self._grids, size - len(listed), seed, admit)
 
@@ -120,7 +125,7 @@ class Plan:
             for combination in grid:
                 if next(seen) > MAX_COMBINATIONS:
                     raise _too_large(grid, f"over {MAX_COMBINATIONS:,}")
-                if combination is None or not self._admit(combination, grid.where, census):
+                if combination is None or not _admit(combination, grid.where, self._filters, census):
                     continue
                 # Asking the earlier grids, rather than remembering their cases, keeps memory flat.
                 if combination in listed or any(combination in other for other in earlier):
@@ -136,7 +141,7 @@ class Plan:
         for case in cases:
             if case in seen:
                 census.duplicates += 1
-            elif case is not None and self._admit(case, None, census):
+            elif case is not None and _admit(case, None, self._filters, census):
                 seen.add(case)
                 yield case
 
@@ -146,16 +151,26 @@ class Plan:
             _check_size(grids, copies=len(self._config.cases))
         return itertools.chain.from_iterable(grids)
 
-    def _admit(self, case: Case, where: Expression | None, census: Census) -> bool:
-        if reason := why_invalid(case):
-            census.invalid[reason] += 1
-            return False
-        filters = [where, *self._filters] if where else self._filters
-        keys = case.flat() if filters else {}
-        if all(condition.holds(keys) for condition in filters):
-            return True
-        census.filtered += 1
+
+def _admit(case: Case, where: Expression | None, others: list[Expression], census: Census) -> bool:
+    if reason := why_invalid(case):
+        census.invalid[reason] += 1
         return False
+    filters = [where, *others] if where else others
+    keys = case.flat() if filters else {}
+    if all(condition.holds(keys) for condition in filters):
+        return True
+    census.filtered += 1
+    return False
+
+
+def _check_has_a_case(grids: list[Grid], table: GridTable) -> None:
+    """A barren grid is a mistake that the config's other grids would hide."""
+    census = Census()
+    for number, case in enumerate(itertools.chain.from_iterable(grids)):
+        if number == _SEARCHED_FOR_A_CASE or (case and _admit(case, table.where, [], census)):
+            return
+    raise _nothing_left(table.origin, census, [])
 
 
 def _check_size(grids: list[Grid], copies: int = 1) -> None:

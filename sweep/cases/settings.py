@@ -43,9 +43,9 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Check the options of a command or a call. One that is None or an empty list was not given."""
     given = {}
     for name, value in options.items():
-        if value is not None and value not in ([], {}):
+        if (value := _plain(value)) not in (None, [], {}):
             with located(f"--{'device' if name == 'devices' else name.replace('_', '-')} {quote(value)}"):
-                given[name] = read_option(name, _plain(value))
+                given[name] = read_option(name, value)
     return given
 
 
@@ -54,6 +54,8 @@ def read_option(name: str, value: object) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and pandas' arrays and numbers
+        return value.tolist()
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -87,7 +89,9 @@ def _storable(key: str, item: object) -> object:
     """As it will read back from a manifest. A tuple is one value for each axis, as in PyTorch."""
     if isinstance(item, tuple) and key in AXIS_KEYS:
         return "x".join(map(str, item))
-    return list(item) if isinstance(item, tuple | range) else item
+    if isinstance(item, list | tuple | range):
+        return [_storable(key, one) for one in item]
+    return _plain(item)
 
 
 def _assignments(value: object) -> dict[str, Any]:

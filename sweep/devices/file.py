@@ -35,6 +35,8 @@ class FileDevice(TorchDevice):
 
     def limit(self, job: Job) -> str | None:
         verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True
+        if verdict is None:
+            raise TypeError("supports(case) returned None; return True, False or the reason as text")
         if isinstance(verdict, str) or not verdict:
             return verdict or "supports(case) declines it"
         return super().limit(job)

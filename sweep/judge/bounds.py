@@ -37,7 +37,7 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     equal_terms = case.fill == "ones" or (expected.tensor == "grad_bias" and case.grad_layout == "expanded")
     drift = terms / 2 if equal_terms else terms / 32
     # The last term is for Winograd and FFT kernels, whose error follows the whole tensor.
-    summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * expected.largest_sum
+    summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * max(expected.largest_sum, expected.largest_product)
     # In float64 the reference errs as much as the device does.
     accumulator = 2 * FLOAT64.unit if format is FLOAT64 else FLOAT32.unit
     close = format.unit * stored + accumulator * summing + format.smallest_subnormal

@@ -1,30 +1,21 @@
 """The operands of a case. Integer ones are thinned until the sums fit the dtype."""
 
-import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import fill_array, largest_integer
-from sweep.judge.terms import count_terms
+from sweep.judge.terms import FACTORS, count_terms
 from sweep.model.case import Case
 from sweep.model.job import Job
 
-# What each result multiplies, in the order of thinning. A weight is thinned last, since each of its
-# zeros takes a tap out of the check at every position.
-_FACTORS = {
-    "output": ("input", "weight"),
-    "grad_input": ("grad_output", "weight"),
-    "grad_bias": ("grad_output",),
-    "grad_weight": ("grad_output", "input"),
-}
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
 _HEADROOM = 0.7
 
 
-def make_job(case: Case, focus: str | None = None) -> Job:
-    """With `focus`, integers are thinned no more than that one tensor needs."""
-    thinning = thinning_of(case, focus)
+def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
+    thinning = thinning or thinning_of(case)
     roles = ["input", "weight", *["bias"] * case.bias, *["grad_output"] * (case.grads != "none")]
     operands = {}
     for role in roles:
@@ -37,22 +28,13 @@ def make_job(case: Case, focus: str | None = None) -> Job:
     return Job(case, operands)
 
 
-def make_rerun(case: Case, tensor: str) -> Job:
-    """The case on integers that are thinned for one tensor alone."""
-    return dataclasses.replace(make_job(on_integers(case), focus=tensor), rerun_of=case)
-
-
-def on_integers(case: Case) -> Case:
-    return dataclasses.replace(case, fill="integers")
-
-
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
-    """For each role, the n for which one value in n is kept."""
+    """For each role, the n for which one value in n is kept. With `focus`, only that tensor has to fit."""
     thinning = dict.fromkeys(case.shapes, 1)
     if case.fill != "integers":
         return thinning
     format = FORMATS[case.dtype]
-    for tensor, factors in _FACTORS.items():
+    for tensor, factors in FACTORS.items():
         if tensor not in ((focus,) if focus else case.tensors):
             continue
         largest_sum: float = count_terms(case, tensor) * largest_integer(format) ** len(factors)

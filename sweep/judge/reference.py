@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.maps import Geometry, correlate, gather, scatter
-from sweep.judge.terms import count_terms
+from sweep.judge.terms import FACTORS, count_terms
 from sweep.model.case import OPERAND_OF, Case
 from sweep.model.job import Array, Job
 
@@ -67,6 +68,11 @@ class Expected:
     @cached_property
     def largest_sum(self) -> float:
         return float(self.sums.max(initial=0))
+
+    @cached_property
+    def largest_product(self) -> float:
+        """Of any two values of the factors, whether or not they meet in a term."""
+        return prod(float(np.abs(self.job.operands[role]).max(initial=0)) for role in FACTORS[self.tensor])
 
     @cached_property
     def terms(self) -> int:

@@ -1,11 +1,21 @@
-"""How many terms are summed for one element of each result, at most."""
+"""The terms that are summed for one element of each result."""
 
 from math import gcd, prod
 
 from sweep.model.case import Case
 
+# What each result multiplies, in the order of thinning. A weight is thinned last, since each of its
+# zeros takes a tap out of the check at every position.
+FACTORS = {
+    "output": ("input", "weight"),
+    "grad_input": ("grad_output", "weight"),
+    "grad_bias": ("grad_output",),
+    "grad_weight": ("grad_output", "input"),
+}
+
 
 def count_terms(case: Case, tensor: str) -> int:
+    """At most."""
     if tensor == "grad_bias":
         return case.batch * prod(case.output_size)
     wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)

@@ -10,7 +10,9 @@ from sweep.judge.diff import Tolerance, compare, digest
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
 from sweep.judge.operands import thinning_of
 from sweep.judge.reference import Expected
+from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.judge.scan import Scan, scan_errors
+from sweep.judge.terms import FACTORS
 from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
 from sweep.model.row import join_notes
@@ -18,6 +20,9 @@ from sweep.model.status import ALWAYS_FAILING, Status
 
 WIDE_BOUND = "the bounds cannot exclude a bug here"
 MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
+FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
+# A position that fewer channels keep, on average, is too often kept by none.
+_CHANNELS_A_POSITION = 4
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
 _NO_ACCIDENT = 8
 
@@ -64,7 +69,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     diff = compare(actual, expected.rounded, tolerance, expected.format)
     figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
     if not diff.n_diff:
-        return Verdict(Status.EXACT, "", figures, MOSTLY_ZERO if _is_mostly_zero(expected) else "")
+        return Verdict(Status.EXACT, "", figures, _thinning_doubt(expected))
 
     scan = scan_errors(actual, expected)
     index = np.unravel_index(scan.worst_at, actual.shape)
@@ -89,7 +94,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         return Verdict(Status.WRONG, errors(scan.past_close, "wrong"), figures)
 
     if is_decisive(expected):
-        doubt = MOSTLY_ZERO if _is_mostly_zero(expected) else ""
+        doubt = _thinning_doubt(expected)
     else:
         hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
         doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
@@ -109,7 +114,14 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
     return "with the opposite sign" if scan.cosine < -0.9 else None
 
 
-def _is_mostly_zero(expected: Expected) -> bool:
-    if not expected.job.case.batch or max(thinning_of(expected.job.case).values()) == 1:
-        return False
-    return bool(2 * np.count_nonzero(expected.sums) < expected.sums.size)
+def _thinning_doubt(expected: Expected) -> str:
+    case = expected.job.case
+    thinning = thinning_of(case)
+    if not case.batch or max(thinning.values()) == 1:
+        return ""
+    if 2 * np.count_nonzero(expected.sums) < expected.sums.size:
+        return MOSTLY_ZERO
+    for role in FACTORS[expected.tensor] if expected.tensor in SUMMED_OVER_POSITIONS else ():
+        if thinning[role] > max(1, case.shapes[role][1] / _CHANNELS_A_POSITION):
+            return FEW_POSITIONS
+    return ""

@@ -19,6 +19,7 @@ class Row:
     message: str = ""
     known: bool = False
     unstable: bool = False
+    weak: bool = False
     elements: int | None = None
     n_diff: int | None = None
     n_over_tolerance: int | None = None

@@ -90,6 +90,10 @@ def _conclusion(rows: Rows, own_tolerance: bool) -> str:
             )
         elif tensors(Status.EXACT, False):
             parts.append("correct: it equals the reference")
+        if weak := ", ".join(dict.fromkeys(row["tensor"] for row in rows if row["weak"])):
+            parts.append(f"this case is only a weak check of {weak}")
+    if any(row["unstable"] for row in rows):
+        parts.append("reruns differed")
     if names := tensors(Status.UNSUPPORTED, False):
         parts.append(f"not checked: {names}")
     return "; ".join(parts)

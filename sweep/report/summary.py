@@ -70,6 +70,10 @@ def _remarks(manifest: Manifest, tallies: Tallies) -> list[str]:
             )
         if one.cases["unstable"]:
             lines.append(f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed.")
+    if weak := [
+        f"{counted(n, 'case')} on {label}" for label, one in tallies.items() if (n := one.cases["weak"])
+    ]:
+        lines.append(f"Weak checks, which cannot exclude every bug: {'; '.join(weak)}.")
     return lines
 
 

@@ -58,12 +58,14 @@ def investigate(process: DeviceProcess, job: Job, first: Attempt) -> Outcome:
         again = run_alone(process, job)
     if again.fault or fault.killed:
         return again
-    if was_alone and fault.status is Status.TIMEOUT:
-        return Outcome.of(job, again.answers, note=f"passed on a second try, after {fault.message}")
 
     for _ in range(_RERUNS_ALONE - 1):
         if (rerun := run_alone(process, job)).fault and not rerun.fault.killed:
             return Outcome.of(job, first.partial[0], fault, "only sometimes, even alone in a fresh process")
+    if was_alone and fault.status is Status.TIMEOUT:
+        return Outcome.of(
+            job, again.answers, note=f"passed its reruns, after a slow first call: {fault.message}"
+        )
     if not _fails_after(process, first.company, job):
         note = f"only sometimes: it passed {_RERUNS_ALONE} reruns alone in a fresh process"
         return Outcome.of(job, first.partial[0], fault, note)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from sweep.judge.diff import compare
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.operands import make_job, make_rerun, on_integers, thinning_of
+from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
-from sweep.judge.verdict import WIDE_BOUND, fails, judge
+from sweep.judge.rerun import Rerun
+from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.row import Row
 from sweep.model.status import ALWAYS_FAILING
@@ -29,8 +30,6 @@ class ChunkCheck:
         self._standing = standing
         self._setup = setup
         self._result = ChunkResult(chunk.index, len(chunk.cases))
-        # Rows whose operands could have hidden a bug, with the reason.
-        self._doubts: list[tuple[Row, str]] = []
 
     def run(self) -> ChunkResult:
         self._check_own_operands()
@@ -42,11 +41,13 @@ class ChunkCheck:
             row.message = row.message and shorten(printable(row.message), _LONGEST_MESSAGE)
         result.answered = {label for label, device in self._devices.items() if device.has_answered}
         result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
+        for label, device in self._devices.items():
+            result.kills[label], device.kills = device.kills, 0
         return result
 
     def _check_own_operands(self) -> None:
         jobs = [make_job(case) for case in self._cases]
-        references = [{tensor: Expected(job, tensor) for tensor in job.case.tensors} for job in jobs]
+        references = [_reference(job) for job in jobs]
         baseline = self._check_device(self._standing.baseline, jobs, references, [])
         for label in self._devices:
             if label != self._standing.baseline:
@@ -87,8 +88,8 @@ class ChunkCheck:
         row.note(outcome.note)
         # A fault in backward leaves the output beyond question.
         row.unstable = outcome.unstable and not (outcome.fault and isinstance(answer, Computed))
-        if verdict.doubt:
-            self._doubts.append((row, verdict.doubt))
+        row.weak = bool(verdict.doubt)
+        row.note(verdict.doubt)
         return row
 
     def _compare(self, row: Row, ours: Answer, theirs: Answer) -> None:
@@ -115,36 +116,33 @@ class ChunkCheck:
                 row.note("only sometimes or in company: it passed when rerun alone in a fresh process")
 
     def _settle_doubts(self) -> None:
-        """Rerun on integers that are thinned for the doubted tensor alone. That may convict, never acquit."""
-        retrials: dict[object, list[tuple[Row, str]]] = defaultdict(list)
-        for row, doubt in self._doubts:
-            case = on_integers(row.case)
-            thinning = thinning_of(case, row.tensor)
-            if case == row.case and thinning == thinning_of(case):
-                row.note(doubt)  # there are no better operands
-            else:
-                retrials[(case, *thinning.values())].append((row, doubt))
-        for batch in batches(retrials.values(), len(self._cases), lambda doubts: doubts[0][0].case):
-            self._retry(batch)
+        """A rerun on integers may convict, never acquit."""
+        reruns: dict[Rerun, list[Row]] = defaultdict(list)
+        for row in self._result.rows:
+            if row.weak and (rerun := Rerun.of(row.case, row.tensor)):
+                reruns[rerun].append(row)
+        for batch in batches(reruns, len(self._cases), lambda rerun: rerun.case):
+            self._rerun([(rerun.job(), reruns[rerun]) for rerun in batch])
 
-    def _retry(self, batch: list[list[tuple[Row, str]]]) -> None:
-        jobs = [make_rerun(row.case, row.tensor) for (row, _), *_ in batch]
-        references = [{tensor: Expected(job, tensor) for tensor in job.case.tensors} for job in jobs]
+    def _rerun(self, batch: list[tuple[Job, list[Row]]]) -> None:
+        work = [(job, _reference(job), rows) for job, rows in batch]
         for label in self._devices:
-            needed = [n for n, doubts in enumerate(batch) if any(row.device == label for row, _ in doubts)]
-            outcomes = dict(zip(needed, self._run_jobs(label, [jobs[n] for n in needed]), strict=False))
-            for number in needed:
-                for row, doubt in batch[number]:
+            needed = [item for item in work if any(row.device == label for row in item[2])]
+            outcomes = self._run_jobs(label, [job for job, _, _ in needed])
+            for (_, reference, rows), outcome in zip(needed, outcomes, strict=False):
+                for row in rows:
                     if row.device == label:
-                        self._reconsider(row, doubt, outcomes.get(number), references[number][row.tensor])
+                        self._reconsider(row, outcome.answers[row.tensor], reference[row.tensor])
 
-    def _reconsider(self, row: Row, doubt: str, outcome: Outcome | None, expected: Expected) -> None:
-        verdict = outcome and judge(outcome.answers[row.tensor], expected, self._setup.tolerance)
-        rerun = "a rerun on integers" if doubt == WIDE_BOUND else "a rerun on denser integers"
-        if verdict and verdict.status in ALWAYS_FAILING:
-            row.status, row.failed = verdict.status, True
-            row.message = f"{verdict.message} (in {rerun}, since {doubt})"
-        elif verdict and "elements" in verdict.figures:
-            row.note(f"{doubt}; {rerun} found no bug")
-        else:
-            row.note(doubt)
+    def _reconsider(self, row: Row, answer: Answer, expected: Expected) -> None:
+        verdict = judge(answer, expected, self._setup.tolerance)
+        rerun = "a rerun on other integers" if row.case.fill == "integers" else "a rerun on integers"
+        if verdict.status in ALWAYS_FAILING:
+            row.status, row.failed, row.weak = verdict.status, True, False
+            row.message = f"in {rerun}, {verdict.message}; before that, {row.message}"
+        elif isinstance(answer, Computed):
+            row.note(f"{rerun} found no bug")
+
+
+def _reference(job: Job) -> dict[str, Expected]:
+    return {tensor: Expected(job, tensor) for tensor in job.case.tensors}

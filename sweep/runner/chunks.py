@@ -1,5 +1,6 @@
 """Cutting the plan into chunks of neighbouring cases: the unit of a lane's work, and of resuming."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -27,6 +28,8 @@ class ChunkResult:
     cases: int
     rows: list[Row] = field(default_factory=list)
     blames: list[Blame] = field(default_factory=list)
+    # How many workers of each device SIGKILL ended.
+    kills: Counter[str] = field(default_factory=Counter)
     # Devices that have shown that they work.
     answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.

@@ -4,17 +4,17 @@ import os
 import re
 import sys
 
-from sweep.runner.worker import PACKAGE_FOLDER
+from sweep.runner.worker import is_users_file
 
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 1500
 _SHOWN_FRAMES = 3
-_FRAME = re.compile(r'  File ".*", line \S+ in ')
-_BOILERPLATE = (
-    "Extension modules:",
-    "Stack (most recent call first)",
-    f'  File "{PACKAGE_FOLDER}',
-    '  File "<string>"',
+_FRAME = re.compile(r'  File "(.*)", line \S+ in ')
+# What faulthandler prints around the stack, and the signal's name says already.
+_BOILERPLATE = re.compile(
+    r"Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)"
+    r"|^(Extension modules:|Stack \(most recent call first\)).*",
+    re.MULTILINE,
 )
 
 
@@ -41,12 +41,13 @@ class Output:
         self._kept = b""
 
     def tail(self) -> str:
-        """Of a Python stack only the top is kept, or it would push out the kernel's last words."""
+        """Of a Python stack only the user's innermost frames are kept, beside the kernel's last words."""
         self.drain()
         lines, frames = [], 0
-        for line in self._kept.decode(errors="replace").splitlines():
-            if line.strip() and not line.startswith(_BOILERPLATE):
-                frames = frames + 1 if _FRAME.match(line) else 0
+        for line in _BOILERPLATE.sub("", self._kept.decode(errors="replace")).splitlines():
+            frame = _FRAME.match(line)
+            if line.strip() and (not frame or is_users_file(frame[1])):
+                frames = frames + 1 if frame else 0
                 if frames <= _SHOWN_FRAMES:
                     lines.append(line)
         return "\n".join(lines)[-_SHOWN_CHARACTERS:]

@@ -30,6 +30,8 @@ class Supervisor:
         self.has_answered = False
         # Why the device was given up, if it was.
         self.lost: str | None = None
+        # Workers that SIGKILL ended since the count was last taken.
+        self.kills = 0
         self._landmarks = landmarks
         self._pack_size = load_class(process.spec.back_end).pack_size
         self._strikes = 0.0
@@ -72,6 +74,7 @@ class Supervisor:
                     self._record(Outcome.of(job, some), outcomes)
             if attempt.fault is None:
                 return
+            self.kills += attempt.fault.killed
             failed, *packs = packs[len(attempt.finished) :]
             if len(failed) == 1:
                 self._record(investigate(self.process, failed[0], attempt), outcomes)

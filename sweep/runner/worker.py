@@ -24,7 +24,7 @@ from sweep.model.job import Job
 from sweep.runner import wire
 
 PACK_DONE = "done"
-PACKAGE_FOLDER = str(Path(__file__).parent.parent) + os.sep
+_NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).parent}/", "<")
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,12 @@ def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bo
     return True
 
 
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_NOT_THE_USERS) and "site-packages" not in path
+
+
 def _describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
     frames = traceback.extract_tb(error.__traceback__)
-    users = [frame for frame in frames if not frame.filename.startswith(PACKAGE_FOLDER)]
-    users = [frame for frame in users if "site-packages" not in frame.filename]
+    users = [frame for frame in frames if is_users_file(frame.filename)]
     return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text

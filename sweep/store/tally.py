@@ -12,7 +12,7 @@ from sweep.store.folder import RunFolder
 
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
-_COLUMNS = ("case", "device", "tensor", "status", "failed", "unstable", "message")
+_COLUMNS = ("case", "device", "tensor", "status", "failed", "unstable", "weak", "message")
 _BASELINE_COLUMNS = ("baseline_n_diff", "baseline_n_over_tolerance")
 
 
@@ -51,6 +51,7 @@ def _kinds() -> dict[str, pc.Expression]:
         "run": pc.scalar(True),
         "failed": pc.field("failed"),
         "unstable": pc.field("unstable"),
+        "weak": pc.field("weak") & ~pc.field("failed"),
         "compared": pc.field("baseline_n_diff").is_valid(),
         "differs": pc.field("baseline_n_diff") > 0,
         "over_tolerance": pc.field("baseline_n_over_tolerance") > 0,

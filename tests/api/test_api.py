@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -52,6 +53,12 @@ def test_a_script_needs_no_main_guard_and_imports_no_framework(workdir):
     )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, env=environment())
     assert done.stdout == "3 False\n"
+
+
+def test_options_may_be_numpy_values_and_a_tuple_gives_the_axes(workdir):
+    changes = {"size": np.arange(5, 8), "kernel": (1, 2)}
+    rows = sweep.run(sizes(4), np.array(["cpu"]), set=changes, sample=np.int64(3))
+    assert list(rows.case.unique()) == [f"conv2d size={size} kernel=1x2" for size in (5, 6, 7)]
 
 
 def test_bad_arguments_and_incomplete_runs_raise(kernel):

@@ -49,6 +49,8 @@ def test_same_padding_is_a_word_and_a_number():
         ("kernel == '3'", "remove the quotes"),
         ("kernel == float16", "no value for kernel"),
         ("stride = 2", "stride == 2"),
+        ("dtype == float32 or bfloat16", "'bfloat16' is not true or false"),
+        ("kernel != (3, 3)", "write 3x5"),
         ("kernel", "not true or false"),
         ("kernel // padding > 1", "at kernel=3 padding=0: it divides by zero"),
         ("__import__('os')", "unknown function"),

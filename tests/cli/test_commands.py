@@ -90,6 +90,7 @@ def test_devices_lists_what_is_there_and_the_cure_for_what_is_not():
     ("arguments", "message"),
     [
         (["run", "--set", "kernal=3"], "did you mean 'kernel'"),
+        (["run", "--set", "kernel_d=5"], "none of the ops has that axis"),
         (["run", "--set", "kernel"], "not KEY=VALUE"),
         (["run", "--where", "size > 999"], "filtered out by where 'size > 999'"),
         (["run", "--sample", "0"], "--sample 0"),

@@ -45,6 +45,11 @@ def test_each_kind_of_declared_limit_is_unsupported(kernel):
     ]
 
 
+def test_a_forgotten_return_in_supports_is_no_declared_limit(kernel):
+    rows = sweep.run(sizes(4), [kernel("conv2d = F.conv2d\ndef supports(case): pass")])
+    assert statuses(rows) == ["error"] * 3
+
+
 def test_convolution_backward_gives_the_gradients(kernel):
     source = """
         def convolution_backward(*arguments):

@@ -96,6 +96,12 @@ def test_a_plain_float32_sum_of_one_repeated_number_is_close():
         assert verdict_on(np.full(8, one_by_one), expected).status is Status.CLOSE
 
 
+def test_the_noise_of_an_fft_is_close_where_every_window_lies_in_padding():
+    expected = expect("conv2d size=1 kernel=1 stride=4 padding=3")
+    assert not expected.sums.any()
+    assert verdict_on(expected.values + 1e-7, expected).status is Status.CLOSE
+
+
 def test_overflow_is_exact_only_with_the_right_sign():
     expected = expect(f"{LONG} dtype=float16 fill=ones", "grad_bias")
     assert expected.values[0] > FLOAT16.largest

@@ -31,7 +31,22 @@ def test_a_tensor_that_thinning_left_mostly_zero_gets_operands_of_its_own(kernel
     rows = sweep.run(["conv2d batch=16 size=64 kernel=1 dtype=bfloat16"], [kernel(source)])
     (row,) = rows[rows.tensor == "grad_input"].itertuples()
     assert (row.status, row.n_diff) == ("wrong", 0)
-    assert "denser integers" in row.message
+    assert "other integers" in row.message
+
+
+def test_a_border_that_thinning_left_out_of_a_long_sum_is_checked(kernel):
+    source = """
+        def convolution_backward(grad_output, *arguments):
+            grad_input, _, _ = torch.ops.aten.convolution_backward(grad_output, *arguments)
+            without_last_row = grad_output.clone()
+            without_last_row[-1, :, -1] = 0
+            return grad_input, *torch.ops.aten.convolution_backward(without_last_row, *arguments)[1:]
+    """
+    line = "conv2d batch=16 in_channels=3 out_channels=4 size=112 kernel=3 bias=true dtype=bfloat16"
+    rows = sweep.run([line], ["cpu", kernel(source)], set={"seed": range(4)})
+    sums = rows[rows.tensor.isin(["grad_weight", "grad_bias"])]
+    assert statuses(sums, device="kernel.py") == ["wrong"] * 8
+    assert statuses(sums, device="cpu", weak=True) == ["exact"] * 8
 
 
 def test_the_baseline_columns(kernel):

@@ -77,7 +77,9 @@ def test_the_case_that_breaks_the_process_is_blamed_and_not_its_victim(kernel):
 
 
 def test_a_rerun_on_integers_that_breaks_the_process_still_fails_the_run(kernel):
-    fault = "y = y * 1.001\n    if size == 5 and state: os.abort()\n    if x.eq(x.round()).all(): state[size] = True"
+    fault = """y = y * 1.001
+    if size == 5 and state: os.abort()
+    if x.eq(x.round()).all(): state[size] = True"""
     lines = ["conv2d size=4 kernel=3 fill=normal", "conv2d size=5 kernel=3 fill=normal"]
     rows = sweep.run(lines, [kernel(planted(fault)) + ",tf32=on"], jobs=1)
     assert statuses(rows, failed=True) == ["crash"] * 3
@@ -90,6 +92,13 @@ def test_a_crash_that_shows_once_still_fails_and_says_so(kernel):
     assert others_pass(rows, 5)
 
 
+def test_a_hang_in_every_other_process_is_no_slow_first_call(kernel):
+    fault = "time.sleep(999) if once() else os.remove('happened')"
+    assert (
+        statuses(sweep.run(sizes(4), [kernel(planted(fault))], timeout=2), unstable=True) == ["timeout"] * 3
+    )
+
+
 def test_a_slow_first_call_is_noted_and_forgiven(kernel):
     rows = sweep.run(sizes(4), [kernel(planted("if once(): time.sleep(999)"))], timeout=3)
     assert statuses(rows, unstable=True) == ["exact"] * 3
@@ -98,10 +107,12 @@ def test_a_slow_first_call_is_noted_and_forgiven(kernel):
 @pytest.mark.parametrize(
     "victim", ["psutil.Process()", "psutil.Process().parent()", "psutil.Process().parents()[1]"]
 )
-def test_a_kill_from_outside_leaves_no_trace(kernel, victim):
+def test_a_kill_from_outside_leaves_no_trace_in_the_rows(kernel, victim, capsys):
     fault = f"if size == 5 and once(): import psutil; {victim}.kill(); time.sleep(999)"
     rows = sweep.run(sizes(4, 5, 6), [kernel(planted(fault))], jobs=1)
     assert Path("happened").exists()
+    lane_was_killed = "parents" in victim
+    assert lane_was_killed or "lost 1 worker to SIGKILL" in capsys.readouterr().err
     assert statuses(rows, unstable=False, message="") == ["exact"] * 9
 
 

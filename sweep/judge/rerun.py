@@ -1,0 +1,66 @@
+"""A second set of operands, for a tensor on which the case's own could have hidden a bug."""
+
+import dataclasses
+from functools import reduce
+from math import fsum
+
+import numpy as np
+
+from sweep.judge.fills import fill_array
+from sweep.judge.operands import make_job, thinning_of
+from sweep.judge.terms import FACTORS, count_terms
+from sweep.model.case import Case, Shape
+from sweep.model.job import Array, Job
+
+# These sum over the samples and the positions, so thinning leaves whole rows and samples out of them.
+SUMMED_OVER_POSITIONS = ("grad_weight", "grad_bias")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rerun:
+    """Integers that are thinned for one tensor alone. Tensors with equal reruns share a job."""
+
+    case: Case
+    thinning: tuple[tuple[str, int], ...]
+    # The thinned operand whose kept values gather at the edges, and how many each channel keeps.
+    at_edges: tuple[str, int] | None
+
+    @classmethod
+    def of(cls, case: Case, tensor: str) -> "Rerun | None":
+        """None where the case's own operands are the best there are."""
+        thinning = thinning_of(_on_integers(case), focus=tensor)
+        thinned = [role for role in FACTORS[tensor] if thinning[role] > 1]
+        at_edges = None
+        if thinned and tensor in SUMMED_OVER_POSITIONS:
+            at_edges = thinned[0], count_terms(case, tensor) // thinning[thinned[0]]
+        elif case.fill == "integers" and thinning == thinning_of(case):
+            return None
+        return cls(case, tuple(thinning.items()), at_edges)
+
+    def job(self) -> Job:
+        case, thinning = _on_integers(self.case), dict(self.thinning)
+        if self.at_edges is None:
+            return Job(case, make_job(case, thinning).operands, rerun_of=self.case)
+        role, kept = self.at_edges
+        operands = make_job(case, thinning | {role: 1}).operands
+        shape = operands[role].shape
+        # Half of the values lie anywhere, and half where borders and tails go wrong.
+        chance = 0.5 / thinning[role] + 0.5 * kept * _nearness_to_edges(shape)
+        lots = fill_array(f"{role} mask", shape, "uniform", "float32", 1, case.seed)
+        operands[role] = np.where(lots < chance, operands[role], np.float32(0))
+        return Job(case, operands, rerun_of=self.case)
+
+
+def _on_integers(case: Case) -> Case:
+    return dataclasses.replace(case, fill="integers")
+
+
+def _nearness_to_edges(shape: Shape) -> Array:
+    """Shares of the samples and positions that add up to 1, largest at the first and last of each axis."""
+
+    def shares(length: int) -> Array:
+        weights = 1 / np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1)) ** 2
+        return weights / fsum(weights)
+
+    nearness: Array = reduce(np.multiply.outer, map(shares, (shape[0], 1, *shape[2:])))
+    return nearness
