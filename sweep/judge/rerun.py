@@ -59,7 +59,7 @@ def _nearness_to_edges(shape: Shape) -> Array:
     """Shares of the samples and positions that add up to 1, largest at the first and last of each axis."""
 
     def shares(length: int) -> Array:
-        weights = 1 / np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1)) ** 2
+        weights: Array = 1 / np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1)) ** 2
         return weights / fsum(weights)
 
     nearness: Array = reduce(np.multiply.outer, map(shares, (shape[0], 1, *shape[2:])))
