@@ -2,7 +2,8 @@
 
     python benchmarks/measure.py run depthwise -d cpu,xla --jobs 1
 
-Memory is the proportional set size summed over the command and all its children, sampled five times a second.
+Memory is the proportional set size summed over the command and all its children. Reading it is costly, so
+it is sampled as often as a twentieth of one core allows.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import time
 
 import psutil
 
-_SAMPLE_SECONDS = 0.2
+_REST_FOR_A_SECOND_OF_SAMPLING = 19
 
 
 def memory_of_tree(root: psutil.Process) -> int:
@@ -27,8 +28,10 @@ def main() -> None:
     began, peak = time.monotonic(), 0
     command = psutil.Popen([sys.executable, "-m", "sweep", *sys.argv[1:]])
     while command.poll() is None:
+        before = time.process_time()
         peak = max(peak, memory_of_tree(command))
-        time.sleep(_SAMPLE_SECONDS)
+        with contextlib.suppress(psutil.TimeoutExpired):
+            command.wait(_REST_FOR_A_SECOND_OF_SAMPLING * (time.process_time() - before))
     print(f"exit {command.returncode}, {time.monotonic() - began:.0f} s, peak memory {peak / 1e9:.2f} GB")
 
 

@@ -27,6 +27,9 @@ def run(
     atol: float | None = None,
     rtol: float | None = None,
     strict: bool | None = None,
+    repeat: int | None = None,
+    known: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    no_known: bool | None = None,
     resume: bool | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
@@ -53,6 +56,9 @@ def run(
         "atol": atol,
         "rtol": rtol,
         "strict": strict,
+        "repeat": repeat,
+        "known": known,
+        "no_known": no_known,
         "resume": resume,
     }
     source: str | Source | None = None

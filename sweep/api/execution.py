@@ -4,11 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sweep.api.known import Matcher
 from sweep.api.manifest import check_same_cases, check_same_run, describe_run, now
 from sweep.api.progress import Progress
 from sweep.api.request import Request
+from sweep.cases.settings import Settings
+from sweep.devices.spec import DeviceSpec
 from sweep.judge.diff import Tolerance
 from sweep.model.errors import BadInput, IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
@@ -42,21 +45,16 @@ def execute(request: Request, progress: bool = True, echo: bool = False) -> Fini
     """An interruption or an error is raised once the rows so far are safe, with a note on how to go on."""
     check_same_cases(request)
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
-    settings, display = request.settings, Progress(progress)
-    setup = LaneSetup(
-        request.devices,
-        dict(os.environ),
-        request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else [],
-        TimeLimits(settings.timeout),
-        Tolerance(settings.atol, settings.rtol),
-        settings.strict,
-        echo,
-    )
+    display = Progress(progress)
+    landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
+    setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, echo=echo)
     with Pool(setup) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
             display.say(f"{label} is absent: {reason}")
         manifest = describe_run(request, infos, absent)
+        known = Matcher(request.rules, request.devices, infos)
+        known.expectations(request.plan.landmarks)  # a rule that cannot be evaluated fails before any work
         folder = request.folder or new_folder(request.config.source.name)
         with locked(folder):
             # Again under the lock: another run may have used the folder while the devices started.
@@ -71,16 +69,29 @@ def execute(request: Request, progress: bool = True, echo: bool = False) -> Fini
             try:
                 with disk_errors(folder.path):
                     folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
-                _run_chunks(request, pool, standing, folder, display)
+                _run_chunks(request, pool, standing, known, folder, display)
                 pool.close()
-                return _finish(folder, manifest, standing.lost)
+                return _finish(folder, manifest, known, standing.lost)
             except (KeyboardInterrupt, IncompleteRun) as error:
                 pool.close()
                 if folder.journal.exists():
                     with suppress(IncompleteRun, KeyboardInterrupt):
-                        _finish(folder, manifest, standing.lost, stopped_by=str(error) or "interrupted")
+                        _finish(
+                            folder, manifest, known, standing.lost, stopped_by=str(error) or "interrupted"
+                        )
                     error.add_note(f"The rows so far are kept. To go on: {folder.resume_command}")
                 raise
+
+
+def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:
+    return LaneSetup(
+        devices,
+        dict(os.environ),
+        limits=TimeLimits(settings.timeout),
+        tolerance=Tolerance(settings.atol, settings.rtol),
+        strict=settings.strict,
+        repeat=settings.repeat,
+    )
 
 
 def _present_devices(
@@ -100,7 +111,7 @@ def _present_devices(
 
 
 def _run_chunks(
-    request: Request, pool: Pool, standing: Standing, folder: RunFolder, display: Progress
+    request: Request, pool: Pool, standing: Standing, known: Matcher, folder: RunFolder, display: Progress
 ) -> None:
     census = request.plan.census
     with disk_errors(folder.path):
@@ -109,7 +120,11 @@ def _run_chunks(
         with disk_errors(folder.path):
             done, progress = journal.whole_chunks(), journal.progress()
         devices = [spec for spec in request.devices if spec.label in standing.infos]
-        chunks = (chunk for chunk in cut(request.plan, census.cases, devices) if chunk.index not in done)
+        chunks = (
+            replace(chunk, known=known.expectations(chunk.cases))
+            for chunk in cut(request.plan, census.cases, devices)
+            if chunk.index not in done
+        )
         lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
         announced: set[str] = set()
         kills: Counter[str] = Counter()
@@ -117,7 +132,14 @@ def _run_chunks(
         try:
             for result in pool.run(chunks, standing, lanes):
                 with disk_errors(folder.path):
-                    journal.add(result.index, result.cases, result.rows, result.blames, whole=not result.lost)
+                    journal.add(
+                        result.index,
+                        result.cases,
+                        result.rows,
+                        result.blames,
+                        result.rule_counts,
+                        whole=not result.lost,
+                    )
                 display.advance(result.cases, failing_cases(result.rows))
                 kills += result.kills
                 for label in result.lost.keys() - announced:
@@ -129,10 +151,14 @@ def _run_chunks(
         display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
 
 
-def _finish(folder: RunFolder, manifest: Manifest, lost: Mapping[str, str], stopped_by: str = "") -> Finished:
+def _finish(
+    folder: RunFolder, manifest: Manifest, known: Matcher, lost: Mapping[str, str], stopped_by: str = ""
+) -> Finished:
     with disk_errors(folder.path):
         export(folder.tables(), folder.parquet, folder.csv)
         tallies = tally(folder)
+        with closing(Journal(folder.journal)) as journal:
+            met = known.findings(journal.rule_counts())
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
         for label in (device["label"] for device in manifest["devices"]):
             if tallies[label].checked_nothing and label not in lost and not stopped_by:
@@ -140,6 +166,7 @@ def _finish(folder: RunFolder, manifest: Manifest, lost: Mapping[str, str], stop
         problems += [stopped_by] if stopped_by else []
         resumable = bool(lost or stopped_by)
         manifest = manifest | {
+            "known": manifest["known"] | {"met": met},
             "complete": not problems,
             "problems": problems,
             "finished": None if resumable else now(),

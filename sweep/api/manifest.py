@@ -1,6 +1,8 @@
 """What a run records of itself, and whether a later request is the same run."""
 
 import dataclasses
+import hashlib
+import json
 import platform
 import sys
 from collections.abc import Iterator, Mapping
@@ -9,6 +11,7 @@ from importlib import metadata
 from typing import Any
 
 import sweep
+from sweep.api.known import describe_rules
 from sweep.api.request import Request
 from sweep.devices import host
 from sweep.model.errors import BadInput
@@ -42,8 +45,9 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         "plan": vars(request.plan.census),
         "judging": {
             "baseline": request.baseline or specs[0].label,
-            **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout")},
+            **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout", "repeat")},
         },
+        "known": {"rules": describe_rules(request.rules), "met": []},
         "versions": {
             "sweep": sweep.__version__,
             "python": platform.python_version(),
@@ -75,6 +79,8 @@ def _conditions(manifest: Manifest) -> dict[str, Any]:
         **manifest["judging"],
         **{f"the version of {k}": v for k, v in manifest["versions"].items()},
     }
+    rules = json.dumps(manifest["known"]["rules"]).encode()
+    conditions["the digest of the known failures' rules"] = hashlib.sha256(rules).hexdigest()[:16]
     conditions["the devices"] = [device["label"] for device in manifest["devices"]]
     for device in manifest["devices"]:
         label = device["label"]

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import Config, parse_config
+from sweep.cases.known import locate_rules, read_rules
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
 from sweep.cases.source import DEFAULT_CONFIG, Source, read_source
 from sweep.devices.registry import DEFAULT_DEVICES
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.errors import BadInput, located
+from sweep.model.known import KnownRule
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
 
@@ -28,10 +30,15 @@ class Request:
     baseline: str | None
     folder: RunFolder | None
     stored: Manifest | None  # of the run to resume
+    rules: list[KnownRule]
 
 
 def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
     given = read_options(options)
+    if "known" in given:
+        if given.get("no_known"):
+            raise BadInput("--known and --no-known contradict each other; remove one")
+        given["known"] = [locate_rules(name) for name in given["known"]]
     if isinstance(config, str) and RunFolder(Path(config)).manifest.is_file():
         if not given.get("resume") or given.get("out", config) != config:
             raise BadInput(f"{config} is a run, not a config; to go on with it, add --resume and no --out")
@@ -56,14 +63,24 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
         fields = [field.name for field in dataclasses.fields(DeviceSpec)]
         devices = [DeviceSpec(**{name: device[name] for name in fields}) for device in stored["devices"]]
-    elif "devices" in given or not settings.devices:
-        devices = parse_devices(settings.devices or DEFAULT_DEVICES)
+    elif "devices" in given:
+        devices = parse_devices(settings.devices)
     else:
         with located(f"{parsed.source.name}: devices"):
-            devices = parse_devices(settings.devices, _beside(parsed))
+            devices = parse_devices(
+                settings.devices or settings.default_devices or DEFAULT_DEVICES, _beside(parsed)
+            )
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
-    return Request(parsed, given, settings, Plan(parsed, settings), devices, named, baseline, folder, stored)
+    rules = [] if settings.no_known else _rules(parsed, given)
+    plan = Plan(parsed, settings)
+    return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
+
+
+def _rules(config: Config, given: Mapping[str, Any]) -> list[KnownRule]:
+    """Those that are given add to the config's."""
+    names = [locate_rules(name, _beside(config)) for name in config.options.get("known", [])]
+    return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
 
 
 def _parse(config: str | Source) -> Config:

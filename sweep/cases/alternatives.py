@@ -25,7 +25,9 @@ class Alternatives:
     def read(cls, key: str, written: object, origin: str) -> "Alternatives":
         with located(origin):
             if key not in GRID_NAMES:
-                raise BadInput(f"unknown key {quote(key)}; {suggest(key, [*GRID_NAMES, 'where'])}")
+                raise BadInput(
+                    f"unknown key {quote(key)}; {suggest(key, [*GRID_NAMES, 'where', 'name', 'share'])}"
+                )
             if written == []:
                 raise BadInput("an empty list gives no case; list a value or remove the key")
         items = written if isinstance(written, list) else [written]

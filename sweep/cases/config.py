@@ -23,7 +23,10 @@ class GridTable:
 
     origin: str
     keys: dict[str, Alternatives]
-    where: Expression | None
+    where: Expression | None = None
+    name: str = ""
+    # Its part of a sample, against the other grids'.
+    share: float = 1
 
 
 @dataclass
@@ -48,13 +51,16 @@ def parse_config(source: Source) -> Config:
     return config
 
 
-def _parse_toml(source: Source) -> Config:
+def read_toml(source: Source) -> dict[str, Any]:
     try:
-        document = tomllib.loads(source.text)
+        return tomllib.loads(source.text)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{source.name}: {_toml_problem(error, source.text)}") from None
+
+
+def _parse_toml(source: Source) -> Config:
     config = Config(source)
-    for key, value in document.items():
+    for key, value in read_toml(source).items():
         origin = f"{source.name}: {key} = {quote(value)}"
         name = "devices" if key == "device" else key.replace("-", "_")
         items = value if isinstance(value, list) else [value]
@@ -93,17 +99,20 @@ def _listed(line: object, origin: str) -> Case:
 def _grid(table: object, origin: str) -> GridTable:
     if not isinstance(table, dict):
         raise BadInput(f"{origin}: {quote(table)} is no table; start each grid with a [[grid]] line")
-    keys, where = {}, None
+    keys, where, about = {}, None, {}
     for key, value in table.items():
         written_at = f"{origin}: {key} = {quote(value)}"
         if key == "where":
             if not isinstance(value, str):
                 raise BadInput(f'{written_at}: use one condition in quotes, as in "stride > 1 and bias"')
             where = Expression(value, written_at)
+        elif key in ("name", "share"):
+            with located(written_at):
+                about[key] = settings.TEXT(value) if key == "name" else settings.SHARE(value)
         elif key in (*settings.NAMES, "cases"):
             raise BadInput(
                 f"{written_at}: this belongs to the whole config; move it above the first [[grid]]"
             )
         else:
             keys[key] = Alternatives.read(key, value, written_at)
-    return GridTable(origin, keys, where)
+    return GridTable(origin, keys, where, **about)

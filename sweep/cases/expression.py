@@ -47,12 +47,13 @@ class _NoSuchAxis(Exception):
 class Expression:
     """Call it with a case's flat keys. `origin` says where the text was written, for messages."""
 
-    def __init__(self, text: str, origin: str, allowed: Collection[str] = FILTER_NAMES) -> None:
+    def __init__(self, text: str | ast.expr, origin: str, allowed: Collection[str] = FILTER_NAMES) -> None:
         self.origin = origin
         self.names: set[str] = set()
         self._allowed = allowed
         try:
-            self._evaluate = self._compile(_parse(text), depth=0)
+            self._tree = _parse(text) if isinstance(text, str) else text
+            self._evaluate = self._compile(self._tree, depth=0)
         except BadInput as error:
             raise BadInput(f"{origin}: {error}") from None
 
@@ -70,6 +71,18 @@ class Expression:
         except BadInput as error:
             problem = str(error)
         raise self.error(problem, keys)
+
+    def conjuncts(self) -> list["Expression"]:
+        """The sides of an outermost `and`, unless one could be there to guard another's division."""
+        divisors = (
+            node.right
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
+        )
+        match self._tree:
+            case ast.BoolOp(op=ast.And(), values=sides) if all(isinstance(n, ast.Constant) for n in divisors):
+                return [Expression(side, self.origin, self._allowed) for side in sides]
+        return [self]
 
     def error(self, problem: str, keys: Keys) -> BadInput:
         seen = []

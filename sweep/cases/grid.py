@@ -1,11 +1,11 @@
 """A grid: every combination of its keys' alternatives, produced lazily."""
 
 import graphlib
-import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from sweep.cases.alternatives import Alternatives
+from sweep.cases.dice import Dice
 from sweep.cases.expression import Expression, Keys
 from sweep.model.case import Case
 from sweep.model.errors import BadInput
@@ -13,28 +13,35 @@ from sweep.model.keys import AXIS_KEYS, DEFAULTS, ONE_AXIS_KEYS, RANKS, REQUIRED
 from sweep.model.validity import why_invalid
 
 # Keys that decide the operands change slowest, so that neighbouring cases share theirs.
-_SLOWEST_FIRST = ("dtype", "fill", "seed", "batch", "in_channels", "out_channels", "groups", *DEFAULTS)
+SLOWEST_FIRST = ("dtype", "fill", "seed", "batch", "in_channels", "out_channels", "groups", *DEFAULTS)
 _REMEMBERED_CHOICES = 256
 _SIZE_PROBES = 64
 
 Choice = tuple[Any, ...]
 
 
-class _Step:
+class Step:
     """One level of the enumeration: a key, which fills one column or one for each axis."""
 
     def __init__(self, alternatives: Alternatives, columns: tuple[str, ...], rank: int) -> None:
         self.alternatives = alternatives
         self.columns = columns
-        self.reads = [column for name in sorted(alternatives.names) for column in _columns(name, rank)]
+        self.reads = [column for name in sorted(alternatives.names) for column in columns_of(name, rank)]
         self._rank = rank
         self._remembered: dict[Choice, tuple[list[Choice], set[Choice]]] = {}
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.reads and len(self.choices({})) == 1
 
     def choices(self, keys: Keys) -> list[Choice]:
         return self._lookup(keys)[0]
 
+    def chosen(self, keys: Keys) -> Choice:
+        return tuple(map(keys.__getitem__, self.columns))
+
     def allows(self, keys: Keys) -> bool:
-        return tuple(keys[column] for column in self.columns) in self._lookup(keys)[1]
+        return self.chosen(keys) in self._lookup(keys)[1]
 
     def _lookup(self, keys: Keys) -> tuple[list[Choice], set[Choice]]:
         inputs = tuple(map(keys.get, self.reads))
@@ -53,7 +60,7 @@ class _Step:
                 f"{self.alternatives.origin}: {'x'.join(map(str, value))} has {len(value)} axes and the op "
                 f"has {self._rank}; give one number, or one for each axis"
             )
-        by_column = dict(zip(_columns(self.alternatives.key, self._rank), value, strict=True))
+        by_column = dict(zip(columns_of(self.alternatives.key, self._rank), value, strict=True))
         return tuple(by_column[column] for column in self.columns)
 
 
@@ -66,12 +73,12 @@ class Grid:
         self.op = op
         self.where = where
         self.origin = origin
-        self._columns = {key: _columns(key, RANKS[op]) for key in AXIS_KEYS}
-        self._steps = _in_dependency_order(_steps(keys, RANKS[op], origin), origin)
+        self._columns = {key: columns_of(key, RANKS[op]) for key in AXIS_KEYS}
+        self.steps = _in_dependency_order(_steps(keys, RANKS[op], origin), origin)
 
     def __iter__(self) -> Iterator[Case | None]:
         """Every combination; None where a key is left without a value, as by an empty range."""
-        return self._walk(0, {"op": self.op})
+        return (None if keys is None else self.case(keys) for keys in walk(self.steps, {"op": self.op}))
 
     def __contains__(self, case: Case) -> bool:
         if case.op != self.op:
@@ -80,46 +87,14 @@ class Grid:
         written = flat
         if isinstance(case.padding, str):
             written = flat | dict.fromkeys(self._columns["padding"], case.padding)
-        if not all(step.allows(written) for step in self._steps):
+        if not all(step.allows(written) for step in self.steps):
             return False
         return why_invalid(case) is None and (self.where is None or self.where.holds(flat))
 
-    def draw(self, generator: random.Random) -> tuple[Case | None, int]:
-        """A random combination, and the inverse of the chance that it had."""
-        keys: dict[str, Any] = {"op": self.op}
-        odds = 1
-        for step in self._steps:
-            choices = step.choices(keys)
-            if not choices:
-                return None, odds
-            odds *= len(choices)
-            # Only `random()` is promised to give the same numbers in every release of Python.
-            keys.update(zip(step.columns, choices[int(generator.random() * len(choices))], strict=True))
-        return self._case(keys), odds
-
     def estimate_size(self) -> int:
-        """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
-        generator = random.Random(0)
-        return sum(self.draw(generator)[1] for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
+        return estimate_size(self.steps, {"op": self.op})
 
-    def _walk(self, depth: int, keys: dict[str, Any]) -> Iterator[Case | None]:
-        # Most steps have one choice; passing them in a loop keeps the stack of generators short.
-        while depth < len(self._steps):
-            step = self._steps[depth]
-            choices = step.choices(keys)
-            depth += 1
-            if len(choices) == 1:
-                keys.update(zip(step.columns, choices[0], strict=True))
-                continue
-            if not choices:
-                yield None
-            for choice in choices:
-                keys.update(zip(step.columns, choice, strict=True))
-                yield from self._walk(depth, keys)
-            return
-        yield self._case(keys)
-
-    def _case(self, keys: Keys) -> Case:
+    def case(self, keys: Keys) -> Case:
         values = {key: keys[key] for key in DEFAULTS if key not in self._columns}
         for key, columns in self._columns.items():
             values[key] = tuple(map(keys.__getitem__, columns))
@@ -132,28 +107,69 @@ class Grid:
         return Case(**(values | {"padding": words[0]} if words else values))
 
 
-def _columns(key: str, rank: int) -> tuple[str, ...]:
+def walk(steps: Sequence[Step], keys: dict[str, Any], depth: int = 0) -> Iterator[Keys | None]:
+    """`keys` itself, set to each combination in turn; None where a step has no choice."""
+    # Most steps have one choice; passing them in a loop keeps the stack of generators short.
+    while depth < len(steps):
+        step = steps[depth]
+        choices = step.choices(keys)
+        depth += 1
+        if len(choices) == 1:
+            keys.update(zip(step.columns, choices[0], strict=True))
+            continue
+        if not choices:
+            yield None
+        for choice in choices:
+            keys.update(zip(step.columns, choice, strict=True))
+            yield from walk(steps, keys, depth)
+        return
+    yield keys
+
+
+def draw(steps: Sequence[Step], keys: dict[str, Any], dice: Dice, keep: Container[Step] = ()) -> int:
+    """Set `keys` at random, but for the steps to `keep` where their values are still allowed.
+
+    Returns the inverse of the chance that the combination had, or 0 where a step has no choice.
+    """
+    odds = 1
+    for step in steps:
+        if step in keep and step.allows(keys):
+            continue
+        if not (choices := step.choices(keys)):
+            return 0
+        odds *= len(choices)
+        keys.update(zip(step.columns, dice.pick(choices), strict=True))
+    return odds
+
+
+def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
+    """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
+    dice = Dice("size")
+    return sum(draw(steps, dict(keys), dice) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
+
+
+def columns_of(key: str, rank: int) -> tuple[str, ...]:
     return axis_names(key, rank) if key in AXIS_KEYS else (key,)
 
 
-def _steps(keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[_Step]:
+def _steps(keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[Step]:
     """A key for one axis, such as kernel_h, takes that axis from the key for all of them."""
     steps = []
-    for key in dict.fromkeys(_SLOWEST_FIRST):
+    for key in dict.fromkeys(SLOWEST_FIRST):
         if key == "op":
             continue
-        own = [column for column in _columns(key, rank) if column in ONE_AXIS_KEYS and column in keys]
-        shared = tuple(column for column in _columns(key, rank) if column not in own)
+        own = [column for column in columns_of(key, rank) if column in ONE_AXIS_KEYS and column in keys]
+        shared = tuple(column for column in columns_of(key, rank) if column not in own)
         if shared and key in REQUIRED and key not in keys:
             missing = shared[0] if own else key
             raise BadInput(f"{origin}: {missing} is missing; add it, as in {missing} = [3, 5]")
         if shared:
-            steps.append(_Step(keys.get(key, Alternatives(key, origin, (DEFAULTS[key],))), shared, rank))
-        steps += [_Step(keys[column], (column,), rank) for column in own]
+            steps.append(Step(keys.get(key, Alternatives(key, origin, (DEFAULTS[key],))), shared, rank))
+        steps += [Step(keys[column], (column,), rank) for column in own]
     return steps
 
 
-def _in_dependency_order(steps: list[_Step], origin: str) -> list[_Step]:
+def _in_dependency_order(steps: list[Step], origin: str) -> list[Step]:
     filled_by = {column: step for step in steps for column in step.columns}
     needs = {step: [filled_by[column] for column in step.reads if column in filled_by] for step in steps}
     try:
@@ -166,7 +182,7 @@ def _in_dependency_order(steps: list[_Step], origin: str) -> list[_Step]:
             f"({written}); give one of these keys plain values"
         ) from None
     # Keys with one plain value go first, where they are set once for the whole grid.
-    ordered = [step for step in steps if not step.reads and len(step.choices({})) == 1]
+    ordered = [step for step in steps if step.is_constant]
     while len(ordered) < len(steps):
         ordered.append(next(s for s in steps if s not in ordered and set(needs[s]) <= set(ordered)))
     return ordered

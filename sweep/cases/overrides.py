@@ -58,4 +58,4 @@ def table_of(case: Case, origin: str) -> GridTable:
     for key, value in dataclasses.asdict(case).items():
         square = isinstance(value, tuple) and len(set(value)) == 1
         keys[key] = Alternatives(key, f"{origin}: {case}", (value[0] if square else value,))
-    return GridTable(f"{origin}: {case}", keys, None)
+    return GridTable(f"{origin}: {case}", keys)

@@ -5,22 +5,21 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from sweep.cases.config import Config, GridTable
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
-from sweep.cases.sampling import sample_all, sample_by_drawing
+from sweep.cases.parts import FILTERED, KEPT, MAX_COMBINATIONS
+from sweep.cases.sampling import take_sample
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.validity import why_invalid
 
-MAX_COMBINATIONS = 20_000_000
 MAX_SAMPLE = 1_000_000
 MAX_CASE_ELEMENTS = 2**28
-# A sample of more combinations than this is drawn without enumerating them.
-_ENUMERATED_FOR_SAMPLE = 300_000
 _SEARCHED_FOR_A_CASE = 50_000
 _LANDMARKS = 32
 
@@ -34,9 +33,11 @@ class Census:
     invalid: Counter[str] = field(default_factory=Counter)
     filtered: int = 0
     duplicates: int = 0
-    # What a sample was taken from: valid cases, or if `drawn`, the estimated combinations.
+    # The valid cases that a sample was taken from, and what it covers of each grid.
     sampled_from: int | None = None
-    drawn: bool = False
+    coverage: list[dict[str, Any]] = field(default_factory=list)
+    # Some grid was too large to count: all figures but those of the sample itself are estimates.
+    estimated: bool = False
     largest_elements: int = 0
     # Of all lines in order: equal digests mean equal plans.
     digest: str = ""
@@ -49,10 +50,10 @@ class Plan:
         self._config = config
         self._filters = [Expression(text, f"where {quote(text)}") for text in settings.where]
         self._overrides = read_overrides(settings.set)
-        self._grids = [grid for table in config.grids for grid in grids_of(table, self._overrides)]
-        if not self._overrides:
-            for table in config.grids:
-                _check_has_a_case([grid for grid in self._grids if grid.origin == table.origin], table)
+        self._tables = [(table, list(grids_of(table, self._overrides))) for table in config.grids]
+        self._grids = [grid for _, grids in self._tables for grid in grids]
+        for table, grids in () if self._overrides else self._tables:
+            _check_has_a_case(grids, table)
         self.census = Census()
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
@@ -87,31 +88,18 @@ class Plan:
             raise _nothing_left(self._config.source.name, census, self._filters)
 
     def _take_sample(self, size: int, seed: int) -> list[Case]:
-        combinations = sum(grid.estimate_size() for grid in self._grids)
-        if min(size, combinations) > MAX_SAMPLE:
+        if min(size, sum(grid.estimate_size() for grid in self._grids)) > MAX_SAMPLE:
             raise BadInput(f"--sample {size}: the limit is {MAX_SAMPLE:,}; ask for fewer cases")
-        if combinations > max(_ENUMERATED_FOR_SAMPLE, 2 * size):
-            census = Census(sampled_from=combinations, drawn=True)
-            sample = self._draw(size, seed, census)
-            # Draws miss the few cases that a narrow filter leaves, so then enumerate after all.
-            if len(sample) == size or combinations > MAX_COMBINATIONS:
-                self.census = census
-                return sample
-        numbers = itertools.count()
-        cases = (case for case, _ in zip(self._enumerate(self.census), numbers, strict=False))
-        sample = sample_all(cases, size, seed)
-        self.census.sampled_from = next(numbers)
-        return sample
-
-    def _draw(self, size: int, seed: int, census: Census) -> list[Case]:
-        """The listed cases get the share of one more grid."""
-        listed = sample_all(self._listed(census), size // (len(self._grids) + 1), seed)
-        taken = set(listed)
-
-        def admit(case: Case, grid: Grid) -> bool:
-            return case not in taken and _admit(case, grid.where, self._filters, census)
-
-        return listed + sample_by_drawing(self._grids, size - len(listed), seed, admit)
+        census = self.census
+        listed = list(self._listed(census))
+        sample = take_sample(listed, self._tables, self._filters, size, seed)
+        census.sampled_from = len(listed) + sample.outcomes.pop(KEPT, 0)
+        census.filtered += sample.outcomes.pop(FILTERED, 0)
+        census.invalid += sample.outcomes
+        census.estimated, census.coverage = not sample.whole, sample.coverage
+        if sample.whole and len(sample.cases) < size:
+            census.sampled_from = len(sample.cases)  # less those that two grids have
+        return sample.cases
 
     def _enumerate(self, census: Census) -> Iterator[Case]:
         _check_size(self._grids)

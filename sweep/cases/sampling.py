@@ -1,40 +1,89 @@
-"""Choosing some of the cases, the same ones on every machine."""
+"""Choosing some of a config's cases, the same ones on every machine."""
 
 import hashlib
 import heapq
-import random
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from sweep.cases.grid import Grid
+from sweep.cases.config import GridTable
+from sweep.cases.covering import Covering, Stage
+from sweep.cases.dice import Dice
+from sweep.cases.expression import Expression
+from sweep.cases.grid import SLOWEST_FIRST, Grid
+from sweep.cases.space import Space
 from sweep.model.case import Case
 
-# Draws in a row that bring nothing new before a grid counts as exhausted.
-_PATIENCE = 20_000
+
+@dataclass
+class Sample:
+    cases: list[Case] = field(default_factory=list)
+    # Of the grids' combinations, as `Space.outcomes`; estimates unless `whole`.
+    outcomes: Counter[str] = field(default_factory=Counter)
+    whole: bool = True
+    # For each grid: its name, its cases and what they cover.
+    coverage: list[dict[str, Any]] = field(default_factory=list)
 
 
-def sample_all(cases: Iterable[Case], size: int, seed: int) -> list[Case]:
-    """A uniform sample, in the order given. A larger sample with the same seed holds the smaller one."""
+@dataclass
+class _Source:
+    name: str
+    share: float
+    cases: Iterator[Case]
+    taken: list[Case] = field(default_factory=list)
 
-    def lot(numbered: tuple[int, Case]) -> bytes:
-        return hashlib.sha256(f"{seed} {numbered[1].line}".encode()).digest()
+    @property
+    def turn(self) -> tuple[bool, float]:
+        """No grid goes on to triples while another lacks a pair."""
+        can_wait = isinstance(self.cases, Covering) and self.cases.stage is not Stage.PAIRS
+        return can_wait, len(self.taken) / self.share
 
-    return [case for _, case in sorted(heapq.nsmallest(size, enumerate(cases), key=lot))]
+
+def take_sample(
+    listed: Sequence[Case],
+    tables: Sequence[tuple[GridTable, Sequence[Grid]]],
+    filters: Sequence[Expression],
+    size: int,
+    seed: int,
+) -> Sample:
+    """The listed cases take turns with the grids, as one more of them."""
+    sample = Sample()
+    lots = sorted(listed, key=lambda case: hashlib.sha256(f"{seed} {case.line}".encode()).digest())
+    sources = [_Source("", 1, iter(lots))]
+    for number, (table, grids) in enumerate(tables, 1):
+        dice = Dice(f"{seed} {number}")
+        spaces = [Space(grid, filters, size, dice) for grid in grids]
+        for space in spaces:
+            sample.outcomes += space.outcomes()
+            sample.whole &= space.whole
+        if spaces := [space for space in spaces if space.found]:
+            sources.append(_Source(table.name or f"grid {number}", table.share, Covering(spaces, dice)))
+    _take_turns(sources, size)
+
+    chosen = set(sources[0].taken)
+    sample.cases = [case for case in listed if case in chosen]
+    for source in sources:
+        if isinstance(source.cases, Covering):
+            sample.cases += sorted(source.taken, key=_neighbours_together)
+            sample.coverage.append({"grid": source.name, "cases": len(source.taken), **source.cases.report()})
+    return sample
 
 
-def sample_by_drawing(
-    grids: Sequence[Grid], size: int, seed: int, admit: Callable[[Case, Grid], bool]
-) -> list[Case]:
-    """For grids too large to enumerate: draw each key at random, from each grid in turn."""
-    generator = random.Random(seed)
-    chosen: dict[Case, None] = {}
-    open_grids = list(grids)
-    while open_grids and len(chosen) < size:
-        for grid in open_grids[: size - len(chosen)]:
-            for _ in range(_PATIENCE):
-                case, _ = grid.draw(generator)
-                if case is not None and case not in chosen and admit(case, grid):
-                    chosen[case] = None
-                    break
-            else:
-                open_grids.remove(grid)
-    return sorted(chosen, key=lambda case: (case.op, case.dtype, case.fill, *case.shapes.values()))
+def _take_turns(sources: Sequence[_Source], size: int) -> None:
+    seen: set[Case] = set()
+    queue = sorted((source.turn, number) for number, source in enumerate(sources))
+    while queue and len(seen) < size:
+        _, number = heapq.heappop(queue)
+        source = sources[number]
+        if (case := next(source.cases, None)) is None:
+            continue
+        if case not in seen:
+            seen.add(case)
+            source.taken.append(case)
+        heapq.heappush(queue, (source.turn, number))
+
+
+def _neighbours_together(case: Case) -> list[Any]:
+    keys = (case.pads if key == "padding" else getattr(case, key) for key in SLOWEST_FIRST)
+    return [case.op, *keys, case.padding_mode]

@@ -13,6 +13,7 @@ from sweep.model.keys import AXIS_KEYS
 @dataclass(frozen=True)
 class Settings:
     devices: list[str] = field(default_factory=list)
+    default_devices: list[str] = field(default_factory=list)
     baseline: str | None = None
     out: str | None = None
     jobs: int | None = None
@@ -24,7 +25,10 @@ class Settings:
     atol: float | None = None
     rtol: float | None = None
     strict: bool = False
+    repeat: int = 1
     resume: bool = False
+    known: list[str] = field(default_factory=list)
+    no_known: bool = False
 
 
 NAMES = tuple(option.name for option in fields(Settings))
@@ -78,7 +82,7 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and value.strip() != "" and "\0" not in value
 
 
-def _texts(value: Any) -> list[str]:
+def texts(value: Any) -> list[str]:
     items = list(value) if isinstance(value, list | tuple) else [value]
     if not items or not all(map(_is_text, items)):
         raise BadInput("use text in quotes, or a list of such texts, and none of them empty")
@@ -98,7 +102,7 @@ def _assignments(value: object) -> dict[str, Any]:
     if isinstance(value, dict):
         return {key: _storable(key, item) for key, item in value.items()}
     assignments = {}
-    for text in _texts(value):
+    for text in texts(value):
         key, equals, written = (part.strip() for part in text.partition("="))
         if not equals or not written:
             raise BadInput(f"{quote(text)} is not KEY=VALUE; write it as in fill=ones")
@@ -110,20 +114,26 @@ def _assignments(value: object) -> dict[str, Any]:
 
 _COUNT = _checked(lambda value: type(value) is int and value > 0, "a whole number from 1 up")
 _TOLERANCE = _checked(_is_number, "a number from 0 up")
-_FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
-_TEXT = _checked(_is_text, "text in quotes, not empty")
+FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
+TEXT = _checked(_is_text, "text in quotes, not empty")
+SECONDS = _checked(lambda value: _is_number(value) and value > 0, "a number of seconds above 0")
+SHARE = _checked(lambda value: _is_number(value) and value > 0, "a number above 0")
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "devices": _texts,
-    "baseline": _TEXT,
-    "out": _TEXT,
+    "devices": texts,
+    "default_devices": texts,
+    "baseline": TEXT,
+    "out": TEXT,
     "jobs": _COUNT,
     "sample": _COUNT,
     "sample_seed": _checked(lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
     "set": _assignments,
-    "where": _texts,
-    "timeout": _checked(lambda value: _is_number(value) and value > 0, "a number of seconds above 0"),
+    "where": texts,
+    "timeout": SECONDS,
     "atol": _TOLERANCE,
     "rtol": _TOLERANCE,
-    "strict": _FLAG,
-    "resume": _FLAG,
+    "strict": FLAG,
+    "repeat": _COUNT,
+    "resume": FLAG,
+    "known": texts,
+    "no_known": FLAG,
 }

@@ -24,6 +24,7 @@ def case(
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     strict: options.Strict = None,
+    repeat: options.Repeat = None,
 ) -> Exit:
     """Run one case and explain the result.
 

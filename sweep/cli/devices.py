@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 _FOOTER = (
-    "The first value of an option is its default. Every device also takes name=LABEL.",
+    "The first value of an option is its default. Every device also takes name=LABEL and python=PATH.",
     "Any other torch device, such as mps, and your own FILE.py are devices too.",
 )
 

@@ -9,7 +9,7 @@ Config = Annotated[
     Argument(
         metavar="[CONFIG]",
         help="A TOML file, a file of case lines, or a shipped config: "
-        "quick (the default), dense, depthwise, layers.",
+        "quick (the default), nightly, dense, depthwise, layers.",
     ),
 ]
 Devices = Annotated[
@@ -26,7 +26,9 @@ Baseline = Annotated[
     str | None,
     Option(metavar="DEVICE", help="The device that the others are also compared with. Default: the first."),
 ]
-Sample = Annotated[int | None, Option(metavar="N", help="Take N of the cases at random.")]
+Sample = Annotated[
+    int | None, Option(metavar="N", help="Take N cases that cover the pairs of values, then the triples.")
+]
 SampleSeed = Annotated[int | None, Option(metavar="N", help="Take another sample. Default: 0.")]
 Set = Annotated[
     list[str] | None,
@@ -46,3 +48,10 @@ Rtol = Annotated[
     float | None, Option(metavar="X", help="Judge by this relative tolerance instead of the rounding bounds.")
 ]
 Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Fail on `imprecise` in every dtype.")]
+Repeat = Annotated[
+    int | None, Option(metavar="N", help="Run each case N times; the worst verdict stands. Default: 1.")
+]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", metavar="N", help="How many lanes run at once. Default: one for each core."),
+]

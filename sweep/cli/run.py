@@ -15,10 +15,7 @@ def run(
     out: Annotated[
         str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
     ] = None,
-    jobs: Annotated[
-        int | None,
-        Option("--jobs", "-j", metavar="N", help="How many lanes run at once. Default: one for each core."),
-    ] = None,
+    jobs: options.Jobs = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
     set: options.Set = None,
@@ -27,6 +24,14 @@ def run(
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     strict: options.Strict = None,
+    repeat: options.Repeat = None,
+    known: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
+    ] = None,
+    no_known: Annotated[
+        bool | None, Option("--no-known", help="Drop the config's rules, so that every failure counts.")
+    ] = None,
     resume: Annotated[
         bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")
     ] = None,

@@ -1,15 +1,19 @@
 """One job, forward and backward, on torch tensors. Only device processes import this."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from sweep.devices.layouts import layout_name
-from sweep.devices.tensors import Operand, computed
+from sweep.devices.tensors import Operand, computed, poison_next_blocks
 from sweep.model.case import OPERAND_OF, Case
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.status import Status
+
+# Older releases of torch raise this as a plain RuntimeError.
+_NO_KERNEL_FOR_DTYPE = re.compile(r"""^"\w+" not implemented for '\w+'""")
 
 Tensors = Mapping[str, torch.Tensor]
 Forward = Callable[[Case, Tensors], Any]
@@ -40,12 +44,18 @@ def selected_kernel(case: Case, tensors: Tensors) -> str | None:
     )
     try:
         select: Any = torch._C._select_conv_backend
-        return str(select(tensors["input"], tensors["weight"], tensors.get("bias"), *arguments).name)
+        path = select(tensors["input"], tensors["weight"], tensors.get("bias"), *arguments)
+        # The one after Mkldnn has no name in Python.
+        unnamed = "MkldnnTranspose" if int(path) == int(type(path).Mkldnn) + 1 else None
+        return unnamed if path.name == "???" else str(path.name)
     except (AttributeError, TypeError, RuntimeError):
         return None
 
 
-def unsupported(error: NotImplementedError) -> NoResult:
+def unsupported(error: RuntimeError) -> NoResult:
+    """Raises the error again unless it declares a limit."""
+    if not isinstance(error, NotImplementedError) and not _NO_KERNEL_FOR_DTYPE.fullmatch(str(error)):
+        raise error
     return NoResult(Status.UNSUPPORTED, str(error).strip().partition("\n")[0] or "NotImplementedError")
 
 
@@ -63,7 +73,7 @@ def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
     try:
         upstream = tensors["grad_output"].to(output.device)
         return torch.autograd.grad(output, leaves, upstream, allow_unused=True)
-    except NotImplementedError as error:
+    except RuntimeError as error:
         return [unsupported(error)] * len(gradients)
 
 
@@ -85,14 +95,16 @@ def run_job(
         changed = tuple(role for role, operand in operands.items() if operand.changed())
         return {name: answer(result, kernel, changed) for name, result in zip(names, results, strict=True)}
 
+    poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
     try:
         output = forward(case, tensors)
-    except NotImplementedError as error:
+    except RuntimeError as error:
         output = unsupported(error)
     if not isinstance(output, torch.Tensor | NoResult):
         raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
     yield answers(["output"], [output])
     if gradients:
+        poison_next_blocks([case.shapes[OPERAND_OF[name]] for name in gradients], tensors["input"])
         yield answers(gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output))
 
 

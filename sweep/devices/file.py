@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweep.devices.pytorch import TF32, THREADS, TorchDevice
+from sweep.devices.pytorch import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.user_module import load_module
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import Answer, DeviceInfo, Job
@@ -14,7 +14,7 @@ _FUNCTIONS = (*RANKS, "convolution_backward")
 
 
 class FileDevice(TorchDevice):
-    options = (THREADS, TF32)
+    options = (ONEDNN, THREADS, TF32)
 
     def start(self) -> DeviceInfo:
         # The options come first, so that switches which the file sets for itself stand.

@@ -1,7 +1,9 @@
 """Any torch device, such as `mps`, run eagerly. The other PyTorch back ends build on it."""
 
+import contextlib
 import importlib
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.keys import CHOICES
 from sweep.model.status import Status
 
+ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
@@ -32,7 +35,8 @@ class TorchDevice(Device):
                 f"torch cannot be imported ({error}); install it with `pip install torch`"
             ) from None
         # The first backward pass imports this, which takes longer than the rest of a fresh process's start.
-        importlib.import_module("torch.fx.experimental.symbolic_shapes")
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> DeviceInfo:
         self.configure()
@@ -44,6 +48,7 @@ class TorchDevice(Device):
 
         threads = self.settings.get(THREADS.name, THREADS.default)
         torch.set_num_threads(int(threads) if threads.isdecimal() else _AUTO_THREADS)
+        torch.backends.mkldnn.enabled = self.settings.get(ONEDNN.name) != "off"  # type: ignore[assignment]
         tf32 = self.settings.get(TF32.name) == "on"
         with warnings.catch_warnings():
             # Unlike their successors, these switches leave both generations of the interface readable.
@@ -60,7 +65,9 @@ class TorchDevice(Device):
             cure = suggest(name, [*registry.named_back_ends(), "mps", "xpu"])
             raise BadInput(f"{quote(name)} is not a device that sweep or torch knows; {cure}") from None
         versions = {"torch": str(torch.__version__)}
-        hardware = f"{host.processor()} ({torch.backends.cpu.get_cpu_capability()})"
+        # From the build's summary, which every release of torch has.
+        capability = re.search(r"CPU capability usage: (.+)", torch.__config__.show())
+        hardware = host.processor() + (f" ({capability[1]})" if capability else "")
         if self.device.type == "cuda":
             hardware = _gpu(self.device.index or 0)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}

@@ -1,8 +1,9 @@
 """Reading `-d cpu,onednn=off,xla`."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweep.devices import registry
@@ -16,10 +17,16 @@ class DeviceSpec:
     back_end: str
     target: str  # a torch device string, a back end's name or a file's full path
     options: dict[str, str]  # without the defaults
+    python: str | None = None  # the full path of another environment's interpreter
+
+    def with_option(self, item: str) -> "DeviceSpec":
+        """The same device, under the same label, with one KEY=VALUE more."""
+        key, _, value = (part.strip() for part in item.partition("="))
+        return replace(self, options=_read_options(self.back_end, self.options | {key: value}))
 
 
 def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpec]:
-    """A device file's path is taken from `folder`."""
+    """The paths of device files and interpreters are taken from `folder`."""
 
     def is_file(text: str) -> bool:
         return text.endswith(".py") and (folder / text).is_file()
@@ -77,13 +84,39 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
     name = options.pop("name", None)
     if name is not None and not (name and name.isprintable()):
         raise BadInput(f"name={quote(name)} cannot be a label; use one line of text")
+    python = options.pop("python", None)
+    interpreter = None if python is None else _interpreter(python, folder)
+    chosen = _read_options(back_end, options)
+    label = _with_options(written, chosen | {"python": python})
+    argument = _with_options(reachable, chosen | {"python": python if folder == Path() else interpreter})
+    argument += f",name={name}" if name else ""
+    return DeviceSpec(name or label, argument, back_end, target, chosen, interpreter)
+
+
+def _read_options(back_end: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Sorted, and without the defaults."""
     known = {option.name: option for option in registry.load_class(back_end).options}
     chosen = {}
     for key, value in sorted(options.items()):
         if key not in known:
-            raise BadInput(f"unknown option {quote(f'{key}={value}')}; {suggest(key, [*known, 'name'])}")
+            raise BadInput(
+                f"unknown option {quote(f'{key}={value}')}; {suggest(key, [*known, 'name', 'python'])}"
+            )
         if (value := known[key].read(value)) != known[key].default:
             chosen[key] = value
-    suffix = "".join(f",{key}={value}" for key, value in chosen.items())
-    argument = reachable + suffix + (f",name={name}" if name else "")
-    return DeviceSpec(name or written + suffix, argument, back_end, target, chosen)
+    return chosen
+
+
+def _with_options(device: str, options: Mapping[str, str | None]) -> str:
+    return ",".join([device, *(f"{key}={value}" for key, value in sorted(options.items()) if value)])
+
+
+def _interpreter(written: str, folder: Path) -> str:
+    """From its path, its environment's folder or a command. Links stay: they make a venv what it is."""
+    path = (folder / Path(written).expanduser()).absolute()
+    found = written and (shutil.which(path / "bin" / "python") or shutil.which(path))
+    if not found and "/" not in written:
+        found = shutil.which(written)
+    if not found:
+        raise BadInput(f"python={written}: {path} is no program; name an interpreter, as in .venv/bin/python")
+    return str(found)

@@ -6,12 +6,13 @@ from math import prod, sqrt
 import numpy as np
 
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
+from sweep.judge.fills import INTEGER_FILLS
 from sweep.judge.reference import Expected
 from sweep.model.job import Array
 
 # On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
 WHOLE_NUMBER_SLACK = 0.25
-_WHOLE_NUMBER_FILLS = ("integers", "ones")
+_WHOLE_NUMBER_FILLS = (*INTEGER_FILLS, "ones")
 # Two factors, each cut to bfloat16 by truncation, which errs by twice the unit.
 _NARROWEST_PRODUCT = 4 * BFLOAT16.unit
 
@@ -31,7 +32,7 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     if expected.tensor == "output" and case.bias:
         # Libraries may round the sum, add the bias and round again.
         channels = np.arange(part.start, part.start + sums.size) // prod(case.output_size) % case.out_channels
-        stored = 2 * stored + np.abs(expected.job.operands["bias"])[channels]
+        stored = 2 * stored + np.abs(expected.operands["bias"])[channels]
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
     equal_terms = case.fill == "ones" or (expected.tensor == "grad_bias" and case.grad_layout == "expanded")

@@ -18,6 +18,9 @@ _BLOCK = 2**20
 _LARGEST_CACHED = 2**16
 # Gives Tukey's lambda distribution, at lambda = 1/8, a variance of 1.
 _NORMAL_SCALE = 5.3867
+# `nonfinite` is `integers` with a few values replaced.
+INTEGER_FILLS = ("integers", "nonfinite")
+_NONFINITE_ROLES = (("input", "grad_output"), ("weight",))  # for an even seed, and for an odd one
 
 
 def largest_integer(format: Format) -> int:
@@ -32,16 +35,19 @@ def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, se
 
 def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
     format = FORMATS[dtype]
-    name = f"{role} {'x'.join(map(str, shape))} {fill} {seed}"
+    base = "integers" if fill in INTEGER_FILLS else fill
+    name = f"{role} {'x'.join(map(str, shape))} {base} {seed}"
     stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
     values = np.empty(prod(shape), np.float64 if dtype == "float64" else np.float32)
     for start in range(0, values.size, _BLOCK):
         block = values[start : start + _BLOCK]
         bits = stream.random_raw(block.size)
-        if fill == "integers":
+        if base == "integers":
             block[:] = _integers(bits, largest_integer(format), thinning)
         else:
             block[:] = 1 if fill == "ones" else format.round(_reals(bits, fill))
+    if fill == "nonfinite" and role in _NONFINITE_ROLES[seed % 2] and len(shape) > 1 and values.size:
+        _plant_nonfinite(values.reshape(*shape[:2], -1))
     values.flags.writeable = False
     return values.reshape(shape)
 
@@ -54,6 +60,12 @@ def _integers(bits: Array, largest: int, thinning: int) -> Array:
     numbers = (bits >> np.uint64(1)).astype(np.int64)
     values = ((numbers >> 1) % largest + 1) * (1 - 2 * (numbers & 1))
     return values if thinning == 1 else np.where((numbers >> 16) % thinning == 0, values, 0)
+
+
+def _plant_nonfinite(values: Array) -> None:
+    """In one channel of one sample, at its two ends, where a read past a neighbour's border lands."""
+    plane = values[len(values) // 2, 0]
+    plane[len(plane) // 2], plane[-1], plane[0] = -np.inf, np.inf, np.nan
 
 
 def _reals(bits: Array, fill: str) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.fills import fill_array, largest_integer
+from sweep.judge.fills import INTEGER_FILLS, fill_array, largest_integer
 from sweep.judge.terms import FACTORS, count_terms
 from sweep.model.case import Case
 from sweep.model.job import Job
@@ -31,7 +31,7 @@ def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
     """For each role, the n for which one value in n is kept. With `focus`, only that tensor has to fit."""
     thinning = dict.fromkeys(case.shapes, 1)
-    if case.fill != "integers":
+    if case.fill not in INTEGER_FILLS:
         return thinning
     format = FORMATS[case.dtype]
     for tensor, factors in FACTORS.items():

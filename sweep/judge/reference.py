@@ -1,7 +1,7 @@
 """What a case should give, in float64, by code that no device shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -38,6 +38,34 @@ def compute(case: Case, operands: Mapping[str, Array], tensor: str) -> Array:
     return values
 
 
+@dataclass(frozen=True)
+class Taint:
+    """Where the NaNs and infinities of the operands go."""
+
+    required: Array
+    # The rest of the same samples and channels, as correct kernels multiply by padding zeros.
+    allowed: Array
+
+    @classmethod
+    def of(cls, job: Job, tensor: str) -> "Taint":
+        case = replace(job.case, bias=False)
+        channels = ("batch", "in_channels", "out_channels", "groups")
+        pointwise = Case.of(op=case.op, size=1, kernel=1, **{key: getattr(case, key) for key in channels})
+        space = tuple(range(2, 2 + case.rank))
+        required = np.zeros(case.shapes[OPERAND_OF[tensor]], bool)
+        allowed = required.copy()
+        for role in FACTORS[tensor]:
+            marks = ~np.isfinite(job.operands[role])
+            if marks.any():
+                # A kernel may skip a term whose other factor is zero.
+                partners = {other: job.operands[other] != 0 for other in FACTORS[tensor]}
+                required |= compute(case, partners | {role: marks}, tensor) > 0
+                planes = {other: np.ones(pointwise.shapes[other]) for other in FACTORS[tensor]}
+                planes[role] *= marks.any(space, keepdims=True)
+                allowed |= compute(pointwise, planes, tensor) > 0
+        return cls(required, allowed)
+
+
 @dataclass
 class Expected:
     """One tensor of the reference. Each part is computed when first needed: an exact result needs few."""
@@ -50,8 +78,19 @@ class Expected:
         return FORMATS[self.job.case.dtype]
 
     @cached_property
+    def operands(self) -> Mapping[str, Array]:
+        """With 0 for each NaN and infinity: what depends on those is judged apart, by `Taint`."""
+        if self.job.case.fill != "nonfinite":
+            return self.job.operands
+        return {role: np.nan_to_num(array, posinf=0, neginf=0) for role, array in self.job.operands.items()}
+
+    @cached_property
+    def taint(self) -> "Taint":
+        return Taint.of(self.job, self.tensor)
+
+    @cached_property
     def values(self) -> Array:
-        return compute(self.job.case, self.job.operands, self.tensor)
+        return compute(self.job.case, self.operands, self.tensor)
 
     @cached_property
     def rounded(self) -> Array:
@@ -60,7 +99,7 @@ class Expected:
     @cached_property
     def sums(self) -> Array:
         """S: each element's sum of the absolute values of its terms, which its rounding error follows."""
-        operands = self.job.operands
+        operands = self.operands
         if all(array.min(initial=0) >= 0 for array in operands.values()):
             return self.values
         return compute(self.job.case, {role: np.abs(array) for role, array in operands.items()}, self.tensor)
@@ -72,7 +111,7 @@ class Expected:
     @cached_property
     def largest_product(self) -> float:
         """Of any two values of the factors, whether or not they meet in a term."""
-        return prod(float(np.abs(self.job.operands[role]).max(initial=0)) for role in FACTORS[self.tensor])
+        return prod(float(np.abs(self.operands[role]).max(initial=0)) for role in FACTORS[self.tensor])
 
     @cached_property
     def terms(self) -> int:

@@ -1,5 +1,6 @@
 """The verdict on one tensor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,12 +16,16 @@ from sweep.judge.scan import Scan, scan_errors
 from sweep.judge.terms import FACTORS
 from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
+from sweep.model.poison import count_poison
 from sweep.model.row import join_notes
 from sweep.model.status import ALWAYS_FAILING, Status
+from sweep.model.text import counted
 
 WIDE_BOUND = "the bounds cannot exclude a bug here"
 MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
 FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
+NOTHING_FINITE = "no finite element is left to check"
+LEAK = "non-finite values leaked to other samples or channels in"
 # A position that fewer channels keep, on average, is too often kept by none.
 _CHANNELS_A_POSITION = 4
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
@@ -40,7 +45,11 @@ class Verdict:
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if isinstance(answer, NoResult):
         return Verdict(answer.status, answer.message)
-    verdict = _judge_form(answer, expected) or _judge_values(answer.values, expected, tolerance)
+    by_values = _judge_nonfinite if expected.job.case.fill == "nonfinite" else _judge_values
+    verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
+    if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
+        hint = f"{unwritten:,} hold the NaN that fresh memory is filled with: probably never written"
+        verdict.message = join_notes(verdict.message, hint)
     verdict.figures.update(digest=digest(answer.values), kernel=answer.kernel)
     if answer.changed_operands:
         changed = f"the call changed its operands: {', '.join(answer.changed_operands)}"
@@ -65,6 +74,39 @@ def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
     return None
 
 
+def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
+    taint, finite = expected.taint, np.isfinite(actual)
+    excused, lost = taint.allowed & ~finite, taint.required & finite
+    # A NaN in the place of each lost one makes that wrong by any measure.
+    judged = np.where(excused, expected.rounded, np.where(lost, actual.dtype.type(np.nan), actual))
+    verdict = _judge_values(judged, expected, tolerance)
+    if lost.any():
+        index = np.unravel_index(lost.argmax(), lost.shape)
+        verdict.figures.update(_worst(index, np.nan, actual[index]))
+        verdict.message = (
+            f"{np.count_nonzero(lost):,} of {actual.size:,} elements are finite but depend on a NaN or an "
+            f"infinity: {verdict.figures['worst_index']} is {actual[index]!s}"
+        )
+    if leaked := np.count_nonzero(~finite & ~taint.allowed & np.isfinite(expected.rounded)):
+        verdict.message = join_notes(f"{LEAK} {counted(int(leaked), 'element')}", verdict.message)
+    if spread := int(np.count_nonzero(excused & ~taint.required)):
+        verdict.status = Status.CLOSE if verdict.status is Status.EXACT else verdict.status
+        verdict.figures["n_diff"] += spread
+        note = f"non-finite values spread to {counted(spread, 'more element')} of their samples and channels"
+        verdict.message = join_notes(verdict.message, note)
+    if actual.size and excused.all():
+        verdict.doubt = NOTHING_FINITE
+    return verdict
+
+
+def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, Any]:
+    return {
+        "worst_index": str([int(position) for position in index]),
+        "worst_expected": float(expected),
+        "worst_actual": float(actual),
+    }
+
+
 def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
     diff = compare(actual, expected.rounded, tolerance, expected.format)
     figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
@@ -73,12 +115,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
 
     scan = scan_errors(actual, expected)
     index = np.unravel_index(scan.worst_at, actual.shape)
-    figures.update(
-        error_ratio=scan.worst_ratio,
-        worst_index=str([int(position) for position in index]),
-        worst_expected=float(expected.rounded[index]),
-        worst_actual=float(actual[index]),
-    )
+    figures.update(_worst(index, expected.rounded[index], actual[index]), error_ratio=scan.worst_ratio)
 
     def errors(count: int, how: str) -> str:
         worst = f"{figures['worst_index']} is {actual[index]!s}, expected {expected.rounded[index]!s}"

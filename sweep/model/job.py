@@ -24,6 +24,10 @@ class Job:
     # For a rerun on other data: the case of the plan that it is run for.
     rerun_of: Case | None = None
 
+    @property
+    def planned(self) -> Case:
+        return self.rerun_of or self.case
+
 
 @dataclass(frozen=True)
 class Computed:

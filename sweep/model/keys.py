@@ -47,7 +47,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "weight_layout": LAYOUTS,
     "grad_layout": (*LAYOUTS, "expanded"),
     "grads": ("all", "none", "input", "weight", "bias"),
-    "fill": ("integers", "normal", "uniform", "ones"),
+    "fill": ("integers", "normal", "uniform", "ones", "nonfinite"),
 }
 AXIS_KEYS = ("size", "kernel", "stride", "padding", "output_padding", "dilation")
 AXES = ("d", "h", "w")

@@ -1,7 +1,7 @@
 """Which cases PyTorch accepts on the CPU."""
 
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS
+from sweep.model.keys import AXIS_KEYS, axis_names
 
 
 def why_invalid(case: Case) -> str | None:
@@ -48,3 +48,9 @@ def _bad_geometry(case: Case) -> str | None:
     if any(extra >= max(stride, dilation) for extra, stride, dilation in axes):
         return "output_padding must be less than stride or dilation"
     return "the padding must leave some output" if min(case.output_size) < 1 else None
+
+
+def tied_columns(rank: int) -> list[tuple[str, ...]]:
+    """No rule reads the keys of two of these sets, as long as the padding is in numbers."""
+    each_axis = zip(*(axis_names(key, rank) for key in AXIS_KEYS), strict=True)
+    return [("in_channels", "out_channels", "groups"), ("grads", "bias"), *each_axis]

@@ -1,34 +1,63 @@
 """What `sweep plan` prints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sweep.model.text import counted
 from sweep.report.table import format_table
 
+_TUPLES = ("pairs", "triples")
+_LARGEST_IN_FULL = 10**12
+
 
 def describe_cases(name: str, census: Mapping[str, Any]) -> str:
-    sample = ""
-    if census["drawn"]:
-        sample = f", drawn from about {census['sampled_from']:.2g} combinations"
-    elif census["sampled_from"] not in (None, census["cases"]):
-        sample = f", sampled from {census['sampled_from']:,}"
+    whole = census["sampled_from"] in (None, census["cases"])
+    sample = "" if whole else f", sampled from {_amount(census['sampled_from'], census)}"
     return f"{name}: {counted(census['cases'], 'case')}{sample}"
 
 
 def plan_lines(name: str, census: Mapping[str, Any]) -> list[str]:
-    lines = [describe_cases(name, census), *_counts(census["by_op"])]
-    unit = "draw" if census["drawn"] else "combination"
-    if census["invalid"]:
-        lines.append(f"Dropped {counted(sum(census['invalid'].values()), f'invalid {unit}')}:")
-        lines += _counts(census["invalid"])
-    if census["filtered"]:
-        lines.append(f"Filtered out {counted(census['filtered'], unit)} by `where`.")
+    lines = [
+        describe_cases(name, census),
+        *_counts({op: f"{n:,}" for op, n in census["by_op"].most_common()}),
+    ]
+    if invalid := census["invalid"]:
+        plural = "" if invalid.total() == 1 else "s"
+        lines.append(f"Dropped {_amount(invalid.total(), census)} invalid combination{plural}:")
+        lines += _counts({reason: _amount(count, census) for reason, count in invalid.most_common()})
+    if filtered := census["filtered"]:
+        lines.append(
+            f"Filtered out {_amount(filtered, census)} combination{'s' * (filtered > 1)} by `where`."
+        )
     if census["duplicates"]:
         lines.append(f"Merged {counted(census['duplicates'], 'repeated case')}.")
+    return lines + _coverage(census["coverage"], census["estimated"])
+
+
+def _coverage(grids: Sequence[Mapping[str, Any]], estimated: bool) -> list[str]:
+    if not any(grid["pairs"]["of"] or grid["pairs"]["without"] for grid in grids):
+        return []
+    pairs, triples = (_share([grid[name] for grid in grids]) for name in _TUPLES)
+    basis = "were found to be valid" if estimated else "are valid"
+    lines = [f"Of the values that {basis} together in a grid, it covers pairs: {pairs}, triples: {triples}."]
+    if len(grids) > 1:
+        rows = [["", g["grid"], f"{g['cases']:,}", *(_share([g[name]]) for name in _TUPLES)] for g in grids]
+        lines += format_table([["", "grid", "cases", *_TUPLES], *rows], left=(1,))
+    for name in _TUPLES:
+        if keys := dict.fromkeys(key for grid in grids for key in grid[name]["without"]):
+            lines.append(f"Left to chance in the {name}, for their many values: {', '.join(keys)}.")
     return lines
 
 
-def _counts(counts: Mapping[str, int]) -> list[str]:
-    rows = [("", f"{count:,}", name) for name, count in sorted(counts.items(), key=lambda item: -item[1])]
-    return format_table(rows, left=(2,))
+def _share(counts: Sequence[Mapping[str, Any]]) -> str:
+    met, total = (sum(count[word] for count in counts) for word in ("met", "of"))
+    # Rounded down, so that 100% means all.
+    return f"{met:,} of {total:,} ({100 * met // total}%)" if total else "none"
+
+
+def _amount(number: int, census: Mapping[str, Any]) -> str:
+    return f"about {number:.2g}" if census["estimated"] or number >= _LARGEST_IN_FULL else f"{number:,}"
+
+
+def _counts(counts: Mapping[str, str]) -> list[str]:
+    return format_table([("", count, name) for name, count in counts.items()], left=(2,))

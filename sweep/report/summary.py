@@ -14,6 +14,7 @@ from sweep.store.tally import DeviceTally
 
 _SHOWN_FAILURES = 5
 _SHOWN_REASONS = 4
+_SHOWN_RULES = 10
 _WIDTH = 160
 
 Tallies = Mapping[str, DeviceTally]
@@ -24,6 +25,7 @@ def summary_lines(folder: RunFolder, manifest: Manifest, tallies: Tallies) -> li
         [describe_cases(manifest["config"]["name"], manifest["plan"])],
         _status_table(manifest, tallies) + _remarks(manifest, tallies),
         _skipped(manifest, tallies),
+        _known(manifest),
         _failures(manifest, tallies),
         [*verdict_lines(folder, manifest, tallies), f"Results: {folder.path}"],
     ]
@@ -38,7 +40,8 @@ def verdict_lines(folder: RunFolder, manifest: Manifest, tallies: Tallies) -> li
     lines += [f"INCOMPLETE: {_one_line(problem, 2 * _WIDTH)}" for problem in manifest["problems"]]
     if not manifest["finished"]:
         lines.append(f"To go on: {folder.resume_command}")
-    return lines or ["PASSED"]
+    known = sum(one.cases["known"] for one in tallies.values())
+    return lines or [f"PASSED: apart from known failures in {counted(known, 'case')}" if known else "PASSED"]
 
 
 def _status_table(manifest: Manifest, tallies: Tallies) -> list[str]:
@@ -47,12 +50,15 @@ def _status_table(manifest: Manifest, tallies: Tallies) -> list[str]:
         for s in Status
         if s in (Status.EXACT, Status.CLOSE) or any(t.tensors[s.value] for t in tallies.values())
     ]
-    rows = [["device", "platform", "cases", "failing", "| tensors:", *met]]
+    kinds = {"run": "cases", "failed": "failing"}
+    if any(one.cases["known"] for one in tallies.values()):
+        kinds["known"] = "known"
+    rows = [["device", "platform", *kinds.values(), "| tensors:", *met]]
     for device in manifest["devices"]:
         one = tallies[device["label"]]
-        cases = [f"{one.cases[kind]:,}" for kind in ("run", "failed")]
+        cases = [f"{one.cases[kind]:,}" for kind in kinds]
         rows.append([device["label"], device["platform"], *cases, "|", *(f"{one.tensors[s]:,}" for s in met)])
-    return format_table(rows, left=(0, 1, 4))
+    return format_table(rows, left=(0, 1, 2 + len(kinds)))
 
 
 def _remarks(manifest: Manifest, tallies: Tallies) -> list[str]:
@@ -80,7 +86,7 @@ def _remarks(manifest: Manifest, tallies: Tallies) -> list[str]:
 def _skipped(manifest: Manifest, tallies: Tallies) -> list[str]:
     lines = [f"{label} is absent: {reason}" for label, reason in manifest["absent_devices"].items()]
     plan = manifest["plan"]
-    if plan["invalid"] and not plan["drawn"]:
+    if plan["invalid"] and plan["sampled_from"] is None:
         lines.append(
             f"{counted(sum(plan['invalid'].values()), 'invalid combination')}; `sweep plan` says why"
         )
@@ -92,6 +98,22 @@ def _skipped(manifest: Manifest, tallies: Tallies) -> list[str]:
     if others := sum(n for n, _, _ in reasons[_SHOWN_REASONS:]):
         lines.append(f"{counted(others, 'tensor')} unsupported for other reasons")
     return ["Skipped:", *(f"  {_one_line(line, _WIDTH)}" for line in lines)] if lines else []
+
+
+def _known(manifest: Manifest) -> list[str]:
+    met, lines = manifest["known"]["met"], []
+    for heading, kind, chosen in (
+        ("Known failures:", "known", [one for one in met if one["known"]]),
+        ("Rules whose cases ran and no longer fail:", "covered", [one for one in met if not one["failed"]]),
+    ):
+        lines += [heading] if chosen else []
+        for one in chosen[:_SHOWN_RULES]:
+            lines.append(
+                _one_line(f"{one['device']}, {counted(one[kind], 'case')}: {one['text']}", 2 * _WIDTH, 2)
+            )
+        if others := len(chosen[_SHOWN_RULES:]):
+            lines.append(f"  and {others:,} more, under `known` in manifest.json")
+    return lines
 
 
 def _failures(manifest: Manifest, tallies: Tallies) -> list[str]:
@@ -112,7 +134,7 @@ def case_command(row: Mapping[str, Any], manifest: Manifest) -> str:
     options = [
         f"--{name} {judging[name]}" for name in ("atol", "rtol", "timeout") if judging[name] is not None
     ]
-    options += ["--strict"] * judging["strict"]
+    options += ["--strict"] * judging["strict"] + [f"--repeat {judging['repeat']}"] * (judging["repeat"] > 1)
     return " ".join([f'sweep case "{row["case"]}" -d {shlex.quote(argument)}', *options])
 
 

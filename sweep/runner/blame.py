@@ -40,9 +40,9 @@ class Outcome:
         return cls(complete, "" if fault else note, unstable=bool(note), fault=fault)
 
 
-def run_alone(process: DeviceProcess, job: Job) -> Outcome:
+def run_alone(process: DeviceProcess, job: Job, limit: float | None = None) -> Outcome:
     process.start()
-    attempt = process.attempt([[job]])
+    attempt = process.attempt([[job]], limit)
     return Outcome.of(job, (attempt.partial or attempt.finished[0])[0], attempt.fault)
 
 

@@ -11,14 +11,16 @@ from sweep.judge.rerun import Rerun
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.row import Row
-from sweep.model.status import ALWAYS_FAILING
+from sweep.model.status import ALWAYS_FAILING, Status
 from sweep.model.text import printable, shorten
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult, batches
+from sweep.runner.known import KnownFailures
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.supervisor import Supervisor
 
 _LONGEST_MESSAGE = 2500
+_REPEATS_DIFFER = "repeats differed, and this is the worst"
 
 
 class ChunkCheck:
@@ -29,12 +31,14 @@ class ChunkCheck:
         self._devices = devices
         self._standing = standing
         self._setup = setup
+        self._known = KnownFailures(chunk.known, devices, self._judge_afresh)
         self._result = ChunkResult(chunk.index, len(chunk.cases))
 
     def run(self) -> ChunkResult:
         self._check_own_operands()
         self._settle_doubts()
         result, labels = self._result, list(self._devices)
+        result.rule_counts = self._known.mark(result.rows)
         numbers = {case.line: number for number, case in enumerate(self._cases)}
         result.rows.sort(key=lambda row: (numbers[row.case.line], labels.index(row.device)))
         for row in result.rows:
@@ -57,14 +61,30 @@ class ChunkCheck:
         self, label: str, jobs: list[Job], references: list[dict[str, Expected]], baseline: list[Outcome]
     ) -> list[Outcome]:
         outcomes = self._run_jobs(label, jobs)
-        for number, outcome in enumerate(outcomes):
+
+        def rows_of(number: int, outcome: Outcome) -> list[Row]:
             rows = [self._row(label, outcome, expected) for expected in references[number].values()]
             for row in rows if number < len(baseline) else ():
                 self._compare(row, outcome.answers[row.tensor], baseline[number].answers[row.tensor])
-            if not outcome.fault:
-                self._recheck([row for row in rows if row.failed], references[number])
-            self._result.rows += rows
+            return rows
+
+        judged = [rows_of(number, outcome) for number, outcome in enumerate(outcomes)]
+        # A case that broke its process has had its reruns.
+        sound = [number for number, outcome in enumerate(outcomes) if not outcome.fault]
+        for _ in range(self._setup.repeat - 1):
+            again = dict(zip(sound, self._run_jobs(label, [jobs[number] for number in sound]), strict=False))
+            for number, outcome in again.items():
+                pairs = zip(judged[number], rows_of(number, outcome), strict=True)
+                judged[number] = [_worse(kept, new) for kept, new in pairs]
+            sound = [number for number, outcome in again.items() if not outcome.fault]
+        for number in sound:
+            failures = [row for row in judged[number] if row.failed and not row.unstable]
+            self._recheck([row for row in failures if self._known.excuse(row) is None], references[number])
+        self._result.rows += [row for rows in judged for row in rows]
         return outcomes
+
+    def _judge_afresh(self, label: str, job: Job, outcome: Outcome) -> list[Row]:
+        return [self._row(label, outcome, expected) for expected in _reference(job).values()]
 
     def _run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Outcome]:
         if not jobs:
@@ -73,7 +93,7 @@ class ChunkCheck:
         for other, info in infos.items():
             if other != label and info.max_processes and info.platform == infos[label].platform:
                 self._devices[other].process.stop()  # devices that share scarce hardware take turns
-        outcomes = self._devices[label].run(jobs)
+        outcomes = self._known.run(label, jobs)
         self._result.blames += [blame for outcome in outcomes for blame in outcome.blames]
         if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
             self._devices[label].process.stop()  # a framework keeps the memory of a large case
@@ -142,6 +162,20 @@ class ChunkCheck:
             row.message = f"in {rerun}, {verdict.message}; before that, {row.message}"
         elif isinstance(answer, Computed):
             row.note(f"{rerun} found no bug")
+
+
+def _worse(kept: Row, new: Row) -> Row:
+    """Of the verdict so far on a tensor and that of one more repeat."""
+
+    def badness(row: Row) -> tuple[bool, int, float]:
+        return row.failed, list(Status).index(row.status), row.error_ratio or 0
+
+    worse = max(kept, new, key=badness)
+    if (kept.status, kept.digest) != (new.status, new.digest) or kept.unstable or new.unstable:
+        worse.unstable = True
+        if _REPEATS_DIFFER not in worse.message:
+            worse.note(_REPEATS_DIFFER)
+    return worse
 
 
 def _reference(job: Job) -> dict[str, Expected]:

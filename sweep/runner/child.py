@@ -12,6 +12,8 @@ from pathlib import Path
 # Loads this very copy of sweep, installed or not, and nothing from the working directory.
 _BOOTSTRAP = """\
 import sys
+if sys.version_info < (3, 10):
+    sys.exit("this is Python %d.%d, and a device needs 3.10 or newer" % sys.version_info[:2])
 sys.path[:] = filter(None, sys.path)
 import importlib.util, multiprocessing.connection
 init, module, descriptor = sys.argv[1:]
@@ -19,6 +21,8 @@ del sys.argv[1:]
 spec = importlib.util.spec_from_file_location("sweep", init)
 sys.modules["sweep"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["sweep"])
+if not importlib.util.find_spec("numpy"):
+    sys.exit("NumPy is missing; install it with `%s -m pip install numpy`" % sys.executable)
 importlib.import_module(module).main(multiprocessing.connection.Connection(int(descriptor)))
 """
 # The parent holds the guard's standard input, which closes however the parent dies. The guard then kills
@@ -29,16 +33,18 @@ _GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0"]
 class Child:
     """Runs `main(connection)` of one of our modules. Its own process group keeps Ctrl-C away from it."""
 
-    def __init__(self, module: str, environment: Mapping[str, str], output: int) -> None:
+    def __init__(
+        self, module: str, environment: Mapping[str, str], output: int, python: str | None = None
+    ) -> None:
         self.connection, theirs = Pipe()
         init = Path(__file__).parent.parent / "__init__.py"
         quiet = subprocess.DEVNULL
         self._guard = subprocess.Popen(
             _GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
         )
-        with theirs:
+        try:
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs.fileno())],
+                [python or sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs.fileno())],
                 stdin=quiet,
                 stdout=output,
                 stderr=output,
@@ -46,6 +52,11 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 process_group=self._guard.pid,
             )
+        except OSError:
+            self._guard.communicate()
+            raise
+        finally:
+            theirs.close()
 
     def kill(self) -> int:
         """End the child and all that it started. Returns its exit code, negative for a signal."""

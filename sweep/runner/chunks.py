@@ -8,6 +8,7 @@ from typing import TypeVar
 from sweep.devices.registry import load_class
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
+from sweep.model.known import Expectations, RuleCounts
 from sweep.model.row import Blame, Row
 
 CHUNK_ELEMENTS = 2**23
@@ -20,6 +21,9 @@ Item = TypeVar("Item")
 class Chunk:
     index: int
     cases: list[Case]
+    known: Expectations = field(default_factory=dict)
+    # Runs in a fresh worker in the place of the device that has its label.
+    stand_in: DeviceSpec | None = None
 
 
 @dataclass
@@ -28,6 +32,7 @@ class ChunkResult:
     cases: int
     rows: list[Row] = field(default_factory=list)
     blames: list[Blame] = field(default_factory=list)
+    rule_counts: RuleCounts = field(default_factory=RuleCounts)
     # How many workers of each device SIGKILL ended.
     kills: Counter[str] = field(default_factory=Counter)
     # Devices that have shown that they work.

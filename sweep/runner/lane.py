@@ -1,8 +1,10 @@
 """A lane: a process that holds one worker for each device and checks one chunk at a time."""
 
+import contextlib
 import signal
 import sys
 import traceback
+from collections.abc import Iterable
 from multiprocessing.connection import Connection
 
 from sweep.model.errors import IncompleteRun, SweepError
@@ -27,8 +29,7 @@ class Lane:
 
     def probe(self) -> dict[str, DeviceInfo | SweepError]:
         """Start every device, and say for each what it is or why it cannot run."""
-        for device in self._devices.values():
-            device.process.launch()
+        self._launch(self._devices.values())
         found: dict[str, DeviceInfo | SweepError] = {}
         for label, device in self._devices.items():
             try:
@@ -45,9 +46,18 @@ class Lane:
             device.process.info = standing.infos[label]
             device.has_answered |= label in standing.answered
             device.lost = device.lost or standing.lost.get(label)
+        self._launch(devices.values())
+        with contextlib.ExitStack() as stack:
+            if chunk.stand_in:
+                stack.enter_context(devices[chunk.stand_in.label].process.acting_as(chunk.stand_in))
+            return ChunkCheck(chunk, devices, standing, self._setup).run()
+
+    def _launch(self, devices: Iterable[Supervisor]) -> None:
+        """All at once, so that their imports overlap. One that fails says why when it is started."""
+        for device in devices:
             if not device.lost:
-                device.process.launch()
-        return ChunkCheck(chunk, devices, standing, self._setup).run()
+                with contextlib.suppress(SweepError):
+                    device.process.launch()
 
     def close(self) -> None:
         for device in self._devices.values():

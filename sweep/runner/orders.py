@@ -19,6 +19,7 @@ class LaneSetup:
     limits: TimeLimits = field(default_factory=TimeLimits)
     tolerance: Tolerance = field(default_factory=Tolerance)
     strict: bool = False
+    repeat: int = 1
     echo: bool = False  # pass on what the devices print
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
@@ -21,6 +21,7 @@ from sweep.model.status import Status
 from sweep.runner import wire
 from sweep.runner.child import Child, describe_exit
 from sweep.runner.limits import TimeLimits
+from sweep.runner.memory import without_malloc_cache
 from sweep.runner.output import Output
 from sweep.runner.worker import PACK_DONE, Raised
 
@@ -66,7 +67,7 @@ class DeviceProcess:
         # Once known, every later worker must say the same.
         self.info: DeviceInfo | None = None
         self._limits = limits
-        self._environment = environment
+        self._environment = without_malloc_cache(environment)
         self._output = Output(echo)
         self._template: Child | None = None
         self._worker: Connection | None = None
@@ -76,7 +77,13 @@ class DeviceProcess:
     def launch(self) -> Child:
         """Begin importing the framework, without waiting for it."""
         if self._template is None:
-            self._template = Child("sweep.runner.worker", self._environment, self._output.writer)
+            python = self.spec.python
+            try:
+                self._template = Child("sweep.runner.worker", self._environment, self._output.writer, python)
+            except OSError as error:
+                raise Unavailable(
+                    f"{python or 'Python'} cannot be run ({error.strerror}); check it"
+                ) from None
             with contextlib.suppress(OSError):  # a template that died at once is noticed by `start`
                 wire.send(self._template.connection, self.spec)
         return self._template
@@ -89,6 +96,8 @@ class DeviceProcess:
                 greeting = self._fork()
                 break
             except _Ended as ended:
+                if ended.fault.waited:
+                    self.close()
                 if not (ended.fault.killed and tries_left):
                     slow = ended.fault.status is Status.TIMEOUT
                     cure = "a longer --timeout gives it more time" if slow else "check its installation"
@@ -104,7 +113,20 @@ class DeviceProcess:
         self._output.forget()
         return greeting
 
-    def attempt(self, packs: Sequence[Sequence[Job]]) -> Attempt:
+    @contextlib.contextmanager
+    def acting_as(self, spec: DeviceSpec) -> Iterator[None]:
+        """Fork the workers as a variant of the device, which spares importing its framework again."""
+        own = self.spec, self.info
+        self.stop()
+        self.spec, self.info = spec, None
+        try:
+            yield
+        finally:
+            self.stop()
+            self.spec, self.info = own
+
+    def attempt(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> Attempt:
+        """`limit` is a time limit for a known hang, in the place of the run's."""
         if self._worker is None:
             self.start()
         assert self._worker is not None
@@ -115,13 +137,15 @@ class DeviceProcess:
             cases = [job.case for job in pack]
             answers: list[Answers] = [{} for _ in pack]
             try:
-                self._collect(answers, self._limits.for_pack(cases, warm=bool(self._history)))
+                self._collect(answers, limit or self._limits.for_pack(cases, warm=bool(self._history)))
             except _Ended as ended:
+                if ended.fault.waited and not limit:
+                    self.close()  # the template too, as only that takes along what the worker started
                 attempt.fault, attempt.partial, attempt.company = ended.fault, answers, list(self._history)
                 break
             attempt.finished.append(answers)
             # Only a case of the plan has rows that can take the blame for a later fault.
-            self._history.extend(job.rerun_of or job.case for job in pack)
+            self._history.extend(job.planned for job in pack)
         return attempt
 
     def stop(self) -> int | None:
@@ -153,6 +177,7 @@ class DeviceProcess:
         self._worker, theirs = Pipe()
         wire.limit_stalls(self._worker)
         with theirs, contextlib.suppress(OSError, RuntimeError):
+            wire.send(self._worker, self.spec)
             send_handle(template.connection, theirs.fileno(), template.process.pid)
         self._pid = self._receive(template.connection, deadline, limit)
         return self._receive(self._worker, deadline, limit)
@@ -193,7 +218,7 @@ class DeviceProcess:
         return _Ended(Fault(Status.CRASH, message, killed=code == -signal.SIGKILL))
 
     def _hung(self, limit: float) -> _Ended:
-        self.close()  # the template too, as only that takes along what the worker started
+        self.stop()
         message = self._with_output(f"no answer within {limit:g} s")
         return _Ended(Fault(Status.TIMEOUT, message, waited=limit))
 

@@ -51,15 +51,21 @@ class Supervisor:
     def recheck(self, job: Job) -> Outcome | None:
         """The job again, alone in a fresh process, as far as time allows."""
         began = time.monotonic()
-        if self.lost or self._recheck_seconds > _RECHECK_SECONDS + _RECHECK_SHARE * (began - self._born):
+        if self._recheck_seconds > _RECHECK_SECONDS + _RECHECK_SHARE * (began - self._born):
             return None
+        outcome = self.run_apart(job)
+        self._recheck_seconds += time.monotonic() - began
+        return outcome
+
+    def run_apart(self, job: Job, limit: float | None = None) -> Outcome | None:
+        """In a process that runs nothing before it and nothing after it. None if the device is lost."""
         try:
-            return run_alone(self.process, job)
+            return None if self.lost else run_alone(self.process, job, limit)
         except SweepError as error:
             self._lose(error)
             return None
         finally:
-            self._recheck_seconds += time.monotonic() - began
+            self.process.stop()
 
     def _lose(self, error: SweepError) -> None:
         self.lost = str(error)

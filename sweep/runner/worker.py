@@ -8,20 +8,25 @@ import contextlib
 import faulthandler
 import gc
 import os
+import platform
 import resource
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
+import numpy as np
+
 from sweep.devices.base import Device, Unavailable
 from sweep.devices.registry import load_class
+from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
-from sweep.model.job import Job
+from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
+from sweep.runner.memory import poison_fresh_memory
 
 PACK_DONE = "done"
 _NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).parent}/", "<")
@@ -37,7 +42,7 @@ def main(control: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(control.fileno(), False)
     spec = wire.receive(control)
-    device = load_class(spec.back_end)(spec.target, spec.options)
+    device = _device(spec)
     # On macOS the system's libraries do not survive a fork, so there each worker imports for itself.
     preloaded = sys.platform == "linux"
     refusal = _refusal_of(device.load) if preloaded else None
@@ -47,12 +52,20 @@ def main(control: Connection) -> None:
             descriptor = recv_handle(control)
             os.set_inheritable(descriptor, False)
             with Connection(descriptor) as connection:
+                asked = wire.receive(connection)
                 pid = os.fork()
                 if not pid:
                     control.close()
-                    _live(device, connection, refusal or (None if preloaded else _refusal_of(device.load)))
+                    if asked != spec or not preloaded:
+                        device = _device(asked)
+                        refusal = _refusal_of(device.load)
+                    _live(device, asked, connection, refusal)
             wire.send(control, pid)
             wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _device(spec: DeviceSpec) -> Device:
+    return load_class(spec.back_end)(spec.target, spec.options)
 
 
 def _refusal_of(step: Callable[[], object]) -> SweepError | None:
@@ -65,13 +78,20 @@ def _refusal_of(step: Callable[[], object]) -> SweepError | None:
     return None
 
 
-def _live(device: Device, connection: Connection, refusal: SweepError | None) -> None:
+def _start(device: Device, spec: DeviceSpec) -> DeviceInfo:
+    info = device.start()
+    own = {"python": platform.python_version(), "numpy": np.__version__} if spec.python else {}
+    return replace(info, versions=info.versions | own)
+
+
+def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: SweepError | None) -> None:
     try:
         faulthandler.enable(all_threads=False)
-        refusal = refusal or _refusal_of(lambda: wire.send(connection, device.start()))
+        refusal = refusal or _refusal_of(lambda: wire.send(connection, _start(device, spec)))
         if refusal:
             wire.send(connection, refusal)
         else:
+            poison_fresh_memory()
             while _serve(device, connection, wire.receive(connection)):
                 pass
         connection.poll(None)  # the lane ends a worker, so that an exit always means a crash

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweep.model.known import RuleCounts
 from sweep.model.row import Blame, Row, join_notes
 from sweep.model.text import printable
 from sweep.store.schema import SCHEMA, to_table
@@ -14,6 +15,8 @@ from sweep.store.schema import SCHEMA, to_table
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cases INT, failures INT, whole INT);
 CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, arrow BLOB);
+CREATE TABLE IF NOT EXISTS rule_counts (number INT, rule INT, device TEXT, kind TEXT, cases INT);
+CREATE INDEX IF NOT EXISTS rule_counts_by_chunk ON rule_counts (number);
 CREATE TABLE IF NOT EXISTS blames (
     case_id TEXT, device TEXT, status TEXT, message TEXT, PRIMARY KEY (case_id, device)
 );
@@ -31,7 +34,15 @@ class Journal:
     def close(self) -> None:
         self._database.close()
 
-    def add(self, number: int, cases: int, rows: Sequence[Row], blames: Sequence[Blame], whole: bool) -> None:
+    def add(
+        self,
+        number: int,
+        cases: int,
+        rows: Sequence[Row],
+        blames: Sequence[Blame],
+        counts: RuleCounts,
+        whole: bool,
+    ) -> None:
         """A chunk is `whole` when every device has its rows; any other is run again on resuming."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, SCHEMA, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
@@ -41,6 +52,11 @@ class Journal:
                 "REPLACE INTO chunks VALUES (?, ?, ?, ?)", (number, cases, failing_cases(rows), whole)
             )
             database.execute("REPLACE INTO rows VALUES (?, ?)", (number, sink.getvalue().to_pybytes()))
+            database.execute("DELETE FROM rule_counts WHERE number = ?", (number,))
+            database.executemany(
+                "INSERT INTO rule_counts VALUES (?, ?, ?, ?, ?)",
+                [(number, *key, n) for key, n in counts.items()],
+            )
             database.executemany(
                 "INSERT OR IGNORE INTO blames VALUES (?, ?, ?, ?)",
                 [
@@ -58,6 +74,10 @@ class Journal:
             "SELECT total(cases), total(failures) FROM chunks WHERE whole"
         ).fetchone()
         return int(cases), int(failures)
+
+    def rule_counts(self) -> RuleCounts:
+        query = "SELECT rule, device, kind, sum(cases) FROM rule_counts GROUP BY rule, device, kind"
+        return RuleCounts({row[:3]: row[3] for row in self._database.execute(query)})
 
     def tables(self) -> Iterator[pa.Table]:
         """The chunks in the order of the plan. A query for each, so that a reader never holds up the run."""
@@ -82,5 +102,5 @@ def _amend(table: pa.Table, blames: dict[tuple[str, str], tuple[str, str]]) -> p
     for row in rows:
         if row["tensor"] == "output" and (blame := blames.get((row["case_id"], row["device"]))):
             row["status"] = row["status"] if row["failed"] else blame[0]
-            row.update(failed=True, unstable=True, message=join_notes(blame[1], row["message"]))
+            row.update(failed=True, known=False, unstable=True, message=join_notes(blame[1], row["message"]))
     return pa.Table.from_pylist(rows, SCHEMA)

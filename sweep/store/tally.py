@@ -12,7 +12,7 @@ from sweep.store.folder import RunFolder
 
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
-_COLUMNS = ("case", "device", "tensor", "status", "failed", "unstable", "weak", "message")
+_COLUMNS = ("case", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
 _BASELINE_COLUMNS = ("baseline_n_diff", "baseline_n_over_tolerance")
 
 
@@ -50,8 +50,9 @@ def _kinds() -> dict[str, pc.Expression]:
     return {
         "run": pc.scalar(True),
         "failed": pc.field("failed"),
+        "known": pc.field("known"),
         "unstable": pc.field("unstable"),
-        "weak": pc.field("weak") & ~pc.field("failed"),
+        "weak": pc.field("weak") & ~pc.field("failed") & ~pc.field("known"),
         "compared": pc.field("baseline_n_diff").is_valid(),
         "differs": pc.field("baseline_n_diff") > 0,
         "over_tolerance": pc.field("baseline_n_over_tolerance") > 0,

@@ -1,0 +1,81 @@
+"""Matching the rules for known failures to a run's devices and cases."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sweep.cases.expression import Expression
+from sweep.cases.versions import satisfies
+from sweep.devices import registry
+from sweep.devices.spec import DeviceSpec
+from sweep.model.case import Case
+from sweep.model.errors import located, quote
+from sweep.model.job import DeviceInfo
+from sweep.model.known import Expectations, KnownRule, RuleCounts
+
+_ANY_FILE = "*.py"
+
+
+class Matcher:
+    def __init__(
+        self, rules: Sequence[KnownRule], specs: Sequence[DeviceSpec], infos: Mapping[str, DeviceInfo]
+    ) -> None:
+        self._rules = rules
+        self._specs = {spec.label: spec for spec in specs if spec.label in infos}
+        self._in_force = []
+        for number, rule in enumerate(rules):
+            with located(f"the known failure {quote(rule.reason)}"):
+                labels = [label for label, spec in self._specs.items() if _is_about(rule, spec, infos[label])]
+            if labels:
+                where = Expression(rule.where, f"the known failure {quote(rule.reason)}: where")
+                self._in_force.append((number, where, labels))
+
+    def expectations(self, cases: Sequence[Case]) -> Expectations:
+        found: Expectations = {}
+        for case in cases if self._in_force else ():
+            keys = case.flat()
+            for number, where, labels in self._in_force:
+                for label in labels if where.holds(keys) else ():
+                    found.setdefault((case.line, label), {})[number] = self._rules[number]
+        return found
+
+    def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
+        """For the manifest: what became of each rule's cases on each device."""
+        findings = []
+        for number, label in sorted({key[:2] for key in counts}):
+            rule = self._rules[number]
+            cases = {kind: counts[number, label, kind] for kind in ("covered", "failed", "known")}
+            # Most files never had a bug that a rule grants to any file.
+            by_name = any(_names(device, self._specs[label]) for device in rule.device if device != _ANY_FILE)
+            if cases["known"] or by_name:
+                findings.append({"rule": number, "text": str(rule), "device": label, **cases})
+        return findings
+
+
+def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(rule) | {"versions": dict(rule.versions)} for rule in rules]
+
+
+def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
+    if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
+        return False
+    if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
+        return False
+    return not rule.cured_by or spec.with_option(rule.cured_by).options != spec.options
+
+
+def _names(written: str, spec: DeviceSpec) -> bool:
+    """By the label, or by the device with any of its options, defaults included."""
+    name, *items = (item.strip() for item in written.split(","))
+    own, *given = spec.argument.split(",")
+    names = {own, re.sub(r":\d+$", "", own)}
+    if spec.back_end == registry.FILE:
+        names |= {Path(spec.target).name, _ANY_FILE}
+    if written == spec.label or name not in names:
+        return written == spec.label
+    for item in set(items) - set(given):
+        if item.startswith(("name=", "python=")) or spec.with_option(item).options != spec.options:
+            return False
+    return True

@@ -1,0 +1,100 @@
+"""Reading a file of known failures."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from sweep.cases import settings
+from sweep.cases.config import read_toml
+from sweep.cases.expression import Expression
+from sweep.cases.source import Source, read_file, shipped_folder
+from sweep.cases.versions import read_condition
+from sweep.model.case import TENSORS
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.known import KnownRule
+from sweep.model.status import ALWAYS_FAILING, Status
+
+SHIPPED_RULES = "upstream"
+_REQUIRED = [field.name for field in dataclasses.fields(KnownRule) if field.default is dataclasses.MISSING]
+_FAILING = [status.value for status in Status if status in ALWAYS_FAILING or status is Status.IMPRECISE]
+_SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses"}
+
+
+def locate_rules(name: str, folder: Path = Path()) -> str:
+    """A name that finds the same file from any working directory."""
+    return name if name == SHIPPED_RULES else str((folder / Path(name).expanduser()).absolute())
+
+
+def read_rules(name: str) -> list[KnownRule]:
+    path = shipped_folder() / "known" / f"{name}.toml" if name == SHIPPED_RULES else Path(name)
+    try:
+        return parse_rules(read_file(path, name, "a TOML file of [[known]] rules"))
+    except FileNotFoundError:
+        raise BadInput(f"there is no file {name} of known failures; check the path") from None
+
+
+def parse_rules(source: Source) -> list[KnownRule]:
+    document = read_toml(source)
+    tables = document.pop("known", [])
+    tables = tables if isinstance(tables, list) else [tables]
+    if document or not all(isinstance(table, dict) for table in tables):
+        stray = quote(next(iter(document), "known"))
+        raise BadInput(f"{source.name}: {stray} is no rule; start each rule with a [[known]] line")
+    return [_rule(table, f"{source.name}: rule {number}") for number, table in enumerate(tables, 1)]
+
+
+def _rule(table: dict[str, Any], origin: str) -> KnownRule:
+    values = {}
+    for written, value in table.items():
+        key = _SINGULARS.get(written, written)
+        with located(f"{origin}: {written} = {quote(value)}"):
+            if key not in _READERS:
+                raise BadInput(f"unknown key {quote(key)}; {suggest(key, _READERS)}")
+            if key in values:
+                raise BadInput(f"{key} is given twice; remove one")
+            values[key] = _READERS[key](value)
+    for key in _REQUIRED:
+        if key not in values:
+            raise BadInput(f"{origin}: {key} is missing; every rule needs {', '.join(_REQUIRED)}")
+    Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
+    if "timeout" in values and not values.get("alone"):
+        raise BadInput(f"{origin}: timeout is for cases that run alone; add alone = true")
+    return KnownRule(**values)
+
+
+def _among(choices: Collection[str]) -> Callable[[Any], tuple[str, ...]]:
+    def read(value: object) -> tuple[str, ...]:
+        for word in settings.texts(value):
+            if word not in choices:
+                raise BadInput(f"{quote(word)} cannot stand here; {suggest(word, choices)}")
+        return tuple(settings.texts(value))
+
+    return read
+
+
+def _versions(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(isinstance(text, str) for text in value.values()):
+        raise BadInput('use a table of texts, as in { torch = ">=2.1,<2.9" }')
+    for text in value.values():
+        read_condition(text)
+    return tuple(value.items())
+
+
+def _option(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w+=\w+", value):
+        raise BadInput('use one option of the device, as in "onednn=off"')
+    return value
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("reason", "where", "link", "platform", "message"), settings.TEXT),
+    "device": lambda value: tuple(settings.texts(value)),
+    "versions": _versions,
+    "tensors": _among(TENSORS),
+    "statuses": _among(_FAILING),
+    "cured_by": _option,
+    "alone": settings.FLAG,
+    "timeout": settings.SECONDS,
+}
