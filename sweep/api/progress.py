@@ -19,13 +19,13 @@ class Progress:
     def say(self, text: str) -> None:
         tqdm.write(printable(text), file=sys.stderr)
 
-    def begin(self, total: int, done: int, failures: int) -> None:
-        self._failures = failures
+    def begin(self, total: int, done: int = 0, failures: int | None = None) -> None:
+        self._failures = failures or 0
         self._bar = tqdm(
             total=total,
             initial=done,
             unit="case",
-            postfix={"failures": failures},
+            postfix=None if failures is None else {"failures": failures},
             disable=not self._shown,
             smoothing=0,  # chunks arrive in bursts, so only the overall rate gives a steady time left
             miniters=1,
@@ -33,10 +33,11 @@ class Progress:
             dynamic_ncols=sys.stderr.isatty(),
         )
 
-    def advance(self, cases: int, failures: int) -> None:
+    def advance(self, cases: int, failures: int = 0) -> None:
         assert self._bar is not None
-        self._failures += failures
-        self._bar.set_postfix_str(f"failures={self._failures}", refresh=False)
+        if failures:
+            self._failures += failures
+            self._bar.set_postfix_str(f"failures={self._failures}", refresh=False)
         self._bar.update(cases)
 
     def end(self) -> None:

@@ -10,6 +10,7 @@ from sweep.cli.devices import devices
 from sweep.cli.exits import with_exit_codes
 from sweep.cli.plan import plan
 from sweep.cli.run import run
+from sweep.cli.selftest import selftest
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 nothing failed, 1 something failed, 2 bad input, 3 incomplete, 130 interrupted.",
 )
-for command in (run, plan, case, devices):
+for command in (run, plan, case, devices, selftest):
     app.command()(with_exit_codes(command))
 
 

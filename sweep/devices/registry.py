@@ -11,6 +11,7 @@ DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 
 FILE = "sweep.devices.file:FileDevice"
 OTHER_TORCH = "sweep.devices.pytorch:TorchDevice"
+PLANTED = "sweep.selftest.device:Planted"
 _BUILT_IN = {
     "cpu": "sweep.devices.cpu:Cpu",
     "cuda": "sweep.devices.cuda:Cuda",
@@ -27,6 +28,8 @@ def back_end_of(target: str) -> str:
     """The import path of the class that runs `target`."""
     if target.endswith(".py"):
         return FILE
+    if target.startswith("planted:"):
+        return PLANTED
     name = re.sub(r"^(cuda|xla):\d+$", r"\1", target)
     return _BUILT_IN.get(name) or named_back_ends().get(name, OTHER_TORCH)
 

@@ -1,0 +1,1 @@
+"""Planted faults, and finding out which of them a config catches."""

@@ -1,0 +1,103 @@
+"""What a planted fault is, and what it has to work with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sweep.cases.expression import Expression
+from sweep.judge.reference import compute
+from sweep.model.case import OPERAND_OF, Case, Shape
+from sweep.model.job import Array
+from sweep.model.validity import why_invalid
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request for one tensor of a case."""
+
+    case: Case
+    tensor: str
+    # The torch tensors as the kernel got them, by role, and how to read one.
+    given: Mapping[str, Any]
+    read: Callable[[Any], Array]
+    # Lasts as long as the process.
+    cache: dict[Any, Any]
+
+    def __getitem__(self, role: str) -> Array:
+        return self.read(self.given[role])
+
+    @property
+    def shape(self) -> Shape:
+        return self.case.shapes[OPERAND_OF[self.tensor]]
+
+    def result(self, **changes: Any) -> Array:
+        """The right result for other operands or keys, cut or padded to the shape that was asked for."""
+        operands = {role: changes.pop(role) if role in changes else self[role] for role in self.given}
+        case = replace(self.case, **changes)
+        if why_invalid(case):
+            return np.zeros(self.shape)
+        operands = {role: fit(values, case.shapes[role]) for role, values in operands.items()}
+        return fit(compute(case, operands, self.tensor), self.shape)
+
+    def misread(self, role: str) -> Array:
+        """An operand as a kernel sees it that takes its memory for contiguous."""
+        tensor = self.given[role]
+        return self.read(tensor.as_strided([tensor.numel()], [1])).reshape(tensor.shape)
+
+    def unwritten(self) -> Array:
+        return self.read(self.given["input"].new_empty(self.shape))
+
+
+def fit(values: Array, shape: Shape) -> Array:
+    if values.shape == shape:
+        return values
+    fitted = np.zeros(shape)
+    common = tuple(slice(min(lengths)) for lengths in zip(shape, values.shape, strict=True))
+    fitted[common] = values[common]
+    return fitted
+
+
+def zeroed(values: Array, *index: Any) -> Array:
+    values[index] = 0
+    return values
+
+
+Kernel = Callable[[Call], Array]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`kernel` computes `tensor` for the cases in `where`; all else is computed correctly."""
+
+    kernel: Kernel
+    tensor: str
+    where: str
+    # It is narrow arithmetic in a half type, which by design fails a run only with --strict.
+    needs_strict: bool
+
+    @property
+    def name(self) -> str:
+        return self.kernel.__name__
+
+    @property
+    def kind(self) -> str:
+        return self.kernel.__module__.rpartition(".")[2]
+
+    @property
+    def description(self) -> str:
+        return self.kernel.__doc__ or ""
+
+    @cached_property
+    def _condition(self) -> Expression:
+        return Expression(self.where, self.name)
+
+    def strikes(self, case: Case, keys: Mapping[str, Any]) -> bool:
+        """`keys` are the case's flat ones."""
+        return self.tensor in case.tensors and self._condition.holds(keys)
+
+
+def fault(tensor: str, where: str = "true", needs_strict: bool = False) -> Callable[[Kernel], Fault]:
+    return lambda kernel: Fault(kernel, tensor, where, needs_strict)

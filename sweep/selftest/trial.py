@@ -1,0 +1,76 @@
+"""Running a plan on each planted fault, through the same lanes, workers and judge as a real run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from sweep.cases.plan import Plan
+from sweep.devices.spec import DeviceSpec, parse_devices
+from sweep.model.catch import Catch
+from sweep.model.errors import IncompleteRun, SweepError
+from sweep.model.row import Row
+from sweep.model.status import Status
+from sweep.runner.chunks import Chunk, cut
+from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.pool import Pool, lane_count
+from sweep.selftest.device import NO_FAULT
+from sweep.selftest.faults import CATALOGUE
+
+
+def correct_device() -> DeviceSpec:
+    return parse_devices([f"planted:{NO_FAULT}"])[0]
+
+
+def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable[[int], None]) -> list[Catch]:
+    """`advance` is told of each stretch of the plan that is done."""
+    (spec,) = setup.devices
+    catches = {
+        name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}", f.needs_strict)
+        for name, f in CATALOGUE.items()
+    }
+    sent: list[str] = []
+
+    def chunks() -> Iterator[Chunk]:
+        # Cut as a run would, and each in a fresh worker: a stale cache gets no more company than is sure.
+        for chunk in cut(plan, plan.census.cases, [spec]):
+            keyed = [(case, case.flat()) for case in chunk.cases]
+            work = {NO_FAULT: chunk.cases}
+            for name, fault in CATALOGUE.items():
+                if not catches[name].caught_by:
+                    work[name] = [case for case, keys in keyed if fault.strikes(case, keys)]
+            for name, cases in work.items():
+                if cases:
+                    sent.append(name)
+                    yield Chunk(len(sent) - 1, cases, stand_in=replace(spec, target=f"planted:{name}"))
+
+    with Pool(setup) as pool:
+        info = pool.probe()[spec.label]
+        if isinstance(info, SweepError):
+            raise IncompleteRun(f"the planted faults cannot run: {info}")
+        infos = {spec.label: info}
+        lanes = lane_count(jobs, infos, plan.census.largest_elements)
+        # Lanes finish out of order, and the first case in the plan is to be named.
+        firsts: dict[tuple[str, str], int] = {}
+        for result in pool.run(chunks(), Standing(infos, spec.label), lanes):
+            if result.lost:
+                raise IncompleteRun(f"the planted faults stopped running: {result.lost[spec.label]}")
+            if (name := sent[result.index]) == NO_FAULT:
+                _check_no_alarm(result.rows)
+                advance(result.cases)
+                continue
+            catches[name].tried += result.cases
+            failed = [row for row in result.rows if row.failed]
+            imprecise = [row for row in result.rows if row.status is Status.IMPRECISE]
+            for field, rows in (("caught_by", failed), ("strict_by", imprecise)):
+                if rows and result.index < firsts.get((name, field), len(sent)):
+                    firsts[name, field] = result.index
+                    setattr(catches[name], field, (rows[0].case.line, rows[0].status.value))
+    return list(catches.values())
+
+
+def _check_no_alarm(rows: list[Row]) -> None:
+    for row in rows:
+        if row.failed:
+            raise IncompleteRun(
+                f"a correct kernel fails `{row.case}` ({row.tensor} {row.status}: {row.message}), so a red "
+                "run would prove nothing; loosen the tolerance or the time limit"
+            )
