@@ -6,12 +6,15 @@ sweep run -d examples/round_once.py
 import torch.nn.functional as F
 
 
-def conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
-    bias = None if bias is None else bias.double()
-    return F.conv2d(input.double(), weight.double(), bias, stride, padding, dilation, groups).to(input.dtype)
+def rounded_once(function):
+    def kernel(input, weight, bias=None, **arguments):
+        operands = (None if one is None else one.double().contiguous() for one in (input, weight, bias))
+        return function(*operands, **arguments).to(input.dtype)
+
+    return kernel
 
 
-def conv_transpose2d(input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
-    bias = None if bias is None else bias.double()
-    arguments = (stride, padding, output_padding, groups, dilation)
-    return F.conv_transpose2d(input.double(), weight.double(), bias, *arguments).to(input.dtype)
+conv1d, conv2d, conv3d = map(rounded_once, (F.conv1d, F.conv2d, F.conv3d))
+conv_transpose1d = rounded_once(F.conv_transpose1d)
+conv_transpose2d = rounded_once(F.conv_transpose2d)
+conv_transpose3d = rounded_once(F.conv_transpose3d)

@@ -15,13 +15,14 @@ MAY_IMPORT = {
     "devices": {"model"},
     "store": {"model"},
     "runner": {"model", "judge", "devices"},
+    "selftest": {"model", "cases", "judge", "devices", "runner"},
     "report": {"model", "store"},
 }
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_data_goes_one_way(folder):
-    trees = [ast.parse(path.read_text()) for path in (ROOT / "sweep" / folder).glob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in (ROOT / "sweep" / folder).rglob("*.py")]
     modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     ours = {module.split(".")[1] for module in modules if module.startswith("sweep.")}
     assert ours - {folder} == MAY_IMPORT[folder]

@@ -50,7 +50,7 @@ def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
         hint = f"{unwritten:,} hold the NaN that fresh memory is filled with: probably never written"
         verdict.message = join_notes(verdict.message, hint)
-    verdict.figures.update(digest=digest(answer.values), kernel=answer.kernel)
+    verdict.figures["digest"] = digest(answer.values)
     if answer.changed_operands:
         changed = f"the call changed its operands: {', '.join(answer.changed_operands)}"
         return Verdict(Status.WRONG, join_notes(changed, verdict.message), verdict.figures)

@@ -16,6 +16,7 @@ class KnownRule:
     link: str = ""
     platform: str = ""
     versions: tuple[tuple[str, str], ...] = ()
+    kernel: str = ""
     tensors: tuple[str, ...] = ()
     statuses: tuple[str, ...] = ()
     message: str = ""
@@ -28,7 +29,8 @@ class KnownRule:
 
     def concerns(self, row: Row) -> bool:
         """For a row of a device and a case that the rule is about."""
-        return not self.tensors or row.tensor in self.tensors
+        has_kernel = row.kernel is None or row.kernel.startswith(self.kernel)
+        return has_kernel and (not self.tensors or row.tensor in self.tensors)
 
     def describes(self, row: Row) -> bool:
         has_status = not self.statuses or row.status.value in self.statuses

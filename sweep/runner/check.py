@@ -105,6 +105,8 @@ class ChunkCheck:
         failed = fails(verdict.status, case.dtype, info, self._setup.strict)
         row = Row(case, label, info.platform, expected.tensor, verdict.status, failed, verdict.message)
         vars(row).update(verdict.figures)
+        if isinstance(output := outcome.answers["output"], Computed):
+            row.kernel = output.kernel
         row.note(outcome.note)
         # A fault in backward leaves the output beyond question.
         row.unstable = outcome.unstable and not (outcome.fault and isinstance(answer, Computed))

@@ -12,7 +12,8 @@ _SHOWN_FRAMES = 3
 _FRAME = re.compile(r'  File "(.*)", line \S+ in ')
 # What faulthandler prints around the stack, and the signal's name says already.
 _BOILERPLATE = re.compile(
-    r"Fatal Python error: (Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception|$)"
+    r"Fatal Python error: "
+    r"(Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception|$)"
     r"|^(Extension modules:|Stack \(most recent call first\)).*",
     re.MULTILINE,
 )

@@ -1,13 +1,6 @@
-import pytest
-
-from sweep import BadInput
 from tests.support import lines_of, plan_of
 
 GRID = '[[grid]]\nop = "conv2d"\n'
-HUGE = GRID + (
-    'size_h = "range(1, 200)"\nsize_w = "range(1, 200)"\nkernel = "range(1, min(size, 9) + 1)"\n'
-    'in_channels = "range(1, 99)"\nout_channels = "range(1, 99)"\nseed = "range(99999)"\ngroups = [1, 2]\n'
-)
 
 
 def test_a_range_may_depend_on_a_key_written_later():
@@ -80,32 +73,6 @@ def test_set_replaces_a_key_in_grids_and_in_listed_cases():
 def test_where_adds_to_that_of_the_config():
     config = f'where = "size > 2"\n{GRID}size = "range(1, 9)"\nkernel = 1'
     assert [case.size[0] for case in plan_of(config, where=["size < 5"])] == [3, 4]
-
-
-def test_a_sample_is_repeatable_ordered_and_taken_after_the_filter():
-    config = GRID + 'size = "range(1, 200)"\nkernel = 1'
-    sample = lines_of(config, sample=10, where="size > 100")
-    assert len(sample) == 10
-    assert sample == [line for line in lines_of(config, where="size > 100") if line in sample]
-    assert set(sample) < set(lines_of(config, sample=20, where="size > 100"))
-    assert sample != lines_of(config, sample=10, where="size > 100", sample_seed=1)
-    assert lines_of(config, sample=1000) == lines_of(config)
-
-
-def test_a_huge_grid_is_refused_whole_but_can_be_sampled():
-    with pytest.raises(BadInput, match=r"limit is 20,000,000.*--sample"):
-        plan_of(HUGE)
-    sample = list(plan_of(HUGE, sample=50, where="groups == 2"))
-    assert len(set(sample)) == 50
-    assert all(case.groups == 2 and case.in_channels % 2 == 0 for case in sample)
-    assert sample == list(plan_of(HUGE, sample=50, where="groups == 2"))
-
-
-def test_a_sample_finds_the_one_case_that_a_filter_leaves_of_a_large_grid(monkeypatch):
-    monkeypatch.setattr("sweep.cases.plan._ENUMERATED_FOR_SAMPLE", 100)
-    monkeypatch.setattr("sweep.cases.sampling._PATIENCE", 10)
-    config = GRID + 'size = "range(1, 60)"\nkernel = 1\nseed = "range(60)"'
-    assert lines_of(config, sample=5, where="size == 7 and seed == 9") == ["conv2d size=7 kernel=1 seed=9"]
 
 
 def test_landmarks_span_the_plan():

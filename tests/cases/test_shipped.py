@@ -1,5 +1,9 @@
+import pytest
+
+import sweep
+from sweep.cases.expression import Expression
 from sweep.cases.source import read_source
-from tests.support import lines_of, plan_of
+from tests.support import ROOT, cli, lines_of, plan_of
 
 
 def test_dense_has_its_published_size():
@@ -25,3 +29,22 @@ def test_layers_has_the_patch_embedding_and_the_unet_head():
         "conv2d in_channels=4 out_channels=256 size=384 kernel=7 stride=4 padding=3 bias=true dtype=float16 "
         "input_layout=channels_last weight_layout=channels_last"
     ) in lines
+
+
+@pytest.mark.parametrize("name", ["quick", "nightly"])
+def test_the_samples_meet_every_pair_and_the_narrow_strided_channels_last_shortcut(name):
+    plan = plan_of(read_source(name).text, sample_seed=0 if name == "quick" else 20261225)
+    assert all(grid["pairs"]["met"] == grid["pairs"]["of"] > 0 for grid in plan.census.coverage)
+    shortcut = Expression(
+        "op == conv2d and kernel == 1 and stride == 2 and input_layout == channels_last and in_channels < 8 "
+        "and batch >= 16 and size % 2 == 0 and padding == 0 and dtype == float32",
+        "test",
+    )
+    assert any(shortcut.holds(case.flat()) for case in plan)
+
+
+def test_quick_passes_on_the_default_devices_and_on_a_kernel_that_rounds_once(workdir):
+    done = cli("run", "--out", "default")
+    assert done.returncode == 0, done.stdout
+    rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True)
+    assert set(rows.status) == {"exact", "close"}

@@ -14,15 +14,15 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 def test_pytorch_in_float32_raises_no_false_alarm(workdir):
     rows = sweep.run(NO_ALARM, ["cpu", "cpu,onednn=off,threads=1"], sample=300, set={"dtype": "float32"})
-    assert set(rows.status) == {"exact", "close"}
-    kernels = rows.groupby("device").kernel.agg(set)
+    assert set(statuses(rows, known=False)) == {"exact", "close"}
+    kernels = rows.dropna(subset="kernel").groupby("device").kernel.agg(set)
     assert ("Mkldnn" in kernels["cpu"]) == torch.backends.mkldnn.is_available()
     assert not any("Mkldnn" in kernel for kernel in kernels["cpu,onednn=off,threads=1"])
 
 
 def test_a_kernel_that_rounds_once_passes_strictly_in_every_dtype(workdir):
     rows = sweep.run(NO_ALARM, [ROOT / "examples" / "round_once.py"], sample=300, strict=True)
-    assert rows.dtype.nunique() == rows.fill.nunique() == 4
+    assert (rows.dtype.nunique(), rows.fill.nunique()) == (4, 5)
     assert set(rows.status) == {"exact", "close"}
 
 
@@ -107,3 +107,14 @@ def test_tf32_is_off_unless_asked_for(workdir):
     assert set(statuses(rows, device="cuda")) <= {"exact", "close"}
     assert "imprecise" in statuses(rows, device="cuda,tf32=on")
     assert not rows.failed.any()
+
+
+@needs_cuda
+def test_output_that_was_never_written_shows_on_a_gpu(kernel):
+    source = """
+        DEVICE = "cuda"
+        def conv2d(x, w, *rest, **named):
+            return x.new_empty(1, 1, x.shape[-1] - 2, x.shape[-1] - 2)
+    """
+    rows = sweep.run(sizes(9), [kernel(source)], set={"grads": "none"})
+    assert "never written" in rows.message[0]

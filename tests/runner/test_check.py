@@ -1,4 +1,9 @@
+import platform
+
+import pytest
+
 import sweep
+from sweep.model.keys import CHOICES
 from tests.support import sizes, statuses
 
 FLIPS = "def conv2d(x, w, *arguments, **named): return F.conv2d(x, w.flip(-1), *arguments, **named)"
@@ -65,3 +70,38 @@ def test_the_baseline_columns(kernel):
     assert list(compared.baseline_max_abs_diff) == [0.5, 0, 0]
     assert rows[rows.baseline.isna()].baseline_n_diff.isna().all()
     assert set(statuses(rows, device="cpu")) == {"exact"}
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc poisons memory")
+@pytest.mark.parametrize("dtype", CHOICES["dtype"])
+def test_output_that_was_never_written_shows_even_where_zero_is_right(kernel, dtype):
+    source = """
+        def conv2d(x, w, *rest, **named):
+            right = F.conv2d(x, w, *rest, **named)
+            torch.zeros_like(right)  # leaves a freed block that holds the right border
+            output = torch.empty_like(right)
+            output[..., 1:] = right[..., 1:]
+            return output
+    """
+    lines = [f"conv2d size={size} kernel=1 padding=1 grads=none dtype={dtype}" for size in (1, 30, 700)]
+    rows = sweep.run(lines, [kernel(source)])
+    assert statuses(rows) == ["wrong"] * 3
+    for message, height in zip(rows.message, (3, 32, 702), strict=True):
+        assert f"{height} hold the NaN that fresh memory is filled with" in message
+
+
+def test_repeats_that_differ_are_unstable_and_the_worst_verdict_stands(kernel):
+    source = """
+        calls = {}
+        def conv2d(x, *rest, **named):
+            size = x.shape[-1]
+            calls[size] = calls.get(size, 0) + 1
+            error = {4: 0, 5: 1e-5, 6: 1}[size] * (calls[size] == 2)
+            return F.conv2d(x, *rest, **named) + error
+    """
+    options = {"devices": [kernel(source)], "set": {"grads": "none"}}
+    assert statuses(sweep.run(sizes(4, 5, 6), **options)) == ["exact"] * 3
+    rows = sweep.run(sizes(4, 5, 6), repeat=3, **options)
+    assert statuses(rows) == ["exact", "close", "wrong"]
+    assert list(rows.unstable) == list(rows.message.str.count("repeats differed") == 1) == [False, True, True]
+    assert list(rows.failed) == [False, False, True]
