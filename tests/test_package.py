@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "store": {"model"},
     "runner": {"model", "judge", "devices"},
     "selftest": {"model", "cases", "judge", "devices", "runner"},
+    "triage": {"model", "cases", "judge", "devices", "runner", "store"},
     "report": {"model", "store"},
 }
 

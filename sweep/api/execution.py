@@ -13,7 +13,7 @@ from sweep.api.request import Request
 from sweep.cases.settings import Settings
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.diff import Tolerance
-from sweep.model.errors import BadInput, IncompleteRun, SweepError
+from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
 from sweep.runner.chunks import cut
@@ -41,19 +41,23 @@ class Finished:
         return any(device.cases["failed"] for device in self.tallies.values())
 
 
-def execute(request: Request, progress: bool = True, echo: bool = False) -> Finished:
+def execute(request: Request, progress: bool = True, verbose: bool = False) -> Finished:
     """An interruption or an error is raised once the rows so far are safe, with a note on how to go on."""
     check_same_cases(request)
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
     display = Progress(progress)
     landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
-    setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, echo=echo)
+    setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
     with Pool(setup) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
             display.say(f"{label} is absent: {reason}")
         manifest = describe_run(request, infos, absent)
         known = Matcher(request.rules, request.devices, infos)
+        for rule in known.idle_rules():
+            display.say(
+                f"no device of this run has the name, options and versions of the rule {quote(rule.reason)}"
+            )
         known.expectations(request.plan.landmarks)  # a rule that cannot be evaluated fails before any work
         folder = request.folder or new_folder(request.config.source.name)
         with locked(folder):
@@ -162,7 +166,12 @@ def _finish(
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
         for label in (device["label"] for device in manifest["devices"]):
             if tallies[label].checked_nothing and label not in lost and not stopped_by:
-                problems.append(f"{label} checked nothing, as it supports none of these cases")
+                why = (
+                    "every case that it ran is a known fault"
+                    if tallies[label].cases["known"]
+                    else "it supports none of these cases"
+                )
+                problems.append(f"{label} checked nothing, as {why}")
         problems += [stopped_by] if stopped_by else []
         resumable = bool(lost or stopped_by)
         manifest = manifest | {

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.expression import Expression
+from sweep.cases.known import SHIPPED_RULES, read_rules
 from sweep.cases.versions import satisfies
 from sweep.devices import registry
-from sweep.devices.spec import DeviceSpec
+from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.case import Case
-from sweep.model.errors import located, quote
+from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.known import Expectations, KnownRule, RuleCounts
 
@@ -41,6 +42,13 @@ class Matcher:
                     found.setdefault((case.line, label), {})[number] = self._rules[number]
         return found
 
+    def idle_rules(self) -> list[KnownRule]:
+        """The user's own that are about no device of the run, as a misspelt one would be."""
+        in_force = {number for number, _, _ in self._in_force}
+        idle = [rule for number, rule in enumerate(self._rules) if number not in in_force]
+        shipped = read_rules(SHIPPED_RULES) if idle else []
+        return [rule for rule in idle if rule not in shipped]
+
     def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
         """For the manifest: what became of each rule's cases on each device."""
         findings = []
@@ -63,6 +71,8 @@ def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
         return False
     if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
         return False
+    if rule.same_as and len(parse_devices([rule.same_as])) > 1:
+        raise BadInput(f"same_as = {quote(rule.same_as)}: name one device")
     return not rule.cured_by or spec.with_option(rule.cured_by).options != spec.options
 
 

@@ -1,11 +1,11 @@
 """From a config and options to a checked request, before any process starts."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sweep.api.stored import stored_devices
 from sweep.cases.config import Config, parse_config
 from sweep.cases.known import locate_rules, read_rules
 from sweep.cases.plan import Plan
@@ -36,12 +36,13 @@ class Request:
 def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
     given = read_options(options)
     if "known" in given:
-        if given.get("no_known"):
-            raise BadInput("--known and --no-known contradict each other; remove one")
         given["known"] = [locate_rules(name) for name in given["known"]]
     if isinstance(config, str) and RunFolder(Path(config)).manifest.is_file():
         if not given.get("resume") or given.get("out", config) != config:
-            raise BadInput(f"{config} is a run, not a config; to go on with it, add --resume and no --out")
+            raise BadInput(
+                f"{config} is a run, not a config; add --failed to rerun its failures, "
+                "or --resume and no --out to go on with it"
+            )
         config, given["out"] = None, config
     parsed = None if config is None else _parse(config)
     out = given.get("out") or (parsed and "out" in parsed.options and _beside(parsed) / parsed.options["out"])
@@ -61,8 +62,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     settings = combine(parsed.options, given)
 
     if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
-        fields = [field.name for field in dataclasses.fields(DeviceSpec)]
-        devices = [DeviceSpec(**{name: device[name] for name in fields}) for device in stored["devices"]]
+        devices = stored_devices(stored)
     elif "devices" in given:
         devices = parse_devices(settings.devices)
     else:
@@ -72,14 +72,16 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
             )
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
-    rules = [] if settings.no_known else _rules(parsed, given)
+    rules = _rules(parsed, given, settings.no_known)
     plan = Plan(parsed, settings)
     return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
 
 
-def _rules(config: Config, given: Mapping[str, Any]) -> list[KnownRule]:
+def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[KnownRule]:
     """Those that are given add to the config's."""
-    names = [locate_rules(name, _beside(config)) for name in config.options.get("known", [])]
+    names = [
+        locate_rules(name, _beside(config)) for name in config.options.get("known", []) if not only_given
+    ]
     return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
 
 

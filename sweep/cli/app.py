@@ -8,6 +8,7 @@ import sweep
 from sweep.cli.case import case
 from sweep.cli.devices import devices
 from sweep.cli.exits import with_exit_codes
+from sweep.cli.explain import explain
 from sweep.cli.plan import plan
 from sweep.cli.run import run
 from sweep.cli.selftest import selftest
@@ -20,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 nothing failed, 1 something failed, 2 bad input, 3 incomplete, 130 interrupted.",
 )
-for command in (run, plan, case, devices, selftest):
+for command in (run, plan, case, explain, devices, selftest):
     app.command()(with_exit_codes(command))
 
 

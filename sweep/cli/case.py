@@ -48,7 +48,7 @@ def case(
     with tempfile.TemporaryDirectory() as scratch:
         try:
             request = make_request(source, given | {"out": scratch if out is None else out, "jobs": 1})
-            finished = execute(request, progress=False, echo=True)
+            finished = execute(request, progress=False, verbose=True)
         except (KeyboardInterrupt, IncompleteRun) as error:
             error.__notes__ = []  # there is nothing worth resuming
             raise

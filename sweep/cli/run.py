@@ -29,20 +29,27 @@ def run(
         list[str] | None,
         Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
     ] = None,
-    no_known: Annotated[
-        bool | None, Option("--no-known", help="Drop the config's rules, so that every failure counts.")
-    ] = None,
+    no_known: Annotated[bool | None, Option("--no-known", help="Drop the config's own rules.")] = None,
     resume: Annotated[
         bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")
     ] = None,
+    failed: Annotated[
+        bool, Option("--failed", help="Run the failing cases of the run given as CONFIG again, in a new run.")
+    ] = False,
 ) -> Exit:
     """Run a sweep and write its results."""
-    given = {name: value for name, value in locals().items() if name != "config"}
+    given = {name: value for name, value in locals().items() if name not in ("config", "failed")}
 
     from sweep.api.execution import execute
+    from sweep.api.progress import Progress
     from sweep.api.request import make_request
+    from sweep.api.rerun import request_failures
     from sweep.report.summary import summary_lines
 
-    finished = execute(make_request(config, given))
+    request = request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
+    if request is None:
+        show([f"PASSED: no case of {config} failed, so there is nothing to run again"])
+        return Exit.OK
+    finished = execute(request)
     show(summary_lines(finished.folder, finished.manifest, finished.tallies))
     return Exit.of(finished.manifest["complete"], finished.failed)

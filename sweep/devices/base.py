@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
 
@@ -66,3 +67,15 @@ class Device(ABC):
     @abstractmethod
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         """Yield each tensor of `job.case.tensors`. What is yielded survives a later crash or exception."""
+
+    def repro_setup(self, info: DeviceInfo) -> list[str]:
+        """The lines of a repro script that import and configure the library. `sys` and `np` are there."""
+        return [f"sys.exit({f'{type(self).__name__} writes no repro scripts: define compute() by hand'!r})"]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        """Lines that define `compute()` on the float64 arrays x, w, b and gy, as far as the case has them.
+
+        They round the arrays to the dtype. It returns the tensor as an array, the name of its dtype, and the
+        roles of the operands that the call changed.
+        """
+        return []

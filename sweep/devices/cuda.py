@@ -2,6 +2,7 @@
 
 from sweep.devices.base import ON_OFF, Option
 from sweep.devices.pytorch import TF32, TorchDevice
+from sweep.model.job import DeviceInfo
 
 
 class Cuda(TorchDevice):
@@ -20,3 +21,8 @@ class Cuda(TorchDevice):
         cudnn.enabled = self.settings["cudnn"] == "on"
         cudnn.benchmark = self.settings["benchmark"] == "on"
         cudnn.deterministic = self.settings["deterministic"] == "on"
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        names = {"cudnn": "enabled", "benchmark": "benchmark", "deterministic": "deterministic"}
+        lines = [f"torch.backends.cudnn.{name} = {self.settings[key] == 'on'}" for key, name in names.items()]
+        return lines + super().repro_device(info)

@@ -13,7 +13,7 @@ from sweep.model.job import Answer, Job, NoResult
 from sweep.model.status import Status
 
 # Older releases of torch raise this as a plain RuntimeError.
-_NO_KERNEL_FOR_DTYPE = re.compile(r"""^"\w+" not implemented for '\w+'""")
+_NO_KERNEL_FOR_DTYPE = re.compile(r"""^"[^"]+" not implemented for '\w+'""")
 
 Tensors = Mapping[str, torch.Tensor]
 Forward = Callable[[Case, Tensors], Any]
@@ -21,15 +21,9 @@ Forward = Callable[[Case, Tensors], Any]
 Backward = Callable[[Case, Tensors], Sequence[Any]]
 
 
-def keywords(case: Case) -> dict[str, Any]:
-    """The arguments after the bias, in the order that torch.nn.functional takes them."""
-    order = ("output_padding", "groups", "dilation") if case.transposed else ("dilation", "groups")
-    return {key: getattr(case, key) for key in ("stride", "padding", *order)}
-
-
 def functional(case: Case, tensors: Tensors) -> Any:
     function = getattr(torch.nn.functional, case.op)
-    return function(tensors["input"], tensors["weight"], tensors.get("bias"), **keywords(case))
+    return function(tensors["input"], tensors["weight"], tensors.get("bias"), **case.keywords)
 
 
 def selected_kernel(case: Case, tensors: Tensors) -> str | None:

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweep.devices import torch_script
 from sweep.devices.pytorch import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.user_module import load_module
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import RANKS
@@ -52,3 +54,20 @@ class FileDevice(TorchDevice):
         from sweep.devices.xla_graph import without_fallbacks
 
         return without_fallbacks(stages)
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        return [
+            "import inspect",
+            "import pathlib",
+            "import types",
+            "",
+            f"path = pathlib.Path(sys.argv[1] if sys.argv[1:] else {self.target!r}).absolute()",
+            "sys.path.insert(0, str(path.parent))",
+            'kernel = sys.modules["kernel_under_test"] = types.ModuleType("kernel_under_test")',
+            "kernel.__file__ = str(path)",
+            'exec(compile(path.read_bytes(), path, "exec"), vars(kernel))',
+            'device = getattr(kernel, "DEVICE", "cpu")',
+        ]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        return torch_script.compute(case, torch_script.of_a_file(case, tensor))

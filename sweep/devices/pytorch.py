@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sweep.devices import host, registry
+from sweep.devices import host, registry, torch_script
 from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.keys import CHOICES
@@ -42,12 +43,16 @@ class TorchDevice(Device):
         self.configure()
         return self.open(self.target)
 
+    @property
+    def _threads(self) -> int:
+        threads = self.settings.get(THREADS.name, THREADS.default)
+        return int(threads) if threads.isdecimal() else _AUTO_THREADS
+
     def configure(self) -> None:
         """Set PyTorch's global switches."""
         import torch
 
-        threads = self.settings.get(THREADS.name, THREADS.default)
-        torch.set_num_threads(int(threads) if threads.isdecimal() else _AUTO_THREADS)
+        torch.set_num_threads(self._threads)
         torch.backends.mkldnn.enabled = self.settings.get(ONEDNN.name) != "off"  # type: ignore[assignment]
         tf32 = self.settings.get(TF32.name) == "on"
         with warnings.catch_warnings():
@@ -96,6 +101,18 @@ class TorchDevice(Device):
         from sweep.devices import eager
 
         return eager.run_job(job, self.device)
+
+    def repro_setup(self, info: DeviceInfo) -> list[str]:
+        lines = torch_script.environment(info.flags, self.settings)
+        lines += ["import torch", "", *torch_script.switches(self.settings, self._threads)]
+        return [*lines, *self.repro_device(info), torch_script.HELPERS]
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        """The lines that set `device`."""
+        return [f"device = {self.target!r}"]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        return torch_script.compute(case, torch_script.functional(case, tensor))
 
     def _refusal(self, dtype: str) -> str | None:
         import torch

@@ -54,7 +54,7 @@ def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpe
     return list(specs.values())
 
 
-def find_label(written: str, specs: Sequence[DeviceSpec]) -> str:
+def find_label(written: str, specs: Sequence[DeviceSpec], role: str = "baseline") -> str:
     """The device meant by its label, its items in any order, or its name alone where that is unique."""
     for matches in (
         [spec for spec in specs if spec.label == written],
@@ -64,9 +64,8 @@ def find_label(written: str, specs: Sequence[DeviceSpec]) -> str:
         if len(matches) == 1:
             return matches[0].label
     labels = ", ".join(quote(spec.label) for spec in specs)
-    raise BadInput(
-        f"baseline {quote(written)} is not one of the run's devices; add it with -d, or use {labels}"
-    )
+    cure = "add it with -d, or use" if role == "baseline" else "use"
+    raise BadInput(f"{role} {quote(written)} is not one of the run's devices; {cure} {labels}")
 
 
 def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sweep.devices.eager import Backward, Forward, Tensors, keywords, unsupported
+from sweep.devices.eager import Backward, Forward, Tensors, unsupported
 from sweep.model.case import TENSORS, Case
 
 _GRADIENTS = TENSORS[1:]
@@ -16,7 +16,7 @@ def forward_of(function: Callable[..., Any] | None) -> Forward:
     def forward(case: Case, tensors: Tensors) -> Any:
         if function is None:
             raise NotImplementedError(f"the file defines no {case.op}")
-        operands, named = (tensors["input"], tensors["weight"], tensors.get("bias")), keywords(case)
+        operands, named = (tensors["input"], tensors["weight"], tensors.get("bias")), case.keywords
         if _accepts(function, operands, named):
             return function(*operands, **named)
         return function(*operands, *named.values())

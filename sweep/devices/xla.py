@@ -10,8 +10,10 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sweep.devices import torch_script
 from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.pytorch import TorchDevice
+from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 
 _FAST_COMPILE = (
@@ -89,6 +91,23 @@ class Xla(TorchDevice):
         from sweep.devices.xla_graph import run_pack
 
         return run_pack(jobs, self.device, self.limit)
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        variables = {"PJRT_DEVICE": info.platform.upper()} | (
+            {"TPU_SKIP_MDS_QUERY": "1"} if info.platform == "cpu" else {}
+        )
+        return [
+            "import os",
+            f"os.environ.update({variables})",
+            "import torch_xla",
+            f"torch_xla._XLAC._xla_set_mat_mul_precision({self.settings['precision']!r})",
+            f"device = torch_xla.device({int(self.target.partition(':')[2] or 0)})",
+        ]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        # A fault may lie in any of the results that were compiled together.
+        call = [*torch_script.functional(case, tensor), "torch_xla.sync(wait=True)"]
+        return torch_script.compute(case, call, strides=False)
 
 
 def _has_tpu() -> bool:

@@ -16,9 +16,8 @@ _HEADROOM = 0.7
 
 def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
     thinning = thinning or thinning_of(case)
-    roles = ["input", "weight", *["bias"] * case.bias, *["grad_output"] * (case.grads != "none")]
     operands = {}
-    for role in roles:
+    for role in case.roles:
         shape = case.shapes[role]
         expanded = role == "grad_output" and case.grad_layout == "expanded"
         array = fill_array(

@@ -13,6 +13,8 @@ Shape = tuple[int, ...]
 TENSORS = ("output", "grad_input", "grad_weight", "grad_bias")
 # Each result has the shape of one operand.
 OPERAND_OF = {"output": "grad_output", "grad_input": "input", "grad_weight": "weight", "grad_bias": "bias"}
+# What a repro script calls each operand.
+NAMES = {"input": "x", "weight": "w", "bias": "b", "grad_output": "gy"}
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,17 @@ class Case:
         }
 
     @property
+    def roles(self) -> tuple[str, ...]:
+        """The operands that it takes."""
+        return ("input", "weight", *["bias"] * self.bias, *["grad_output"] * (self.grads != "none"))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The arguments after the bias, in the order that torch.nn.functional takes them."""
+        order = ("output_padding", "groups", "dilation") if self.transposed else ("dilation", "groups")
+        return {key: getattr(self, key) for key in ("stride", "padding", *order)}
+
+    @property
     def tensors(self) -> tuple[str, ...]:
         """The results that this case asks for."""
         if self.grads == "all":
@@ -132,11 +145,15 @@ class Case:
         activations = max(self.batch, 1) * (channels[0] * padded + channels[1] * prod(narrow))
         return activations + prod(self.shapes["weight"]) + windows
 
+    def numbers(self, key: str) -> Any:
+        """A key's value, with `same` and `valid` as the padding before each axis."""
+        return self.leading_pads if key == "padding" else getattr(self, key)
+
     def flat(self) -> dict[str, Any]:
         """The keys as a table's columns: `size` as `size_h` and `size_w`, `padding` as numbers."""
         columns: dict[str, Any] = {"padding_mode": self.padding_mode}
         for key in (*DEFAULTS, "output_size"):
-            value = self.leading_pads if key == "padding" else getattr(self, key)
+            value = self.numbers(key)
             if isinstance(value, tuple):
                 columns.update(zip(axis_names(key, len(value)), value, strict=True))
             else:

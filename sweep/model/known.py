@@ -21,6 +21,7 @@ class KnownRule:
     statuses: tuple[str, ...] = ()
     message: str = ""
     cured_by: str = ""
+    same_as: str = ""
     alone: bool = False
     timeout: float | None = None
 

@@ -37,7 +37,9 @@ class Row:
     kernel: str | None = None
 
     def note(self, text: str) -> None:
-        self.message = join_notes(self.message, text)
+        """Before the symptom, which ends in a map."""
+        first, newline, rest = self.message.partition("\nsymptom: ")
+        self.message = join_notes(first, text) + newline + rest
 
 
 @dataclass(frozen=True)

@@ -18,3 +18,7 @@ def shorten(text: str, length: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sweep.model.status import Status
-from sweep.model.text import counted, shorten
+from sweep.model.text import counted, one_line, shorten
 from sweep.report.plan import describe_cases
 from sweep.report.table import format_table
 from sweep.store.folder import Manifest, RunFolder
@@ -37,6 +37,9 @@ def verdict_lines(folder: RunFolder, manifest: Manifest, tallies: Tallies) -> li
         f"{counted(n, 'case')} on {label}" for label, one in tallies.items() if (n := one.cases["failed"])
     ]
     lines = [f"FAILED: {'; '.join(failing)}"] if failing else []
+    lines += [f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(folder.path)])}"] * bool(
+        failing
+    )
     lines += [f"INCOMPLETE: {_one_line(problem, 2 * _WIDTH)}" for problem in manifest["problems"]]
     if not manifest["finished"]:
         lines.append(f"To go on: {folder.resume_command}")
@@ -107,11 +110,11 @@ def _known(manifest: Manifest) -> list[str]:
         ("Rules whose cases ran and no longer fail:", "covered", [one for one in met if not one["failed"]]),
     ):
         lines += [heading] if chosen else []
-        for one in chosen[:_SHOWN_RULES]:
-            lines.append(
-                _one_line(f"{one['device']}, {counted(one[kind], 'case')}: {one['text']}", 2 * _WIDTH, 2)
-            )
-        if others := len(chosen[_SHOWN_RULES:]):
+        by_rule = [list(some) for _, some in itertools.groupby(chosen, key=lambda one: one["rule"])]
+        for some in by_rule[:_SHOWN_RULES]:
+            cases = "; ".join(f"{counted(one[kind], 'case')} on {one['device']}" for one in some)
+            lines.append(_one_line(f"{cases}: {some[0]['text']}", 2 * _WIDTH, 2))
+        if others := len(by_rule[_SHOWN_RULES:]):
             lines.append(f"  and {others:,} more, under `known` in manifest.json")
     return lines
 
@@ -139,4 +142,4 @@ def case_command(row: Mapping[str, Any], manifest: Manifest) -> str:
 
 
 def _one_line(text: str, width: int, indent: int = 0) -> str:
-    return " " * indent + shorten(" ".join(text.split()), width - indent)
+    return " " * indent + shorten(one_line(text), width - indent)

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from sweep.judge.diff import compare
+import numpy as np
+
+from sweep.judge.diff import Tolerance, compare
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
+from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.row import Row
@@ -112,6 +115,8 @@ class ChunkCheck:
         row.unstable = outcome.unstable and not (outcome.fault and isinstance(answer, Computed))
         row.weak = bool(verdict.doubt)
         row.note(verdict.doubt)
+        if self._setup.verbose and row.failed:
+            row.message += _symptom(answer, expected, self._setup.tolerance)
         return row
 
     def _compare(self, row: Row, ours: Answer, theirs: Answer) -> None:
@@ -120,7 +125,10 @@ class ChunkCheck:
             and isinstance(theirs, Computed)
             and ours.values.shape == theirs.values.shape
         ):
-            diff = compare(ours.values, theirs.values, self._setup.tolerance, FORMATS[row.case.dtype])
+            values = [ours.values, theirs.values]
+            if row.case.fill == "nonfinite":  # any kind of non-finite value will do there
+                values = [np.where(np.isfinite(one), one, np.nan) for one in values]
+            diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
             row.baseline = self._standing.baseline
             row.baseline_n_diff = diff.n_diff
             row.baseline_n_over_tolerance = diff.n_over_tolerance
@@ -162,8 +170,14 @@ class ChunkCheck:
         if verdict.status in ALWAYS_FAILING:
             row.status, row.failed, row.weak = verdict.status, True, False
             row.message = f"in {rerun}, {verdict.message}; before that, {row.message}"
+            row.message += _symptom(answer, expected, self._setup.tolerance) if self._setup.verbose else ""
         elif isinstance(answer, Computed):
             row.note(f"{rerun} found no bug")
+
+
+def _symptom(answer: Answer, expected: Expected, tolerance: Tolerance) -> str:
+    symptom = isinstance(answer, Computed) and diagnose(answer.values, expected, tolerance)
+    return f"\nsymptom: {symptom}\n{symptom.picture}" if symptom else ""
 
 
 def _worse(kept: Row, new: Row) -> Row:

@@ -1,7 +1,9 @@
 """Running and marking the cases that a rule expects to fail."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
+from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.job import Job
@@ -10,6 +12,9 @@ from sweep.model.row import Row
 from sweep.model.status import Status
 from sweep.runner.blame import Outcome
 from sweep.runner.supervisor import Supervisor
+
+# One pass could be the luck of a bug that shows only sometimes.
+_PASSES_FOR_A_CURE = 32
 
 # The rows of a job on the device with that label.
 Judge = Callable[[str, Job, Outcome], list[Row]]
@@ -20,7 +25,7 @@ class KnownFailures:
         self._expectations = expectations
         self._devices = devices
         self._judge = judge
-        self._cures: dict[tuple[str, Case, str], bool] = {}
+        self._elsewhere: dict[tuple[str, Case], list[Row]] = {}
 
     def run(self, label: str, jobs: Sequence[Job]) -> list[Outcome]:
         """As `Supervisor.run`, but a case that may corrupt its process gets one of its own."""
@@ -38,7 +43,7 @@ class KnownFailures:
     def excuse(self, row: Row) -> int | None:
         """The number of the first rule by which this failure is known."""
         for number, rule in self._rules(row.device, row.case).items():
-            if rule.describes(row) and (not rule.cured_by or self._is_cured(row, rule.cured_by)):
+            if rule.describes(row) and self._is_cured(row, rule) and self._is_the_same(row, rule):
                 return number
         return None
 
@@ -73,14 +78,31 @@ class KnownFailures:
                 outcome = device.run_apart(job) if outcome.fault.waited or outcome.fault.killed else outcome
         return outcome
 
-    def _is_cured(self, row: Row, option: str) -> bool:
-        """Whether the case passes with that option, which shows whose bug it is."""
-        label, device = row.device, self._devices[row.device]
-        if (label, row.case, option) not in self._cures:
-            job = make_job(row.case)
-            with device.process.acting_as(device.process.spec.with_option(option)):
-                outcome = device.run_apart(job)
-            rows = self._judge(label, job, outcome) if outcome else []
-            passes = any(one.status is not Status.UNSUPPORTED for one in rows)
-            self._cures[label, row.case, option] = passes and not any(one.failed for one in rows)
-        return self._cures[label, row.case, option]
+    def _is_cured(self, row: Row, rule: KnownRule) -> bool:
+        if not rule.cured_by:
+            return True
+        cured = self._devices[row.device].process.spec.with_option(rule.cured_by)
+        rows = self._rows_on(cured, row.case, _PASSES_FOR_A_CURE)
+        return any(one.status is not Status.UNSUPPORTED for one in rows) and not any(
+            one.failed for one in rows
+        )
+
+    def _is_the_same(self, row: Row, rule: KnownRule) -> bool:
+        if not rule.same_as:
+            return True
+        own = self._devices[row.device].process.spec
+        other = replace(parse_devices([rule.same_as])[0], label=own.label, python=own.python)
+        failure = row.tensor, row.status, row.digest
+        return any(
+            (one.tensor, one.status, one.digest) == failure for one in self._rows_on(other, row.case, 1)
+        )
+
+    def _rows_on(self, stand_in: DeviceSpec, case: Case, repeats: int) -> list[Row]:
+        """Of a variant of the device, which shows whose bug it is."""
+        key, device = (repr(stand_in), case), self._devices[stand_in.label]
+        if key not in self._elsewhere:
+            job = make_job(case)
+            with device.process.acting_as(stand_in):
+                outcomes = device.run([job] * repeats)
+            self._elsewhere[key] = [row for one in outcomes for row in self._judge(stand_in.label, job, one)]
+        return self._elsewhere[key]

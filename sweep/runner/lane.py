@@ -24,7 +24,7 @@ class Lane:
         self._setup = setup
         self._devices = {}
         for spec in setup.devices:
-            process = DeviceProcess(spec, setup.limits, setup.environment, setup.echo)
+            process = DeviceProcess(spec, setup.limits, setup.environment, setup.verbose)
             self._devices[spec.label] = Supervisor(process, setup.landmarks)
 
     def probe(self) -> dict[str, DeviceInfo | SweepError]:

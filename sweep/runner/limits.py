@@ -24,7 +24,7 @@ class TimeLimits:
         compiling = (len(cases) - 1) * _COMPILE_SECONDS_A_CASE
         if self.timeout is not None:
             return self.timeout + compiling
-        work = sum(map(_seconds_of_work, cases))
+        work = sum(map(seconds_of_work, cases))
         return round(_BASE_SECONDS + work + compiling + (0 if warm else _WARM_UP_SECONDS))
 
     @property
@@ -32,7 +32,7 @@ class TimeLimits:
         return _START_SECONDS if self.timeout is None else max(60, 10 * self.timeout)
 
 
-def _seconds_of_work(case: Case) -> float:
+def seconds_of_work(case: Case) -> float:
     # As if there were no groups and no stride: XLA on the CPU lowers some gradients to just that.
     positions = case.batch * max(prod(case.size), prod(case.output_size))
     multiplications = positions * case.in_channels * case.out_channels * prod(case.kernel)

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from sweep.model.poison import POISON_BYTE
 
-_M_PERTURB = -6
+M_PERTURB = -6
+# glibc fills with the complement of the lowest byte. A higher bit keeps the value from meaning "off".
+PERTURBATION = 0x100 | POISON_BYTE ^ 0xFF
 # glibc's cache of small blocks would hand them out untouched. It can only be turned off at start.
 _NO_CACHE = "glibc.malloc.tcache_count=0"
 
@@ -18,6 +20,5 @@ def without_malloc_cache(environment: Mapping[str, str]) -> dict[str, str]:
 
 def poison_fresh_memory() -> None:
     """Does nothing without glibc."""
-    # glibc fills with the complement of the lowest byte. A higher bit keeps the value from meaning "off".
     with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(_M_PERTURB, 0x100 | POISON_BYTE ^ 0xFF)
+        ctypes.CDLL(None).mallopt(M_PERTURB, PERTURBATION)

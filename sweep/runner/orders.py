@@ -20,7 +20,8 @@ class LaneSetup:
     tolerance: Tolerance = field(default_factory=Tolerance)
     strict: bool = False
     repeat: int = 1
-    echo: bool = False  # pass on what the devices print
+    # For a look at one case: pass on what the devices print, and put symptoms in the messages.
+    verbose: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """`planted:NAME`: a correct kernel with one fault of the catalogue."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sweep.devices import torch_script
 from sweep.devices.pytorch import TorchDevice
 from sweep.judge.dtypes import FORMATS
-from sweep.model.case import Case
+from sweep.model.case import NAMES, Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.selftest.fault import Call
@@ -16,27 +18,20 @@ from sweep.selftest.faults import CATALOGUE
 NO_FAULT = "none"
 
 
-class Planted(TorchDevice):
-    def start(self) -> DeviceInfo:
-        name = self.target.partition(":")[2]
+class PlantedKernel:
+    def __init__(self, name: str) -> None:
         if name not in (*CATALOGUE, NO_FAULT):
             raise BadInput(f"{quote(name)} is no planted fault; {suggest(name, [*CATALOGUE, NO_FAULT])}")
         self._fault = CATALOGUE.get(name)
         self._cache: dict[Any, Any] = {}
-        self.configure()
-        return self.open("cpu")
 
-    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        from sweep.devices import eager
+    def forward(self, case: Case, tensors: Mapping[str, Any]) -> Any:
+        return self._compute(case, tensors, "output")
 
-        return eager.run_job(
-            job,
-            self.device,
-            lambda case, tensors: self.compute(case, tensors, "output"),
-            lambda case, tensors: [self.compute(case, tensors, name) for name in case.tensors[1:]],
-        )
+    def backward(self, case: Case, tensors: Mapping[str, Any]) -> list[Any]:
+        return [self._compute(case, tensors, name) for name in case.tensors[1:]]
 
-    def compute(self, case: Case, tensors: Mapping[str, Any], name: str) -> Any:
+    def _compute(self, case: Case, tensors: Mapping[str, Any], name: str) -> Any:
         from sweep.devices.tensors import as_array, as_tensor
 
         call = Call(case, name, tensors, lambda tensor: as_array(tensor, "float64"), self._cache)
@@ -46,3 +41,34 @@ class Planted(TorchDevice):
             values = fault.kernel(call) if fault and struck else call.result()
             rounded = np.ascontiguousarray(FORMATS[case.dtype].round(values))
         return as_tensor(rounded).to(tensors["input"].dtype)
+
+
+class Planted(TorchDevice):
+    def start(self) -> DeviceInfo:
+        self._kernel = PlantedKernel(self.target.partition(":")[2])
+        self.configure()
+        return self.open("cpu")
+
+    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        from sweep.devices import eager
+
+        return eager.run_job(job, self.device, self._kernel.forward, self._kernel.backward)
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        return [
+            f"sys.path.insert(0, {str(Path(__file__).parents[2])!r})",
+            "from sweep.model.line import parse_line",
+            "from sweep.selftest.device import PlantedKernel",
+            "",
+            f"kernel = PlantedKernel(sys.argv[1] if sys.argv[1:] else {self.target.partition(':')[2]!r})",
+            'device = "cpu"',
+        ]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        tensors = ", ".join(f'"{role}": {NAMES[role]}_' for role in case.roles)
+        call = [
+            f'arguments = parse_line("{case}"), {{{tensors}}}',
+            "results = [kernel.forward(*arguments), *kernel.backward(*arguments)]",
+            f"result = results[{case.tensors.index(tensor)}]",
+        ]
+        return torch_script.compute(case, call)

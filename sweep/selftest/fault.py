@@ -1,17 +1,14 @@
 """What a planted fault is, and what it has to work with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from sweep.cases.expression import Expression
-from sweep.judge.reference import compute
+from sweep.judge.variants import compute_with
 from sweep.model.case import OPERAND_OF, Case, Shape
 from sweep.model.job import Array
-from sweep.model.validity import why_invalid
 
 
 @dataclass(frozen=True)
@@ -35,12 +32,7 @@ class Call:
 
     def result(self, **changes: Any) -> Array:
         """The right result for other operands or keys, cut or padded to the shape that was asked for."""
-        operands = {role: changes.pop(role) if role in changes else self[role] for role in self.given}
-        case = replace(self.case, **changes)
-        if why_invalid(case):
-            return np.zeros(self.shape)
-        operands = {role: fit(values, case.shapes[role]) for role, values in operands.items()}
-        return fit(compute(case, operands, self.tensor), self.shape)
+        return compute_with(self.case, {role: self[role] for role in self.given}, self.tensor, **changes)
 
     def misread(self, role: str) -> Array:
         """An operand as a kernel sees it that takes its memory for contiguous."""
@@ -49,15 +41,6 @@ class Call:
 
     def unwritten(self) -> Array:
         return self.read(self.given["input"].new_empty(self.shape))
-
-
-def fit(values: Array, shape: Shape) -> Array:
-    if values.shape == shape:
-        return values
-    fitted = np.zeros(shape)
-    common = tuple(slice(min(lengths)) for lengths in zip(shape, values.shape, strict=True))
-    fitted[common] = values[common]
-    return fitted
 
 
 def zeroed(values: Array, *index: Any) -> Array:

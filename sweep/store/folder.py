@@ -38,6 +38,10 @@ class RunFolder:
         return self.path / "results.csv"
 
     @property
+    def findings(self) -> Path:
+        return self.path / "findings.json"
+
+    @property
     def journal(self) -> Path:
         """There only until every case has its rows."""
         return self.path / "progress.sqlite"

@@ -13,6 +13,7 @@ from sweep.store.folder import RunFolder
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
 _COLUMNS = ("case", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
+_NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
 _BASELINE_COLUMNS = ("baseline_n_diff", "baseline_n_over_tolerance")
 
 
@@ -27,7 +28,10 @@ class DeviceTally:
 
     @property
     def checked_nothing(self) -> bool:
-        return self.tensors.total() == self.tensors[Status.UNSUPPORTED.value]
+        """It gave no tensor to judge, and nothing that fails the run either."""
+        return not self.cases["failed"] and not any(
+            n for name, n in self.tensors.items() if name not in _NO_TENSOR
+        )
 
 
 def tally(folder: RunFolder) -> dict[str, DeviceTally]:

@@ -29,14 +29,17 @@ def write_rules(*rules):
 
 def test_a_known_failure_stays_in_the_results_and_a_stale_rule_is_named(kernel):
     rules = write_rules(
-        rule(where="size >= 5", link="https://bugs.example/1"), rule(reason="old", where="size == 4")
+        rule(where="size >= 5", link="https://bugs.example/1"),
+        rule(reason="old", where="size == 4"),
+        rule(reason="typo", device="cpuu"),
     )
     done = cli(
         "run", write_cases(sizes(4, 5, 6)), "-d", kernel(WRONG_FROM_5), "--known", rules, "--out", "run"
     )
     assert done.returncode == 0
-    assert "Known failures:\n  kernel.py, 2 cases: a bug (https://bugs.example/1)\n" in done.stdout
-    assert "no longer fail:\n  kernel.py, 1 case: old\n" in done.stdout
+    assert "the rule 'typo'" in done.stderr
+    assert "Known failures:\n  2 cases on kernel.py: a bug (https://bugs.example/1)\n" in done.stdout
+    assert "no longer fail:\n  1 case on kernel.py: old\n" in done.stdout
     rows = sweep.load("run")
     assert statuses(rows, known=True) == ["wrong"] * 2
     assert not rows.failed.any()
@@ -70,13 +73,27 @@ def test_a_config_names_its_rules_and_no_known_drops_them(kernel):
 def test_cured_by_tells_a_librarys_bug_from_the_files_own(kernel):
     source = """
         def conv2d(x, *rest, **named):
-            return F.conv2d(x, *rest, **named) + (x.shape[-1] == 5 or torch.backends.mkldnn.enabled)
+            calls.append(x.shape[-1])
+            sometimes = calls.count(6) % 9 == 0 and x.shape[-1] == 6
+            wrong = x.shape[-1] == 5 or sometimes or torch.backends.mkldnn.enabled
+            return F.conv2d(x, *rest, **named) + wrong
+        calls = []
     """
     rows = sweep.run(
-        sizes(4, 5), [kernel(source)], known=write_rules(rule(device="*.py", cured_by="onednn=off"))
+        sizes(4, 5, 6), [kernel(source)], known=write_rules(rule(device="*.py", cured_by="onednn=off"))
     )
     assert list(rows[rows.known].size_w) == [4]
-    assert list(rows[rows.failed].size_w) == [5]
+    assert list(rows[rows.failed].size_w) == [5, 6]
+
+
+def test_same_as_excuses_only_the_very_same_wrong_values(kernel):
+    source = """
+        def conv2d(x, w, *rest, **named):
+            return F.conv2d(x, w.flip(2, 3), *rest, **named) + (x.shape[-1] == 5)
+    """
+    rules = write_rules(rule(same_as="planted:flipped_kernel"))
+    rows = sweep.run(sizes(4, 5), [kernel(source)], known=rules, set={"grads": "none"})
+    assert list(zip(rows.known, rows.failed, strict=True)) == [(True, False), (False, True)]
 
 
 def test_a_case_that_runs_alone_harms_no_other_and_a_known_hang_is_cut_short(kernel):
@@ -96,6 +113,12 @@ def test_a_case_that_runs_alone_harms_no_other_and_a_known_hang_is_cut_short(ker
     assert statuses(rows, tensor="output") == ["exact"] * 3 + ["timeout"] + ["exact"] * 2
     assert "within 0.5 s" in rows[rows.known].message.iloc[0]
     assert not (rows.failed | rows.unstable).any()
+
+
+def test_a_device_whose_every_case_is_a_known_fault_checked_nothing(kernel):
+    device = kernel("def conv2d(*arguments, **named): raise OSError")
+    with pytest.raises(sweep.IncompleteRun, match="checked nothing"):
+        sweep.run(sizes(4, 5), [device], known=write_rules(rule()))
 
 
 def test_resuming_refuses_changed_rules(kernel):

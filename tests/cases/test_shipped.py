@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import sweep
@@ -48,3 +50,15 @@ def test_quick_passes_on_the_default_devices_and_on_a_kernel_that_rounds_once(wo
     assert done.returncode == 0, done.stdout
     rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True)
     assert set(rows.status) == {"exact", "close"}
+
+
+@pytest.mark.parametrize("cast", ["", ".double()"])
+def test_a_file_that_only_calls_pytorch_is_not_blamed_for_its_bugs(kernel, cast):
+    source = f"""
+        def conv2d(x, w, bias, **named):
+            return F.conv2d(x{cast}, w{cast}, bias if bias is None else bias{cast}, **named).to(x.dtype)
+    """
+    text = (ROOT / "docs" / "known-failures.md").read_text()
+    rows = sweep.run(re.findall("`(conv2d .*?)`", text), [kernel(source)], known="upstream")
+    assert rows.case.nunique() == 6
+    assert not rows.failed.any()

@@ -45,7 +45,7 @@ def test_a_reader_that_leaves_early_is_no_error():
 def test_a_red_summary_fits_a_screen_and_its_commands_reproduce(workdir):
     device = Path("my kernel's.py")
     device.write_text(EXAMPLE.read_text())
-    done = cli("run", "-d", "cpu", "-d", device, "--where", "dtype == float32", "--strict")
+    done = cli("run", "-d", "cpu", "-d", device, "--where", "dtype == float32", "--strict", "--sample", 400)
     assert done.returncode == 1
     assert "failures=" in done.stderr
     lines = done.stdout.splitlines()
@@ -90,9 +90,9 @@ def test_devices_lists_what_is_there_and_the_cure_for_what_is_not():
     ("arguments", "message"),
     [
         (["run", "--set", "kernal=3"], "did you mean 'kernel'"),
-        (["run", "--set", "kernel_d=5"], "none of the ops has that axis"),
+        (["run", "layers", "--set", "kernel_d=5"], "none of the ops has that axis"),
         (["run", "--set", "kernel"], "not KEY=VALUE"),
-        (["run", "--where", "size > 999"], "filtered out by where 'size > 999'"),
+        (["run", "layers", "--where", "size > 999"], "filtered out by where 'size > 999'"),
         (["run", "--sample", "0"], "--sample 0"),
         (["run", "--timeout", "-1"], "above 0"),
         (["run", "--resume"], "needs the run's folder"),

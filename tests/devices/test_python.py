@@ -31,7 +31,7 @@ def other(bare):
 
 
 def test_a_device_runs_in_an_environment_without_sweep(other, kernel):
-    if subprocess.run([other, "-c", "import sweep"], capture_output=True).returncode == 0:
+    if subprocess.run([other, "-c", "import sweep.model"], capture_output=True).returncode == 0:
         pytest.skip("sweep is installed among the libraries, not in editable mode")
     device = kernel(WHICH)
     rows = sweep.run(sizes(4), [device, f"{device},python={other}", "cpu,python=other,threads=1"], out="run")

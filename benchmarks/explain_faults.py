@@ -1,0 +1,75 @@
+"""Score `sweep explain` on the planted faults, or on those named.
+
+    python benchmarks/explain_faults.py OUT [FAULT ...]
+
+Each fault runs `quick` and is explained. Its rules are then held against the cases of `nightly`, which
+neither step has seen: up to 300 of those that the fault touches are run, and the others pass by construction.
+"""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import sweep
+from sweep.api.planning import make_plan
+from sweep.cases.dice import Dice
+from sweep.cases.expression import Expression
+from sweep.selftest.faults import CATALOGUE
+
+_MOST_RUN = 300
+_AGREES = 0.95
+
+
+def score(out, quick, fresh, name):
+    fault, folder = CATALOGUE[name], out / name
+    options = {"devices": [f"planted:{name}"], "jobs": 1, "strict": fault.needs_strict, "progress": False}
+    sweep.run(quick, out=folder, **options)
+    began = time.monotonic()
+    done = subprocess.run([sys.executable, "-m", "sweep", "explain", folder], capture_output=True, text=True)
+    seconds = time.monotonic() - began
+    (folder / "explain.txt").write_text(done.stdout + done.stderr)
+    findings = json.loads((folder / "findings.json").read_text()) if done.returncode == 0 else []
+
+    def exit_code(finding, kernel):
+        return subprocess.run(
+            [sys.executable, folder / finding["repro"], kernel], capture_output=True
+        ).returncode
+
+    repros = bool(findings) and all(one["repro_fails"] and exit_code(one, "none") == 0 for one in findings)
+    rules = [Expression(one["rule"], name) for one in findings if one["rule"]]
+    keys = {case: case.flat() for case in fresh if fault.tensor in case.tensors}
+    touched = [case for case in keys if fault.strikes(case, keys[case])]
+    tried = Dice(name).shuffled(touched)[:_MOST_RUN]
+    rows = sweep.run(tried, out=folder / "fresh", **options)
+    failed = set(rows[rows.failed].case)
+    covered = {case for case in keys if any(rule.holds(keys[case]) for rule in rules)}
+    hits = sum(case in covered for case in tried if case.line in failed)
+    # Each case that was run stands for its share of those that were not.
+    weight, others = len(touched) / len(tried), keys.keys() - set(touched)
+    passing = [case for case in tried if case.line not in failed]
+    wrongly = weight * len(covered.intersection(passing)) + len(covered & others)
+    shares = hits / max(len(failed), 1), 1 - wrongly / (weight * len(passing) + len(others))
+    print(
+        f"{name:32} {len(findings)} findings {seconds:3.0f} s  repros {'ok' if repros else 'BAD'}  "
+        f"failing {shares[0]:4.0%} of {len(failed):3}  passing {shares[1]:4.0%}",
+        flush=True,
+    )
+    return repros, min(shares) >= _AGREES, seconds
+
+
+def main():
+    out, names = Path(sys.argv[1]), sys.argv[2:] or list(CATALOGUE)
+    quick, fresh = (list(make_plan(config, {})[2]) for config in ("quick", "nightly"))
+    with ProcessPoolExecutor(2) as pool:
+        results = pool.map(partial(score, out, quick, sorted(set(fresh) - set(quick), key=str)), names)
+        repros, agreeing, seconds = zip(*results, strict=True)
+    print(f"of {len(names)} faults: repros right for {sum(repros)}, rules agree for {sum(agreeing)}")
+    print(f"explained in {sorted(seconds)[len(names) // 2]:.0f} s (median), {max(seconds):.0f} s at most")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""Carrying out `sweep explain`: start each failing device again, and turn its bugs into findings."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from sweep.api.execution import lane_setup
+from sweep.api.known import Matcher
+from sweep.api.stored import stored_devices, stored_rules, stored_settings
+from sweep.devices.spec import DeviceSpec
+from sweep.model.case import TENSORS, Case
+from sweep.model.errors import SweepError
+from sweep.model.finding import Finding
+from sweep.model.job import DeviceInfo
+from sweep.model.row import join_notes
+from sweep.model.text import counted, one_line, printable
+from sweep.runner.process import DeviceProcess
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.tally import tally
+from sweep.store.writer import disk_errors, locked
+from sweep.triage.files import write_findings, write_repro
+from sweep.triage.grouping import Bug, find_bugs
+from sweep.triage.history import History
+from sweep.triage.inquiry import Evidence, Inquiry
+from sweep.triage.probe import Prober
+from sweep.triage.repro import Script, write_script
+from sweep.triage.signature import CHANGED_OPERANDS
+
+
+@dataclass
+class Explanation:
+    findings: list[Finding] = field(default_factory=list)
+    # Why some failures were not tried again on their device.
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Effort:
+    seconds: float  # for each inquiry
+    inquiries: int  # on each device
+    with_known: bool
+
+
+def explain(
+    folder: RunFolder, labels: Sequence[str], effort: Effort, say: Callable[[str], None]
+) -> Explanation:
+    """Of the devices with these labels. Findings reach the disk one by one."""
+    manifest, result = folder.read_manifest(), Explanation()
+    with locked(folder):
+        tallies = tally(folder)
+        for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):
+            cases = tallies[spec.label].cases
+            if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
+                with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
+                    for finding, script in explainer.findings(History(folder, spec.label, effort.with_known)):
+                        result.findings.append(finding)
+                        with disk_errors(folder.path):
+                            write_repro(
+                                folder,
+                                len(result.findings),
+                                finding,
+                                script,
+                                explainer.facts,
+                                manifest["host"]["system"],
+                            )
+                            write_findings(folder, result.findings)
+                    result.problems += [f"{spec.label}: {explainer.problem}"] if explainer.problem else []
+        with disk_errors(folder.path):
+            write_findings(folder, result.findings)
+    return result
+
+
+class _DeviceExplainer:
+    def __init__(
+        self,
+        spec: DeviceSpec,
+        stored: Mapping[str, Any],
+        manifest: Manifest,
+        effort: Effort,
+        say: Callable[[str], None],
+    ) -> None:
+        self._spec, self._effort, self._say = spec, effort, say
+        self._setup = lane_setup([spec], stored_settings(manifest))
+        self._process = DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
+        self._info = DeviceInfo(**{one.name: stored[one.name] for one in fields(DeviceInfo)})
+        self._prober: Prober | None = None
+        self._inquiries = 0
+        self.problem = ""
+        try:
+            now = self._process.start()
+            self._prober = Prober(self._process, now, self._setup)
+            if now != self._info:
+                say(f"{spec.label}: its file, its library or its hardware has changed since the run")
+            self._info = now
+        except SweepError as error:
+            self.problem = str(error)
+        self.facts = {**stored, **asdict(self._info)}
+        # Experiments keep away from the bugs that are known to corrupt a process.
+        harmful = [rule for rule in stored_rules(manifest) if rule.alone and not effort.with_known]
+        self._harmful = Matcher(harmful, [spec], {spec.label: self._info})
+
+    def close(self) -> None:
+        self._process.close()
+
+    def findings(self, history: History) -> Iterator[tuple[Finding, Script]]:
+        for bug in find_bugs(history, self._investigate, self._is_harmful):
+            try:
+                script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
+            except SweepError as error:
+                self._lose(error)
+                script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
+            yield _finding(bug, self._spec.label, history), script
+
+    def _is_harmful(self, case: Case) -> bool:
+        return bool(self._harmful.expectations([case]))
+
+    def _lose(self, error: SweepError) -> None:
+        self.problem, self._prober = str(error), None
+
+    def _investigate(self, inquiry: Inquiry) -> Evidence:
+        self._inquiries += 1
+        if self._inquiries > self._effort.inquiries:
+            return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
+        if self._prober:
+            cases = counted(int(inquiry.failing.sum()), "case")
+            self._say(
+                f"{self._spec.label}: looking into {inquiry.tensor} {inquiry.signature.status}, {cases}"
+            )
+            try:
+                return inquiry.on_device(self._prober, self._effort.seconds)
+            except SweepError as error:
+                self._lose(error)
+        return inquiry.from_rows("The device cannot run here, so this is what the run's own rows say.")
+
+
+def _finding(bug: Bug, label: str, history: History) -> Finding:
+    evidence, trial = bug.evidence, bug.evidence.trial
+    notes = list(evidence.notes)
+    if trial.is_flaky:
+        notes.append("It shows only sometimes, so the rule tells where it can.")
+    if trial.company:
+        notes.append(
+            "It shows only after another call in the same process, as a stale cache or a corrupted heap does."
+        )
+    if evidence.sighting and not evidence.shrunk:
+        notes.append("The time ran out while it was being shrunk; a larger --budget may give a smaller case.")
+    tensors = set(history.rows["tensor"][bug.rows])
+    words = [CHANGED_OPERANDS] * (trial.signature.cause == CHANGED_OPERANDS) + [str(evidence.symptom or "")]
+    return Finding(
+        device=label,
+        op=bug.op,
+        tensor=trial.tensor,
+        status=trial.signature.status.value,
+        cause=trial.signature.cause,
+        count=history.count(bug.rows),
+        minimal_case=trial.case.line,
+        ops=bug.ops,
+        tensors=[name for name in TENSORS if name in tensors],
+        after=[case.line for case in trial.company],
+        message=printable(evidence.message),
+        symptom=join_notes(*words) or one_line(evidence.message),
+        symptom_case=evidence.symptom_case.line if evidence.symptom_case else None,
+        symptom_map=evidence.symptom.picture if evidence.symptom else None,
+        rule=bug.rule,
+        rule_on_run=bug.on_run,
+        rule_on_new_cases=evidence.tested if bug.rules else None,
+        reproduced=evidence.sighting is not None,
+        shrunk=evidence.shrunk,
+        notes=notes,
+    )

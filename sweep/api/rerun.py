@@ -1,0 +1,57 @@
+"""`sweep run RUN --failed`: a new run of an old one's failing cases."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from sweep.api.request import Request, make_request
+from sweep.api.stored import stored_devices, stored_rules
+from sweep.cases.settings import read_options
+from sweep.cases.source import Source
+from sweep.devices.spec import find_label
+from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.text import counted
+from sweep.store.folder import RunFolder
+
+
+def request_failures(
+    run: str | None, options: Mapping[str, Any], say: Callable[[str], None]
+) -> Request | None:
+    """On the devices that failed, judged as before unless `options` say otherwise. None if nothing failed."""
+    if run is None or options.get("resume"):
+        raise BadInput("--failed starts a new run from a finished one; write `sweep run FOLDER --failed`")
+    folder = RunFolder(Path(run).expanduser())
+    manifest, given = folder.read_manifest(), read_options(options)
+    lines: dict[str, None] = {}
+    labels, unstable = set(), set()
+    for table in folder.tables(["case", "device", "failed", "unstable"]):
+        failed = table.filter(pc.field("failed"))
+        lines.update(dict.fromkeys(failed["case"].to_pylist()))
+        labels.update(failed["device"].to_pylist())
+        unstable.update(failed.filter(pc.field("unstable"))["case"].to_pylist())
+    if not lines:
+        if not manifest["complete"]:
+            raise IncompleteRun(f"nothing has failed in {run}, but it is incomplete; see its manifest.json")
+        return None
+    if unstable:
+        say(f"{counted(len(unstable), 'case')} failed only sometimes or in company: a pass proves little")
+
+    judging = {name: value for name, value in manifest["judging"].items() if name != "baseline"}
+    source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
+    request = make_request(source, judging | given | {"baseline": None})
+    if "devices" not in given:
+        wanted = labels | (
+            {find_label(given["baseline"], stored_devices(manifest))} if "baseline" in given else set()
+        )
+        devices = [spec for spec in stored_devices(manifest) if spec.label in wanted]
+        request = replace(request, devices=devices, devices_named=True)
+    rules = (
+        request.rules
+        if given.get("no_known")
+        else [*dict.fromkeys([*stored_rules(manifest), *request.rules])]
+    )
+    baseline = find_label(given["baseline"], request.devices) if "baseline" in given else None
+    return replace(request, rules=rules, baseline=baseline)

@@ -1,0 +1,44 @@
+"""What `sweep explain` prints."""
+
+import shlex
+from collections.abc import Sequence
+
+from sweep.model.finding import Finding
+from sweep.model.text import counted, shorten
+from sweep.store.folder import RunFolder
+
+_LONGEST_SYMPTOM = 300
+
+
+def findings_lines(folder: RunFolder, findings: Sequence[Finding]) -> list[str]:
+    if not findings:
+        return [f"Nothing to explain: no case of {folder.path} fails the run."]
+    lines = []
+    for number, finding in enumerate(findings, 1):
+        lines += [*_finding(number, finding, folder), ""]
+    return [
+        *lines,
+        f"{counted(len(findings), 'finding')} in {folder.findings}. Beside each script lie a report for a "
+        "tracker (.md) and a known-failure rule (.toml).",
+        f"After a fix: {shlex.join(['sweep', 'run', str(folder.path), '--failed'])}",
+    ]
+
+
+def _finding(number: int, finding: Finding, folder: RunFolder) -> list[str]:
+    facts = [("rule", finding.rule or "no short rule fits")]
+    if finding.rule_on_run:
+        facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
+    if finding.rule_on_new_cases:
+        facts.append(("", f"near its boundary, {finding.rule_on_new_cases}, all new"))
+    facts.append(("smallest", finding.minimal_case))
+    facts += [("after", line) for line in finding.after]
+    facts.append(("symptom", shorten(finding.symptom, _LONGEST_SYMPTOM)))
+    if finding.symptom_case and finding.symptom_case != finding.minimal_case:
+        facts.append(("", f"as seen on {finding.symptom_case}"))
+    facts += [("note", note) for note in finding.notes]
+    facts.append(("repro", shlex.join(["python", str(folder.path / finding.repro)])))
+    heading = (
+        f"{number}. {finding.device}: {finding.status} in {counted(finding.count, 'case')}: "
+        f"{', '.join(finding.tensors)} of {', '.join(finding.ops)}"
+    )
+    return [heading, *(f"   {name:<9} {text}" for name, text in facts)]

@@ -1,0 +1,1 @@
+"""From failing rows to findings: rules, smallest cases and repro scripts."""

@@ -1,0 +1,123 @@
+"""Learning where a failure ends, by trying new cases on both sides of a rule and learning it again."""
+
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from sweep.cases.dice import Dice
+from sweep.cases.expression import Expression
+from sweep.model.case import Case
+from sweep.model.finding import Agreement
+from sweep.triage import neighbours
+from sweep.triage.columns import Columns, frame_of
+from sweep.triage.probe import Prober, Sighting
+from sweep.triage.rules import Rule, agreement, learn_rule
+from sweep.triage.trial import Trial
+
+_ROUNDS = 3
+_CASES_A_ROUND = 280
+_TRIES_FOR_A_CASE = 30
+_USUAL_WORK = 30_000
+
+
+@dataclass
+class Boundary:
+    rule: Rule
+    # On cases that it was not learnt from: half inside it, and half one change outside.
+    tested: Agreement | None = None
+    failing: list[Case] = field(default_factory=list)
+
+
+class Explorer:
+    def __init__(
+        self, prober: Prober, trial: Trial, rows: pd.DataFrame, avoid: Callable[[Case], bool]
+    ) -> None:
+        """`rows` are the run's cases, with `failing`."""
+        self._prober = prober
+        self._trial = trial
+        self._rows = rows
+        self._avoid = avoid
+        self._dice = Dice(trial.case.line)
+        self._most_work = max(_USUAL_WORK, 6 * neighbours.work_of(trial.case))
+        # Whether each case showed the symptom; None where it failed otherwise or is unsupported.
+        self._seen: dict[Case, bool | None] = {trial.case: True}
+
+    def explore(self, seen: Iterable[Sighting], starts: Sequence[Case], seconds: float) -> Boundary:
+        """`starts` are failing cases of the run."""
+        for sighting in seen:
+            self._note(sighting.job.planned, sighting)
+        share = seconds / (_ROUNDS + 2)
+        self._try(self._dice.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
+        for _ in range(_ROUNDS):
+            rule = self._learn()
+            self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share)
+        rule = self._learn()
+        new = self._frame(self._try(self._both_sides(rule, starts), share))
+        tested = agreement(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
+        return Boundary(rule, tested, self._inside(rule, []))
+
+    def _learn(self) -> Rule:
+        return learn_rule(pd.concat([self._rows, self._frame(self._seen)]), self._trial.case)
+
+    def _frame(self, cases: Iterable[Case]) -> pd.DataFrame:
+        cases = [case for case in cases if self._seen[case] is not None]
+        return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
+
+    def _note(self, case: Case, sighting: Sighting) -> None:
+        self._seen[case] = self._trial.shows_in(sighting) or (False if sighting.passed else None)
+
+    def _is_new(self, case: Case) -> bool:
+        wanted = case not in self._seen and self._trial.tensor in case.tensors
+        return wanted and neighbours.work_of(case) <= self._most_work and not self._avoid(case)
+
+    def _try(self, cases: Sequence[Case], seconds: float) -> list[Case]:
+        deadline, done = time.monotonic() + seconds, []
+        trials = [replace(self._trial, case=case) for case in dict.fromkeys(cases) if self._is_new(case)]
+        for trial, sighting in zip(trials, self._trial.run_each(self._prober, trials), strict=True):
+            self._note(trial.case, sighting)
+            done.append(trial.case)
+            if time.monotonic() > deadline and not len(done) % self._prober.pack_size:
+                break
+        return done
+
+    def _inside(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
+        holds = Expression(str(rule), "a rule").holds
+        failing = [*(case for case, shows in self._seen.items() if shows), *starts]
+        return [case for case in failing if holds(case.flat())]
+
+    def _at_thresholds(self, rule: Rule) -> list[Case]:
+        """Batch 15 or 16? Each number of the rule, and those beside it, in the keys that it is about."""
+        cases: list[Case] = []
+        for atom in rule.atoms:
+            if (found := re.search(r"[<>=] ([0-9]+)$", atom.text)) and (number := int(found[1])) > 2:
+                for start in (self._trial.case, self._dice.pick(self._inside(rule, []))):
+                    near = list(neighbours.along_each_key(start, [number]))
+                    values = np.atleast_2d(Columns(frame_of(near))[atom.subject])
+                    cases += itertools.compress(near, (abs(values - number) <= 1).any(axis=0))
+        return cases
+
+    def _both_sides(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
+        """Walks that stay inside the rule, of which every other one ends with a step out of it."""
+        inside = [case for case in self._inside(rule, starts) if neighbours.work_of(case) <= self._most_work]
+        atoms = [Expression(atom.text, "a rule") for atom in rule.atoms]
+        cases: list[Case] = []
+
+        def step(case: Case, breaking: Expression | None) -> Case:
+            for _ in range(_TRIES_FOR_A_CASE * (4 if breaking else 1)):
+                if (near := neighbours.at_random(case, self._dice)) and self._is_new(near):
+                    keys = near.flat()
+                    if not breaking.holds(keys) if breaking else all(atom.holds(keys) for atom in atoms):
+                        return near
+            return case
+
+        for number in range(_CASES_A_ROUND):
+            case = self._dice.pick(inside)
+            for _ in range(1 + self._dice.below(6)):
+                case = step(case, None)
+            cases.append(step(case, self._dice.pick(atoms)) if atoms and number % 2 else case)
+        return cases

@@ -1,0 +1,95 @@
+"""What a run saw on one device, and which of its failures no finding has claimed yet."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.case import TENSORS, Case
+from sweep.model.job import Array
+from sweep.model.line import parse_line
+from sweep.model.status import Status
+from sweep.store.folder import RunFolder
+from sweep.triage.columns import KEY_COLUMNS, Columns
+from sweep.triage.signature import Signature
+
+_ROW_COLUMNS = ("case", "device", "tensor", "status", "failed", "known", "message")
+_MOST_FAILING, _MOST_PASSING = 700, 1500
+_REMEMBERED_CASES = 256
+
+
+class History:
+    """Masks are boolean arrays over `rows`."""
+
+    def __init__(self, folder: RunFolder, label: str, with_known: bool) -> None:
+        tables = (t.filter(pc.field("device") == label) for t in folder.tables([*_ROW_COLUMNS, *KEY_COLUMNS]))
+        self.rows: pd.DataFrame = pa.concat_tables(tables).to_pandas()
+        rows = self.rows
+        self.columns = Columns(rows)
+        failing = rows["failed"] | rows["known"]
+        self.passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
+        self.open: Array = (failing if with_known else rows["failed"]).to_numpy(copy=True)
+        self._signatures = np.full(len(rows), None)
+        for place, status, message in rows.loc[self.open, ["status", "message"]].itertuples():
+            self._signatures[place] = Signature.of(Status(status), message)
+        sizes = np.nansum([self.columns[key] for key in ("size", "kernel", "output_size")], axis=(0, 1))
+        self._bulk = (
+            sizes * (rows["batch"] + 1).to_numpy() * (rows["in_channels"] + rows["out_channels"]).to_numpy()
+        )
+
+    def next_group(self) -> tuple[str, str, Signature] | None:
+        """The op, tensor and symptom to explain next: outputs first, as their faults reach the gradients."""
+        for tensor in TENSORS:
+            mask = self.open & self.of(tensor=tensor)
+            groups = pd.Series(list(zip(self.rows["op"][mask], self._signatures[mask], strict=True)))
+            if len(groups):
+                op, signature = groups.value_counts().index[0]
+                return op, tensor, signature
+        return None
+
+    def of(self, ops: Sequence[str] | None = None, tensor: str | None = None) -> Array:
+        mask = np.ones(len(self.rows), bool)
+        mask &= self.rows["op"].isin(ops).to_numpy() if ops else True
+        mask &= (self.rows["tensor"] == tensor).to_numpy() if tensor else True
+        return mask
+
+    def showing(self, signature: Signature) -> Array:
+        mask: Array = self._signatures == signature
+        return mask
+
+    def same_cases(self, mask: Array) -> Array:
+        return self.rows["case"].isin(self.rows["case"][mask]).to_numpy()
+
+    def count(self, mask: Array) -> int:
+        return self.rows["case"][mask].nunique()
+
+    def smallest(self, mask: Array, count: int) -> list[int]:
+        """The places of some rows, on integers where possible, since those decide."""
+        places = np.flatnonzero(mask)
+        inexact = self.rows["fill"].to_numpy()[places] != "integers"
+        return list(map(int, places[np.lexsort((self._bulk[places], inexact))][:count]))
+
+    def case_at(self, place: int) -> Case:
+        return parse_line(self.rows["case"].iat[place])
+
+    def some_cases(self, mask: Array, count: int) -> list[Case]:
+        return [self.case_at(place) for place in _spread(mask, count)]
+
+    def before(self, place: int) -> list[Case]:
+        """The cases that came before a row's in the plan."""
+        lines = self.rows["case"].iloc[max(0, place - len(TENSORS) * _REMEMBERED_CASES) : place + 1].unique()
+        return [parse_line(line) for line in lines[:-1][-_REMEMBERED_CASES:]]
+
+    def examples(self, failing: Array, passing: Array) -> pd.DataFrame:
+        """Few enough that new cases near a boundary count beside them."""
+        places = np.concatenate([_spread(failing, _MOST_FAILING), _spread(passing, _MOST_PASSING)])
+        return self.rows.iloc[places][KEY_COLUMNS].assign(failing=failing[places])
+
+
+def _spread(mask: Array, count: int) -> Array:
+    """Places picked by a fixed scramble, as a fixed step would beat with the grid's own."""
+    places = np.flatnonzero(mask)
+    chosen: Array = np.sort(places[np.argsort(places * 2654435761 % 2**32, kind="stable")[:count]])
+    return chosen

@@ -1,0 +1,138 @@
+"""The experiments on one failure: bring it on, shrink it, find its boundary, and look at its values."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from sweep.judge.reference import Expected
+from sweep.judge.symptom import Symptom, diagnose
+from sweep.model.case import Case
+from sweep.model.finding import Agreement
+from sweep.model.job import Array, Computed
+from sweep.model.status import Status
+from sweep.triage.boundary import Explorer
+from sweep.triage.history import History
+from sweep.triage.neighbours import work_of
+from sweep.triage.probe import Prober, Sighting
+from sweep.triage.rules import Rule, learn_rule
+from sweep.triage.shrink import shrink
+from sweep.triage.signature import Signature
+from sweep.triage.trial import Trial, reproduce
+
+_SEEDS_TRIED = 3
+_STARTS = 40
+_SHARE_FOR_SHRINKING = 0.7
+# A call that takes this many times longer than those that came back has hung.
+_PATIENCE_FACTOR = 10
+_LEAST_PATIENCE = 1.0
+_ROOMY_WORK = 200_000
+
+
+@dataclass
+class Evidence:
+    trial: Trial
+    message: str
+    rule: Rule
+    tested: Agreement | None = None
+    # Of the smallest case; None if the device did not show the failure again.
+    sighting: Sighting | None = None
+    shrunk: bool = False
+    # How long the device was given for that case.
+    seconds: float = 60
+    symptom: Symptom | None = None
+    symptom_case: Case | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """Into the rows in `failing`, which share their op, tensor and signature."""
+
+    history: History
+    failing: Array
+    passing: Array
+    tensor: str
+    signature: Signature
+    # Cases that belong to another bug.
+    avoid: Callable[[Case], bool]
+
+    def from_rows(self, note: str) -> Evidence:
+        (place,) = self.history.smallest(self.failing, 1)
+        case = self.history.case_at(place)
+        rule = learn_rule(self.history.examples(self.failing, self.passing), case)
+        message = str(self.history.rows["message"].iat[place])
+        return Evidence(Trial(case, self.tensor, self.signature), message, rule, notes=[note])
+
+    def on_device(self, prober: Prober, budget: float) -> Evidence:
+        began = time.monotonic()
+        trial = self._reproduce(prober, began + budget)
+        if trial is None:
+            return self.from_rows("It did not fail again, so this is what the run's own rows say.")
+        deadline = time.monotonic() + _SHARE_FOR_SHRINKING * budget
+        shrunk = shrink(prober, trial, deadline, self.avoid)
+        sighting = shrunk.trial.afresh().run(prober)
+        if not trial.shows_in(sighting):
+            # An earlier call left something behind in the worker, so now each gets its own.
+            shrunk = shrink(prober, trial.afresh(), deadline, self.avoid)
+            sighting = shrunk.trial.run(prober)
+        trial = shrunk.trial
+        evidence = Evidence(trial, sighting.message, Rule(()), None, sighting, shrunk.finished)
+        evidence.seconds = prober.limit_for([trial.case])
+        # A pass proves little where the failure needs luck or company.
+        passing = self.passing & (not trial.is_flaky)
+        failing = self.history.some_cases(self.failing, _STARTS)
+        if trial.company:
+            evidence.rule = learn_rule(self.history.examples(self.failing, passing), trial.case)
+            self._look_at_values(evidence, [sighting], prober)
+            return evidence
+        explorer = Explorer(prober, trial, self.history.examples(self.failing, passing), self.avoid)
+        boundary = explorer.explore(shrunk.seen, failing, (1 - _SHARE_FOR_SHRINKING) * budget)
+        evidence.rule, evidence.tested = boundary.rule, boundary.tested
+        if isinstance(sighting.answer, Computed):
+            roomy = sorted((case for case in boundary.failing if work_of(case) < _ROOMY_WORK), key=_room)[-3:]
+            others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
+            self._look_at_values(evidence, [*others, sighting], prober)
+        return evidence
+
+    def _reproduce(self, prober: Prober, deadline: float) -> Trial | None:
+        prober.patience, prober.slowest = None, 0
+        hangs = self.signature.status is Status.TIMEOUT
+        for place in self.history.smallest(self.passing, 1):
+            next(prober.look([self.history.case_at(place)], self.tensor))
+        if hangs:
+            prober.patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest or 5 * _LEAST_PATIENCE)
+        for place in self.history.smallest(self.failing, _SEEDS_TRIED):
+            start = Trial(self.history.case_at(place), self.tensor, self.signature)
+            trial = reproduce(
+                prober, start, str(self.history.rows["message"].iat[place]), self.history.before(place)
+            )
+            if trial or time.monotonic() > deadline:
+                prober.patience = prober.patience or max(
+                    2 * _LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest
+                )
+                return trial
+        return None
+
+    def _look_at_values(self, evidence: Evidence, sightings: Sequence[Sighting], prober: Prober) -> None:
+        """Of the first that is like some known mistake, or else the first."""
+        for sighting in filter(evidence.trial.shows_in, sightings):
+            if isinstance(sighting.answer, Computed):
+                symptom = diagnose(
+                    sighting.answer.values, Expected(sighting.job, self.tensor), prober.setup.tolerance
+                )
+                if symptom and (not evidence.symptom or (symptom.likeness and not evidence.symptom.likeness)):
+                    evidence.symptom, evidence.symptom_case = symptom, sighting.job.case
+
+
+def _room(case: Case) -> tuple[bool, int, int]:
+    """In the smallest case every place is the first and the last, so a symptom needs one with room."""
+    widths = (case.batch, case.groups, case.in_channels // case.groups, case.out_channels // case.groups)
+    room = sum(min(n, 3) for n in (*widths, *case.kernel)) + sum(
+        min(n, 5) for n in (*case.size, *case.output_size)
+    )
+    # Padding past the kernel and strides past it leave places that nothing reaches.
+    axes = zip(case.leading_pads, case.stride, case.dilation, case.kernel, strict=True)
+    room -= sum(
+        (pad >= kernel) + (stride > kernel) + (dilation > 1) for pad, stride, dilation, kernel in axes
+    )
+    return case.fill not in ("ones", "nonfinite") and case.grad_layout != "expanded", room, -work_of(case)

@@ -1,0 +1,210 @@
+"""A script that shows one bug with nothing but NumPy and the device's own library."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from sweep.devices.registry import load_class
+from sweep.devices.spec import DeviceSpec
+from sweep.judge.bounds import bounds_of
+from sweep.judge.operands import make_job
+from sweep.judge.reference import Expected
+from sweep.model.case import NAMES, OPERAND_OF, Case
+from sweep.model.job import Array, Computed, DeviceInfo, Job
+from sweep.model.poison import count_poison
+from sweep.model.status import Status
+from sweep.model.text import one_line
+from sweep.runner.memory import M_PERTURB, PERTURBATION
+from sweep.runner.orders import LaneSetup
+from sweep.triage.data import simple_data
+from sweep.triage.inquiry import Evidence
+from sweep.triage.probe import Prober, Sighting
+from sweep.triage.signature import CHANGED_OPERANDS
+
+BUG = "BUG:"
+_SEEDS_TRIED = 6
+_LEAST_WATCHDOG_SECONDS = 5
+_FLAKY_REPEATS = 200
+
+
+@dataclass
+class Script:
+    text: str
+    # For an .npz file beside it, where only the case's own operands show the bug.
+    arrays: dict[str, Array] = field(default_factory=dict)
+
+
+def write_script(
+    evidence: Evidence, spec: DeviceSpec, info: DeviceInfo, prober: Prober | None, setup: LaneSetup
+) -> Script:
+    trial, device = evidence.trial, load_class(spec.back_end)(spec.target, spec.options)
+    sighting, seed = _on_simple_data(evidence, prober)
+    job = sighting.job if sighting else make_job(trial.case)
+    script = Script("")
+
+    def block(one: Job, prefix: str) -> list[str]:
+        if seed is None:
+            script.arrays |= {prefix + NAMES[role]: values for role, values in one.operands.items()}
+            data = [f'{NAMES[role]} = data["{prefix}{NAMES[role]}"].astype(float)' for role in one.operands]
+        else:
+            data = simple_data(one.case, seed)[1]
+        return [
+            "",
+            f"# {one.case}",
+            *data,
+            *device.repro_call(one.case, trial.tensor if one is job else one.case.tensors[-1]),
+        ]
+
+    lines = [
+        f"# {one_line(spec.label)}: {trial.tensor} of {trial.case.op}: {trial.signature.status}",
+        "# Exits with 0 once the bug is fixed.",
+        "import sys",
+        "",
+        "import numpy as np",
+        *device.repro_setup(info),
+        *_precautions(evidence, sighting),
+        *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None),
+    ]
+    for number, case in enumerate(trial.company):
+        lines += [*block(make_job(case), f"before{number}_"), "compute()  # the bug needs this call first"]
+    lines += [*block(job, ""), "", *_reference(job.case, trial.tensor), ""]
+    lines += _comparison(evidence, job, sighting, setup)
+    script.text = "\n".join(lines) + "\n"
+    return script
+
+
+def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Sighting | None, int | None]:
+    """With the seed; that is None where the script must carry the case's own operands."""
+    if not evidence.sighting or not prober:
+        return None, 0
+    for seed in range(_SEEDS_TRIED if isinstance(evidence.sighting.answer, Computed) else 1):
+        sighting = evidence.trial.afresh().run(prober, partial(_simple_job, seed))
+        if evidence.trial.shows_in(sighting):
+            return sighting, seed
+    return evidence.sighting, None
+
+
+def _simple_job(seed: int, case: Case) -> Job:
+    return simple_data(case, seed)[0]
+
+
+def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
+    lines = []
+    unwritten = sighting and isinstance(sighting.answer, Computed) and count_poison(sighting.answer.values)
+    if (
+        unwritten
+        or evidence.trial.is_flaky
+        or (sighting and not isinstance(sighting.answer, Computed) and sighting.status is not Status.ERROR)
+    ):
+        lines += [
+            "",
+            'if sys.platform == "linux":  # have glibc fill fresh memory with NaN',
+            "    import ctypes",
+            f"    ctypes.CDLL(None).mallopt({M_PERTURB}, {PERTURBATION})",
+        ]
+    if evidence.trial.signature.status is Status.TIMEOUT or evidence.trial.is_flaky:
+        seconds = max(_LEAST_WATCHDOG_SECONDS, ceil(2 * evidence.seconds)) * (1 + 3 * evidence.trial.is_flaky)
+        lines += [
+            "",
+            "import faulthandler",
+            f"faulthandler.dump_traceback_later({seconds}, exit=True)  # ends a hang",
+        ]
+    return lines
+
+
+def _reference(case: Case, tensor: str) -> list[str]:
+    shape = case.shapes[OPERAND_OF[tensor]]
+    if tensor == "grad_bias":
+        return [f"expected = gy.sum(axis={(0, *range(2, 2 + case.rank))})"]
+    # Windows slide over the wide tensor, and the narrow one has an element for each.
+    wide, narrow = ("gy", "x") if case.transposed else ("x", "gy")
+    result = NAMES[OPERAND_OF[tensor]]
+    letters = {wide: "nc", narrow: "nk", "w": "kc"}
+    places = {
+        wide: "(slice(None), c, *at)",
+        narrow: "(slice(None), k, *window)",
+        "w": "(k, slice(None), *tap)",
+    }
+    factors = [name for name in ("x", "gy", "w") if name != result]
+    sizes = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+    filters, channels = case.shapes["weight"][0] // case.groups, case.shapes["weight"][1]
+    formula = ",".join(letters[name] for name in factors) + "->" + letters[result]
+    lines = [
+        "# The reference: plain loops in float64.",
+        f"expected = np.zeros({shape})",
+        f"for group in range({case.groups}):",
+        f"    c = slice(group * {channels}, (group + 1) * {channels})",
+        f"    k = slice(group * {filters}, (group + 1) * {filters})",
+        f"    for window in np.ndindex{sizes[1]}:",
+        f"        for tap in np.ndindex{case.kernel}:",
+        f"            at = np.multiply(window, {case.stride}) - {case.leading_pads}",
+        f"            at += np.multiply(tap, {case.dilation})",
+        f"            if (at >= 0).all() and (at < {sizes[0]}).all():",
+        f'                terms = np.einsum("{formula}", {", ".join(f"{n}[{places[n]}]" for n in factors)})',
+        f"                expected[{places[result]}] += terms",
+    ]
+    if tensor == "output" and case.bias:
+        lines.append(f"expected += b.reshape{(-1, *[1] * case.rank)}")
+    return lines
+
+
+def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: LaneSetup) -> list[str]:
+    trial, case = evidence.trial, job.case
+    expected = Expected(job, trial.tensor)
+    limit, element = _limit(expected, sighting, setup)
+    checks = [
+        "actual, dtype, changed = compute()",
+        f'if (actual.shape, dtype) != (expected.shape, "{case.dtype}"):',
+        f'    sys.exit(f"{BUG} expected {case.dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
+        f"wrong = ~(np.abs(actual - expected) <= {limit:.3g}){element}",
+    ]
+    if case.fill == "nonfinite":
+        space = tuple(range(2, expected.values.ndim))
+        checks += [
+            "# What depends on a NaN must be non-finite, and the rest of its sample and channel may be.",
+            f"may = np.array({_planes(expected.taint.allowed, space)}, bool)",
+            "wrong &= np.isfinite(actual) | ~may",
+        ]
+    elif not np.isfinite(expected.rounded).all():
+        checks += [
+            f"wrong &= ~((np.abs(expected) > {expected.format.largest}) & (actual * expected == np.inf))"
+        ]
+    if trial.is_flaky:
+        first = f"for attempt in range({_FLAKY_REPEATS}):  # it fails only sometimes"
+        checks = [first, *(f"    {line}" for line in [*checks, "if wrong.any() or changed:", "    break"])]
+    return [
+        *checks,
+        'print("expected", expected, "actual", actual, sep="\\n")',
+        "if changed:",
+        f'    sys.exit(f"{BUG} {CHANGED_OPERANDS}: {{changed}}")',
+        "if wrong.any():",
+        f'    sys.exit(f"{BUG} {{wrong.sum()}} of {{wrong.size}} elements are wrong")',
+    ]
+
+
+def _planes(mask: Array, space: tuple[int, ...]) -> str:
+    return str(mask.any(space, keepdims=True).astype(int).tolist())
+
+
+def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> tuple[float, str]:
+    """One bound for the whole tensor, or where that would hide the error, for its worst element."""
+    if not expected.values.size:
+        return 0, ""
+    bounds = bounds_of(expected, slice(0, expected.values.size))
+    lenient = expected.format.is_half and not setup.strict
+    limits = bounds.narrow if lenient else bounds.close
+    if setup.tolerance.decides:
+        limits = setup.tolerance.allowance(expected.rounded, expected.format).reshape(-1)
+        limits = limits + np.abs(expected.rounded - expected.values).reshape(-1)
+    if (
+        sighting
+        and isinstance(sighting.answer, Computed)
+        and sighting.answer.values.shape == expected.values.shape
+    ):
+        errors = np.abs(sighting.answer.values - expected.values).reshape(-1)
+        if (errors <= 1.01 * limits.max()).all() and (errors > limits).any():
+            worst = int(np.argmax(errors - limits))
+            return limits[worst], f" & (np.arange(actual.size) == {worst}).reshape(actual.shape)"
+    return limits.max(), ""

@@ -1,0 +1,106 @@
+"""Finding a short condition that holds for the failing cases and not for the passing ones."""
+
+import heapq
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sweep.model.case import Case
+from sweep.model.finding import Agreement
+from sweep.model.job import Array
+from sweep.model.keys import DEFAULTS
+from sweep.triage.atoms import Atom, atoms_for
+from sweep.triage.columns import Columns, frame_of
+
+_MOST_ATOMS = 7
+_BEAM = 24
+# A covered pass counts double, or one wide rule would do for two bugs.
+_PRICE_OF_A_PASS = 2
+# An atom must be worth this many cases, and this share of the failures. Even a bug's own cases pass now and
+# then, as when a flipped kernel meets only padding, and a rule that chased those would be long and narrow.
+_PRICE_OF_AN_ATOM = 0.7, 0.012
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Atoms that all hold."""
+
+    atoms: tuple[Atom, ...]
+
+    def __str__(self) -> str:
+        return " and ".join(atom.text for atom in self.atoms) or "true"
+
+
+def agreement(covered: Array, failing: Array) -> Agreement:
+    marks = (failing, failing & covered, ~failing, ~failing & covered)
+    return Agreement(*(int(np.count_nonzero(mark)) for mark in marks))
+
+
+def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
+    """The best rule that holds for `anchor`, by a beam search. `cases` has the keys and `failing`."""
+    # An empty batch and all-ones data hide most bugs, so their passes say nothing about this one.
+    blind = (cases["batch"] == 0) & (anchor.batch > 0) | (cases["fill"] == "ones") & (anchor.fill != "ones")
+    cases = cases[cases["failing"] | ~blind]
+    failing = _bits(cases["failing"].to_numpy(bool))
+    columns, own = Columns(cases), Columns(frame_of([anchor]))
+    everything = (1 << len(cases)) - 1
+    # Atoms that sort the cases alike are one, under the plainest name.
+    by_bits: dict[int, Atom] = {}
+    for atom in sorted(atoms_for(anchor.rank, columns), key=lambda atom: atom.cost):
+        if own[atom.text][0] and (bits := _bits(columns[atom.text])) != everything:
+            by_bits.setdefault(bits, atom)
+    price = _PRICE_OF_AN_ATOM[0] + _PRICE_OF_AN_ATOM[1] * failing.bit_count()
+
+    def score(covered: int, cost: float) -> float:
+        hits = (covered & failing).bit_count()
+        return hits - _PRICE_OF_A_PASS * (covered.bit_count() - hits) - price * cost
+
+    def promise(covered: int, cost: float) -> float:
+        """Passes can still be cut away, but lost failures do not come back."""
+        return score(covered, cost) + 5 * (covered & failing).bit_count()
+
+    best: tuple[float, tuple[int, ...]] = (score(everything, 0), ())
+    beam: list[tuple[int, float, tuple[int, ...]]] = [(everything, 0, ())]
+    for _ in range(_MOST_ATOMS):
+        longer: dict[int, tuple[int, float, tuple[int, ...]]] = {}
+        for covered, cost, chosen in beam:
+            for bits, atom in by_bits.items():
+                narrower, total = covered & bits, cost + atom.cost
+                if narrower == covered or (narrower & failing).bit_count() - price * total <= best[0]:
+                    continue
+                if narrower not in longer or total < longer[narrower][1]:
+                    longer[narrower] = narrower, total, (*chosen, bits)
+        by_score = heapq.nlargest(_BEAM // 2, longer.values(), key=lambda item: score(*item[:2]))
+        by_promise = heapq.nlargest(_BEAM // 2, longer.values(), key=lambda item: promise(*item[:2]))
+        beam = list(dict.fromkeys([*by_score, *by_promise]))
+        if beam and score(*beam[0][:2]) > best[0]:
+            best = score(*beam[0][:2]), beam[0][2]
+
+    def value(chosen: tuple[int, ...]) -> float:
+        covered = everything
+        for bits in chosen:
+            covered &= bits
+        return score(covered, sum(by_bits[bits].cost for bits in chosen))
+
+    # Atoms taken early may have become needless, or second best.
+    chosen = best[1]
+    while chosen:
+        rests = [chosen[:n] + chosen[n + 1 :] for n in range(len(chosen))]
+        better = max([*rests, *((*rest, bits) for rest in rests for bits in by_bits)], key=value)
+        if value(better) <= value(chosen) + 1e-9:
+            break
+        chosen = better
+    return Rule(tuple(sorted((by_bits[bits] for bits in chosen), key=_reading_order)))
+
+
+def _bits(marks: Array) -> int:
+    return int.from_bytes(np.packbits(marks, bitorder="little").tobytes(), "little")
+
+
+def _reading_order(atom: Atom) -> tuple[int, str]:
+    """That of a case line."""
+    first = re.search(r"\b(?!max|min|not)[a-z_]+?(?=(_[dhw])?\b)", atom.text)
+    keys = [*DEFAULTS, "output_size", "padding_mode"]
+    return keys.index(first[0]) if first else 0, atom.text

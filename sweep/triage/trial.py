@@ -1,0 +1,96 @@
+"""What it takes to bring a failure on: a case, and perhaps repeats or other cases before it."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sweep.judge.operands import make_job
+from sweep.model.case import Case
+from sweep.model.job import Job
+from sweep.model.line import parse_line
+from sweep.triage.probe import Prober, Sighting
+from sweep.triage.signature import Signature
+
+_TRIES_ALONE = 4
+_REPEATS = 32
+_FRESH_PROCESSES = 6
+_LONGEST_COMPANY = 4
+_VICTIM = re.compile(r"only in company: it passes, but `(.*?)` then fails")
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    tensor: str
+    signature: Signature
+    # Run first, in the same process.
+    company: tuple[Case, ...] = ()
+    # How many fresh processes get how many calls each. With none, any process will do.
+    processes: int = 0
+    repeats: int = 1
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.processes * self.repeats > 1 or self.repeats > 1
+
+    def run(self, prober: Prober, make: Callable[[Case], Job] = make_job) -> Sighting:
+        """The first call that shows the symptom, or else one that fails otherwise, or the last."""
+        seen: list[Sighting] = []
+        for _ in range(max(self.processes, 1)):
+            if self.processes:
+                prober.refresh([make(case) for case in self.company])
+            for sighting in prober.look([self.case] * self.repeats, self.tensor, make):
+                seen.append(sighting)
+                if self.shows_in(sighting):
+                    return sighting
+                if sighting.failed:
+                    break
+        return max(reversed(seen), key=lambda sighting: sighting.failed)
+
+    def shows_in(self, sighting: Sighting) -> bool:
+        return sighting.signature == self.signature
+
+    def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Sighting]:
+        """Trials like this one, packed where nothing stands against that."""
+        if self.processes or self.is_flaky:
+            return (trial.run(prober) for trial in trials)
+        return prober.look([trial.case for trial in trials], self.tensor)
+
+    def afresh(self) -> "Trial":
+        return replace(self, processes=max(self.processes, 1))
+
+
+def reproduce(prober: Prober, trial: Trial, message: str, before: Sequence[Case]) -> Trial | None:
+    """The plainest conditions under which a row's failure shows. `before` ran before it, in order."""
+
+    def shows(one: Trial) -> bool:
+        return trial.shows_in(one.run(prober))
+
+    if victim := _VICTIM.search(message):
+        case = parse_line(victim[1])
+        blamed = replace(trial.afresh(), case=case, tensor=case.tensors[-1], company=(trial.case,))
+        return blamed if shows(blamed) else None
+    alone = [shows(trial.afresh())]
+    # A row with no note has failed twice already, and every try at a hang is slow.
+    doubtful = not alone[0] or "only sometimes" in message or "repeats differed" in message
+    alone += [shows(trial.afresh()) for _ in range(_TRIES_ALONE - 1 if doubtful else 1)]
+    if all(alone):
+        return trial
+    if not any(alone) and shows(replace(trial.afresh(), repeats=_REPEATS)):
+        return replace(trial, repeats=_REPEATS)
+    sometimes = replace(trial, processes=_FRESH_PROCESSES, repeats=_REPEATS // 8)
+    if any(alone):
+        return sometimes
+    if before and shows(in_company := replace(trial.afresh(), company=tuple(before))):
+        # The shortest stretch that still brings it on starts with the likeliest cause.
+        lengths = range(1, len(before))
+        length = 1 + bisect_left(
+            lengths, True, key=lambda n: shows(replace(in_company, company=in_company.company[-n:]))
+        )
+        for company in (before[-length:][:1], before[-length:]):
+            if len(company) <= _LONGEST_COMPANY and shows(
+                found := replace(in_company, company=tuple(company))
+            ):
+                return found
+    return sometimes if shows(sometimes) else None
