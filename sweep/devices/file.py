@@ -57,9 +57,8 @@ class FileDevice(TorchDevice):
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         return [
-            "import inspect",
-            "import pathlib",
-            "import types",
+            "",
+            "import inspect, pathlib, types",
             "",
             f"path = pathlib.Path(sys.argv[1] if sys.argv[1:] else {self.target!r}).absolute()",
             "sys.path.insert(0, str(path.parent))",

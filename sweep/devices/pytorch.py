@@ -104,7 +104,7 @@ class TorchDevice(Device):
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         lines = torch_script.environment(info.flags, self.settings)
-        lines += ["import torch", "", *torch_script.switches(self.settings, self._threads)]
+        lines += ["import torch", "", *torch_script.switches(self.settings, self._threads, info.platform)]
         return [*lines, *self.repro_device(info), torch_script.HELPERS]
 
     def repro_device(self, info: DeviceInfo) -> list[str]:

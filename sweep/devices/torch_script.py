@@ -12,11 +12,11 @@ def environment(flags: Mapping[str, str], settings: Mapping[str, str]) -> list[s
     return ["import os", "", f"os.environ.update({variables!r})"] if variables else []
 
 
-def switches(settings: Mapping[str, str], threads: int) -> list[str]:
+def switches(settings: Mapping[str, str], threads: int, platform: str) -> list[str]:
     lines = [f"torch.set_num_threads({threads})"]
     if settings.get("onednn") == "off":
         lines.append("torch.backends.mkldnn.enabled = False")
-    if "tf32" in settings:
+    if "tf32" in settings and platform != "cpu":
         on = settings["tf32"] == "on"
         lines.append(f"torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = {on}")
     return lines

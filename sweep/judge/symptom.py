@@ -20,12 +20,16 @@ _CONFINED = 0.7
 
 @dataclass(frozen=True)
 class Symptom:
+    count: str
+    # Empty where the errors are spread over the tensor.
     place: str
     likeness: str | None
     picture: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.likeness}" if self.likeness else self.place
+        if self.place:
+            return f"{self.place}: {self.likeness}" if self.likeness else self.place
+        return self.likeness or f"{self.count} wrong, in no particular place"
 
 
 def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom | None:
@@ -50,8 +54,12 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
     count = f"{np.count_nonzero(errors):,} of {counted(errors.size, 'element')}"
     # Rounding errors pass their bound here and there, which marks no place.
     places = [] if is_noise else list(_places(errors, expected))
-    place = "every element" if errors.all() else f"only {', '.join(places)}" if places else count
-    return Symptom(place, likeness, _picture(errors, _axis_names(expected)))
+    return Symptom(
+        count,
+        f"only {', '.join(places)}" if places else "",
+        likeness,
+        _picture(errors, _axis_names(expected)),
+    )
 
 
 def _axis_names(expected: Expected) -> tuple[str, ...]:

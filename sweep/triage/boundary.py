@@ -21,7 +21,7 @@ from sweep.triage.trial import Trial
 
 _ROUNDS = 3
 _CASES_A_ROUND = 280
-_TRIES_FOR_A_CASE = 30
+_TRIES_FOR_A_STEP = 20
 _USUAL_WORK = 30_000
 
 
@@ -53,12 +53,14 @@ class Explorer:
             self._note(sighting.job.planned, sighting)
         share = seconds / (_ROUNDS + 2)
         self._try(self._dice.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
-        for _ in range(_ROUNDS):
-            rule = self._learn()
-            self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share)
         rule = self._learn()
-        new = self._frame(self._try(self._both_sides(rule, starts), share))
-        tested = agreement(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
+        for rounds_left in reversed(range(_ROUNDS + 1)):
+            new = self._frame(self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share))
+            tested = agreement(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
+            # A rule that new cases leave as it was has passed its test.
+            if not rounds_left or (better := self._learn()) == rule:
+                break
+            rule = better
         return Boundary(rule, tested, self._inside(rule, []))
 
     def _learn(self) -> Rule:
@@ -108,8 +110,9 @@ class Explorer:
         cases: list[Case] = []
 
         def step(case: Case, breaking: Expression | None) -> Case:
-            for _ in range(_TRIES_FOR_A_CASE * (4 if breaking else 1)):
-                if (near := neighbours.at_random(case, self._dice)) and self._is_new(near):
+            for _ in range(_TRIES_FOR_A_STEP):
+                near = neighbours.at_random(case, self._dice, breaking.names if breaking else ())
+                if near and neighbours.work_of(near) <= self._most_work:
                     keys = near.flat()
                     if not breaking.holds(keys) if breaking else all(atom.holds(keys) for atom in atoms):
                         return near
@@ -117,7 +120,7 @@ class Explorer:
 
         for number in range(_CASES_A_ROUND):
             case = self._dice.pick(inside)
-            for _ in range(1 + self._dice.below(6)):
+            for _ in range(2 + self._dice.below(5)):
                 case = step(case, None)
             cases.append(step(case, self._dice.pick(atoms)) if atoms and number % 2 else case)
         return cases

@@ -14,10 +14,10 @@ from sweep.model.keys import RANKS
 from sweep.model.status import Status
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
-from sweep.triage.rules import Rule, agreement, learn_rule
+from sweep.triage.rules import Rule, agreement, can_tell, learn_rule
 
 _MOST_INQUIRIES_IN_A_GROUP = 5
-# Failures of another op or tensor join a bug when they agree with it this well.
+# Failures of another tensor join a bug when they agree with it this well.
 _SAME_BUG = 0.8
 # A rule fits when it is right about this share of what it covers.
 _FITS = 0.75
@@ -99,7 +99,11 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
     hits = covered & inquiry.failing
     tested = evidence.tested or Agreement(0, 0, 0, 0)
     right = hits.sum() + tested.failures_covered
-    wrong = tested.passes_covered + (0 if evidence.trial.is_flaky else (covered & inquiry.passing).sum())
+    wrong = tested.passes_covered + (
+        0
+        if evidence.trial.is_flaky
+        else (covered & inquiry.passing & can_tell(inquiry.history.rows, evidence.trial.case)).sum()
+    )
     fits = hits.any() and right >= _FITS * (right + wrong) and not evidence.trial.company
     rows = hits if fits and not takes_all else inquiry.failing
     return Bug(evidence, op, [op], rows, [evidence.rule] if fits else [])
@@ -129,8 +133,8 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
         if op != bug.op and ("transpose" in op) == trial.case.transposed:
             scope = history.of([op], trial.tensor)
             hits = scope & alike & covered
-            passes = scope & history.passing & covered & (not trial.is_flaky)
-            if hits.any() and hits.sum() >= _SAME_BUG * (hits | passes).sum():
+            passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
+            if hits.any() and (trial.is_flaky or hits.sum() >= _FITS * (hits | passes).sum()):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
     if bug.rules:

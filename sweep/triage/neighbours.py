@@ -1,6 +1,6 @@
 """Valid cases near a given one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -48,9 +48,10 @@ def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
     return iter(dict.fromkeys(one for one in found if one and one != case))
 
 
-def at_random(case: Case, dice: Dice) -> Case | None:
-    """One key changed."""
-    key = dice.pick(_KEYS)
+def at_random(case: Case, dice: Dice, names: Collection[str] = ()) -> Case | None:
+    """One key changed: one that an expression with these names reads, if there are any."""
+    read = [key for key in _KEYS if any(name.startswith(key) for name in names)]
+    key = dice.pick(read or (AXIS_KEYS if names else _KEYS))
     if key in _WORDS:
         return _repaired(case, key, dice.pick(_WORDS[key]))
     if key == "padding" and not case.transposed and not dice.below(8):

@@ -38,11 +38,15 @@ def agreement(covered: Array, failing: Array) -> Agreement:
     return Agreement(*(int(np.count_nonzero(mark)) for mark in marks))
 
 
+def can_tell(cases: pd.DataFrame, anchor: Case) -> Array:
+    """An empty batch and all-ones data hide most bugs, so their passes say nothing about the anchor's."""
+    blind = (cases["batch"] == 0) & (anchor.batch > 0) | (cases["fill"] == "ones") & (anchor.fill != "ones")
+    return ~blind.to_numpy(bool)
+
+
 def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
     """The best rule that holds for `anchor`, by a beam search. `cases` has the keys and `failing`."""
-    # An empty batch and all-ones data hide most bugs, so their passes say nothing about this one.
-    blind = (cases["batch"] == 0) & (anchor.batch > 0) | (cases["fill"] == "ones") & (anchor.fill != "ones")
-    cases = cases[cases["failing"] | ~blind]
+    cases = cases[cases["failing"] | can_tell(cases, anchor)]
     failing = _bits(cases["failing"].to_numpy(bool))
     columns, own = Columns(cases), Columns(frame_of([anchor]))
     everything = (1 << len(cases)) - 1
