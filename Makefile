@@ -18,7 +18,7 @@ test: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	SWEEP_REQUIRE_XLA=$(HAS_XLA) $(BIN)/pytest $(ARGS)
+	SWEEP_REQUIRE_XLA=$(HAS_XLA) $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 format: $(READY)
 	$(BIN)/ruff format

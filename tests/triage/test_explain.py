@@ -1,0 +1,168 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sweep
+from sweep.model.line import parse_line
+from tests.support import ROOT, cli, lines_of, needs_xla, sizes
+
+GRID = """
+[[grid]]
+op = "conv2d"
+batch = [2, 20]
+in_channels = 4
+out_channels = 6
+groups = [1, 2]
+size = "9x8"
+kernel = [2, 3]
+stride = [1, 2]
+dilation = [1, 2]
+bias = true
+"""
+CORRECT = ROOT / "examples" / "round_once.py"
+TWO_BUGS = """
+    def conv2d(x, w, b, stride, padding, dilation, groups):
+        flipped = stride[0] > 1 and dilation[0] > 1
+        w = w.flip(2, 3) if flipped else w
+        wide = x.double().contiguous(), w.double().contiguous()
+        y = F.conv2d(*wide, None, stride, padding, dilation, groups)
+        if len(x) >= 16 and groups > 1:
+            y = y + 3 * (torch.arange(y.shape[2]) == y.shape[2] - 1)[:, None]
+        return (y if b is None else y + b.double()[:, None, None]).to(x.dtype)
+"""
+
+
+def explained(*options, run="run", code=0):
+    done = cli("explain", run, *options)
+    assert done.returncode == code, done.stderr
+    return json.loads(Path(run, "findings.json").read_text()), done.stdout
+
+
+def repro(finding, *arguments):
+    command = [sys.executable, "-I", Path("run", finding["repro"]), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_from_a_red_run_with_two_bugs_to_a_green_one(kernel):
+    Path("grid.toml").write_text(GRID)
+    device = kernel(TWO_BUGS, "it's `mine`.py")
+    done = cli("run", "grid.toml", "-d", device, "--out", "run")
+    assert "sweep explain run" in done.stdout
+    findings, printed = explained()
+    flip, row = sorted(findings, key=lambda finding: "batch" in finding["rule"])
+
+    assert "stride_h > 1 and dilation_h > 1" in flip["rule"]
+    assert flip["minimal_case"] == "conv2d size=1x2 kernel=1x2 stride=2x1 dilation=2x1"
+    assert flip["symptom"] == "equal to the reference with the kernel flipped"
+    assert flip["tensors"] == ["output", "grad_input", "grad_weight"]
+    assert row["rule"] == "op == conv2d and batch >= 16 and groups > 1"
+    assert row["minimal_case"] == "conv2d batch=16 in_channels=2 out_channels=2 size=1 kernel=1 groups=2"
+    assert row["symptom"] == "only the last row: off by a constant +3"
+    rows = sweep.load("run")
+    failing = set(rows[rows.failed].case)
+    assert {line for one in findings for line in lines_of(GRID, where=one["rule"])} == failing
+    for finding in findings:
+        assert finding["rule"] in printed
+        assert finding["rule_on_new_cases"]["failures_covered"] > 20 < finding["rule_on_new_cases"]["passes"]
+        assert finding["repro_fails"]
+        assert "sweep" not in Path("run", finding["repro"]).read_text().replace(str(Path.cwd()), "")
+        report = Path("run", finding["issue"]).read_text()
+        assert all(part in report for part in (finding["rule"], "torch 2", f"`` {device} ``", "expected"))
+
+    assert cli("run", "run", "--failed", "--out", "again").returncode == 1
+    assert set(sweep.load("again").case) == failing
+    known = [word for one in findings for word in ("--known", Path("run", one["known_rule"]))]
+    assert cli("run", "run", "--failed", *known).returncode == 0
+
+    Path(device).write_text(CORRECT.read_text())
+    assert [repro(finding).returncode for finding in findings] == [0, 0]
+    assert cli("run", "run", "--failed", "--out", "fixed").returncode == 0
+    assert "nothing to run again" in cli("run", "fixed", "--failed").stdout
+    assert explained(run="fixed")[0] == []
+
+
+def test_an_error_a_crash_and_a_hang_are_shrunk(kernel):
+    source = """
+        def conv2d(x, w, b, stride, padding, dilation, groups):
+            if stride[1] == 3:
+                raise ValueError(f"no kernel for {list(x.shape)}")
+            if w.shape[0] == 6 and w.shape[2] > 1:
+                os.abort()
+            if len(x) > 2:
+                time.sleep(1000)
+            return F.conv2d(x, w, b, stride, padding, dilation, groups)
+    """
+    lines = [
+        f"conv2d size=6 kernel=3 {key}" for key in ("", "stride=3", "out_channels=6", "batch=4 bias=true")
+    ]
+    sweep.run(lines, [kernel(source)], timeout=1, out="run")
+    findings, _ = explained("--budget", 8)
+    assert {one["status"]: one["minimal_case"] for one in findings} == {
+        "error": "conv2d size=1 kernel=1 stride=1x3",
+        "crash": "conv2d out_channels=6 size=2x1 kernel=2x1",
+        "timeout": "conv2d batch=3 size=1 kernel=1",
+    }
+    assert all(one["repro_fails"] for one in findings)
+
+
+@pytest.mark.parametrize(
+    ("fault", "lines", "note"),
+    [
+        ("stale_packed_weight", [*sizes(5, 6), "conv2d size=6 kernel=3 seed=1"], "only after another call"),
+        ("lost_update", [f"conv2d batch=3 size={size} kernel=2" for size in range(3, 13)], "only sometimes"),
+    ],
+)
+def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
+    sweep.run(lines, [f"planted:{fault}"], jobs=1, out="run")
+    (finding,), printed = explained("--budget", 8)
+    assert note in printed
+    assert parse_line(finding["minimal_case"]).size == (1, 1)
+    assert finding["repro_fails"]
+    assert repro(finding, "none").returncode == 0
+    assert (finding["rule"] is None) == ("no short rule fits" in printed) == bool(finding["after"])
+
+
+def test_without_its_device_a_run_is_explained_from_its_rows(kernel):
+    Path("grid.toml").write_text(GRID)
+    Path("helper.py").touch()
+    sweep.run("grid.toml", [kernel("    import helper" + TWO_BUGS)], where="batch == 2", out="run")
+    Path("helper.py").unlink()
+    (finding,), printed = explained(code=3)
+    assert "INCOMPLETE: kernel.py" in printed
+    assert not finding["reproduced"]
+    assert len(lines_of(GRID, where=["batch == 2", finding["rule"]])) == finding["count"] == 4
+    assert repro(finding, CORRECT).returncode == 0
+
+
+@needs_xla
+def test_a_known_bug_of_xla_gets_a_script_that_shows_it(workdir):
+    line = "conv2d in_channels=4 out_channels=4 size=3 kernel=1 groups=2 fill=nonfinite"
+    sweep.run([line], ["xla,compile=fast"], known="upstream", out="run")
+    assert explained()[0] == []
+    (finding,), _ = explained("--with-known", "--budget", 5)
+    assert finding["repro_fails"]
+    assert "groups=2" in finding["minimal_case"]
+
+
+def test_case_prints_the_symptom_and_a_map(workdir):
+    done = cli("case", "conv2d size=3x17 kernel=3 padding=1 fill=integers", "-d", "planted:width_tail")
+    assert "symptom: only the last column: zero" in done.stdout
+    assert done.stdout.count("." * 16 + "X") == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["explain", "nowhere"], "name a folder that `sweep run` wrote"),
+        (["explain", "nowhere", "--budget", "0"], "above 0"),
+        (["run", "--failed"], "sweep run FOLDER --failed"),
+        (["run", "quick", "--failed"], "name a folder that `sweep run` wrote"),
+    ],
+)
+def test_bad_input(workdir, arguments, message):
+    done = cli(*arguments)
+    assert done.returncode == 2
+    assert message in done.stderr

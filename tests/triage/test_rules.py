@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+from sweep.cases.dice import Dice
+from sweep.cases.expression import Expression
+from sweep.model.keys import RANKS
+from sweep.model.line import parse_line
+from sweep.model.status import Status
+from sweep.model.validity import why_invalid
+from sweep.triage.atoms import atoms_for
+from sweep.triage.columns import Columns, frame_of
+from sweep.triage.neighbours import at_random
+from sweep.triage.rules import learn_rule
+from sweep.triage.signature import Signature
+
+
+def wander(op, count):
+    dice, cases = Dice(op), [parse_line(f"{op} size=5 kernel=2")]
+    while len(cases) < count:
+        if (case := at_random(cases[-1], dice)) and case.in_channels + case.out_channels < 300:
+            cases.append(case)
+    return cases
+
+
+def test_neighbours_are_valid_and_columns_agree_with_the_interpreter_on_every_atom():
+    cases = [case for op in RANKS for case in wander(op, 200)[::25]]
+    assert not any(map(why_invalid, cases))
+    columns, keys = Columns(frame_of(cases)), [case.flat() for case in cases]
+    for text in {atom.text for rank in (1, 3) for atom in atoms_for(rank, columns)}:
+        holds = Expression(text, "test").holds
+        assert list(columns[text]) == list(map(holds, keys)), text
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "stride_h > 1 and dilation_h > 1",
+        "groups > 1 and in_channels == groups",
+        "kernel_h != kernel_w and dtype == float16",
+        "padding_w > dilation_w * (kernel_w - 1)",
+        "(size_h + 2 * padding_h - dilation_h * (kernel_h - 1) - 1) % stride_h != 0",
+        "batch >= 16 and out_channels % 8 != 0",
+    ],
+)
+def test_a_rule_is_found_again_through_noise(rule):
+    cases = wander("conv2d", 12_000)[::4]
+    frame = frame_of(cases)
+    inside = Columns(frame)[rule]
+    lucky = np.random.RandomState(0).random_sample(len(cases)) < 0.04
+    learnt = learn_rule(frame.assign(failing=inside & ~lucky), cases[np.argmax(inside & ~lucky)])
+    assert len(learnt.atoms) == rule.count(" and ") + 1
+    assert np.array_equal(Columns(frame)[str(learnt)], inside)
+
+
+@pytest.mark.parametrize(
+    ("status", "one", "same", "other"),
+    [
+        (
+            Status.ERROR,
+            "RuntimeError: shape [1, 4] is invalid for 12 (k.py, line 7)",
+            "only sometimes, even alone: RuntimeError: shape [2, 3, 5] is invalid for 8 (k.py, line 7)",
+            "RuntimeError: shape [1, 4] is invalid for 12 (k.py, line 17)",
+        ),
+        (
+            Status.CRASH,
+            "the worker was killed by SIGSEGV (signal 11); its output ended:\nabc",
+            "known: a; b (link); the worker was killed by SIGSEGV (signal 11)",
+            "the worker was killed by SIGABRT (signal 6)",
+        ),
+        (
+            Status.WRONG,
+            "1 of 4 elements wrong",
+            "in a rerun on integers, 3 of 9",
+            "the call changed its operands: input",
+        ),
+        (
+            Status.WRONG_SHAPE,
+            "shape [1], expected [2]",
+            "shape [3], expected [4]",
+            "dtype float64, expected float32",
+        ),
+    ],
+)
+def test_a_cause_is_what_a_message_keeps_from_case_to_case(status, one, same, other):
+    assert Signature.of(status, one) == Signature.of(status, same) != Signature.of(status, other)
