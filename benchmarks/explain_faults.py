@@ -7,11 +7,16 @@ is explained. Its rules are then held against the cases of `nightly`, which neit
 of those that the fault touches are run, and the others pass by construction.
 """
 
+import contextlib
+import faulthandler
 import json
+import os
+import runpy
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,7 +24,12 @@ import sweep
 from sweep.api.planning import make_plan
 from sweep.cases.dice import Dice
 from sweep.cases.expression import Expression
+from sweep.runner.limits import TimeLimits
+from sweep.runner.orders import LaneSetup
+from sweep.runner.process import DeviceProcess
 from sweep.selftest.faults import CATALOGUE
+from sweep.selftest.trial import correct_device
+from sweep.triage.probe import Prober
 
 _MOST_RUN = 150
 _AGREES = 0.95
@@ -29,6 +39,31 @@ _AGREES = 0.95
 def plans():
     quick, nightly = (list(make_plan(config, {})[2]) for config in ("quick", "nightly"))
     return quick, {case: case.flat() for case in sorted(set(nightly) - set(quick), key=str)}
+
+
+@cache
+def correct_kernel():
+    return DeviceProcess(correct_device(), TimeLimits(), dict(os.environ), echo=False)
+
+
+def failing_lines(name, cases):
+    fault, process = CATALOGUE[name], correct_kernel()
+    with process.acting_as(replace(process.spec, target=f"planted:{name}")):
+        prober = Prober(process, process.start(), LaneSetup([], {}, strict=fault.needs_strict))
+        return {one.job.planned.line for one in prober.look(cases, fault.tensor) if one.failed}
+
+
+def passes(script):
+    """On the kernel without its fault."""
+    sys.argv[1:] = ["none"]
+    try:
+        with contextlib.redirect_stdout(None):
+            runpy.run_path(str(script))
+    except SystemExit:
+        return False
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    return True
 
 
 def score(out, name):
@@ -44,19 +79,12 @@ def score(out, name):
     (folder / "explain.txt").write_text(done.stdout + done.stderr)
     findings = json.loads((folder / "findings.json").read_text()) if done.returncode == 0 else []
 
-    def exit_code(finding, kernel):
-        return subprocess.run(
-            [sys.executable, folder / finding["repro"], kernel], capture_output=True
-        ).returncode
-
-    repros = bool(findings) and all(one["repro_fails"] and exit_code(one, "none") == 0 for one in findings)
+    repros = bool(findings) and all(one["repro_fails"] and passes(folder / one["repro"]) for one in findings)
     rules = [Expression(one["rule"], name) for one in findings if one["rule"]]
     keys = {case: flat for case, flat in fresh.items() if fault.tensor in case.tensors}
     touched = [case for case in keys if fault.strikes(case, keys[case])]
     tried = Dice(name).shuffled(touched)[:_MOST_RUN]
-    # With a case that passes first, or a device that crashes on all the others would be given up.
-    rows = sweep.run(["conv2d size=1 kernel=1", *tried], out=folder / "fresh", **options)
-    failed = set(rows[rows.failed].case) & {case.line for case in tried}
+    failed = failing_lines(name, tried)
     covered = {case for case in keys if any(rule.holds(keys[case]) for rule in rules)}
     hits = sum(case in covered for case in tried if case.line in failed)
     # Each case that was run stands for its share of those that were not.

@@ -44,7 +44,7 @@ class Explorer:
         self._avoid = avoid
         self._dice = Dice(trial.case.line)
         self._most_work = max(_USUAL_WORK, 6 * neighbours.work_of(trial.case))
-        # Whether each case showed the symptom; None where it failed otherwise or is unsupported.
+        # Whether each case showed the symptom; None where it tells nothing, as when it failed otherwise.
         self._seen: dict[Case, bool | None] = {trial.case: True}
 
     def explore(self, seen: Iterable[Sighting], starts: Sequence[Case], seconds: float) -> Boundary:
@@ -71,7 +71,10 @@ class Explorer:
         return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
 
     def _note(self, case: Case, sighting: Sighting) -> None:
-        self._seen[case] = self._trial.shows_in(sighting) or (False if sighting.passed else None)
+        passed = sighting.passed and (
+            neighbours.has_terms(case) or not neighbours.has_terms(self._trial.case)
+        )
+        self._seen[case] = self._trial.shows_in(sighting) or (False if passed else None)
 
     def _is_new(self, case: Case) -> bool:
         wanted = case not in self._seen and self._trial.tensor in case.tensors

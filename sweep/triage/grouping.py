@@ -110,7 +110,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
 
 
 def _are_kin(one: Bug, other: Bug) -> bool:
-    """One bug under two rules: they ask the same of other axes, or mostly the same, or look the same."""
+    """One bug under two rules: they ask the same of other axes, or share conditions and looks."""
     if not one.rules or not other.rules:
         return False
     first, second = (bug.evidence.symptom for bug in (one, other))
@@ -121,7 +121,9 @@ def _are_kin(one: Bug, other: Bug) -> bool:
         {re.sub(r"_[dhw]\b", "", atom.text) for atom in bug.rules[0].atoms} for bug in (one, other)
     )
     is_a_mistake = len(likenesses) == 1 and "reference" in str(*likenesses)
-    return is_a_mistake or 2 * len(ours & theirs) > max(len(ours), len(theirs))
+    look_alike = first and second and (first.place or first.likeness) and str(first) == str(second)
+    shared = len(ours & theirs)
+    return is_a_mistake or shared == len(ours | theirs) or shared >= (1 if look_alike else 2)
 
 
 def _claim_other_ops(history: History, bug: Bug) -> None:
@@ -134,7 +136,8 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             scope = history.of([op], trial.tensor)
             hits = scope & alike & covered
             passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
-            if hits.any() and (trial.is_flaky or hits.sum() >= _FITS * (hits | passes).sum()):
+            # A handful of rows cannot be held to a share.
+            if hits.any() and (trial.is_flaky or hits.sum() + 1 >= _FITS * (hits | passes).sum()):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
     if bug.rules:

@@ -1,6 +1,8 @@
 """The experiments on one failure: bring it on, shrink it, find its boundary, and look at its values."""
 
+import re
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +23,7 @@ from sweep.triage.trial import Trial, reproduce
 
 _SEEDS_TRIED = 3
 _STARTS = 40
+_LOOKS = 6
 _SHARE_FOR_SHRINKING = 0.7
 # A call that takes this many times longer than those that came back has hung.
 _PATIENCE_FACTOR = 10
@@ -89,9 +92,11 @@ class Inquiry:
         boundary = explorer.explore(shrunk.seen, failing, (1 - _SHARE_FOR_SHRINKING) * budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
         if isinstance(sighting.answer, Computed):
-            roomy = sorted((case for case in boundary.failing if work_of(case) < _ROOMY_WORK), key=_room)[-3:]
+            roomy = sorted((case for case in boundary.failing if work_of(case) < _ROOMY_WORK), key=_room)[
+                -_LOOKS:
+            ]
             others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
-            self._look_at_values(evidence, [*others, sighting], prober)
+            self._look_at_values(evidence, others or [sighting], prober)
         return evidence
 
     def _reproduce(self, prober: Prober, deadline: float) -> Trial | None:
@@ -114,14 +119,25 @@ class Inquiry:
         return None
 
     def _look_at_values(self, evidence: Evidence, sightings: Sequence[Sighting], prober: Prober) -> None:
-        """Of the first that is like some known mistake, or else the first."""
-        for sighting in filter(evidence.trial.shows_in, sightings):
-            if isinstance(sighting.answer, Computed):
-                symptom = diagnose(
-                    sighting.answer.values, Expected(sighting.job, self.tensor), prober.setup.tolerance
-                )
-                if symptom and (not evidence.symptom or (symptom.likeness and not evidence.symptom.likeness)):
-                    evidence.symptom, evidence.symptom_case = symptom, sighting.job.case
+        """The words that most of them share: in any one case, a place or a likeness may be chance."""
+        found = []
+        for one in filter(evidence.trial.shows_in, sightings):
+            if isinstance(one.answer, Computed):
+                symptom = diagnose(one.answer.values, Expected(one.job, self.tensor), prober.setup.tolerance)
+                found += [(symptom, one.job.case)] if symptom else []
+        places = Counter(_without_numbers(symptom.place) for symptom, _ in found)
+        likenesses = Counter(_without_numbers(symptom.likeness) for symptom, _ in found if symptom.likeness)
+
+        def support(symptom: Symptom) -> int:
+            likeness = likenesses[_without_numbers(symptom.likeness or "")]
+            return places[_without_numbers(symptom.place)] + (likeness if likeness > 1 else -likeness)
+
+        if found:
+            evidence.symptom, evidence.symptom_case = max(found, key=lambda item: support(item[0]))
+
+
+def _without_numbers(words: str) -> str:
+    return re.sub(r"[-+]?[0-9.]+ ?|s\b", "", words)
 
 
 def _room(case: Case) -> tuple[bool, int, int]:

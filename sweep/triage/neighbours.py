@@ -35,6 +35,21 @@ def work_of(case: Case) -> int:
     return max(positions * prod(case.shapes["weight"]) // 20, case.elements)
 
 
+def has_terms(case: Case) -> bool:
+    """False where every window lies in the padding, so that nearly any kernel passes."""
+    wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+    return all(
+        any(
+            0 <= window * stride + tap * dilation - pad < length
+            for window in range(count)
+            for tap in range(taps)
+        )
+        for length, count, taps, stride, dilation, pad in zip(
+            wide, narrow, case.kernel, case.stride, case.dilation, case.leading_pads, strict=True
+        )
+    )
+
+
 def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
     """One key changed, to each of its usual values. With `numbers`, only to those and the ones beside."""
     changes: list[tuple[str, Any]] = []

@@ -55,7 +55,7 @@ def test_from_a_red_run_with_two_bugs_to_a_green_one(kernel):
     flip, row = sorted(findings, key=lambda finding: "batch" in finding["rule"])
 
     assert "stride_h > 1 and dilation_h > 1" in flip["rule"]
-    assert flip["minimal_case"] == "conv2d size=1x2 kernel=1x2 stride=2x1 dilation=2x1"
+    assert flip["minimal_case"] == "conv2d size=3x1 kernel=2x1 stride=2x1 dilation=2x1"
     assert flip["symptom"] == "equal to the reference with the kernel flipped"
     assert flip["tensors"] == ["output", "grad_input", "grad_weight"]
     assert row["rule"] == "op == conv2d and batch >= 16 and groups > 1"
