@@ -2,9 +2,10 @@
 
     python benchmarks/explain_faults.py OUT [FAULT ...]
 
-Each fault runs a part of `quick`, its first 40 cases, 300 at random and up to 30 that the fault touches, and
-is explained. Its rules are then held against the cases of `nightly`, which neither step has seen: up to 150
-of those that the fault touches are run, and the others pass by construction.
+Each fault runs a part of `quick`, its first 40 cases, 300 at random and up to 30 that the fault touches, or all
+of it where those pass, and is explained. Its rules are then held against the cases of `nightly`, which
+neither step has seen: up to 150 of those that the fault touches are run, and the others pass by
+construction.
 """
 
 import contextlib
@@ -72,7 +73,8 @@ def score(out, name):
     options = {"devices": [f"planted:{name}"], "jobs": 1, "strict": fault.needs_strict, "progress": False}
     mixed = Dice(name).shuffled(quick)
     some = {*quick[:40], *mixed[:300], *[case for case in mixed if fault.strikes(case, case.flat())][:30]}
-    sweep.run([case for case in quick if case in some], out=folder, **options)
+    if not sweep.run([case for case in quick if case in some], out=folder, **options).failed.any():
+        sweep.run(quick, out=(folder := folder / "whole"), **options)
     began = time.monotonic()
     done = subprocess.run([sys.executable, "-m", "sweep", "explain", folder], capture_output=True, text=True)
     seconds = time.monotonic() - began

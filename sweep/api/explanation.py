@@ -28,6 +28,8 @@ from sweep.triage.probe import Prober
 from sweep.triage.repro import Script, write_script
 from sweep.triage.signature import CHANGED_OPERANDS
 
+_FEW_CASES = 30
+
 
 @dataclass
 class Explanation:
@@ -146,6 +148,8 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         )
     if evidence.sighting and not evidence.shrunk:
         notes.append("The time ran out while it was being shrunk; a larger --budget may give a smaller case.")
+    if bug.rules and evidence.tested and evidence.tested.failures + evidence.tested.passes < _FEW_CASES:
+        notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
     tensors = set(history.rows["tensor"][bug.rows])
     words = [CHANGED_OPERANDS] * (trial.signature.cause == CHANGED_OPERANDS) + [str(evidence.symptom or "")]
     return Finding(

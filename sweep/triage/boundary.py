@@ -5,12 +5,14 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 import pandas as pd
 
 from sweep.cases.dice import Dice
 from sweep.cases.expression import Expression
+from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
 from sweep.model.finding import Agreement
 from sweep.triage import neighbours
@@ -22,6 +24,7 @@ from sweep.triage.trial import Trial
 _ROUNDS = 3
 _CASES_A_ROUND = 280
 _TRIES_FOR_A_STEP = 20
+_FEW_VALUES = 10
 _USUAL_WORK = 30_000
 
 
@@ -31,6 +34,12 @@ class Boundary:
     # On cases that it was not learnt from: half inside it, and half one change outside.
     tested: Agreement | None = None
     failing: list[Case] = field(default_factory=list)
+
+
+def _can_tell(case: Case) -> bool:
+    """A pass says little with nothing to sum, or on a few values of 1 and -1, which are alike too often."""
+    fewest = min(prod(case.shapes[role]) for role in ("input", "weight"))
+    return neighbours.has_terms(case) and not (FORMATS[case.dtype].is_half and fewest < _FEW_VALUES)
 
 
 class Explorer:
@@ -71,9 +80,7 @@ class Explorer:
         return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
 
     def _note(self, case: Case, sighting: Sighting) -> None:
-        passed = sighting.passed and (
-            neighbours.has_terms(case) or not neighbours.has_terms(self._trial.case)
-        )
+        passed = sighting.passed and (_can_tell(case) or not _can_tell(self._trial.case))
         self._seen[case] = self._trial.shows_in(sighting) or (False if passed else None)
 
     def _is_new(self, case: Case) -> bool:

@@ -23,6 +23,8 @@ _SAME_BUG = 0.8
 _FITS = 0.75
 # Fewer leftovers than this share are the rough edge of a bug, not another one.
 _STRAGGLERS = 0.02
+# So few passes of another op may be chance.
+_FEW_PASSES = 4
 
 
 @dataclass
@@ -137,7 +139,9 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             hits = scope & alike & covered
             passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
             # A handful of rows cannot be held to a share.
-            if hits.any() and (trial.is_flaky or hits.sum() + 1 >= _FITS * (hits | passes).sum()):
+            agrees = trial.is_flaky or hits.sum() + 1 >= _FITS * (hits | passes).sum()
+            is_kin = bool(bug.rules) and op in bug.evidence.kin
+            if (hits.any() and agrees) or (is_kin and (hits.any() or passes.sum() < _FEW_PASSES)):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
     if bug.rules:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from sweep.cases.expression import Expression
 from sweep.judge.reference import Expected
 from sweep.judge.symptom import Symptom, diagnose
 from sweep.model.case import Case
@@ -14,7 +15,7 @@ from sweep.model.job import Array, Computed
 from sweep.model.status import Status
 from sweep.triage.boundary import Explorer
 from sweep.triage.history import History
-from sweep.triage.neighbours import work_of
+from sweep.triage.neighbours import in_other_ranks, work_of
 from sweep.triage.probe import Prober, Sighting
 from sweep.triage.rules import Rule, learn_rule
 from sweep.triage.shrink import shrink
@@ -44,6 +45,8 @@ class Evidence:
     seconds: float = 60
     symptom: Symptom | None = None
     symptom_case: Case | None = None
+    # The op's 1d, 2d and 3d kin on which the rule holds for a case that fails the same way.
+    kin: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
 
@@ -91,6 +94,11 @@ class Inquiry:
         explorer = Explorer(prober, trial, self.history.examples(self.failing, passing), self.avoid)
         boundary = explorer.explore(shrunk.seen, failing, (1 - _SHARE_FOR_SHRINKING) * budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
+        holds = Expression(str(evidence.rule), "a rule").holds
+        for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):
+            wanted = case.op not in evidence.kin and holds(case.flat()) and not self.avoid(case)
+            if wanted and trial.shows_in(replace(trial, case=case).run(prober)):
+                evidence.kin.add(case.op)
         if isinstance(sighting.answer, Computed):
             roomy = sorted((case for case in boundary.failing if work_of(case) < _ROOMY_WORK), key=_room)[
                 -_LOOKS:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep.cases.dice import Dice
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS, CHOICES, PADDING_WORDS
+from sweep.model.keys import AXIS_KEYS, CHOICES, PADDING_WORDS, RANKS
 from sweep.model.validity import why_invalid
 
 _AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
@@ -48,6 +48,15 @@ def has_terms(case: Case) -> bool:
             wide, narrow, case.kernel, case.stride, case.dilation, case.leading_pads, strict=True
         )
     )
+
+
+def in_other_ranks(case: Case) -> Iterator[Case]:
+    """For the op's 1d, 2d and 3d kin: without its first axes, or with more that change nothing."""
+    for op, rank in RANKS.items():
+        if op != case.op and op[:-2] == case.op[:-2]:
+            axes = {key: getattr(case, key) for key in AXIS_KEYS if isinstance(getattr(case, key), tuple)}
+            lifted = {key: ((int("padding" not in key),) * rank + old)[-rank:] for key, old in axes.items()}
+            yield replace(case, op=op, **lifted)
 
 
 def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:

@@ -63,6 +63,7 @@ def write_script(
         "import sys",
         "",
         "import numpy as np",
+        *['np.seterr(invalid="ignore")'] * (trial.case.fill == "nonfinite"),
         *device.repro_setup(info),
         *_precautions(evidence, sighting),
         *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None),
