@@ -2,10 +2,9 @@
 
     python benchmarks/explain_faults.py OUT [FAULT ...]
 
-Each fault runs a part of `quick`, its first 40 cases, 300 at random and up to 30 that the fault touches, or all
-of it where those pass, and is explained. Its rules are then held against the cases of `nightly`, which
-neither step has seen: up to 150 of those that the fault touches are run, and the others pass by
-construction.
+Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 30 that the fault touches), or
+all of it where that part passes, and is explained. Its rules are then held against the cases of `nightly`,
+which neither step has seen: up to 150 that the fault touches are run, and the others pass by construction.
 """
 
 import contextlib
