@@ -9,6 +9,9 @@ HAS_XLA := $(shell $(PYTHON) -c 'import platform, sys; \
 COMMA := ,
 EXTRAS := dev$(if $(HAS_XLA),$(COMMA)xla)
 
+# The tests start hundreds of processes, each of which would compile sweep again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test format clean
 
 run: $(READY)

@@ -1,3 +1,4 @@
+import os
 import textwrap
 from pathlib import Path
 
@@ -8,6 +9,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# On a core of its own, a test's runs default to one lane, and so import each framework once.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % len(cores) :][:1])
 
 _IMPORTS = "import os, signal, sys, time\nimport torch\nimport torch.nn.functional as F\n"
 

@@ -21,7 +21,7 @@ MOST_LISTED = 100_000
 _LEAST_DRAWN = 5_000
 _DRAWS_FOR_A_ROW = 10
 _TRIES_FOR_A_PAIR = 30
-_TRIES_IN_ALL = 100_000
+_TRIES_IN_ALL = 40_000
 _MOST_PAIRED_CHOICES = 1_000
 
 # The outcome of a combination is one of these, or the reason why it is invalid.

@@ -12,8 +12,8 @@ from sweep.report.table import format_table
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.tally import DeviceTally
 
-_SHOWN_FAILURES = 5
-_SHOWN_REASONS = 4
+_SHOWN_FAILURES = 3
+_SHOWN_REASONS = 3
 _SHOWN_RULES = 10
 _WIDTH = 160
 

@@ -69,7 +69,10 @@ def find_bugs(
             bug = _bug_of(inquiry, investigate(inquiry), op, takes_all=not left)
             failing = failing & ~bug.rows
             if kin := next((other for other in bugs if _are_kin(other, bug)), None):
-                kin.rules, kin.rows = kin.rules + bug.rules, kin.rows | bug.rows
+                wider = set(bug.rules[0].atoms)
+                kin.rules = [rule for rule in kin.rules if not wider <= set(rule.atoms)] + bug.rules
+                kin.rows = kin.rows | bug.rows
+                kin.evidence.kin |= bug.evidence.kin
             else:
                 bugs.append(bug)
             largest = max(bugs, key=lambda one: one.rows.sum())
@@ -112,7 +115,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
 
 
 def _are_kin(one: Bug, other: Bug) -> bool:
-    """One bug under two rules: they ask the same of other axes, or share conditions and looks."""
+    """One bug's two rules: the later asks no more but on other axes, or they share conditions and looks."""
     if not one.rules or not other.rules:
         return False
     first, second = (bug.evidence.symptom for bug in (one, other))
@@ -125,7 +128,7 @@ def _are_kin(one: Bug, other: Bug) -> bool:
     is_a_mistake = len(likenesses) == 1 and "reference" in str(*likenesses)
     look_alike = first and second and (first.place or first.likeness) and str(first) == str(second)
     shared = len(ours & theirs)
-    return is_a_mistake or shared == len(ours | theirs) or shared >= (1 if look_alike else 2)
+    return is_a_mistake or ours >= theirs or shared >= (1 if look_alike else 2)
 
 
 def _claim_other_ops(history: History, bug: Bug) -> None:

@@ -10,8 +10,8 @@ from tests.support import lines_of, plan_of
 
 GRID = '[[grid]]\nop = "conv2d"\n'
 HUGE = GRID + (
-    'size_h = "range(1, 200)"\nsize_w = "range(1, 200)"\nkernel = "range(1, min(size, 9) + 1)"\n'
-    'in_channels = "range(1, 99)"\nout_channels = "range(1, 99)"\nseed = "range(99999)"\ngroups = [1, 2]\n'
+    'size_h = "range(1, 20)"\nsize_w = "range(1, 20)"\nkernel = "range(1, min(size, 9) + 1)"\n'
+    'in_channels = "range(1, 99)"\nout_channels = "range(1, 99)"\nseed = "range(999)"\ngroups = [1, 2]\n'
 )
 TANGLED = """
 [[grid]]

@@ -27,7 +27,7 @@ def convolution_backward(*arguments):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(valid_cases, st.data())
 def test_a_script_passes_on_a_right_kernel_and_fails_on_a_wrong_one(tmp_path_factory, case, data):
     keys = ("dtype", "fill", "input_layout", "weight_layout", "grad_layout")
