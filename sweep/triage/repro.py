@@ -41,7 +41,7 @@ def write_script(
 ) -> Script:
     trial, device = evidence.trial, load_class(spec.back_end)(spec.target, spec.options)
     sighting, seed = _on_simple_data(evidence, prober)
-    job = sighting.job if sighting else make_job(trial.case)
+    job = sighting.job if sighting else _simple_job(0, trial.case)
     script = Script("")
 
     def block(one: Job, prefix: str) -> list[str]:
