@@ -12,10 +12,15 @@ EXTRAS := dev$(if $(HAS_XLA),$(COMMA)xla)
 # The tests start hundreds of processes, each of which would compile sweep again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test format clean
+# pip follows the user's own settings for the package index. UV=1 is several times as quick, and ignores them.
+INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/python -m pip install)
+
+.PHONY: run install test format clean
 
 run: $(READY)
 	$(BIN)/sweep run $(ARGS)
+
+install: $(READY)
 
 test: $(READY)
 	$(BIN)/ruff check
@@ -30,11 +35,10 @@ format: $(READY)
 clean:
 	rm -rf $(VENV) .mypy_cache .pytest_cache .ruff_cache dist
 
-# pip follows the user's own settings for the package index, and compiles the bytecode that every device
-# process would otherwise compile as it starts.
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"sweep needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(if $(UV),$(BIN)/python -m pip install --quiet --constraint constraints.txt uv)
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@

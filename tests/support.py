@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -25,6 +26,16 @@ needs_xla = pytest.mark.skipif(
     not importlib.util.find_spec("torch_xla") and not os.environ.get("SWEEP_REQUIRE_XLA"),
     reason="torch-xla is not installed",
 )
+
+
+def program(*names):
+    """The path of the first that is installed. `.ci/run` installs them, and forbids skipping."""
+    found = next(filter(None, map(shutil.which, names)), None)
+    if not found:
+        (pytest.fail if os.environ.get("SWEEP_REQUIRE_PROGRAMS") else pytest.skip)(
+            f"{names[0]} is not installed"
+        )
+    return found
 
 
 def environment(**extra):

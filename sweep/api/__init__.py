@@ -31,6 +31,8 @@ def run(
     known: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     no_known: bool | None = None,
     resume: bool | None = None,
+    also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    shard: str | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
@@ -60,6 +62,8 @@ def run(
         "known": known,
         "no_known": no_known,
         "resume": resume,
+        "also": also,
+        "shard": shard,
     }
     source: str | Source | None = None
     if isinstance(config, str | os.PathLike):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from sweep.api.known import Matcher
-from sweep.api.manifest import check_same_cases, check_same_run, describe_run, now
+from sweep.api.manifest import check_same_cases, check_same_run, describe_run
 from sweep.api.progress import Progress
 from sweep.api.request import Request
 from sweep.cases.settings import Settings
@@ -21,9 +21,9 @@ from sweep.runner.limits import TimeLimits
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.pool import Pool, lane_count
 from sweep.store.export import export
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import Manifest, RunFolder, now
 from sweep.store.journal import Journal, failing_cases
-from sweep.store.tally import DeviceTally, tally
+from sweep.store.tally import DeviceTally, idle_devices, tally
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
 # No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
@@ -68,7 +68,7 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
                 check_same_run(request, stored, manifest)
                 manifest = stored
                 if manifest["finished"] and not folder.journal.exists():
-                    return Finished(folder, manifest, tally(folder))
+                    return Finished(folder, manifest, tally(folder.tables))
             standing = Standing(infos, manifest["judging"]["baseline"])
             try:
                 with disk_errors(folder.path):
@@ -117,7 +117,8 @@ def _present_devices(
 def _run_chunks(
     request: Request, pool: Pool, standing: Standing, known: Matcher, folder: RunFolder, display: Progress
 ) -> None:
-    census = request.plan.census
+    census, shard = request.plan.census, request.plan.shard
+    total = shard.size(census.cases)
     with disk_errors(folder.path):
         journal = Journal(folder.journal, create=True)
     with closing(journal):
@@ -126,13 +127,13 @@ def _run_chunks(
         devices = [spec for spec in request.devices if spec.label in standing.infos]
         chunks = (
             replace(chunk, known=known.expectations(chunk.cases))
-            for chunk in cut(request.plan, census.cases, devices)
+            for chunk in cut(request.plan, shard.numbers(census.cases), total, devices)
             if chunk.index not in done
         )
         lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
         announced: set[str] = set()
         kills: Counter[str] = Counter()
-        display.begin(census.cases, *progress)
+        display.begin(total, *progress)
         try:
             for result in pool.run(chunks, standing, lanes):
                 with disk_errors(folder.path):
@@ -160,19 +161,12 @@ def _finish(
 ) -> Finished:
     with disk_errors(folder.path):
         export(folder.tables(), folder.parquet, folder.csv)
-        tallies = tally(folder)
+        tallies = tally(folder.tables)
         with closing(Journal(folder.journal)) as journal:
             met = known.findings(journal.rule_counts())
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
-        for label in (device["label"] for device in manifest["devices"]):
-            if tallies[label].checked_nothing and label not in lost and not stopped_by:
-                why = (
-                    "every case that it ran is a known fault"
-                    if tallies[label].cases["known"]
-                    else "it supports none of these cases"
-                )
-                problems.append(f"{label} checked nothing, as {why}")
-        problems += [stopped_by] if stopped_by else []
+        labels = [device["label"] for device in manifest["devices"] if device["label"] not in lost]
+        problems += [stopped_by] if stopped_by else idle_devices(labels, tallies)
         resumable = bool(lost or stopped_by)
         manifest = manifest | {
             "known": manifest["known"] | {"met": met},

@@ -51,7 +51,7 @@ def explain(
     """Of the devices with these labels. Findings reach the disk one by one."""
     manifest, result = folder.read_manifest(), Explanation()
     with locked(folder):
-        tallies = tally(folder)
+        tallies = tally(folder.tables)
         for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
             if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):

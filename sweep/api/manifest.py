@@ -1,12 +1,9 @@
 """What a run records of itself, and whether a later request is the same run."""
 
 import dataclasses
-import hashlib
-import json
 import platform
 import sys
-from collections.abc import Iterator, Mapping
-from datetime import datetime, timezone
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
@@ -16,15 +13,13 @@ from sweep.api.request import Request
 from sweep.devices import host
 from sweep.model.errors import BadInput
 from sweep.model.job import DeviceInfo
-from sweep.store.folder import FORMAT_VERSION, Manifest
-
-
-def now() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+from sweep.store.conditions import changes, device_conditions, run_conditions
+from sweep.store.folder import FORMAT_VERSION, Manifest, now
 
 
 def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapping[str, str]) -> Manifest:
     settings, source = request.settings, request.config.source
+    census, shard = request.plan.census, request.plan.shard
     specs = [spec for spec in request.devices if spec.label in infos]
     return {
         "format_version": FORMAT_VERSION,
@@ -42,7 +37,8 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         "options": {
             name: value for name, value in request.given.items() if name not in ("out", "jobs", "resume")
         },
-        "plan": vars(request.plan.census),
+        "plan": vars(census),
+        "shard": vars(shard) | {"cases": shard.size(census.cases)},
         "judging": {
             "baseline": request.baseline or specs[0].label,
             **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout", "repeat")},
@@ -70,32 +66,19 @@ def check_same_cases(request: Request) -> None:
 
 def check_same_run(request: Request, stored: Manifest, current: Manifest) -> None:
     """Rows made under other conditions must not join the stored ones."""
-    if changes := list(_changes(_conditions(stored), _conditions(current))):
-        _refuse(request, "; ".join(changes))
+    before, after = ([device["label"] for device in one["devices"]] for one in (stored, current))
+    differences = changes({"the devices": before}, {"the devices": after})
+    if differences := differences or changes(_conditions(stored), _conditions(current)):
+        _refuse(request, "; ".join(differences))
 
 
 def _conditions(manifest: Manifest) -> dict[str, Any]:
-    conditions = {
-        **manifest["judging"],
-        **{f"the version of {k}": v for k, v in manifest["versions"].items()},
-    }
-    rules = json.dumps(manifest["known"]["rules"]).encode()
-    conditions["the digest of the known failures' rules"] = hashlib.sha256(rules).hexdigest()[:16]
-    conditions["the devices"] = [device["label"] for device in manifest["devices"]]
+    conditions = run_conditions(manifest)
     for device in manifest["devices"]:
-        label = device["label"]
-        conditions |= {f"{label}: {name}": device[name] for name in ("back_end", "platform", "hardware")}
-        conditions |= {f"{label}: the version of {name}": value for name, value in device["versions"].items()}
-        conditions |= {f"{label}: {name}": value for name, value in device["flags"].items()}
-        conditions |= {f"{label}: the file {name}": value[:16] for name, value in device["files"].items()}
+        conditions |= {
+            f"{device['label']}: {name}": value for name, value in device_conditions(device).items()
+        }
     return conditions
-
-
-def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
-    names = ["the devices"] if before["the devices"] != after["the devices"] else {**before, **after}
-    for name in names:
-        if before.get(name) != after.get(name):
-            yield f"{name} changed from {before.get(name)} to {after.get(name)}"
 
 
 def _refuse(request: Request, reason: str) -> None:

@@ -54,6 +54,10 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
         raise BadInput("--resume needs the run's folder; write `sweep run FOLDER --resume`")
 
     stored = folder.read_manifest() if folder and folder.holds_a_run() else None
+    if stored and "merged_from" in stored:
+        raise BadInput(
+            f"{out} was made by `sweep merge`; resume the runs that it joins, and merge them again"
+        )
     parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG)
     inherits_devices = stored is not None and "devices" not in given
     if stored:

@@ -2,13 +2,15 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from sweep.cases import settings
 from sweep.cases.alternatives import Alternatives
 from sweep.cases.expression import Expression
-from sweep.cases.source import Source
+from sweep.cases.source import Source, read_file
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.keys import DEFAULTS
@@ -38,17 +40,28 @@ class Config:
 
 
 def parse_config(source: Source) -> Config:
-    lines = [
-        (number, line.partition("#")[0].strip()) for number, line in enumerate(source.text.split("\n"), 1)
-    ]
-    lines = [(number, line) for number, line in lines if line]
-    if lines and _STARTS_AS_TOML.match(lines[0][1]):
-        config = _parse_toml(source)
-    else:
-        config = Config(source, [_listed(line, f"{source.name}: line {number}") for number, line in lines])
+    _, first = next(_lines(source), (0, ""))
+    config = _parse_toml(source) if _STARTS_AS_TOML.match(first) else Config(source, _case_lines(source))
     if not config.cases and not config.grids:
         raise BadInput(f"{source.name}: it holds no case; add a [[grid]], or case lines such as {EXAMPLE!r}")
     return config
+
+
+def read_case_file(name: str) -> list[Case]:
+    """It may be empty."""
+    try:
+        return _case_lines(read_file(Path(name), name, "a file of case lines"))
+    except FileNotFoundError:
+        raise BadInput(f"there is no file {name} of case lines; check the path") from None
+
+
+def _lines(source: Source) -> Iterator[tuple[int, str]]:
+    bare = (line.partition("#")[0].strip() for line in source.text.split("\n"))
+    return ((number, line) for number, line in enumerate(bare, 1) if line)
+
+
+def _case_lines(source: Source) -> list[Case]:
+    return [_listed(line, f"{source.name}: line {number}") for number, line in _lines(source)]
 
 
 def read_toml(source: Source) -> dict[str, Any]:
@@ -68,6 +81,9 @@ def _parse_toml(source: Source) -> Config:
             config.cases = [_listed(line, f"{source.name}: case {n}") for n, line in enumerate(items, 1)]
         elif name == "grid":
             config.grids = [_grid(table, f"{source.name}: grid {n}") for n, table in enumerate(items, 1)]
+        elif name == "also" and source.path:
+            with located(origin):
+                config.options[name] = settings.paths(value, source.path.parent)
         elif name in settings.NAMES:
             with located(origin):
                 config.options[name] = settings.read_option(name, value)

@@ -34,23 +34,34 @@ _WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
 # Values that need no quotes, which a shell would eat.
 _WORDS: dict[str, Any] = {word: word for choices in _WORD_CHOICES.values() for word in choices}
 _WORDS |= {"true": True, "false": False}
-_BARE_AXES = re.compile(r"""(?<![\w"'.])[0-9]+(?:x[0-9]+)+(?![\w"'])""")
+_TEXT_OR_BARE_AXES = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.])([0-9]+(?:x[0-9]+)+)(?!\w)""")
 
 Keys = Mapping[str, Any]
 Evaluator = Callable[[Keys], Any]
 
 
 class _NoSuchAxis(Exception):
-    """The expression reads an axis, such as size_h, that this op does not have."""
+    """The expression reads an axis, such as size_h, that this op does not have, or a row's empty column."""
 
 
 class Expression:
-    """Call it with a case's flat keys. `origin` says where the text was written, for messages."""
+    """Call it with a case's flat keys. `origin` says where the text was written, for messages.
 
-    def __init__(self, text: str | ast.expr, origin: str, allowed: Collection[str] = FILTER_NAMES) -> None:
+    `texts` are further names that hold text, each with its possible values, or with none for any text.
+    """
+
+    def __init__(
+        self,
+        text: str | ast.expr,
+        origin: str,
+        allowed: Collection[str] = FILTER_NAMES,
+        texts: Mapping[str, Collection[str]] | None = None,
+    ) -> None:
         self.origin = origin
         self.names: set[str] = set()
         self._allowed = allowed
+        self._texts = texts or {}
+        self._words = {word: word for words in self._texts.values() for word in words} | _WORDS
         try:
             self._tree = _parse(text) if isinstance(text, str) else text
             self._evaluate = self._compile(self._tree, depth=0)
@@ -81,7 +92,7 @@ class Expression:
         )
         match self._tree:
             case ast.BoolOp(op=ast.And(), values=sides) if all(isinstance(n, ast.Constant) for n in divisors):
-                return [Expression(side, self.origin, self._allowed) for side in sides]
+                return [Expression(side, self.origin, self._allowed, self._texts) for side in sides]
         return [self]
 
     def error(self, problem: str, keys: Keys) -> BadInput:
@@ -143,11 +154,11 @@ class Expression:
         if name in self._allowed:
             self.names.add(name)
             return _reader(name)
-        if name in _WORDS:
-            return lambda keys: _WORDS[name]
+        if name in self._words:
+            return lambda keys: self._words[name]
         if name in FILTER_NAMES:
             raise BadInput(f"{name} follows from the other keys; use it in `where`")
-        raise BadInput(f"unknown name {quote(name)}; {suggest(name, [*self._allowed, *_WORDS])}")
+        raise BadInput(f"unknown name {quote(name)}; {suggest(name, [*self._allowed, *self._words])}")
 
     def _comparison(
         self, op: ast.cmpop, left: ast.expr, right: ast.expr, sides: list[Evaluator]
@@ -157,7 +168,7 @@ class Expression:
                 continue
             if isinstance(op, ast.In | ast.NotIn) and index == 1:
                 continue  # as in "'transpose' in op"
-            if _check_words(subject.id, other):
+            if self._check_words(subject.id, other):
                 sides[index] = _padding_word_or_numbers
         compare = COMPARISONS[type(op)]
 
@@ -169,11 +180,31 @@ class Expression:
 
         return evaluate
 
+    def _check_words(self, key: str, other: ast.expr) -> bool:
+        """Refuse a word that `key` can never equal. True when padding is compared with `same` or `valid`."""
+        choices, names_padding = self._texts.get(key, _WORD_CHOICES.get(key)), False
+        for item in other.elts if isinstance(other, ast.List | ast.Tuple) else [other]:
+            word = item.value if isinstance(item, ast.Constant) else None
+            if isinstance(item, ast.Name) and item.id not in self._allowed:
+                word = self._words[item.id]
+            if word is None:
+                continue
+            if choices and word not in choices:
+                raise BadInput(f"{quote(word)} is no {key}; {suggest(word, choices)}")
+            if choices is None and isinstance(word, str):
+                value = read_value("size" if key == "output_size" else key, word)
+                if isinstance(value, int):
+                    raise BadInput(f"{quote(word)} is text; remove the quotes around it")
+                names_padding |= value in PADDING_WORDS
+        return names_padding
+
 
 def _parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise BadInput(f"it has {len(text):,} characters and the limit is {MAX_LENGTH:,}; shorten it")
-    source = _BARE_AXES.sub(lambda match: repr(match[0]), " ".join(text.split()))
+    source = _TEXT_OR_BARE_AXES.sub(
+        lambda match: repr(match[1]) if match[1] else match[0], " ".join(text.split())
+    )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -192,25 +223,6 @@ def _bias_as_word(node: ast.expr) -> ast.expr:
     if isinstance(node, ast.List | ast.Tuple):
         return ast.List([_bias_as_word(item) for item in node.elts], ast.Load())
     return ast.Constant("bias") if isinstance(node, ast.Name) and node.id == "bias" else node
-
-
-def _check_words(key: str, other: ast.expr) -> bool:
-    """Refuse a word that `key` can never equal. True when padding is compared with `same` or `valid`."""
-    names_padding = False
-    for item in other.elts if isinstance(other, ast.List | ast.Tuple) else [other]:
-        word = item.value if isinstance(item, ast.Constant) else None
-        if isinstance(item, ast.Name) and item.id not in FILTER_NAMES:
-            word = _WORDS[item.id]
-        if word is None:
-            continue
-        if key in _WORD_CHOICES and word not in _WORD_CHOICES[key]:
-            raise BadInput(f"{quote(word)} is no {key}; {suggest(word, _WORD_CHOICES[key])}")
-        if key not in _WORD_CHOICES and isinstance(word, str):
-            value = read_value("size" if key == "output_size" else key, word)
-            if isinstance(value, int):
-                raise BadInput(f"{quote(word)} is text; remove the quotes around it")
-            names_padding |= value in PADDING_WORDS
-    return names_padding
 
 
 def _padding_word_or_numbers(keys: Keys) -> Any:

@@ -29,7 +29,9 @@ def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
                 kind = "a list" if isinstance(number, list) else quote(number)
                 raise BadInput(f"it does arithmetic on {kind}; use single numbers there")
         result = function(*numbers)
-        if abs(result) > MAX_INTEGER:
+        if abs(result) > MAX_INTEGER and not any(
+            abs(number) > MAX_INTEGER for number in numbers if isinstance(number, float)
+        ):
             raise OverflowError
         return result
 
@@ -74,6 +76,10 @@ def _equal(left: Any, right: Any) -> bool:
     return bool(left == right)
 
 
+def _within(left: Any, right: Any) -> bool:
+    return (str(left) if isinstance(left, Axes) and isinstance(right, str) else left) in right
+
+
 def _on_every_axis(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
     return lambda left, right: all(each_axis(function, left, right))
 
@@ -96,8 +102,8 @@ COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.LtE: _on_every_axis(operator.le),
     ast.Gt: _on_every_axis(operator.gt),
     ast.GtE: _on_every_axis(operator.ge),
-    ast.In: lambda left, right: left in right,
-    ast.NotIn: lambda left, right: left not in right,
+    ast.In: _within,
+    ast.NotIn: lambda left, right: not _within(left, right),
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": _range,

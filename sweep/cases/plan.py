@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweep.cases.config import Config, GridTable
+from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling import take_sample
 from sweep.cases.settings import Settings
+from sweep.cases.shard import Shard
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.validity import why_invalid
@@ -33,6 +34,8 @@ class Census:
     invalid: Counter[str] = field(default_factory=Counter)
     filtered: int = 0
     duplicates: int = 0
+    # Of the cases, those that only `also` has.
+    added: int = 0
     # The valid cases that a sample was taken from, and what it covers of each grid.
     sampled_from: int | None = None
     coverage: list[dict[str, Any]] = field(default_factory=list)
@@ -57,14 +60,32 @@ class Plan:
         self.census = Census()
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
+        self._also = [case for name in settings.also for case in read_case_file(name)]
         self._sample = None
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
-        self._count(self._enumerate(self.census) if self._sample is None else iter(self._sample))
+        self._count(self._cases(self.census))
         check_axes(self._overrides, self.census.by_op)
+        self.shard = Shard.parse(settings.shard)
+        if self.shard.of > self.census.cases:
+            raise BadInput(
+                f"--shard {self.shard}: some shards would be empty; use at most {self.census.cases}"
+            )
 
     def __iter__(self) -> Iterator[Case]:
-        return self._enumerate(Census()) if self._sample is None else iter(self._sample)
+        """The cases of its shard. The census is of all shards."""
+        cases = self._cases(Census())
+        return cases if self.shard.of == 1 else self.shard.take(cases, self.census.cases)
+
+    def _cases(self, census: Census) -> Iterator[Case]:
+        added, own = dict.fromkeys(self._also), 0
+        for case in self._enumerate(census) if self._sample is None else self._sample:
+            own += 1
+            if added:
+                added.pop(case, None)
+            yield case
+        census.added = len(added)
+        yield from added if own else ()  # they must not hide that the config's own are all filtered out
 
     def _count(self, cases: Iterator[Case]) -> None:
         census, digest, spacing = self.census, hashlib.sha256(), 1

@@ -4,8 +4,10 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
+from sweep.cases.shard import Shard
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.keys import AXIS_KEYS
 
@@ -29,16 +31,18 @@ class Settings:
     resume: bool = False
     known: list[str] = field(default_factory=list)
     no_known: bool = False
+    also: list[str] = field(default_factory=list)
+    shard: str = "1/1"
 
 
 NAMES = tuple(option.name for option in fields(Settings))
 
 
 def combine(config: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
-    """What is given wins over the config, but `set` and `where` add to the config's."""
+    """What is given wins over the config, but `set`, `where` and `also` add to the config's."""
     added = {
         "set": {**config.get("set", {}), **given.get("set", {})},
-        "where": [*config.get("where", []), *given.get("where", [])],
+        **{name: [*config.get(name, []), *given.get(name, [])] for name in ("where", "also")},
     }
     return Settings(**{**config, **given, **added})
 
@@ -89,6 +93,10 @@ def texts(value: Any) -> list[str]:
     return items
 
 
+def paths(value: Any, folder: Path = Path()) -> list[str]:
+    return [str((folder / Path(text).expanduser()).absolute()) for text in texts(value)]
+
+
 def _storable(key: str, item: object) -> object:
     """As it will read back from a manifest. A tuple is one value for each axis, as in PyTorch."""
     if isinstance(item, tuple) and key in AXIS_KEYS:
@@ -136,4 +144,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "resume": FLAG,
     "known": texts,
     "no_known": FLAG,
+    "also": paths,
+    "shard": lambda value: str(Shard.parse(value)),
 }

@@ -5,13 +5,18 @@ from typing import Annotated
 import typer
 
 import sweep
+from sweep.cli import night
 from sweep.cli.case import case
 from sweep.cli.devices import devices
+from sweep.cli.diff import diff
 from sweep.cli.exits import with_exit_codes
 from sweep.cli.explain import explain
+from sweep.cli.merge import merge
 from sweep.cli.plan import plan
+from sweep.cli.report import report
 from sweep.cli.run import run
 from sweep.cli.selftest import selftest
+from sweep.cli.show import show
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,8 +26,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 nothing failed, 1 something failed, 2 bad input, 3 incomplete, 130 interrupted.",
 )
-for command in (run, plan, case, explain, devices, selftest):
+for command in (run, plan, case, explain, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
+_night = typer.Typer(
+    no_args_is_help=True, help="Keep a nightly job's state: the last good run and its failures."
+)
+_night.command()(with_exit_codes(night.cases))
+_night.command()(with_exit_codes(night.keep))
+app.add_typer(_night, name="night")
 
 
 def _print_version(asked: bool) -> None:

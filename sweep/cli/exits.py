@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from enum import IntEnum
+from typing import TextIO
 
 import typer
 
@@ -29,16 +30,17 @@ class Exit(IntEnum):
         return cls.INCOMPLETE if not complete else cls.FAILED if failed else cls.OK
 
 
-def show(lines: Iterable[str]) -> None:
+def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
     """Print results. A reader that leaves early, such as `head`, changes no exit code."""
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    stream = stream or sys.stdout
+    coloured = stream.isatty() and not os.environ.get("NO_COLOR")
     try:
         for line in map(printable, lines):
             colour = coloured and _COLOURS.get(line.partition(":")[0])
-            print(typer.style(line, fg=colour, bold=True) if colour else line)
-        sys.stdout.flush()
+            print(typer.style(line, fg=colour, bold=True) if colour else line, file=stream)
+        stream.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def with_exit_codes(command: Callable[..., Exit]) -> Callable[..., None]:

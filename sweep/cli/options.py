@@ -1,5 +1,7 @@
 """The arguments and options that several commands take."""
 
+from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -54,4 +56,26 @@ Repeat = Annotated[
 Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", metavar="N", help="How many lanes run at once. Default: one for each core."),
+]
+Also = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Add these case lines as they are, after any sampling.")
+]
+Shard = Annotated[
+    str | None, Option(metavar="I/N", help="Take part I of N, counted from 1; `sweep merge` joins the parts.")
+]
+Results = Annotated[
+    Path,
+    Argument(metavar="RUN", help="The folder of a run, finished or not, or a parquet or CSV file of rows."),
+]
+
+
+class Formats(Enum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+Format = Annotated[Formats, Option(help="A table for people, or rows for programs.")]
+Markdown = Annotated[
+    Path | None, Option(metavar="FILE", help="Write Markdown that fits a GitHub job summary.")
 ]

@@ -14,13 +14,17 @@ def plan(
     sample_seed: options.SampleSeed = None,
     set: options.Set = None,
     where: options.Where = None,
+    also: options.Also = None,
+    shard: options.Shard = None,
     list_cases: Annotated[bool, Option("--list", help="Print only the case lines.")] = False,
 ) -> Exit:
     """Count a config's cases without running them."""
+    given = {name: value for name, value in locals().items() if name not in ("config", "list_cases")}
+
     from sweep.api.planning import make_plan
     from sweep.report.plan import plan_lines
 
-    given = {"sample": sample, "sample_seed": sample_seed, "set": set, "where": where}
     name, _, cases = make_plan(config, given)
-    show((case.line for case in cases) if list_cases else plan_lines(name, vars(cases.census)))
+    own = vars(cases.shard) | {"cases": cases.shard.size(cases.census.cases)}
+    show((case.line for case in cases) if list_cases else plan_lines(name, vars(cases.census), own))
     return Exit.OK

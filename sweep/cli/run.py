@@ -20,6 +20,8 @@ def run(
     sample_seed: options.SampleSeed = None,
     set: options.Set = None,
     where: options.Where = None,
+    also: options.Also = None,
+    shard: options.Shard = None,
     timeout: options.Timeout = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
@@ -44,12 +46,13 @@ def run(
     from sweep.api.progress import Progress
     from sweep.api.request import make_request
     from sweep.api.rerun import request_failures
-    from sweep.report.summary import summary_lines
+    from sweep.report.summary import Summary
 
     request = request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
     if request is None:
         show([f"PASSED: no case of {config} failed, so there is nothing to run again"])
         return Exit.OK
     finished = execute(request)
-    show(summary_lines(finished.folder, finished.manifest, finished.tallies))
-    return Exit.of(finished.manifest["complete"], finished.failed)
+    manifest = finished.manifest
+    show(Summary(finished.folder.path, manifest, finished.tallies, manifest["problems"]).lines())
+    return Exit.of(manifest["complete"], finished.failed)

@@ -29,7 +29,7 @@ def selftest(
     from sweep.report.selftest import selftest_lines
     from sweep.selftest.trial import correct_device, try_faults
 
-    name, settings, plan = make_plan(config, given)
+    name, settings, plan = make_plan(config, given | {"shard": "1/1"})
     display = Progress(shown=True)
     display.begin(plan.census.cases)
     try:

@@ -35,6 +35,7 @@ class Row:
     baseline_max_abs_diff: float | None = None
     digest: str | None = None
     kernel: str | None = None
+    case_number: int | None = None
 
     def note(self, text: str) -> None:
         """Before the symptom, which ends in a map."""

@@ -10,15 +10,21 @@ _TUPLES = ("pairs", "triples")
 _LARGEST_IN_FULL = 10**12
 
 
-def describe_cases(name: str, census: Mapping[str, Any]) -> str:
-    whole = census["sampled_from"] in (None, census["cases"])
-    sample = "" if whole else f", sampled from {_amount(census['sampled_from'], census)}"
-    return f"{name}: {counted(census['cases'], 'case')}{sample}"
+def describe_cases(name: str, census: Mapping[str, Any], shard: Mapping[str, int] | None = None) -> str:
+    own = census["cases"] - census["added"]
+    text = f"{name}: {counted(own, 'case')}"
+    if census["sampled_from"] not in (None, own):
+        text += f", sampled from {_amount(census['sampled_from'], census)}"
+    if census["added"]:
+        text += f", and {census['added']:,} more from --also"
+    if shard and shard["of"] > 1:
+        text += f"; shard {shard['index']}/{shard['of']} has {shard['cases']:,} of them"
+    return text
 
 
-def plan_lines(name: str, census: Mapping[str, Any]) -> list[str]:
+def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -> list[str]:
     lines = [
-        describe_cases(name, census),
+        describe_cases(name, census, shard),
         *_counts({op: f"{n:,}" for op, n in census["by_op"].most_common()}),
     ]
     if invalid := census["invalid"]:

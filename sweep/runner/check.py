@@ -31,6 +31,7 @@ class ChunkCheck:
         self, chunk: Chunk, devices: Mapping[str, Supervisor], standing: Standing, setup: LaneSetup
     ) -> None:
         self._cases = chunk.cases
+        self._numbers = {case.line: number for case, number in zip(chunk.cases, chunk.numbers, strict=False)}
         self._devices = devices
         self._standing = standing
         self._setup = setup
@@ -42,9 +43,10 @@ class ChunkCheck:
         self._settle_doubts()
         result, labels = self._result, list(self._devices)
         result.rule_counts = self._known.mark(result.rows)
-        numbers = {case.line: number for number, case in enumerate(self._cases)}
-        result.rows.sort(key=lambda row: (numbers[row.case.line], labels.index(row.device)))
+        order = {case.line: number for number, case in enumerate(self._cases)}
+        result.rows.sort(key=lambda row: (order[row.case.line], labels.index(row.device)))
         for row in result.rows:
+            row.case_number = self._numbers.get(row.case.line)
             row.message = row.message and shorten(printable(row.message), _LONGEST_MESSAGE)
         result.answered = {label for label, device in self._devices.items() if device.has_answered}
         result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}

@@ -1,5 +1,6 @@
 """Cutting the plan into chunks of neighbouring cases: the unit of a lane's work, and of resuming."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,8 @@ class Chunk:
     known: Expectations = field(default_factory=dict)
     # Runs in a fresh worker in the place of the device that has its label.
     stand_in: DeviceSpec | None = None
+    # The places of the cases in the plan, where the rows are kept.
+    numbers: Sequence[int] = ()
 
 
 @dataclass
@@ -41,12 +44,15 @@ class ChunkResult:
     lost: dict[str, str] = field(default_factory=dict)
 
 
-def cut(cases: Iterable[Case], total: int, devices: Sequence[DeviceSpec]) -> Iterator[Chunk]:
+def cut(
+    cases: Iterable[Case], numbers: Iterator[int], total: int, devices: Sequence[DeviceSpec]
+) -> Iterator[Chunk]:
     """The cuts do not depend on the number of lanes, so a run can be resumed with any --jobs."""
     pack_size = max(load_class(spec.back_end).pack_size for spec in devices)
     # A short plan gets short chunks, to keep every lane busy and to lose little to an interruption.
     size = min(pack_size, max(total // 8, 8)) if pack_size > 1 else min(_UNPACKED_CASES, max(total // 32, 1))
-    return (Chunk(index, some) for index, some in enumerate(batches(cases, size, lambda case: case)))
+    for index, some in enumerate(batches(cases, size, lambda case: case)):
+        yield Chunk(index, some, numbers=list(itertools.islice(numbers, len(some))))
 
 
 def batches(items: Iterable[Item], size: int, case_of: Callable[[Item], Case]) -> Iterator[list[Item]]:

@@ -31,7 +31,7 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
 
     def chunks() -> Iterator[Chunk]:
         # Cut as a run would, and each in a fresh worker: a stale cache gets no more company than is sure.
-        for chunk in cut(plan, plan.census.cases, [spec]):
+        for chunk in cut(plan, iter(()), plan.census.cases, [spec]):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
             for name, fault in CATALOGUE.items():

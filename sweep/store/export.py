@@ -15,8 +15,20 @@ from sweep.store.schema import SCHEMA
 
 _ROWS_A_GROUP = 50_000
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell may start after any of these.
-_FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*)([=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"""
-_FREE_TEXT = ("device", "platform", "message", "baseline", "kernel")
+_FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*){}([=+\-@\x{{FF1D}}\x{{FF0B}}\x{{FF0D}}\x{{FF20}}])"""
+_FREE_TEXT = (
+    "case",
+    "device",
+    "platform",
+    "message",
+    "baseline",
+    "kernel",
+    "implementation",
+    "old_device",
+    "new_device",
+    "old_message",
+    "new_message",
+)
 
 
 @contextmanager
@@ -40,12 +52,12 @@ def export(tables: Iterable[pa.Table], parquet: Path, csv: Path) -> None:
         pyarrow.parquet.ParquetWriter(parquet_file, SCHEMA, compression="zstd") as parquet_writer,
         pyarrow.csv.CSVWriter(csv_file, SCHEMA) as csv_writer,
     ):
-        for group in _regroup(tables):
+        for group in regroup(tables):
             parquet_writer.write_table(group)
-            csv_writer.write_table(_without_formulas(group))
+            csv_writer.write_table(guard_formulas(group))
 
 
-def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     group, rows = [], 0
     for table in tables:
         group.append(table)
@@ -57,9 +69,18 @@ def _regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(group).combine_chunks()
 
 
-def _without_formulas(table: pa.Table) -> pa.Table:
-    for name in _FREE_TEXT:
-        quoted = pc.replace_substring_regex(table[name], _FORMULA_START, r"\1'\2")
-        quoted = pc.replace_substring_regex(quoted, r"^([\t\r])", r"'\1")
-        table = table.set_column(SCHEMA.get_field_index(name), name, quoted)
+def guard_formulas(table: pa.Table) -> pa.Table:
+    return _replace(table, [(_FORMULA_START.format(""), r"\1'\2"), (r"^([\t\r])", r"'\1")])
+
+
+def unguard_formulas(table: pa.Table) -> pa.Table:
+    return _replace(table, [(r"^'([\t\r])", r"\1"), (_FORMULA_START.format("'"), r"\1\2")])
+
+
+def _replace(table: pa.Table, steps: list[tuple[str, str]]) -> pa.Table:
+    for number, name in enumerate(table.column_names):
+        for pattern, replacement in steps if name in _FREE_TEXT else ():
+            table = table.set_column(
+                number, name, pc.replace_substring_regex(table[name], pattern, replacement)
+            )
     return table

@@ -1,11 +1,11 @@
-"""Holding a run's folder for writing."""
+"""Where runs and reports may be written, and holding a run's folder meanwhile."""
 
 import fcntl
 import itertools
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +26,31 @@ def check_destination(folder: RunFolder, resume: bool) -> None:
         raise BadInput(
             f"--out {folder.path}: {nearest} is not a folder that you can write to; choose another"
         )
+
+
+def check_report_paths(paths: Iterable[Path | None], reading: Iterable[Path | None]) -> None:
+    """A report replaces an earlier one, but never rows or another report of the same command."""
+    taken = {path.expanduser().resolve() for path in reading if path}
+    for path in filter(None, paths):
+        real = path.expanduser().resolve()
+        run = RunFolder(real.parent)
+        own = run.holds_a_run() and real in (run.manifest, run.parquet, run.csv, run.journal, run.findings)
+        if own or real in taken or real.is_dir():
+            raise BadInput(f"{path} is {'a folder' if real.is_dir() else 'in use'}; name another file")
+        nearest = next(parent for parent in real.parents if os.path.lexists(parent))
+        if not nearest.is_dir():
+            raise BadInput(f"{path}: {nearest} is not a folder; name another file")
+        taken.add(real)
+
+
+def write_report(path: Path, text: str) -> None:
+    """In place, so that a device file works, and one that a CI server has made."""
+    path = path.expanduser()
+    with disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Opening it afresh would empty the log that standard output goes to.
+        with path.open("ab" if path.parent == Path("/dev") else "wb") as file:
+            file.write(text.encode(errors="backslashreplace"))
 
 
 def new_folder(config_name: str) -> RunFolder:

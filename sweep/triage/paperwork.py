@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from sweep.model.finding import Finding
-from sweep.model.text import one_line, printable, shorten
+from sweep.model.markdown import code, fenced
+from sweep.model.text import one_line, shorten
 
 _LONGEST_OUTPUT = 3000
 
@@ -27,17 +28,17 @@ def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script:
         "System": system,
     }
     lines = [f"# {title(finding)}", ""]
-    lines += [f"- **{name}:** {_code(value)}" for name, value in facts.items() if value]
+    lines += [f"- **{name}:** {code(value)}" for name, value in facts.items() if value]
     if finding.rule_on_run:
         lines += ["", f"In a sweep, that condition covered {finding.rule_on_run}."]
     if finding.rule and finding.rule_on_new_cases:
         lines.append(f"Of new cases on both sides of its boundary, it covered {finding.rule_on_new_cases}.")
     lines += [line for note in finding.notes for line in ("", note)]
     if finding.symptom_map:
-        lines += ["", *_fenced(finding.symptom_map, "text")]
-    lines += ["", "## To reproduce", "", *_fenced(script, "python")]
+        lines += ["", *fenced(finding.symptom_map, "text")]
+    lines += ["", "## To reproduce", "", *fenced(script, "python")]
     if output:
-        lines += ["", "It prints:", "", *_fenced(printable(output)[-_LONGEST_OUTPUT:], "text")]
+        lines += ["", "It prints:", "", *fenced(output[-_LONGEST_OUTPUT:], "text")]
     return "\n".join(lines) + "\n"
 
 
@@ -75,16 +76,3 @@ def known_rule_text(finding: Finding, device: Mapping[str, Any]) -> str:
         lines.append(f"versions = {{ {', '.join(pins)} }}")
     warning = [] if finding.rule else ["# No short rule fits this failure: narrow `where` before you use it."]
     return "\n".join([*warning, *lines]) + "\n"
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
-def _code(text: str) -> str:
-    text = one_line(text)
-    return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}" if "`" in text else f"`{text}`"
-
-
-def _fenced(text: str, language: str) -> list[str]:
-    return [_ticks(text, 3) + language, text.rstrip(), _ticks(text, 3)]

@@ -1,0 +1,162 @@
+# docs/nightly.md explains it. tests/nightly plays these very steps.
+name: nightly
+
+on:
+  schedule:
+    - cron: "23 2 * * *"
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: Take this night as the last good one, whatever regressed
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+# Each night starts from the state that the one before left.
+concurrency:
+  group: nightly-${{ github.ref }}
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  CONFIG: nightly
+  NEW_CASES: 2000
+  HOSTED_DEVICES: cpu,xla
+  GPU_DEVICES: cuda
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - uses: actions/cache/restore@v5
+        with:
+          path: state
+          key: sweep-state-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: sweep-state-
+      - name: Choose the new cases, and add those carried forward
+        env:
+          SEED: ${{ github.run_number }}
+        run: sweep night cases "$CONFIG" --state state --sample "$NEW_CASES" --sample-seed "$SEED" > extra.txt
+      - uses: actions/upload-artifact@v6
+        with:
+          name: extra-cases
+          path: extra.txt
+          overwrite: true
+
+  hosted:
+    needs: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3, 4]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - uses: actions/download-artifact@v7
+        with:
+          name: extra-cases
+      - name: Run a shard
+        env:
+          SHARD: ${{ matrix.shard }}
+          SHARDS: ${{ strategy.job-total }}
+        # Whether a failure is new is for the diff to say.
+        run: >
+          sweep run "$CONFIG" --also extra.txt -d "$HOSTED_DEVICES" --shard "$SHARD/$SHARDS"
+          --out "parts/hosted-$SHARD" || test $? -eq 1
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: part-hosted-${{ matrix.shard }}
+          path: parts
+          retention-days: 3
+          overwrite: true
+
+  cuda:
+    needs: plan
+    if: ${{ vars.SWEEP_CUDA == 'true' }}
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - uses: actions/download-artifact@v7
+        with:
+          name: extra-cases
+      - name: Run every case
+        run: sweep run "$CONFIG" --also extra.txt -d "$GPU_DEVICES" --out parts/gpu || test $? -eq 1
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
+        with:
+          name: part-gpu
+          path: parts
+          retention-days: 3
+          overwrite: true
+
+  verdict:
+    needs: [plan, hosted, cuda]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install
+      - uses: actions/cache/restore@v5
+        with:
+          path: state
+          key: sweep-state-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: sweep-state-
+      - uses: actions/download-artifact@v7
+        with:
+          pattern: part-*
+          path: parts
+          merge-multiple: true
+      - name: Merge
+        id: merge
+        # Hosted runners have several kinds of processor. The diff fails a night that lacks a shard.
+        run: sweep merge parts/* --out tonight --mixed-hardware || test $? -eq 3
+      - name: Compare with the last good night
+        run: sweep diff state/good tonight --missing-ok --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Keep the state
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        env:
+          ACCEPT: ${{ inputs.accept && 'yes' || '' }}
+        run: sweep night keep tonight --state state ${ACCEPT:+--accept}
+      - uses: actions/cache/save@v5
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        with:
+          path: state
+          key: sweep-state-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Explain the failures
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        timeout-minutes: 20
+        continue-on-error: true
+        # A device that cannot run here is explained from its rows.
+        run: sweep explain tonight --limit 5 || test $? -eq 3
+      - name: Write the reports
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        run: >
+          sweep report tonight --html tonight/report.html --junit tonight/junit.xml
+          --markdown "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+        with:
+          name: night
+          path: tonight
+          overwrite: true

@@ -1,0 +1,41 @@
+"""The command that runs a row's case again."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from sweep.model.text import one_line, shorten
+from sweep.store.folder import Manifest
+
+WIDTH = 160
+
+
+def case_options(label: str, manifest: Manifest | None) -> str:
+    """What follows the line, so that it is judged as in the run."""
+    if not manifest:
+        return f"-d {shlex.quote(label)}"
+    argument = next(device["argument"] for device in manifest["devices"] if device["label"] == label)
+    judging = manifest["judging"]
+    options = ["-d", argument]
+    for name in ("atol", "rtol", "timeout"):
+        options += [f"--{name}", str(judging[name])] if judging[name] is not None else []
+    options += ["--strict"] * judging["strict"] + ["--repeat", str(judging["repeat"])] * (
+        judging["repeat"] > 1
+    )
+    return shlex.join(options)
+
+
+def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
+    return f"sweep case {quote_line(row['case'])} {case_options(row['device'], manifest)}"
+
+
+def quote_line(line: str) -> str:
+    """A line of ours needs only double quotes, but one from an edited file may hold anything."""
+    return f'"{line}"' if re.fullmatch(r"[\w =]+", line) else shlex.quote(line)
+
+
+def example_lines(row: Mapping[str, Any], manifest: Manifest | None, was: str = "") -> list[str]:
+    """The command, and a comment on the row's verdict."""
+    comment = f"# {row['tensor']} {was}{row['status']}{': ' if row['message'] else ''}{row['message']}"
+    return [f"  {case_command(row, manifest)}", f"    {shorten(one_line(comment), WIDTH - 4)}"]

@@ -1,0 +1,143 @@
+"""What `sweep diff` says."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sweep.model.text import counted, one_line, shorten
+from sweep.report.commands import WIDTH, example_lines
+from sweep.report.table import format_table
+from sweep.store.comparison import Comparison
+from sweep.store.pairing import Change
+from sweep.store.results import Results
+
+# For two runs of a device, and for two devices side by side; then how many examples a terminal gets.
+_WORDS = {
+    Change.NEW_FAILURE: ("new failures", "fail only on the second", 5),
+    Change.NOW_UNSUPPORTED: ("now unsupported", "unsupported on the second", 3),
+    Change.FIXED: ("fixed", "fail only on the first", 2),
+    Change.STILL_FAILING: ("still failing", "fail on both", 0),
+    Change.NEW_KNOWN: ("new known failures", "known failures of the second", 0),
+    Change.STILL_KNOWN: ("known failures", "known failures of both", 0),
+    Change.FAILURE_UNCHECKED: ("failing, no longer covered", "fail on the first, unchecked on the second", 2),
+    Change.LESS_PRECISE: ("less precise", "less precise on the second", 2),
+    Change.OTHER_BITS: ("other bits", "other bits", 2),
+    Change.UNCHECKED: ("no longer covered", "checked only on the first", 0),
+    Change.ADDED: ("newly covered", "checked only on the second", 0),
+    Change.SAME: ("the same bits", "the same bits", 0),
+}
+_CANDIDATES = 300
+
+
+@dataclass(frozen=True)
+class DiffSummary:
+    comparison: Comparison
+
+    def lines(self) -> list[str]:
+        sections = [self.heading(), format_table(self.count_rows()) + self.remarks()]
+        sections += [[heading, *lines] for heading, lines in self.details().items()]
+        return [line for section in [*sections, self.verdict()] for line in ("", *section)][1:]
+
+    def heading(self) -> list[str]:
+        old, new, first = self.comparison.old, self.comparison.new, self.comparison.matches[:1]
+        if self.comparison.side_by_side and old:
+            return [
+                f"first:  {first[0].old_label} in {_about(old)}",
+                f"second: {first[0].new_label} in {_about(new)}",
+            ]
+        return [f"old: {_about(old) if old else 'none yet, so every failure is new'}", f"new: {_about(new)}"]
+
+    def verdict(self) -> list[str]:
+        regressions = self.comparison.regressions
+        lines = [f"FAILED: {'; '.join(regressions)}"] if regressions else []
+        lines += [
+            f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.comparison.problems
+        ]
+        if self.comparison.side_by_side:
+            return lines or ["PASSED: the second device has no failure that the first lacks"]
+        old = sum(match.cases(Change.STILL_FAILING) for match in self.comparison.matches)
+        return lines or [
+            "PASSED: no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
+        ]
+
+    def count_rows(self) -> list[list[str]]:
+        matches = self.comparison.matches
+        rows = [["cases", *(match.name for match in matches)]]
+        for change in Change:
+            if change is Change.NEW_FAILURE or any(match.cases(change) for match in matches):
+                rows.append([self._name(change), *(f"{match.cases(change):,}" for match in matches)])
+        return rows
+
+    def remarks(self) -> list[str]:
+        old, new, matches = self.comparison.old, self.comparison.new, self.comparison.matches
+        lines = [
+            f"The old run is incomplete: {one_line(problem)}" for problem in (old.problems if old else [])
+        ]
+        lines += [f"{new.path} is a bare file, which cannot tell whether its run is complete."] * (
+            not new.manifest
+        )
+        if old and not self.comparison.side_by_side and not any(match.pairing.shared for match in matches):
+            lines.append("The runs share no case on any device. To compare two devices, name both with -d.")
+        return lines
+
+    def details(self, more: int = 1) -> dict[str, list[str]]:
+        """Indented lines under headings, with `more` times the examples that a terminal gets."""
+        sections = {}
+        if differences := self.comparison.differences:
+            sections["Between the two:"] = [f"  {shorten(one_line(line), WIDTH)}" for line in differences]
+        for change, rows in self._candidates.items():
+            chosen = _varied(rows)[: _WORDS[change][2] * more]
+            sections[f"{self._name(change).capitalize()}, such as:"] = [
+                line for row in chosen for line in self._example(row)
+            ]
+        return sections
+
+    def _name(self, change: Change) -> str:
+        return _WORDS[change][1] if self.comparison.side_by_side else _WORDS[change][0]
+
+    @cached_property
+    def _candidates(self) -> dict[Change, list[dict[str, Any]]]:
+        parts = []
+        for change in (change for change in Change if _WORDS[change][2]):
+            for changed in filter(
+                None, (match.pairing.changes.get(change) for match in self.comparison.matches)
+            ):
+                some = np.unique(np.linspace(0, len(changed.old) - 1, _CANDIDATES).astype(int))
+                parts.append((change, changed.old[some], changed.new[some]))
+        found: dict[Change, list[dict[str, Any]]] = {}
+        for row in self.comparison.rows(parts).to_pylist():
+            found.setdefault(Change(row["change"]), []).append(row)
+        return found
+
+    def _example(self, row: Mapping[str, Any]) -> list[str]:
+        side, results = ("new", self.comparison.new) if row["new_status"] else ("old", self.comparison.old)
+        own = {name: row[f"{side}_{name}"] for name in ("device", "status", "message")}
+        before = "is {} on the first, and here " if self.comparison.side_by_side else "was {}, is "
+        was = before.format(row["old_status"]) if row["old_status"] and row["new_status"] else ""
+        if not own["message"] and None not in (ratios := (row["old_error_ratio"], row["new_error_ratio"])):
+            own["message"] = "error_ratio went from {:.2g} to {:.2g}".format(*ratios)
+        return example_lines({**row, **own}, results.manifest if results else None, was)
+
+
+def _varied(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The shortest lines, each once, with the devices, ops and statuses taking turns."""
+    turns: Counter[tuple[str, ...]] = Counter()
+    ranked: dict[tuple[str, str], tuple[int, dict[str, Any]]] = {}
+    for row in sorted(rows, key=lambda row: len(row["case"])):
+        device = row["new_device"] or row["old_device"]
+        if (row["case"], device) not in ranked:
+            turns[kind := (device, row["case"].partition(" ")[0], row["tensor"], row["new_status"])] += 1
+            ranked[row["case"], device] = turns[kind], row
+    return [row for _, row in sorted(ranked.values(), key=lambda item: item[0])]
+
+
+def _about(results: Results) -> str:
+    if not (manifest := results.manifest):
+        return str(results.path)
+    cases = counted(manifest["shard"]["cases"], "case")
+    started = manifest["started"][:16].replace("T", " at ")
+    return f"{results.path} ({manifest['config']['name']}, {cases}, started {started} UTC)"

@@ -1,0 +1,101 @@
+// The heat map and the histograms. It runs after table.js, whose DATA, byId and add it uses.
+"use strict";
+{
+  // Plotly reads some HTML and %{templates} in its labels.
+  const plain = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
+  const count = (number) => number.toLocaleString("en");
+  const CONFIG = { displayModeBar: false, responsive: true };
+  const FONT = { family: "system-ui, sans-serif", size: 13, color: "#1d2430" };
+  // Told apart under the common kinds of colour blindness.
+  const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
+  const MOST_LABELLED_CELLS = 200;
+  const { heat, spread } = DATA;
+
+  function drawHeat() {
+    const [x, y, layer] = ["x", "y", "device"].map((id) => byId(`heat-${id}`).selectedIndex);
+    const [across, up] = [heat.keys[x], heat.keys[y]];
+    const figures = heat.cells[`${Math.min(x, y)},${Math.max(x, y)}`][layer];
+    const grid = (value) =>
+      up.labels.map((_, row) =>
+        across.labels.map((_, column) => {
+          const place = x <= y ? column * up.labels.length + row : row * across.labels.length + column;
+          const [cases, failing, known] = figures.map((cells) => cells[place] ?? 0);
+          return cases ? value(failing + (byId("heat-known").checked ? known : 0), cases) : null;
+        }),
+      );
+    const axis = (key) => ({
+      title: { text: key.name },
+      tickvals: [...key.labels.keys()],
+      ticktext: key.labels.map(plain),
+      showgrid: false,
+      zeroline: false,
+      fixedrange: true,
+      automargin: true,
+    });
+    const rates = grid((failing, cases) => failing / cases);
+    const percent = (rate) => (rate > 0 && rate < 0.01 ? "&lt;1" : Math.floor(100 * rate + 1e-9));
+    const trace = {
+      type: "heatmap",
+      z: rates,
+      text: rates.map((row) => row.map((rate) => (rate ? `${percent(rate)}%` : ""))),
+      texttemplate: across.labels.length * up.labels.length <= MOST_LABELLED_CELLS ? "%{text}" : "",
+      hovertext: grid((failing, cases) => `${count(failing)} of ${count(cases)} cases fail`),
+      hovertemplate: `${across.name} %{x}, ${up.name} %{y}<br>%{hovertext}<extra></extra>`,
+      hoverongaps: false,
+      zmin: 0,
+      zmax: Math.max(...rates.flat()) || 1,
+      // The step at the start sets a single failure apart from none.
+      colorscale: [[0, "#dfe6ee"], [1e-9, "#fbd9b5"], [0.5, "#ec7a4c"], [1, "#9c1710"]],
+      colorbar: { tickformat: ".2~%", thickness: 12, outlinewidth: 0 },
+      xgap: 2,
+      ygap: 2,
+    };
+    const layout = { font: FONT, margin: { t: 8, r: 8, b: 48, l: 64 }, xaxis: axis(across), yaxis: axis(up) };
+    return Plotly.react("heat-chart", [trace], layout, CONFIG);
+  }
+
+  function startHeat() {
+    for (const [place, select] of [byId("heat-x"), byId("heat-y")].entries()) {
+      for (const key of heat.keys) add(select, "option", key.name);
+      select.selectedIndex = heat.first[place];
+    }
+    for (const label of heat.devices) add(byId("heat-device"), "option", label);
+    // Where nothing else fails, the known failures are what there is to see.
+    const [, failing, known] = heat.cells[heat.first][0];
+    byId("heat-known").checked = !failing && Boolean(known);
+    byId("heat").oninput = drawHeat;
+    return drawHeat();
+  }
+
+  function drawSpread(dtype, chart) {
+    const labels = DATA.options.map(([label]) => label);
+    const middles = spread.edges.slice(1).map((edge, place) => 10 ** ((edge + spread.edges[place]) / 2));
+    const traces = dtype.devices.map((device) => ({
+      name: `${plain(device.label)} (${count(device.exact)} exact)`,
+      x: middles,
+      y: device.bins.map((tensors) => tensors || null),
+      mode: "lines+markers",
+      marker: { size: 5 },
+      line: { width: 1.5, color: COLOURS[labels.indexOf(device.label) % COLOURS.length] },
+      hovertemplate: "%{y:,} tensors near %{x:.2g} of the bound",
+    }));
+    const most = Math.max(10, ...dtype.devices.flatMap((device) => device.bins));
+    const logarithmic = { type: "log", dtick: 1, fixedrange: true, gridcolor: "#eceef2" };
+    const layout = {
+      font: FONT,
+      title: { text: plain(dtype.name), x: 0.02, font: { size: 15 } },
+      margin: { t: 36, r: 24, b: 40, l: 56 },
+      xaxis: { ...logarithmic, range: [spread.edges[0], spread.edges.at(-1)], exponentformat: "power" },
+      yaxis: { ...logarithmic, range: [-0.2, Math.log10(most) + 0.2], title: { text: "tensors" } },
+      shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { dash: "dash", width: 1.5 } }],
+      showlegend: true,
+      legend: { orientation: "h", y: -0.15 },
+    };
+    return Plotly.newPlot(chart, traces, layout, CONFIG);
+  }
+
+  // All boxes first, so that each chart is drawn at its final width.
+  const boxes = spread.dtypes.map(() => add(byId("spread-charts"), "div", "", "chart"));
+  const drawn = [heat.first && startHeat(), ...spread.dtypes.map((dtype, place) => drawSpread(dtype, boxes[place]))];
+  Promise.all(drawn).then(() => (document.body.dataset.readyAfter = Math.round(performance.now())));
+}

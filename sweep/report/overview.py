@@ -1,0 +1,88 @@
+"""What the HTML, JUnit and Markdown reports all tell, read once."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from sweep.model.errors import BadInput
+from sweep.report.commands import case_command
+from sweep.report.summary import Summary
+from sweep.store.groups import Group, read_groups
+from sweep.store.results import Results
+
+_FINDING_KEYS = (
+    "device",
+    "status",
+    "count",
+    "tensors",
+    "ops",
+    "rule",
+    "minimal_case",
+    "symptom",
+    "notes",
+    "repro",
+)
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The failing cases of one device, op, tensor and status, and the shortest of them."""
+
+    device: str
+    op: str
+    tensor: str
+    status: str
+    cases: int
+    command: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    results: Results
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.of(self.results)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return read_groups(self.results)
+
+    @cached_property
+    def findings(self) -> list[dict[str, Any]]:
+        """Those of `sweep explain`, each with the `command` for its smallest case."""
+        if not self.results.folder or not (path := self.results.folder.findings).exists():
+            return []
+        try:
+            findings = [{key: one[key] for key in _FINDING_KEYS} for one in json.loads(path.read_bytes())]
+            for one in findings:
+                row = {"case": one["minimal_case"], "device": one["device"]}
+                one["command"] = case_command(row, self.results.manifest)
+        except (OSError, ValueError, KeyError, TypeError, StopIteration):
+            raise BadInput(f"{path} is damaged; remove it, or run `sweep explain` again") from None
+        return findings
+
+    @cached_property
+    def failures(self) -> list[Failures]:
+        """The largest first."""
+        joined: dict[tuple[str, str, str, str], list[Group]] = defaultdict(list)
+        for group in self.groups:
+            if (kind := group.kind).failed:
+                joined[kind.device, kind.op, kind.tensor, kind.status].append(group)
+        failures = []
+        for key, groups in joined.items():
+            row = min((group.examples[0] for group in groups), key=lambda row: len(row["case"]))
+            cases = sum(group.rows for group in groups)
+            failures.append(Failures(*key, cases, case_command(row, self.results.manifest), row["message"]))
+        return sorted(failures, key=lambda one: -one.cases)
+
+    @property
+    def devices(self) -> list[tuple[str, str, str]]:
+        """The label, the hardware and the versions of each."""
+        return [
+            (one["label"], one["hardware"], ", ".join(map(" ".join, one["versions"].items())))
+            for one in (self.results.manifest or {}).get("devices", [])
+        ]

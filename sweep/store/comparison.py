@@ -1,0 +1,122 @@
+"""Two runs compared, device by device, and whether the second has regressed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.job import Array
+from sweep.model.text import counted
+from sweep.store.conditions import changes, device_conditions, run_conditions
+from sweep.store.pairing import NO_ROWS, Change, Pairing, pair, read_rows
+from sweep.store.results import Results
+
+_BOTH = ("case", "tensor")
+_EACH = ("device", "status", "error_ratio", "digest", "message")
+CHANGE_COLUMNS = ("change", *_BOTH, *(f"{side}_{name}" for name in _EACH for side in ("old", "new")))
+_ROWS_A_PASS = 250_000
+
+
+@dataclass(frozen=True)
+class Match:
+    old_label: str
+    new_label: str
+    pairing: Pairing
+
+    @property
+    def name(self) -> str:
+        return (
+            self.new_label if self.new_label == self.old_label else f"{self.old_label} and {self.new_label}"
+        )
+
+    @property
+    def is_lost(self) -> bool:
+        return bool(self.pairing.old_checked) and not self.pairing.new_checked
+
+    def cases(self, change: Change) -> int:
+        return self.pairing.changes[change].cases if change in self.pairing.changes else 0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # None before the first good night, when every failure is new.
+    old: Results | None
+    new: Results
+    matches: list[Match]
+    # Two devices, where one lacking what the other supports is no regression.
+    side_by_side: bool
+
+    @property
+    def regressions(self) -> list[str]:
+        found = []
+        for match in self.matches:
+            if cases := match.cases(Change.NEW_FAILURE):
+                found.append(f"new failures in {counted(cases, 'case')} on {match.new_label}")
+            if (cases := match.cases(Change.NOW_UNSUPPORTED)) and not self.side_by_side:
+                found.append(f"{counted(cases, 'passing case')} now unsupported on {match.new_label}")
+            if match.is_lost and not self.side_by_side:
+                found.append(f"the device {match.old_label} is lost")
+        return found
+
+    @property
+    def problems(self) -> list[str]:
+        """Why finding no regression would prove nothing."""
+        problems = [f"{self.new.path}: {problem}" for problem in self.new.problems]
+        if self.side_by_side and not self.matches[0].pairing.shared:
+            problems.append("the two devices checked no case in common; run both on the same config and seed")
+        return problems
+
+    @property
+    def differences(self) -> list[str]:
+        """In versions, hardware, files and options."""
+        if not (self.old and self.old.manifest and self.new.manifest):
+            return []
+        manifests = (self.old.manifest, self.new.manifest)
+        found = changes(*(run_conditions(one) | {"baseline": None} for one in manifests))
+        old, new = ({device["label"]: device for device in one["devices"]} for one in manifests)
+        for match in self.matches:
+            if match.old_label in old and match.new_label in new:
+                before, after = (
+                    device_conditions(old[match.old_label]),
+                    device_conditions(new[match.new_label]),
+                )
+                if self.side_by_side:  # another kind of device has other options
+                    after = {name: after[name] for name in before if name in after and name != "back_end"}
+                    before = {name: before[name] for name in after}
+                found += [f"{match.name}: {change}" for change in changes(before, after)]
+        return found
+
+    def rows(self, parts: Sequence[tuple[Change, Array, Array]]) -> pa.Table:
+        """CHANGE_COLUMNS for these places in the old run and in the new one."""
+        olds, news = (np.concatenate([np.zeros(0, int), *(part[side] for part in parts)]) for side in (1, 2))
+        old, new = (self.old or self.new).take(olds, (*_BOTH, *_EACH)), self.new.take(news, (*_BOTH, *_EACH))
+        kinds = pa.array(
+            [change.value for change, places, _ in parts for _ in range(len(places))], pa.string()
+        )
+        columns = [kinds, *(pc.coalesce(new[name], old[name]) for name in _BOTH)]
+        return pa.table([*columns, *(side[name] for name in _EACH for side in (old, new))], CHANGE_COLUMNS)
+
+    def changed_rows(self) -> Iterator[pa.Table]:
+        for match in self.matches:
+            for change, changed in match.pairing.changes.items():
+                if change is Change.SAME:
+                    continue
+                order = np.lexsort((changed.old, changed.new))
+                for start in range(0, len(order), _ROWS_A_PASS):
+                    block = order[start : start + _ROWS_A_PASS]
+                    yield self.rows([(change, changed.old[block], changed.new[block])])
+
+
+def compare(old: Results | None, new: Results, labels: tuple[str, str] | None = None) -> Comparison:
+    """Each device with itself, or else just the old run's first label with the new run's second."""
+    pairs = (
+        [labels]
+        if labels
+        else [(one, one) for one in dict.fromkeys([*(old.labels if old else []), *new.labels])]
+    )
+    before = read_rows(old, [label for label, _ in pairs]) if old else {}
+    after = read_rows(new, [label for _, label in pairs])
+    matches = [Match(one, other, pair(before.pop(one, NO_ROWS), after.pop(other))) for one, other in pairs]
+    return Comparison(old, new, matches, side_by_side=pairs != [] and pairs[0][0] != pairs[0][1])

@@ -1,0 +1,34 @@
+"""What a run's rows were made under, in names that a message can use."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
+    """Of one of a manifest's `devices`."""
+    return {
+        **{name: device[name] for name in ("back_end", "platform", "hardware")},
+        **{f"the version of {name}": value for name, value in device["versions"].items()},
+        **device["flags"],
+        **{f"the file {name}": value[:16] for name, value in device["files"].items()},
+    }
+
+
+def run_conditions(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    rules = json.dumps(manifest["known"]["rules"]).encode()
+    return {
+        **manifest["judging"],
+        **{f"the version of {name}": value for name, value in manifest["versions"].items()},
+        "the digest of the known failures' rules": hashlib.sha256(rules).hexdigest()[:16],
+        "the shard": "{index}/{of}".format(**manifest["shard"]),
+    }
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} changed from {before.get(name)} to {after.get(name)}"
+        for name in {**before, **after}
+        if before.get(name) != after.get(name)
+    ]

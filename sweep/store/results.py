@@ -1,0 +1,169 @@
+"""The rows of a run's folder, a parquet file or a CSV file, behind one face."""
+
+import itertools
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from sweep.model.errors import BadInput, located
+from sweep.model.job import Array
+from sweep.store.export import regroup
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.foreign import read_csv, read_parquet
+from sweep.store.schema import SCHEMA
+from sweep.store.writer import disk_errors
+
+_PARQUET_MAGIC = b"PAR1"
+_BATCH_ROWS = 65_536
+
+
+class Results:
+    """The rows stay the same while it is open, even those of a run that is still going."""
+
+    def __init__(
+        self,
+        path: Path,
+        file: pyarrow.parquet.ParquetFile,
+        folder: RunFolder | None,
+        manifest: Manifest | None,
+    ) -> None:
+        self.path, self.folder, self.manifest = path, folder, manifest
+        self.columns: list[str] = file.schema_arrow.names
+        self.count: int = file.metadata.num_rows
+        self._file = file
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run is incomplete. A bare file cannot tell."""
+        if not self.manifest or self.manifest["complete"]:
+            return []
+        return self.manifest["problems"] or ["it is still going, or was killed"]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        if self.manifest:
+            return [device["label"] for device in self.manifest["devices"]]
+        seen = (label for table in self.tables(["device"]) for label in table["device"].unique().to_pylist())
+        return list(dict.fromkeys(seen))
+
+    def tables(self, columns: Sequence[str], rows: int = _BATCH_ROWS) -> Iterator[pa.Table]:
+        columns = list(dict.fromkeys(columns))
+        if missing := [name for name in columns if name not in self.columns]:
+            raise BadInput(f"{self.path} lacks the columns {', '.join(missing)}; name the run's own folder")
+        try:
+            for batch in self._file.iter_batches(rows, columns=columns):
+                yield pa.Table.from_batches([batch])
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(self.path, error) from None
+
+    def whole_cases(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Tables that also have `case`, and that each hold all the rows of their cases."""
+        tables = self.tables([*columns, "case"])
+        if self._is_scattered:
+            yield pa.concat_tables(tables)
+            return
+        held = None
+        for table in tables:
+            table = pa.concat_tables([held, table]) if held else table
+            last = pc.index(table["case"], table["case"][-1]).as_py()
+            held = table.slice(last)
+            yield from [table.slice(0, last)] if last else []
+        yield from [held] if held else []
+
+    def take(self, numbers: Array, columns: Sequence[str]) -> pa.Table:
+        """The rows at these places, in that order. A place of -1 gives a row of nulls."""
+        wanted = np.unique(numbers[numbers >= 0])
+        parts, start = [SCHEMA.empty_table().select(list(dict.fromkeys(columns)))], 0
+        for table in self.tables(columns) if len(wanted) else ():
+            low, high = np.searchsorted(wanted, [start, start + len(table)])
+            parts.append(table.take(wanted[low:high] - start))
+            start += len(table)
+            if high == len(wanted):
+                break
+        return pa.concat_tables(parts).take(pa.array(np.searchsorted(wanted, numbers), mask=numbers < 0))
+
+    @cached_property
+    def _is_scattered(self) -> bool:
+        """A run keeps a case's rows together, but someone may have sorted a file."""
+        if self.manifest or not self.count:
+            return False
+        ids = np.concatenate([hex_numbers(table["case_id"]) for table in self.tables(["case_id"])])
+        firsts = np.sort(ids[np.r_[True, ids[1:] != ids[:-1]]])
+        return bool((firsts[1:] == firsts[:-1]).any())
+
+
+def hex_numbers(column: pa.ChunkedArray) -> Array:
+    """Ids or digests as 64-bit numbers, with 0 for a null."""
+    digits = column.fill_null("0" * 16).combine_chunks().cast(pa.binary(16))
+    data = (
+        digits.buffers()[1].slice(16 * digits.offset, 16 * len(digits)).to_pybytes() if len(digits) else b""
+    )
+    return np.frombuffer(bytes.fromhex(data.decode()), ">u8").astype(np.uint64)
+
+
+@contextmanager
+def open_results(path: Path) -> Iterator[Results]:
+    path = path.expanduser()
+    folder = _folder_of(path)
+    # Before the rows, so that a run which ends meanwhile cannot pass for complete on some of them.
+    manifest = folder.read_manifest() if folder else None
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, "rows.parquet")
+        source = _of_run(folder, copy) if folder else _of_file(path, copy)
+        try:
+            file = pyarrow.parquet.ParquetFile(source)
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(source, error) from None
+        with file:
+            yield Results(path, file, folder, manifest)
+
+
+def _folder_of(path: Path) -> RunFolder | None:
+    if path.is_dir():
+        return RunFolder(path)
+    beside = RunFolder(path.parent)
+    # A finished run's CSV may have been edited, so it speaks for itself.
+    own = [beside.manifest, beside.parquet, beside.journal, *[beside.csv] * beside.journal.exists()]
+    return beside if path in own and beside.manifest.exists() else None
+
+
+def _of_run(folder: RunFolder, copy: Path) -> Path:
+    if folder.journal.exists() or not folder.read_manifest()["finished"]:
+        try:
+            return _write(folder.tables(), copy)
+        except sqlite3.DatabaseError as error:
+            if folder.journal.exists():  # else the run has just finished
+                raise _damaged(folder.journal, error) from None
+    return folder.parquet
+
+
+def _of_file(path: Path, copy: Path) -> Path:
+    try:
+        with path.open("rb") as file:
+            is_parquet = file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}; name a run's folder, or a parquet or CSV file") from None
+    with located(str(path)):
+        return _write(read_parquet(path) if is_parquet else read_csv(path), copy, keep_columns=True)
+
+
+def _write(tables: Iterable[pa.Table], path: Path, keep_columns: bool = False) -> Path:
+    tables = iter(tables)
+    first = next(tables) if keep_columns else SCHEMA.empty_table()
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+        for table in regroup(itertools.chain([first], tables)):
+            with disk_errors(path.parent):
+                writer.write_table(table)
+    return path
+
+
+def _damaged(path: Path, error: Exception) -> BadInput:
+    return BadInput(f"{path} cannot be read ({error}); restore it or start a new run")

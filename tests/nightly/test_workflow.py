@@ -1,0 +1,61 @@
+import json
+import subprocess
+from pathlib import Path
+
+import yaml
+
+import sweep
+from tests.nightly.actions import Actions
+from tests.support import ROOT, program
+
+CONFIG = """
+sample = 6
+[[grid]]
+op = "conv2d"
+size = "range(4, 44)"
+kernel = 3
+grads = "none"
+"""
+KERNEL = "def conv2d(x, *more, **named): return F.conv2d(x, *more, **named) + ({})"
+
+
+def test_actionlint_accepts_the_workflows():
+    done = subprocess.run([program("actionlint")], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel, workdir):
+    Path("night.toml").write_text(CONFIG)
+    workflow = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
+    workflow["env"] |= {
+        "CONFIG": workdir / "night.toml",
+        "NEW_CASES": 4,
+        "HOSTED_DEVICES": workdir / "kernel.py",
+    }
+    workflow["jobs"]["hosted"]["strategy"]["matrix"]["shard"] = [1, 2]
+    actions = Actions(workflow, workdir)
+
+    def play(fault):
+        kernel(KERNEL.format(fault))
+        night = actions.play()
+        return night, sweep.load(actions.artifact("night"))
+
+    night, first = play("0")
+    assert night.failed_steps == [], night.log
+    assert night.summary.startswith("## sweep diff: PASSED")
+
+    night, second = play("x.shape[-1] > 5")
+    assert night.failed_steps == ["Compare with the last good night"], night.log
+    assert night.summary.startswith("## sweep diff: FAILED")
+    assert "was exact, is wrong" in night.summary
+    assert f'sweep case "{min(second[second.failed].case, key=len)}"' in night.summary
+    assert "size_w > 5" in json.loads((actions.artifact("night") / "findings.json").read_text())[0]["rule"]
+    assert (actions.artifact("night") / "report.html").exists()
+
+    night, third = play("0")
+    assert night.failed_steps == [], night.log
+    assert night.results["verdict"] == {"result": "success"}
+    fixed = set(first.case[:6])
+    assert fixed == set(second.case[:6]) == set(third.case[:6])
+    assert set(second.case) - set(first.case), "each night has new cases"
+    assert set(second[second.failed].case) <= set(third.case)

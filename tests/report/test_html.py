@@ -1,0 +1,129 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.runs import HOSTILE, STORED, hostile_run, invoke, many_rows, stored_rows, write_run
+from tests.support import program
+
+_QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+@pytest.fixture
+def open_report(browser, workdir):
+    """Opens a run's page offline, and fails the test if it makes a request or logs an error."""
+    context = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
+    page, trouble = context.new_page(), []
+    page.on("pageerror", lambda error: trouble.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url)
+    )
+
+    def open_(run):
+        assert invoke("report", run, "--html", "report.html").exit_code == 0
+        page.goto(Path("report.html").absolute().as_uri())
+        page.wait_for_selector("body[data-ready-after]")
+        return page
+
+    yield open_
+    context.close()
+    assert trouble == []
+
+
+def traces(page, selector):
+    return page.eval_on_selector_all(selector, "charts => charts.map(chart => chart.data)")
+
+
+def column(page, number):
+    return page.locator(f"#rows-table td:nth-child({number})").all_inner_texts()
+
+
+def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
+    page = open_report(STORED)
+    assert page.inner_text("h1") == "FAILED 8 cases on kernel.py"
+    assert page.locator("h2").first.inner_text() == "Findings"
+    assert "stride_w == 2" in page.inner_text("#findings")
+    assert page.locator(".counts tbody tr").last.inner_text().split()[:5] == [
+        "kernel.py",
+        "cpu",
+        "18",
+        "8",
+        "4",
+    ]
+    assert {page.input_value("#heat-x"), page.input_value("#heat-y")} in (
+        {"device", "stride_w"},
+        {"device", "stride_h"},
+    )
+
+    def rates(across, up):
+        page.select_option("#heat-x", across)
+        page.select_option("#heat-y", up)
+        return traces(page, "#heat-chart")[0][0]["z"]
+
+    assert rates("stride_w", "device") == [[0, 0], [0, 1]]
+    page.select_option("#heat-device", "kernel.py")
+    page.check("#heat-known")
+    # The widths are 4, 6, 8 and 9, and it supports neither of the first two cases.
+    assert rates("size_w", "stride_w") == [[None, None, 0, 1], [None, None, 1, 1]]
+    assert rates("stride_w", "size_w") == [[None, None], [None, None], [0, 1], [1, 1]]
+
+    (cpu, kernel), _ = traces(page, "#spread-charts .chart")
+    beyond = [sum(y or 0 for x, y in zip(one["x"], one["y"], strict=True) if x > 1) for one in (cpu, kernel)]
+    assert (beyond, cpu["name"], sum(filter(None, cpu["y"]))) == ([0, 24], "cpu (31 exact)", 20)
+
+
+def test_the_table_filters_sorts_and_copies_a_command(open_report):
+    page = open_report(STORED)
+    assert page.inner_text("#rows-place") == "1 to 25 of 110"
+    page.click("#rows-on")
+    assert page.inner_text("#rows-place") == "26 to 50 of 110"
+    page.fill("#rows-text", "size=8 grad_input")
+    page.check("#rows-failing")
+    page.click("#rows-table th >> text=n_diff")
+    expected = stored_rows().query("failed and size_w == 8 and tensor == 'grad_input'")
+    expected = expected.sort_values("n_diff", ascending=False)
+    assert column(page, 7) == list(map(str, expected.n_diff))
+    page.locator("#rows-table tbody button").first.click()
+    page.wait_for_selector("text=Copied")
+    assert (
+        page.evaluate("navigator.clipboard.readText()")
+        == f'sweep case "{expected.case.iloc[0]}" -d kernel.py'
+    )
+
+
+def test_text_stays_text(open_report):
+    page = open_report(hostile_run())
+    page.select_option("#heat-y", "device")
+    assert page.evaluate("window.hacked") is None
+    assert page.locator("img, a").count() == 0
+    for place in ("#verdict", "#findings", "#devices", "#rows-table", "#heat-chart", "#spread-charts"):
+        assert HOSTILE in page.text_content(place), place
+    assert shlex.split(page.get_attribute("#rows-table tbody button", "data-copy"))[-1] == HOSTILE
+
+
+def test_a_large_run_keeps_its_rare_failure_and_says_what_it_left_out(open_report):
+    rows = many_rows(700)
+    rows.loc[rows.failed, "message"] = "<" * 2000
+    rows.loc[rows.index[rows.device == "cpu"][-1], ["status", "failed"]] = "crash", True
+    page = open_report(write_run("run", rows))
+    assert Path("report.html").stat().st_size < 10_000_000
+    held = len(json.loads(page.text_content("#data"))["table"]["rows"])
+    assert f"{held:,} of 77,000 rows" in page.inner_text("#left-out")
+    assert f"{rows.failed.sum() - held:,} failing, 8,400 known" in page.inner_text("#left-out")
+    assert "crash" in column(page, 4)
+
+
+def test_a_run_of_one_passing_case_has_a_page_too(open_report):
+    page = open_report(write_run("run", stored_rows().head(3)))
+    assert page.inner_text("h1").strip() == "PASSED"
+    assert "nothing to map" in page.inner_text("#heat")
