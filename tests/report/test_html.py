@@ -60,10 +60,9 @@ def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
         "8",
         "4",
     ]
-    assert {page.input_value("#heat-x"), page.input_value("#heat-y")} in (
-        {"device", "stride_w"},
-        {"device", "stride_h"},
-    )
+    assert page.input_value("#heat-device") == "kernel.py"
+    assert {page.input_value("#heat-x"), page.input_value("#heat-y")} & {"stride_w", "stride_h"}
+    page.select_option("#heat-device", "all")
 
     def rates(across, up):
         page.select_option("#heat-x", across)

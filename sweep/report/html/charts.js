@@ -60,6 +60,7 @@
       select.selectedIndex = heat.first[place];
     }
     for (const label of heat.devices) add(byId("heat-device"), "option", label);
+    byId("heat-device").selectedIndex = heat.first_layer;
     // Where nothing else fails, the known failures are what there is to see.
     const [, failing, known] = heat.cells[heat.first][0];
     byId("heat-known").checked = !failing && Boolean(known);

@@ -69,11 +69,14 @@ def heat_map(results: Results, labels: Sequence[str]) -> dict[str, Any]:
     for cells in counts.values():
         cells[0] = cells.sum(axis=0)
         cells[:, 0] = cells.sum(axis=1)
-    first = max(pairs, key=lambda pair: _telling(counts[pair][0], pair[0] != pair[1]), default=None)
+    # The page opens on the device that fails most, and on the two keys that tell most about it.
+    layer = int(bool(alone) and any(cells[1, 1].any() for cells in counts.values()))
+    first = max(pairs, key=lambda pair: _telling(counts[pair][layer], pair[0] != pair[1]), default=None)
     return {
         "keys": [{"name": axis.name, "labels": axis.labels} for axis in axes],
         "devices": alone,
         "first": first,
+        "first_layer": layer,
         "cells": {
             f"{a},{b}": [list(map(_packed, layer)) for layer in cells] for (a, b), cells in counts.items()
         },
