@@ -49,7 +49,7 @@ def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel
     assert night.summary.startswith("## sweep diff: FAILED")
     assert "was exact, is wrong" in night.summary
     assert f'sweep case "{min(second[second.failed].case, key=len)}"' in night.summary
-    assert "size_w > 5" in json.loads((actions.artifact("night") / "findings.json").read_text())[0]["rule"]
+    assert "size_w >= 6" in json.loads((actions.artifact("night") / "findings.json").read_text())[0]["rule"]
     assert (actions.artifact("night") / "report.html").exists()
 
     night, third = play("0")
