@@ -8,6 +8,8 @@ HAS_XLA := $(shell $(PYTHON) -c 'import platform, sys; \
 	print("yes" * ((sys.platform, platform.machine()) == ("linux", "x86_64") and sys.version_info < (3, 14)))')
 COMMA := ,
 EXTRAS := dev$(if $(HAS_XLA),$(COMMA)xla)
+# Only the tests need the compilers.
+COMPILERS := $(if $(HAS_XLA),$(VENV)/.compilers)
 
 # The tests start hundreds of processes, each of which would compile sweep again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -22,11 +24,11 @@ run: $(READY)
 
 install: $(READY)
 
-test: $(READY)
+test: $(READY) $(COMPILERS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	SWEEP_REQUIRE_XLA=$(HAS_XLA) $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	SWEEP_REQUIRE_EXTRAS=$(HAS_XLA) $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 format: $(READY)
 	$(BIN)/ruff format
@@ -41,4 +43,8 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(if $(UV),$(BIN)/python -m pip install --quiet --constraint constraints.txt uv)
 	$(INSTALL) --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(VENV)/.compilers: $(READY)
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev,all]"
 	touch $@

@@ -10,6 +10,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
 # On a core of its own, a test's runs default to one lane, and so import each framework once.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))

@@ -21,11 +21,14 @@ ROOT = Path(__file__).parent.parent
 SWEEP = [sys.executable, "-m", "sweep"]
 FAILING = {"wrong", "wrong_shape", "error", "crash", "timeout"}
 
-# `make test` sets SWEEP_REQUIRE_XLA where it installed torch-xla, so that no accident skips these.
-needs_xla = pytest.mark.skipif(
-    not importlib.util.find_spec("torch_xla") and not os.environ.get("SWEEP_REQUIRE_XLA"),
-    reason="torch-xla is not installed",
-)
+
+def needs(module):
+    """`make test` sets SWEEP_REQUIRE_EXTRAS where it installed them all, so that no accident skips a test."""
+    absent = not importlib.util.find_spec(module) and not os.environ.get("SWEEP_REQUIRE_EXTRAS")
+    return pytest.mark.skipif(absent, reason=f"{module} is not installed")
+
+
+needs_xla = needs("torch_xla")
 
 
 def program(*names):

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 _FOOTER = (
-    "The first value of an option is its default. Every device also takes name=LABEL and python=PATH.",
+    "The first value of an option is its default. Every device also takes name=LABEL, python=PATH",
+    "and backward=own|decomposed|MODULE:FUNCTION|FILE.py:FUNCTION.",
     "Any other torch device, such as mps, and your own FILE.py are devices too.",
 )
 
@@ -56,7 +57,11 @@ def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[
         yield f"{spec.label}: available on {found.platform}, {found.hardware}"
         yield "  " + ", ".join(f"{name} {version}" for name, version in found.versions.items())
     rows = [
-        ("", f"{option.name}={'|'.join(option.choices)}{'|N' if option.counts else ''}", option.help)
+        (
+            "",
+            f"{option.name}={'|'.join(option.choices)}{'|N' * option.counts}{'|NAME' * option.names}",
+            option.help,
+        )
         for option in load_class(spec.back_end).options
     ]
     yield from format_table(rows, left=(1, 2))

@@ -1,11 +1,20 @@
 """`sweep selftest`"""
 
+from typing import Annotated
+
+from typer import Option
+
 from sweep.cli import options
 from sweep.cli.exits import Exit, show
+from sweep.model.errors import BadInput
 
 
 def selftest(
     config: options.Config = None,
+    devices: Annotated[
+        list[str] | None,
+        Option("--device", "-d", metavar="DEVICE", help="Run the conformance test on these devices instead."),
+    ] = None,
     jobs: options.Jobs = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
@@ -16,11 +25,15 @@ def selftest(
     strict: options.Strict = None,
     repeat: options.Repeat = None,
 ) -> Exit:
-    """Show which planted faults a config catches.
+    """Show which planted faults a config catches, or test how a device is wired up.
 
     Exits with 1 if it misses any. To look at one, run the device planted:NAME.
     """
-    given = {name: value for name, value in locals().items() if name != "config"}
+    given = {name: value for name, value in locals().items() if name not in ("config", "devices")}
+    if devices:
+        if config or any(value is not None for value in given.values()):
+            raise BadInput("the conformance test has cases of its own; give only -d, or leave -d out")
+        return _conformance(devices)
 
     from sweep.api.execution import lane_setup
     from sweep.api.planning import make_plan
@@ -38,3 +51,18 @@ def selftest(
         display.end()
     show(selftest_lines(describe_cases(name, vars(plan.census)), catches))
     return Exit.of(complete=True, failed=any(one.is_blind_spot for one in catches))
+
+
+def _conformance(devices: list[str]) -> Exit:
+    from sweep.api.conformance import conformance
+    from sweep.devices.spec import parse_devices
+
+    failing = []
+    for spec in parse_devices(devices):
+        show([f"{spec.label}:"])
+        for check in conformance(spec):
+            word = "FAILS" if check.failure else "limit" if check.limit else "ok"
+            show([f"  {word:5}  {': '.join(filter(None, [check.name, check.failure or check.limit]))}"])
+            failing += [spec.label] * bool(check.failure and spec.label not in failing)
+    show([f"FAILED: {'; '.join(failing)}" if failing else "PASSED"])
+    return Exit.of(complete=True, failed=bool(failing))

@@ -1,9 +1,10 @@
 """What a back end provides: arrays and cases in, arrays out."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError, quote, suggest
@@ -23,12 +24,13 @@ class Unavailable(SweepError):
 
 @dataclass(frozen=True)
 class Option:
-    """The first choice is the default. With `counts`, a whole number is taken too."""
+    """The first choice is the default. `counts` takes a whole number too, and `names` any name."""
 
     name: str
     choices: tuple[str, ...]
     help: str
     counts: bool = False
+    names: bool = False
 
     @property
     def default(self) -> str:
@@ -39,7 +41,7 @@ class Option:
         if self.counts and value.isdecimal() and len(value) < 9 and 1 <= int(value) <= _LARGEST_COUNT:
             return str(int(value))
         value = _SPELLINGS.get(value, value)
-        if value not in self.choices:
+        if value not in self.choices and not (self.names and re.fullmatch(r"[a-z][a-z0-9_.]*", value)):
             cure = f"use a number from 1 to {_LARGEST_COUNT}" if self.counts else suggest(value, self.choices)
             raise BadInput(f"{quote(written)} is no value for {self.name}; {cure}")
         return value
@@ -70,10 +72,18 @@ class Device(ABC):
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         """The lines of a repro script that import and configure the library. `sys` and `np` are there."""
-        return [f"sys.exit({f'{type(self).__name__} writes no repro scripts: define compute() by hand'!r})"]
+        return [f"sys.exit({f'{type(self).__name__} writes no repro scripts: define run_case() by hand'!r})"]
+
+    def repro_needs(self) -> list[Any]:
+        """The top-level functions and classes that a repro script copies."""
+        return []
+
+    def repro_result(self) -> tuple[str, list[Any]]:
+        """For `backward=`: the expression that computes the Call named `call`, and what more it needs."""
+        return f"sys.exit({f'{type(self).__name__} writes no repro scripts for backward='!r})", []
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        """Lines that define `compute()` on the float64 arrays x, w, b and gy, as far as the case has them.
+        """Lines that define `run_case()` on the float64 arrays x, w, b and gy, as far as the case has them.
 
         They round the arrays to the dtype. It returns the tensor as an array, the name of its dtype, and the
         roles of the operands that the call changed.

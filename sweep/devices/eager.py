@@ -71,24 +71,32 @@ def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
         return [unsupported(error)] * len(gradients)
 
 
+class Placed:
+    """A job's operands on a device, in their layouts."""
+
+    def __init__(self, job: Job, device: torch.device, for_autograd: bool = True) -> None:
+        self._operands = {
+            role: Operand(values, job.case.dtype, layout_name(job.case, role), device)
+            for role, values in job.operands.items()
+        }
+        self.tensors = {role: operand.tensor for role, operand in self._operands.items()}
+        self.kernel: str | None = None
+        for name in job.case.tensors[1:] if for_autograd else ():
+            self.tensors[OPERAND_OF[name]].requires_grad_()
+
+    def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
+        changed = tuple(role for role, operand in self._operands.items() if operand.changed())
+        return {name: answer(one, self.kernel, changed) for name, one in zip(names, results, strict=True)}
+
+
 def run_job(
     job: Job, device: torch.device, forward: Forward = functional, backward: Backward | None = None
 ) -> Iterator[dict[str, Answer]]:
     """Yield the output, then the gradients: through autograd unless there is a `backward`."""
     case, gradients = job.case, job.case.tensors[1:]
-    operands = {
-        role: Operand(values, case.dtype, layout_name(case, role), device)
-        for role, values in job.operands.items()
-    }
-    tensors = {role: operand.tensor for role, operand in operands.items()}
-    for name in gradients if backward is None else ():
-        tensors[OPERAND_OF[name]].requires_grad_()
-    kernel = selected_kernel(case, tensors) if forward is functional else None
-
-    def answers(names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
-        changed = tuple(role for role, operand in operands.items() if operand.changed())
-        return {name: answer(result, kernel, changed) for name, result in zip(names, results, strict=True)}
-
+    placed = Placed(job, device, for_autograd=backward is None)
+    tensors, answers = placed.tensors, placed.answers
+    placed.kernel = selected_kernel(case, tensors) if forward is functional else None
     poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
     try:
         output = forward(case, tensors)

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from sweep.devices import torch_script
 from sweep.devices.pytorch import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.torch_helpers import call_as_it_takes
 from sweep.devices.user_module import load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
@@ -17,6 +19,7 @@ _FUNCTIONS = (*RANKS, "convolution_backward")
 
 class FileDevice(TorchDevice):
     options = (ONEDNN, THREADS, TF32)
+    repro_module = "kernel"
 
     def start(self) -> DeviceInfo:
         # The options come first, so that switches which the file sets for itself stand.
@@ -56,17 +59,11 @@ class FileDevice(TorchDevice):
         return without_fallbacks(stages)
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
-        return [
-            "",
-            "import inspect, pathlib, types",
-            "",
-            f"path = pathlib.Path(sys.argv[1] if sys.argv[1:] else {self.target!r}).absolute()",
-            "sys.path.insert(0, str(path.parent))",
-            'kernel = sys.modules["kernel_under_test"] = types.ModuleType("kernel_under_test")',
-            "kernel.__file__ = str(path)",
-            'exec(compile(path.read_bytes(), path, "exec"), vars(kernel))',
-            'device = getattr(kernel, "DEVICE", "cpu")',
-        ]
+        module = torch_script.file_module("kernel", f"sys.argv[1] if sys.argv[1:] else {self.target!r}")
+        return ["", *module, 'device = getattr(kernel, "DEVICE", "cpu")']
+
+    def repro_needs(self) -> list[Any]:
+        return [*super().repro_needs(), call_as_it_takes]
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
         return torch_script.compute(case, torch_script.of_a_file(case, tensor))

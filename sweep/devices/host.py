@@ -3,8 +3,11 @@
 import os
 import platform
 import re
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+SCRATCH = "SWEEP_SCRATCH"
 _LIBRARY_SWITCHES = re.compile(
     r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR"
     r"|NVIDIA_TF32_OVERRIDE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCH_CUDNN_V8_API_DISABLED"
@@ -25,3 +28,16 @@ def library_switches() -> dict[str, str]:
     return {
         name: value.strip() for name, value in sorted(os.environ.items()) if _LIBRARY_SWITCHES.fullmatch(name)
     }
+
+
+def keep_temporary_files_private() -> None:
+    """Point compilers at the folder that the runner removes with this process, if there is one."""
+    if scratch := os.environ.get(SCRATCH):
+        Path(scratch).mkdir(mode=0o700, exist_ok=True)
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+
+
+def script_environment(flags: Mapping[str, str], settings: Mapping[str, str]) -> list[str]:
+    """The lines of a repro script that set the library's environment switches as they were in the run."""
+    variables = {name: value for name, value in flags.items() if name not in settings}
+    return ["import os", "", f"os.environ.update({variables!r})"] if variables else []

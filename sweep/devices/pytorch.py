@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sweep.devices import host, registry, torch_script
+from sweep.devices import host, registry, torch_helpers, torch_script
 from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
+from sweep.devices.call import op_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
@@ -24,6 +25,9 @@ _AUTO_THREADS = 2
 
 
 class TorchDevice(Device):
+    # Where a repro script finds the convolution functions.
+    repro_module = "torch.nn.functional"
+
     def load(self) -> None:
         # Idle threads that spin would take the cores from the other lanes.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -103,16 +107,30 @@ class TorchDevice(Device):
         return eager.run_job(job, self.device)
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
-        lines = torch_script.environment(info.flags, self.settings)
+        lines = host.script_environment(info.flags, self.settings)
         lines += ["import torch", "", *torch_script.switches(self.settings, self._threads, info.platform)]
-        return [*lines, *self.repro_device(info), torch_script.HELPERS]
+        return [*lines, *self.repro_device(info)]
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         """The lines that set `device`."""
         return [f"device = {self.target!r}"]
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return torch_script.compute(case, torch_script.functional(case, tensor))
+        return torch_script.compute(case, self.repro_lines(case, tensor))
+
+    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+        return torch_script.functional(case, tensor, self.repro_function(f"{self.repro_module}.{case.op}"))
+
+    def repro_needs(self) -> list[Any]:
+        return [torch_helpers.place, torch_helpers.as_array]
+
+    def repro_function(self, plain: str) -> str:
+        """The expression for a convolution function as this device runs it."""
+        return plain
+
+    def repro_result(self) -> tuple[str, list[Any]]:
+        function = self.repro_function(f"getattr({self.repro_module}, op_of(call))")
+        return f"run_on_torch(call, {function}, device)", [torch_helpers.run_on_torch, op_of]
 
     def _refusal(self, dtype: str) -> str | None:
         import torch

@@ -16,6 +16,13 @@ _BUILT_IN = {
     "cpu": "sweep.devices.cpu:Cpu",
     "cuda": "sweep.devices.cuda:Cuda",
     "xla": "sweep.devices.xla:Xla",
+    "inductor": "sweep.devices.compilers.inductor:Inductor",
+    "iree": "sweep.devices.compilers.iree:Iree",
+    "jax": "sweep.devices.compilers.jax:Jax",
+    "onnxruntime": "sweep.devices.compilers.onnxruntime:OnnxRuntime",
+    "openvino": "sweep.devices.compilers.openvino:OpenVino",
+    "torch-mlir": "sweep.devices.compilers.torch_mlir:TorchMlir",
+    "tvm": "sweep.devices.compilers.tvm:Tvm",
 }
 
 

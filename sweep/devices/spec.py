@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweep.devices import registry
+from sweep.devices.backward.device import Decomposed
+from sweep.devices.backward.function import ByFunction
+from sweep.devices.backward.option import BACKWARD, DECOMPOSED, located_backward, read_backward
+from sweep.devices.base import Device
 from sweep.model.errors import BadInput, located, quote, suggest
 
 
@@ -18,6 +22,13 @@ class DeviceSpec:
     target: str  # a torch device string, a back end's name or a file's full path
     options: dict[str, str]  # without the defaults
     python: str | None = None  # the full path of another environment's interpreter
+
+    def device(self) -> Device:
+        own = {key: value for key, value in self.options.items() if key != BACKWARD}
+        device = registry.load_class(self.back_end)(self.target, own)
+        if backward := self.options.get(BACKWARD):
+            return (Decomposed if backward == DECOMPOSED else ByFunction)(device, backward)
+        return device
 
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
@@ -87,21 +98,24 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
     interpreter = None if python is None else _interpreter(python, folder)
     chosen = _read_options(back_end, options)
     label = _with_options(written, chosen | {"python": python})
-    argument = _with_options(reachable, chosen | {"python": python if folder == Path() else interpreter})
+    placed = chosen | ({BACKWARD: located_backward(chosen[BACKWARD], folder)} if BACKWARD in chosen else {})
+    reach = chosen | {"python": python} if folder == Path() else placed | {"python": interpreter}
+    argument = _with_options(reachable, reach)
     argument += f",name={name}" if name else ""
-    return DeviceSpec(name or label, argument, back_end, target, chosen, interpreter)
+    return DeviceSpec(name or label, argument, back_end, target, placed, interpreter)
 
 
 def _read_options(back_end: str, options: Mapping[str, str]) -> dict[str, str]:
     """Sorted, and without the defaults."""
     known = {option.name: option for option in registry.load_class(back_end).options}
-    chosen = {}
+    chosen: dict[str, str] = {}
     for key, value in sorted(options.items()):
-        if key not in known:
-            raise BadInput(
-                f"unknown option {quote(f'{key}={value}')}; {suggest(key, [*known, 'name', 'python'])}"
-            )
-        if (value := known[key].read(value)) != known[key].default:
+        if key == BACKWARD:
+            chosen |= {key: backward} if (backward := read_backward(value)) else {}
+        elif key not in known:
+            cure = suggest(key, [*known, BACKWARD, "name", "python"])
+            raise BadInput(f"unknown option {quote(f'{key}={value}')}; {cure}")
+        elif (value := known[key].read(value)) != known[key].default:
             chosen[key] = value
     return chosen
 

@@ -6,12 +6,6 @@ from sweep.devices.layouts import lay_out, layout_name
 from sweep.model.case import NAMES, OPERAND_OF, TENSORS, Case
 
 
-def environment(flags: Mapping[str, str], settings: Mapping[str, str]) -> list[str]:
-    """Sets the library's environment switches as they were in the run."""
-    variables = {name: value for name, value in flags.items() if name not in settings}
-    return ["import os", "", f"os.environ.update({variables!r})"] if variables else []
-
-
 def switches(settings: Mapping[str, str], threads: int, platform: str) -> list[str]:
     lines = [f"torch.set_num_threads({threads})"]
     if settings.get("onednn") == "off":
@@ -38,23 +32,26 @@ def by_autograd(case: Case, call: str, tensor: str) -> list[str]:
     return [*lines, f"output = {call}", "gradients = torch.autograd.grad(output, leaves, gy_)", gradient]
 
 
-def functional(case: Case, tensor: str) -> list[str]:
+def functional(case: Case, tensor: str, function: str) -> list[str]:
     options = ", ".join(f"{key}={value!r}" for key, value in case.keywords.items())
-    return by_autograd(case, f"torch.nn.functional.{case.op}({operands_of(case)}, {options})", tensor)
+    return by_autograd(case, f"{function}({operands_of(case)}, {options})", tensor)
 
 
 def of_a_file(case: Case, tensor: str) -> list[str]:
     """What the file defines is looked up as the script runs, so that any corrected file will do."""
-    forward = [
-        f"operands, options = ({operands_of(case)}), {case.keywords}",
-        "try:",
-        f"    inspect.signature(kernel.{case.op}).bind(*operands, **options)",
-        "except (TypeError, ValueError):  # it has other names than torch",
-        "    operands, options = (*operands, *options.values()), {}",
-    ]
-    call = f"kernel.{case.op}(*operands, **options)"
+    call = f"call_as_it_takes(kernel.{case.op}, ({operands_of(case)}), {case.keywords})"
     if tensor == "output":
-        return [*forward, *by_autograd(case, call, tensor)]
+        return by_autograd(case, call, tensor)
+    return [
+        'if hasattr(kernel, "convolution_backward"):',
+        *(f"    {line}" for line in like_aten(case, tensor, "kernel.convolution_backward")),
+        "else:",
+        *(f"    {line}" for line in by_autograd(case, call, tensor)),
+    ]
+
+
+def like_aten(case: Case, tensor: str, function: str) -> list[str]:
+    """Lines that set `result`, from a function with the signature of `aten.convolution_backward`."""
     # aten's padding is the same on both sides, so the input takes the rest of `same`.
     extra = [side for before, after in reversed(case.pads) for side in (0, after - before)]
     source = f"torch.nn.functional.pad(x_, {extra})" if any(extra) else "x_"
@@ -62,29 +59,39 @@ def of_a_file(case: Case, tensor: str) -> list[str]:
     numbers += [list(case.output_padding), case.groups, [name in case.tensors for name in TENSORS[1:]]]
     crop = f"[..., {', '.join(f':{n}' for n in case.size)}]" if any(extra) and tensor == "grad_input" else ""
     return [
-        'if hasattr(kernel, "convolution_backward"):',
-        f"    options = {[case.out_channels] if case.bias else None}, {', '.join(map(str, numbers))}",
-        f"    gradients = kernel.convolution_backward(gy_, {source}, w_, *options)",
-        f"    result = gradients[{TENSORS.index(tensor) - 1}]{crop}",
-        "else:",
-        *(f"    {line}" for line in [*forward, *by_autograd(case, call, tensor)]),
+        f"options = {[case.out_channels] if case.bias else None}, {', '.join(map(str, numbers))}",
+        f"gradients = {function}(gy_, {source}, w_, *options)",
+        f"result = gradients[{TENSORS.index(tensor) - 1}]{crop}",
     ]
 
 
-def compute(case: Case, call: Sequence[str], strides: bool = True) -> list[str]:
-    """Rounds the operands to the dtype, and defines `compute()`."""
+def file_module(name: str, path: str) -> list[str]:
+    """Lines that run a user's file as the module `name`. `path` is an expression."""
+    return [
+        "import pathlib, types",
+        "",
+        f"path = pathlib.Path({path}).absolute()",
+        "sys.path.insert(0, str(path.parent))",
+        f'{name} = sys.modules["{name}_under_test"] = types.ModuleType("{name}_under_test")',
+        f"{name}.__file__ = str(path)",
+        f'exec(compile(path.read_bytes(), path, "exec"), vars({name}))',
+    ]
+
+
+def compute(case: Case, call: Sequence[str], strides: bool = True, device: str = "device") -> list[str]:
+    """Rounds the operands to the dtype, and defines `run_case()`."""
     roles = case.roles
     names = ", ".join(NAMES[role] for role in roles)
     dtype = f"torch.{case.dtype}"
     lines = []
     if case.fill in ("normal", "uniform") and case.dtype != "float64":
-        lines += [f"{names} = (as_array(place(one, {dtype})) for one in [{names}])"]
-    lines += ["", "", "def compute():"]
+        lines += [f"{names} = (as_array(place(one, {device}, {dtype})) for one in [{names}])"]
+    lines += ["", "", "def run_case():"]
     for role in roles:
         layout = lay_out(case.shapes[role], layout_name(case, role) if strides else "contiguous")
         plain = layout == lay_out(case.shapes[role], "contiguous")
         how = "" if plain else f", {layout.strides}, {layout.offset}, {layout.storage_size}"
-        lines.append(f"    {NAMES[role]}_ = place({NAMES[role]}, {dtype}{how})")
+        lines.append(f"    {NAMES[role]}_ = place({NAMES[role]}, {device}, {dtype}{how})")
     given = ", ".join(f'"{role}": ({NAMES[role]}_, {NAMES[role]})' for role in roles)
     return [
         *lines,
@@ -94,20 +101,3 @@ def compute(case: Case, call: Sequence[str], strides: bool = True) -> list[str]:
         '    return as_array(result), str(result.dtype).removeprefix("torch."), changed',
         "",
     ]
-
-
-# Through lists, since torch's own bridge fails where it was built for another release of NumPy.
-HELPERS = """
-
-def place(values, dtype, strides=None, offset=0, size=0):
-    tensor = torch.tensor(values.tolist(), dtype=dtype).reshape(values.shape)
-    if not strides:
-        return tensor.to(device)
-    memory = torch.full([size], torch.nan, dtype=dtype)
-    memory[torch.arange(size).as_strided(values.shape, strides, offset)] = tensor
-    return memory.to(device).as_strided(values.shape, strides, offset).detach()
-
-
-def as_array(tensor):
-    return np.array(tensor.detach().cpu().tolist(), float).reshape(tensor.shape)
-"""

@@ -1,12 +1,12 @@
 """Calling the functions of a user's device file. Only device processes import this."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from sweep.devices.eager import Backward, Forward, Tensors, unsupported
+from sweep.devices.torch_helpers import call_as_it_takes
 from sweep.model.case import TENSORS, Case
 
 _GRADIENTS = TENSORS[1:]
@@ -16,21 +16,10 @@ def forward_of(function: Callable[..., Any] | None) -> Forward:
     def forward(case: Case, tensors: Tensors) -> Any:
         if function is None:
             raise NotImplementedError(f"the file defines no {case.op}")
-        operands, named = (tensors["input"], tensors["weight"], tensors.get("bias")), case.keywords
-        if _accepts(function, operands, named):
-            return function(*operands, **named)
-        return function(*operands, *named.values())
+        operands = tensors["input"], tensors["weight"], tensors.get("bias")
+        return call_as_it_takes(function, operands, case.keywords)
 
     return forward
-
-
-def _accepts(function: Callable[..., Any], operands: tuple[Any, ...], named: dict[str, Any]) -> bool:
-    """Whether it takes torch's names. One that names its parameters otherwise gets them by position."""
-    try:
-        inspect.signature(function).bind(*operands, **named)
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 def backward_of(function: Callable[..., Any]) -> Backward:

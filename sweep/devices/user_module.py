@@ -9,12 +9,10 @@ from types import ModuleType
 from sweep.devices.base import Unavailable
 from sweep.model.errors import BadInput
 
-_NAME = "sweep_device_file"
 
-
-def load_module(path: Path) -> tuple[ModuleType, dict[str, str]]:
+def load_module(path: Path, module_name: str = "sweep_device_file") -> tuple[ModuleType, dict[str, str]]:
     """The module, and the SHA-256 of it and of the modules that it imported from its own folder."""
-    module = sys.modules[_NAME] = ModuleType(_NAME)
+    module = sys.modules[module_name] = ModuleType(module_name)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
     before = set(sys.modules)

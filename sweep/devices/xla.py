@@ -106,7 +106,7 @@ class Xla(TorchDevice):
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
         # A fault may lie in any of the results that were compiled together.
-        call = [*torch_script.functional(case, tensor), "torch_xla.sync(wait=True)"]
+        call = [*self.repro_lines(case, tensor), "torch_xla.sync(wait=True)"]
         return torch_script.compute(case, call, strides=False)
 
 

@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import secrets
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from multiprocessing import Pipe
 from pathlib import Path
+
+from sweep.devices.host import SCRATCH
 
 # Loads this very copy of sweep, installed or not, and nothing from the working directory.
 _BOOTSTRAP = """\
@@ -26,8 +31,9 @@ if not importlib.util.find_spec("numpy"):
 importlib.import_module(module).main(multiprocessing.connection.Connection(int(descriptor)))
 """
 # The parent holds the guard's standard input, which closes however the parent dies. The guard then kills
-# their process group: the child and all that it started, even a kernel that hangs holding the GIL.
-_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read line; kill -KILL 0"]
+# their process group: the child and all that it started, even a kernel that hangs holding the GIL. Before
+# that it removes the child's scratch folder.
+_GUARD = ["/bin/sh", "-c", """trap '' HUP INT TERM; read line; rm -rf -- "$0"; kill -KILL 0"""]
 
 
 class Child:
@@ -39,8 +45,10 @@ class Child:
         self.connection, theirs = Pipe()
         init = Path(__file__).parent.parent / "__init__.py"
         quiet = subprocess.DEVNULL
+        # Only a name: a device that wants the folder makes it.
+        self._scratch = f"{tempfile.gettempdir()}/sweep-{secrets.token_hex(8)}"
         self._guard = subprocess.Popen(
-            _GUARD, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
+            [*_GUARD, self._scratch], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
         )
         try:
             self.process = subprocess.Popen(
@@ -48,7 +56,7 @@ class Child:
                 stdin=quiet,
                 stdout=output,
                 stderr=output,
-                env=environment,
+                env={**environment, SCRATCH: self._scratch},
                 pass_fds=[theirs.fileno()],
                 process_group=self._guard.pid,
             )
@@ -64,7 +72,9 @@ class Child:
             os.killpg(self._guard.pid, signal.SIGKILL)
         self._guard.communicate()
         self.connection.close()
-        return self.process.wait()
+        code = self.process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return code
 
 
 def describe_exit(code: int) -> str:

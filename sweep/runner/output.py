@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from sweep.runner.worker import is_users_file
+from sweep.devices.raised import is_users_file
 
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 1500

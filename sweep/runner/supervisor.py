@@ -8,7 +8,7 @@ from sweep.devices.registry import load_class
 from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
-from sweep.model.job import Computed, Job
+from sweep.model.job import Computed, Job, NoResult
 from sweep.model.status import Status
 from sweep.model.text import counted
 from sweep.runner.blame import Outcome, investigate, run_alone
@@ -100,7 +100,7 @@ class Supervisor:
 
     def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
         outcomes.append(outcome)
-        fault = outcome.fault
+        fault = _fault_of(outcome)
         if fault:
             self._strikes += _STRIKES[fault.status] + fault.waited / _SECONDS_A_STRIKE
         # Verdicts on forward are worth a fault in every backward pass, but not a wait for each.
@@ -118,7 +118,7 @@ class Supervisor:
             self._record(outcome, [])
             if self.has_answered:
                 return
-            faults += [outcome.fault] if outcome.fault else []
+            faults += filter(None, [_fault_of(outcome)])
             if self._strikes >= 2 * _PATIENCE and len(faults) > 1:
                 break
         self._strikes = 0
@@ -127,6 +127,14 @@ class Supervisor:
                 f"it failed on every case that it was given, {counted(len(faults), 'case')} from all over "
                 f"the plan among them, so the rest were not run; fix this first: {faults[-1].message}"
             )
+
+
+def _fault_of(outcome: Outcome) -> Fault | None:
+    """A compiler's error may come as an answer, with the worker still alive."""
+    output = outcome.answers["output"]
+    if not outcome.fault and isinstance(output, NoResult) and output.status is Status.ERROR:
+        return Fault(Status.ERROR, output.message)
+    return outcome.fault
 
 
 def _far_apart_first(cases: Sequence[Case]) -> list[Case]:

@@ -16,12 +16,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from pathlib import Path
 
 import numpy as np
 
 from sweep.devices.base import Device, Unavailable
-from sweep.devices.registry import load_class
+from sweep.devices.raised import describe
 from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job
@@ -29,7 +28,6 @@ from sweep.runner import wire
 from sweep.runner.memory import poison_fresh_memory
 
 PACK_DONE = "done"
-_NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).parent}/", "<")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def main(control: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(control.fileno(), False)
     spec = wire.receive(control)
-    device = _device(spec)
+    device = spec.device()
     # On macOS the system's libraries do not survive a fork, so there each worker imports for itself.
     preloaded = sys.platform == "linux"
     refusal = _refusal_of(device.load) if preloaded else None
@@ -57,15 +55,11 @@ def main(control: Connection) -> None:
                 if not pid:
                     control.close()
                     if asked != spec or not preloaded:
-                        device = _device(asked)
+                        device = asked.device()
                         refusal = _refusal_of(device.load)
                     _live(device, asked, connection, refusal)
             wire.send(control, pid)
             wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-
-
-def _device(spec: DeviceSpec) -> Device:
-    return load_class(spec.back_end)(spec.target, spec.options)
 
 
 def _refusal_of(step: Callable[[], object]) -> SweepError | None:
@@ -74,7 +68,7 @@ def _refusal_of(step: Callable[[], object]) -> SweepError | None:
     except SweepError as error:
         return error
     except Exception as error:
-        return Unavailable(f"it does not start: {_describe(error)}")
+        return Unavailable(f"it does not start: {describe(error)}")
     return None
 
 
@@ -108,18 +102,7 @@ def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bo
             for reply in device.run(pack):
                 wire.send(connection, reply)
         except BaseException as error:
-            wire.send(connection, Raised(_describe(error)))
+            wire.send(connection, Raised(describe(error)))
             return False
         wire.send(connection, PACK_DONE)
     return True
-
-
-def is_users_file(path: str) -> bool:
-    return not path.startswith(_NOT_THE_USERS) and "site-packages" not in path
-
-
-def _describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-    frames = traceback.extract_tb(error.__traceback__)
-    users = [frame for frame in frames if is_users_file(frame.filename)]
-    return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text

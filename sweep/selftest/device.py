@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sweep.devices import torch_script
+from sweep.devices.base import Device
 from sweep.devices.pytorch import TorchDevice
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import NAMES, Case
@@ -63,6 +64,9 @@ class Planted(TorchDevice):
             f"kernel = PlantedKernel(sys.argv[1] if sys.argv[1:] else {self.target.partition(':')[2]!r})",
             'device = "cpu"',
         ]
+
+    def repro_result(self) -> tuple[str, list[Any]]:
+        return Device.repro_result(self)  # a planted kernel takes whole cases, not calls
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
         tensors = ", ".join(f'"{role}": {NAMES[role]}_' for role in case.roles)

@@ -38,7 +38,7 @@ def write_repro(
         )
     output = ""
     if finding.reproduced:
-        code, output = _run(folder.path / finding.repro, device.get("python"))
+        code, output = run_script(folder.path / finding.repro, device.get("python"))
         finding.repro_fails = _shows(finding, code, output)
         if not finding.repro_fails:
             finding.notes.append("The script did not show the bug when it was tried.")
@@ -61,7 +61,7 @@ def _write(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def _run(script: Path, python: str | None) -> tuple[int, str]:
+def run_script(script: Path, python: str | None) -> tuple[int, str]:
     command = [python or sys.executable, "-u", str(script)]
     try:
         done = subprocess.run(

@@ -66,7 +66,12 @@ def find_bugs(
                 return avoid(case) or any(rule.holds(case.flat()) for rule in taken)
 
             inquiry = Inquiry(history, failing, scope & history.passing, tensor, signature, is_taken)
+            # A failure with no rule leaves what lies outside its best try to one more inquiry.
+            ruleless = next((other for other in bugs if not other.rules), None)
             bug = _bug_of(inquiry, investigate(inquiry), op, takes_all=not left)
+            if ruleless and not bug.rules:
+                ruleless.rows = ruleless.rows | failing
+                break
             failing = failing & ~bug.rows
             if kin := next((other for other in bugs if _are_kin(other, bug)), None):
                 wider = set(bug.rules[0].atoms)
@@ -109,8 +114,9 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
         if evidence.trial.is_flaky
         else (covered & inquiry.passing & can_tell(inquiry.history.rows, evidence.trial.case)).sum()
     )
-    fits = hits.any() and right >= _FITS * (right + wrong) and not evidence.trial.company
-    rows = hits if fits and not takes_all else inquiry.failing
+    has_place = hits.any() and not evidence.trial.company
+    fits = has_place and right >= _FITS * (right + wrong)
+    rows = hits if has_place and not takes_all else inquiry.failing
     return Bug(evidence, op, [op], rows, [evidence.rule] if fits else [])
 
 

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from sweep.devices.registry import load_class
+from sweep.devices.pasting import source_of
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
 from sweep.judge.operands import make_job
@@ -39,7 +39,7 @@ class Script:
 def write_script(
     evidence: Evidence, spec: DeviceSpec, info: DeviceInfo, prober: Prober | None, setup: LaneSetup
 ) -> Script:
-    trial, device = evidence.trial, load_class(spec.back_end)(spec.target, spec.options)
+    trial, device = evidence.trial, spec.device()
     sighting, seed = _on_simple_data(evidence, prober)
     job = sighting.job if sighting else _simple_job(0, trial.case)
     script = Script("")
@@ -65,11 +65,12 @@ def write_script(
         "import numpy as np",
         *['np.seterr(invalid="ignore")'] * (trial.case.fill == "nonfinite"),
         *device.repro_setup(info),
+        *source_of(*device.repro_needs()),
         *_precautions(evidence, sighting),
         *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None),
     ]
     for number, case in enumerate(trial.company):
-        lines += [*block(make_job(case), f"before{number}_"), "compute()  # the bug needs this call first"]
+        lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
     lines += [*block(job, ""), "", *_reference(job.case, trial.tensor), ""]
     lines += _comparison(evidence, job, sighting, setup)
     script.text = "\n".join(lines) + "\n"
@@ -156,7 +157,7 @@ def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: 
     expected = Expected(job, trial.tensor)
     limit, element = _limit(expected, sighting, setup)
     checks = [
-        "actual, dtype, changed = compute()",
+        "actual, dtype, changed = run_case()",
         f'if (actual.shape, dtype) != (expected.shape, "{case.dtype}"):',
         f'    sys.exit(f"{BUG} expected {case.dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
         f"wrong = ~(np.abs(actual - expected) <= {limit:.3g}){element}",

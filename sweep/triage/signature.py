@@ -14,7 +14,9 @@ _FRAMING = re.compile(
     re.DOTALL,
 )
 _NOTES = re.compile(r"; (before that|repeats differed|only sometimes)|\n")
-_NUMBERS = re.compile(r"0x[0-9a-f]+|[\[(][-0-9, ]*[\])]|(?<![A-Za-z])(?<!line )(?<![0-9])-?[0-9][0-9.x]*")
+_NUMBERS = re.compile(
+    r"(?<=\w)<[^ ]*>|0x[0-9a-f]+|[\[(][-0-9, ]*[\])]|(?<![A-Za-z])(?<!line )(?<![0-9])-?[0-9][0-9.x]*"
+)
 
 
 @dataclass(frozen=True)

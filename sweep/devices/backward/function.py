@@ -1,0 +1,139 @@
+"""A device whose gradients come from anyone's function with the signature of `aten.convolution_backward`."""
+
+import hashlib
+import importlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sweep.devices import calls, torch_helpers, torch_script
+from sweep.devices.backward.device import Rewritten, inside
+from sweep.devices.base import Reply, Unavailable
+from sweep.devices.call import Array, Call, narrow
+from sweep.devices.compilers import NO_TELEMETRY
+from sweep.devices.pytorch import TorchDevice
+from sweep.devices.raised import describe
+from sweep.devices.user_module import load_module
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.job import DeviceInfo, Job, NoResult
+from sweep.model.status import Status
+
+
+class _DeviceFailed(BaseException):
+    """Passes through the function's own handlers. Without an answer, the device raised."""
+
+    def __init__(self, answer: NoResult | None = None) -> None:
+        self.answer = answer
+
+
+class ByFunction(Rewritten):
+    @property
+    def _source(self) -> str:
+        return self.backward.rpartition(":")[0]
+
+    @property
+    def _name(self) -> str:
+        return self.backward.rpartition(":")[2]
+
+    def load(self) -> None:
+        super().load()
+        TorchDevice("cpu", {}).load()
+        os.environ.update(NO_TELEMETRY)
+        importlib.import_module("sweep.devices.backward.routing")
+        if not self._source.endswith(".py"):
+            self._module()
+
+    def start(self) -> DeviceInfo:
+        import torch
+
+        info = super().start()
+        with located(f"backward={self.backward}"):
+            module, files = self._module()
+            self._function: Any = getattr(module, self._name, None)
+            if not callable(self._function):
+                functions = [name for name, one in vars(module).items() if callable(one) and name[0] != "_"]
+                raise BadInput(f"there is no function {quote(self._name)}; {suggest(self._name, functions)}")
+        files = {f"backward:{name}": digest for name, digest in files.items()}
+        return replace(
+            info, files=info.files | files, versions=info.versions | {"torch": str(torch.__version__)}
+        )
+
+    def _module(self) -> tuple[ModuleType, dict[str, str]]:
+        if self._source.endswith(".py"):
+            return load_module(Path(self._source), "sweep_backward_file")
+        try:
+            module = importlib.import_module(self._source)
+        except ImportError as error:
+            cure = "install its package, or name a FILE.py"
+            raise Unavailable(f"backward={self.backward} cannot be imported ({error}); {cure}") from None
+        path = Path(getattr(module, "__file__", None) or "")
+        return module, {self._source: hashlib.sha256(path.read_bytes()).hexdigest()} if path.is_file() else {}
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        import torch
+
+        from sweep.devices import eager
+
+        yield from self.outputs(jobs)
+        for index, job in enumerate(jobs):
+            if names := job.case.tensors[1:]:
+                placed = eager.Placed(job, torch.device("cpu"), for_autograd=False)
+                yield index, placed.answers(names, self._gradients(job.case, placed.tensors))
+
+    def _gradients(self, case: Case, tensors: Any) -> Sequence[Any]:
+        from sweep.devices.backward.routing import Routed
+        from sweep.devices.user_calls import backward_of
+
+        try:
+            with Routed(self._on_device):
+                return backward_of(self._function)(case, tensors)
+        except _DeviceFailed as failure:
+            if failure.answer is None:
+                raise failure.__cause__ or failure from None
+            answer = failure.answer
+        except Exception as error:
+            answer = NoResult(Status.ERROR, describe(error))
+        return [answer] * len(case.tensors[1:])
+
+    def _on_device(self, call: Call) -> Array:
+        job = calls.job_of(call)
+        try:
+            answers = {name: one for _, some in self.inner.run([job]) for name, one in some.items()}
+        except Exception as error:
+            raise _DeviceFailed from error
+        answer = answers[call.tensor]
+        if not isinstance(answer, NoResult):
+            return narrow(answer.values, answer.dtype)
+        if answer.status is Status.UNSUPPORTED:
+            raise NotImplementedError(answer.message)
+        raise _DeviceFailed(inside(job, answer))
+
+    def repro_setup(self, info: DeviceInfo) -> list[str]:
+        lines = [*super().repro_setup(info), "", "import importlib, os, torch", ""]
+        lines.append(f"os.environ.update({NO_TELEMETRY})")
+        if self._source.endswith(".py"):
+            return [*lines, *torch_script.file_module("rewrite", repr(self._source))]
+        return [*lines, f"rewrite = importlib.import_module({self._source!r})"]
+
+    def repro_needs(self) -> list[Any]:
+        # By name, since the parent process must not import torch.
+        return [
+            *super().repro_needs(),
+            torch_helpers.place,
+            torch_helpers.as_array,
+            "sweep.devices.backward.routing:Routed",
+        ]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        if tensor == "output":
+            return self.inner.repro_call(replace(case, grads="none"), tensor)
+        lines = torch_script.like_aten(case, tensor, f"rewrite.{self._name}")
+        routed = [
+            f"with Routed(lambda call: {self.inner.repro_result()[0]}):",
+            *(f"    {one}" for one in lines),
+        ]
+        return torch_script.compute(case, routed, device='"cpu"')

@@ -1,0 +1,58 @@
+"""One tensor of one convolution, in plain NumPy. Repro scripts hold copies of this code."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Call:
+    """The arrays have PyTorch's axes, in C order. NumPy has no bfloat16, so uint16 holds its bits."""
+
+    tensor: str  # output, grad_input, grad_weight or grad_bias
+    transposed: bool
+    stride: tuple[int, ...]
+    before: tuple[int, ...]  # the padding; only `same` has more after than before
+    after: tuple[int, ...]
+    output_padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    output_shape: tuple[int, ...]
+    operands: dict[str, Array]  # x and w; b with a bias; gy for a gradient
+
+    @property
+    def dtype(self) -> str:
+        return dtype_of(self.operands["x"])
+
+
+def op_of(call: Call) -> str:
+    return f"conv{'_transpose' * call.transposed}{len(call.stride)}d"
+
+
+def dtype_of(array: Array) -> str:
+    return "bfloat16" if array.dtype == np.uint16 else str(array.dtype.name)
+
+
+def narrow(values: Array, dtype: str) -> Array:
+    """A copy, rounded to the dtype."""
+    if dtype != "bfloat16":
+        return np.array(values, dtype, order="C")
+    bits = np.array(values, np.float32, order="C").view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def widen(array: Array) -> Array:
+    if array.dtype == np.uint16:
+        array = (array.astype(np.uint32) << 16).view(np.float32)
+    return np.array(array, np.float64 if array.dtype == np.float64 else np.float32, order="C")
+
+
+def remainders(call: Call) -> list[int]:
+    """How much of each padded axis lies past the last window of a plain convolution."""
+    sizes = call.operands["x"].shape[2:], call.operands["w"].shape[2:]
+    axes = zip(*sizes, call.before, call.after, call.stride, call.dilation, strict=True)
+    return [(n + before + after - d * (k - 1) - 1) % s for n, k, before, after, s, d in axes]

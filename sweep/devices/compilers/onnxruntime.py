@@ -1,0 +1,94 @@
+"""ONNX Runtime: Conv and ConvTranspose."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from sweep.devices import host
+from sweep.devices.base import Option, Unavailable
+from sweep.devices.call import Array, Call
+from sweep.devices.compilers import NO_TELEMETRY, WEIGHTS, Shipped, overhangs
+
+
+def providers() -> dict[str, str]:
+    import onnxruntime as ort
+
+    return {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
+
+
+def run_on_onnxruntime(calls: list[Call], target: str, weights: str) -> list[Array]:
+    import onnxruntime as ort
+    from onnx import TensorProto, helper
+
+    kinds = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}
+    kind = getattr(TensorProto, kinds[calls[0].dtype])
+    nodes, inputs, outputs, constants, feed = [], [], [], [], {}
+    for number, call in enumerate(calls):
+        for name, array in call.operands.items():
+            if name != "x" and weights == "constant":
+                constants.append(
+                    helper.make_tensor(f"{name}{number}", kind, array.shape, array.tobytes(), True)
+                )
+            else:
+                inputs.append(helper.make_tensor_value_info(f"{name}{number}", kind, array.shape))
+                feed[f"{name}{number}"] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, kind)
+        given: dict[str, Any] = {"output_padding": call.output_padding} if call.transposed else {}
+        given.update(strides=call.stride, pads=call.before + call.after, dilations=call.dilation)
+        op, names = "ConvTranspose" if call.transposed else "Conv", [f"{n}{number}" for n in call.operands]
+        nodes.append(helper.make_node(op, names, [f"y{number}"], group=call.groups, **given))
+        outputs.append(helper.make_tensor_value_info(f"y{number}", kind, None))
+    graph = helper.make_graph(nodes, "convolutions", inputs, outputs, constants)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)], ir_version=10)
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if target == "cpu" else "1")
+    chosen = providers()[target], {"use_tf32": "0"} if target == "cuda" else {}
+    try:
+        session = ort.InferenceSession(model.SerializeToString(), options, [chosen], enable_fallback=0)
+    except Exception as error:
+        if "NOT_IMPLEMENTED" in str(error) or "fallback to CPU EP has been explicitly disabled" in str(error):
+            raise NotImplementedError(
+                f"its {target} provider has no {op} for this {call.dtype} case"
+            ) from error
+        raise
+    if session.get_providers()[0] != chosen[0]:
+        raise RuntimeError(f"{chosen[0]} did not start")
+    binding = session.io_binding()
+    for name, value in feed.items():
+        binding.bind_ortvalue_input(name, value)
+    for output in outputs:
+        binding.bind_output(output.name)
+    session.run_with_iobinding(binding)
+    return [
+        np.frombuffer(
+            ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes()), call.operands["x"].dtype
+        ).reshape(y.shape())
+        for call, y in zip(calls, binding.get_outputs(), strict=True)
+    ]
+
+
+class OnnxRuntime(Shipped):
+    options = (
+        Option("target", ("cpu", "cuda", "tensorrt"), "or another execution provider", names=True),
+        WEIGHTS,
+    )
+    packages = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+    environment = NO_TELEMETRY
+    compute = run_on_onnxruntime
+
+    def hardware(self) -> tuple[str, str]:
+        target = self.settings["target"]
+        # The Azure provider calls remote endpoints, and has no kernels.
+        present = [name for name in providers() if name != "azure"]
+        if target not in present:
+            cure = f"install a build that has it, or use a target of {', '.join(present)}"
+            raise Unavailable(f"this build of ONNX Runtime has no {target} provider; {cure}")
+        return target, host.processor()
+
+    def limit(self, call: Call) -> str | None:
+        if call.tensor != "output":
+            return "ONNX Runtime has no gradients; see backward=decomposed"
+        return "ONNX Runtime takes no output_padding from the stride up" if overhangs(call) else None

@@ -1,0 +1,74 @@
+"""Calls as MLIR in the torch dialect: the ops that torch-mlir's importer makes of them."""
+
+import re
+from collections.abc import Sequence
+
+from sweep.devices.call import Call
+from sweep.devices.compilers import Shipped
+
+
+def torch_function(name: str, call: Call) -> str:
+    kind = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}[call.dtype]
+    lines: list[str] = []
+    # Each value is a pair of its name and its type.
+    Value = tuple[str, str]
+
+    def tensor(shape: Sequence[int]) -> str:
+        return f"!torch.vtensor<[{','.join(map(str, shape))}],{kind}>"
+
+    def emit(op: str, operands: Sequence[Value], *types: str) -> list[Value]:
+        results = [(f"%v{len(lines)}_{n}", type) for n, type in enumerate(types)]
+        given = [", ".join(part) for part in zip(*operands, strict=True)]
+        how = f"({given[1]})" if op == "prim.ListConstruct" else given[1]
+        lines.append(
+            f"{', '.join(n for n, _ in results)} = torch.{op} {given[0]} : {how} -> {', '.join(types)}"
+        )
+        return results
+
+    def constant(value: int | Sequence[int] | None) -> Value:
+        if isinstance(value, Sequence):
+            items = [constant(item) for item in value]
+            return emit("prim.ListConstruct", items, f"!torch.list<{items[0][1].removeprefix('!torch.')}>")[0]
+        type = "none" if value is None else "bool" if isinstance(value, bool) else "int"
+        lines.append(f"%v{len(lines)} = torch.constant.{type} {'' if value is None else str(value).lower()}")
+        return f"%v{len(lines) - 1}", f"!torch.{type}"
+
+    shapes = {key: array.shape for key, array in call.operands.items()}
+    values = {key: (f"%{key}", tensor(shape)) for key, shape in shapes.items()}
+    x, more = values["x"], [after - before for before, after in zip(call.before, call.after, strict=True)]
+    sides = [side for n in reversed(more) for side in (0, n)]
+    if any(more):  # aten pads both sides alike, so PyTorch first pads the input for the rest of `same`
+        padded = tuple(n + extra for n, extra in zip(shapes["x"], [0, 0, *more], strict=True))
+        (x,) = emit("aten.constant_pad_nd", [x, constant(sides), constant(0)], tensor(padded))
+    numbers = call.stride, call.before, call.dilation, call.transposed, call.output_padding, call.groups
+    geometry = [constant(one) for one in numbers]
+    if call.tensor == "output":
+        bias = values.get("b") or constant(None)
+        (y,) = emit("aten.convolution", [x, values["w"], bias, *geometry], tensor(call.output_shape))
+    else:
+        mask = [call.tensor == one for one in ("grad_input", "grad_weight", "grad_bias")]
+        types = x[1], values["w"][1], tensor(call.output_shape[1:2])
+        operands = [values["gy"], x, values["w"], constant(shapes.get("b", [0])), *geometry, constant(mask)]
+        wanted = [type if asked else "!torch.none" for type, asked in zip(types, mask, strict=True)]
+        y = emit("aten.convolution_backward", operands, *wanted)[mask.index(True)]
+        for axis, n in enumerate(shapes["x"]) if any(more) and mask[0] else ():
+            cropped = tensor(shapes["x"][: axis + 1] + padded[axis + 1 :])
+            (y,) = emit("aten.slice.Tensor", [y, *map(constant, (axis, 0, n, 1))], cropped)
+    head = f"func.func @{name}({', '.join(': '.join(value) for value in values.values())}) -> {y[1]} {{"
+    return "\n  ".join([head, *lines, f"return {y[0]} : {y[1]}"]) + "\n}"
+
+
+def torch_module(calls: list[Call]) -> str:
+    return "\n".join(torch_function(f"call{number}", call) for number, call in enumerate(calls))
+
+
+class FromTorchDialect(Shipped):
+    def limit(self, call: Call) -> str | None:
+        if call.transposed and call.tensor != "output":
+            return "torch-mlir lowers no gradient of a transposed op; see backward=decomposed"
+        return None
+
+    def describe(self, error: Exception) -> str:
+        """The first diagnostic leads, since the first line of a message tells one cause from another."""
+        found = re.search(r"""error: (?:"-":\d+:\d+: )?(.+?)(?:: %|$)""", str(error), re.MULTILINE)
+        return f"{type(error).__name__}: {found[1]}\n{error}" if found else super().describe(error)
