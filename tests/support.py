@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import strategies as st
 
 from sweep.cases.config import parse_config
@@ -29,6 +30,7 @@ def needs(module):
 
 
 needs_xla = needs("torch_xla")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU here")
 
 
 def program(*names):

@@ -6,10 +6,9 @@ import pytest
 import torch
 
 import sweep
-from tests.support import ROOT, cli, environment, sizes, statuses, write_cases
+from tests.support import ROOT, cli, environment, needs_cuda, sizes, statuses, write_cases
 
 NO_ALARM = ROOT / "benchmarks" / "calibration.toml"
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU here")
 
 
 def test_pytorch_in_float32_raises_no_false_alarm(workdir):
