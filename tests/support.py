@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
+from sweep.api.importing import import_source
 from sweep.cases.config import parse_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import combine, read_options
@@ -119,3 +120,10 @@ def any_cases(draw):
 
 
 valid_cases = any_cases().filter(lambda case: why_invalid(case) is None)
+
+
+def imported(content, name="source", **options):
+    """The case lines of a file with this content, and the notes on them."""
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    cases, notes = import_source(name, options)
+    return [case.line for case in cases], "\n".join(notes)

@@ -2,11 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweep.model.errors import IncompleteRun
+from sweep.model.errors import BadInput, IncompleteRun
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +34,10 @@ def run(
     resume: bool | None = None,
     also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     shard: str | None = None,
+    around: bool | None = None,
+    max_elements: int | None = None,
+    deconv: bool | None = None,
+    dim: int | Mapping[str, int] | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
@@ -64,6 +69,10 @@ def run(
         "resume": resume,
         "also": also,
         "shard": shard,
+        "around": around,
+        "max_elements": max_elements,
+        "deconv": deconv,
+        "dim": dim,
     }
     source: str | Source | None = None
     if isinstance(config, str | os.PathLike):
@@ -99,3 +108,24 @@ def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
     frame = frame.astype(dict.fromkeys(PLAIN_INTEGERS, "int64"))
     frame.attrs.update(path=str(folder.path), complete=complete)
     return frame
+
+
+@contextmanager
+def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
+    """Record the convolutions that PyTorch runs in this block and thread, as a list of distinct case lines.
+
+    With `save`, each call's tensors and results go to a file in that folder, for `sweep case --data`.
+    """
+    from sweep.api.recorder import Recorder
+
+    folder = None if save is None else Path(save).expanduser()
+    if folder:
+        if any(folder.glob("[0-9]*_conv*.npz")):
+            raise BadInput(f"{folder} holds captured tensors already; remove them, or name another folder")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"{folder}: {error.strerror}; name a folder that can be written") from None
+    lines: list[str] = []
+    with Recorder(lines, folder):
+        yield lines

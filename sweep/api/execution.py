@@ -48,10 +48,12 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
     display = Progress(progress)
     landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
     setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
+    setup = replace(setup, data=dict(request.config.source.data))
     with Pool(setup) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
-            display.say(f"{label} is absent: {reason}")
+            if label == next(first for first in absent if absent[first] == reason):
+                display.say(f"{label} is absent: {reason}")
         manifest = describe_run(request, infos, absent)
         known = Matcher(request.rules, request.devices, infos)
         for rule in known.idle_rules():

@@ -11,9 +11,10 @@ from sweep.api.known import Matcher
 from sweep.api.stored import stored_devices, stored_rules, stored_settings
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import TENSORS, Case
-from sweep.model.errors import SweepError
+from sweep.model.errors import BadInput, SweepError
 from sweep.model.finding import Finding
 from sweep.model.job import DeviceInfo
+from sweep.model.keys import OWN_DATA
 from sweep.model.row import join_notes
 from sweep.model.text import counted, one_line, printable
 from sweep.runner.process import DeviceProcess
@@ -50,6 +51,9 @@ def explain(
 ) -> Explanation:
     """Of the devices with these labels. Findings reach the disk one by one."""
     manifest, result = folder.read_manifest(), Explanation()
+    if f"fill={OWN_DATA} " in manifest["config"]["text"]:
+        cure = "run the same line without --data, with --out, and explain that"
+        raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder):
         tallies = tally(folder.tables)
         for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):

@@ -52,6 +52,7 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         "host": {"system": platform.platform(), "processor": host.processor()},
         "devices": [dataclasses.asdict(spec) | dataclasses.asdict(infos[spec.label]) for spec in specs],
         "absent_devices": dict(absent),
+        "notes": request.config.notes,
     }
 
 

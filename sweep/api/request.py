@@ -8,9 +8,10 @@ from typing import Any
 from sweep.api.stored import stored_devices
 from sweep.cases.config import Config, parse_config
 from sweep.cases.known import locate_rules, read_rules
+from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
-from sweep.cases.source import DEFAULT_CONFIG, Source, read_source
+from sweep.cases.source import DEFAULT_CONFIG, Source
 from sweep.devices.registry import DEFAULT_DEVICES
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.errors import BadInput, located
@@ -44,7 +45,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
                 "or --resume and no --out to go on with it"
             )
         config, given["out"] = None, config
-    parsed = None if config is None else _parse(config)
+    parsed = None if config is None else _parse(config, given)
     out = given.get("out") or (parsed and "out" in parsed.options and _beside(parsed) / parsed.options["out"])
     folder = RunFolder(Path(out).expanduser()) if out else None
     resume = given.get("resume", parsed is not None and parsed.options.get("resume", False))
@@ -58,7 +59,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
         raise BadInput(
             f"{out} was made by `sweep merge`; resume the runs that it joins, and merge them again"
         )
-    parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG)
+    parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG, {})
     inherits_devices = stored is not None and "devices" not in given
     if stored:
         # What a resuming command leaves out is as it was; what it states must come to the same.
@@ -89,8 +90,8 @@ def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[K
     return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
 
 
-def _parse(config: str | Source) -> Config:
-    return parse_config(read_source(config) if isinstance(config, str) else config)
+def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
+    return load_config(config, given) if isinstance(config, str) else parse_config(config)
 
 
 def _beside(config: Config) -> Path:

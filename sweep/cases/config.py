@@ -37,6 +37,8 @@ class Config:
     cases: list[Case] = field(default_factory=list)
     grids: list[GridTable] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
+    # What an import found and skipped.
+    notes: list[str] = field(default_factory=list)
 
 
 def parse_config(source: Source) -> Config:

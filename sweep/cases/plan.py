@@ -10,6 +10,7 @@ from typing import Any
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
+from sweep.cases.nearby import reshaped
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling import take_sample
@@ -17,6 +18,7 @@ from sweep.cases.settings import Settings
 from sweep.cases.shard import Shard
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
+from sweep.model.keys import OWN_DATA
 from sweep.model.validity import why_invalid
 
 MAX_SAMPLE = 1_000_000
@@ -50,7 +52,10 @@ class Plan:
     """Iterating gives each valid case once. Making a plan finds every mistake in its input."""
 
     def __init__(self, config: Config, settings: Settings) -> None:
-        self._config = config
+        self._config, self._settings = config, settings
+        if config.grids and (settings.around or settings.max_elements):
+            cure = f"list its cases with `sweep import {config.source.name}` and the same option"
+            raise BadInput(f"--around and --max-elements act on listed cases, not on grids; {cure}")
         self._filters = [Expression(text, f"where {quote(text)}") for text in settings.where]
         self._overrides = read_overrides(settings.set)
         self._tables = [(table, list(grids_of(table, self._overrides))) for table in config.grids]
@@ -94,8 +99,11 @@ class Plan:
                 raise BadInput(
                     f"{self._config.source.name}: {case}: it needs memory for {case.elements:,} elements and "
                     f"the limit for a case is {MAX_CASE_ELEMENTS:,}; "
-                    "lower its batch, size, padding or channels"
+                    "lower its batch, size, padding or channels, or use --max-elements"
                 )
+            if case.fill == OWN_DATA and not self._config.source.data:
+                cure = "give their file to `sweep case --data`, or remove fill and seed"
+                raise BadInput(f"{self._config.source.name}: {case}: it needs your own tensors; {cure}")
             if census.cases % spacing == 0:
                 self.landmarks.append(case)
             if len(self.landmarks) > _LANDMARKS:
@@ -146,6 +154,8 @@ class Plan:
         cases: Iterator[Case | None] = iter(self._config.cases)
         if self._overrides:
             cases = (case for listed in self._config.cases for case in self._variants(listed))
+        if self._settings.around or self._settings.max_elements:
+            cases = reshaped(filter(None, cases), self._settings.around, self._settings.max_elements)
         seen = set()
         for case in cases:
             if case in seen:

@@ -33,6 +33,10 @@ class Settings:
     no_known: bool = False
     also: list[str] = field(default_factory=list)
     shard: str = "1/1"
+    around: bool = False
+    max_elements: int | None = None
+    deconv: bool = False
+    dim: list[str] = field(default_factory=list)
 
 
 NAMES = tuple(option.name for option in fields(Settings))
@@ -120,6 +124,12 @@ def _assignments(value: object) -> dict[str, Any]:
     return assignments
 
 
+def _dimensions(value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{name}={size}" for name, size in value.items()]
+    return texts(str(value) if type(value) is int else value)
+
+
 _COUNT = _checked(lambda value: type(value) is int and value > 0, "a whole number from 1 up")
 _TOLERANCE = _checked(_is_number, "a number from 0 up")
 FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
@@ -145,5 +155,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "known": texts,
     "no_known": FLAG,
     "also": paths,
+    "around": FLAG,
+    "max_elements": _COUNT,
+    "deconv": FLAG,
+    "dim": _dimensions,
     "shard": lambda value: str(Shard.parse(value)),
 }

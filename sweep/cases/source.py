@@ -1,10 +1,12 @@
 """Finding a config and reading its text."""
 
 import codecs
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.job import Array
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"
@@ -17,6 +19,8 @@ class Source:
     name: str
     text: str
     path: Path | None = None
+    # The operands, by role, of its case on the user's own tensors.
+    data: Mapping[str, Array] = field(default_factory=dict)
 
 
 def shipped_folder() -> Path:

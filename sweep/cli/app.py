@@ -11,6 +11,7 @@ from sweep.cli.devices import devices
 from sweep.cli.diff import diff
 from sweep.cli.exits import with_exit_codes
 from sweep.cli.explain import explain
+from sweep.cli.importing import import_cases
 from sweep.cli.merge import merge
 from sweep.cli.plan import plan
 from sweep.cli.report import report
@@ -28,6 +29,7 @@ app = typer.Typer(
 )
 for command in (run, plan, case, explain, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
+app.command("import")(with_exit_codes(import_cases))
 _night = typer.Typer(
     no_args_is_help=True, help="Keep a nightly job's state: the last good run and its failures."
 )

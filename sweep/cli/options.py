@@ -10,7 +10,7 @@ Config = Annotated[
     str | None,
     Argument(
         metavar="[CONFIG]",
-        help="A TOML file, a file of case lines, or a shipped config: "
+        help="A TOML file, a file of case lines, a file that `sweep import` takes, or a shipped config: "
         "quick (the default), nightly, dense, depthwise, layers.",
     ),
 ]
@@ -78,4 +78,17 @@ class Formats(Enum):
 Format = Annotated[Formats, Option(help="A table for people, or rows for programs.")]
 Markdown = Annotated[
     Path | None, Option(metavar="FILE", help="Write Markdown that fits a GitHub job summary.")
+]
+Deconv = Annotated[bool | None, Option("--deconv", help="Read bare benchdnn descriptors as transposed ops.")]
+Dim = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[NAME=]N", help="The size of an ONNX model's dynamic dimension, or of all but the batch."
+    ),
+]
+Around = Annotated[
+    bool | None, Option("--around", help="Add each case's neighbours: one key a step up or down.")
+]
+MaxElements = Annotated[
+    int | None, Option(metavar="N", help="Cut batch and size until input and output have at most N elements.")
 ]

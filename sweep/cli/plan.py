@@ -16,6 +16,10 @@ def plan(
     where: options.Where = None,
     also: options.Also = None,
     shard: options.Shard = None,
+    around: options.Around = None,
+    max_elements: options.MaxElements = None,
+    deconv: options.Deconv = None,
+    dim: options.Dim = None,
     list_cases: Annotated[bool, Option("--list", help="Print only the case lines.")] = False,
 ) -> Exit:
     """Count a config's cases without running them."""

@@ -12,6 +12,7 @@ DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 FILE = "sweep.devices.file:FileDevice"
 OTHER_TORCH = "sweep.devices.pytorch:TorchDevice"
 PLANTED = "sweep.selftest.device:Planted"
+STORED, STORED_NAME = "sweep.devices.stored:Stored", "file"
 _BUILT_IN = {
     "cpu": "sweep.devices.cpu:Cpu",
     "cuda": "sweep.devices.cuda:Cuda",

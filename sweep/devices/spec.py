@@ -87,6 +87,8 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
         if not path.is_file():
             raise BadInput(f"there is no file {path.absolute()}; check the path")
         target, reachable = str(path.absolute()), written if folder == Path() else str(path)
+    elif written == registry.STORED_NAME:
+        raise BadInput("this is the results stored beside your tensors; use it with `sweep case --data`")
     elif back_end == registry.OTHER_TORCH and not re.fullmatch(r"[a-z_]+(:\d+)?", written):
         cure = suggest(written, [*registry.named_back_ends(), "FILE.py"])
         raise BadInput(f"this is neither a device's name nor a .py file; {cure}")

@@ -9,6 +9,7 @@ from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from sweep.judge.fills import INTEGER_FILLS
 from sweep.judge.reference import Expected
 from sweep.model.job import Array
+from sweep.model.keys import OWN_DATA
 
 # On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
 WHOLE_NUMBER_SLACK = 0.25
@@ -35,13 +36,16 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
         stored = 2 * stored + np.abs(expected.operands["bias"])[channels]
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
-    equal_terms = case.fill == "ones" or (expected.tensor == "grad_bias" and case.grad_layout == "expanded")
-    drift = terms / 2 if equal_terms else terms / 32
+    drift = terms / 2 if expected.repeats_terms else terms / 32
     # The last term is for Winograd and FFT kernels, whose error follows the whole tensor.
     summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * max(expected.largest_sum, expected.largest_product)
     # In float64 the reference errs as much as the device does.
     accumulator = 2 * FLOAT64.unit if format is FLOAT64 else FLOAT32.unit
     close = format.unit * stored + accumulator * summing + format.smallest_subnormal
+    if case.fill == OWN_DATA:
+        # Only a user's values come near the subnormals, which hardware may flush to zero.
+        largest = max(1, *expected.largest_factors)
+        close = close + (terms + 1) * largest * (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal
 
     if format.is_half:
         underflow = format.smallest_normal + terms * format.smallest_subnormal

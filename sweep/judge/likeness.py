@@ -5,16 +5,19 @@ from functools import partial
 
 import numpy as np
 
+from sweep.judge.bounds import bounds_of
 from sweep.judge.dtypes import BFLOAT16, FLOAT32
 from sweep.judge.reference import Expected
 from sweep.judge.terms import FACTORS
 from sweep.judge.variants import compute_with
 from sweep.model.job import Array
+from sweep.model.keys import OWN_DATA
 from sweep.model.poison import count_poison
 
 # Fewer wrong elements agree with some mistake too often by chance.
 _ENOUGH = 3
 _TF32_PRECISION = 11
+_LIKE = 0.1
 
 Guess = tuple[str, Callable[[], Array]]
 
@@ -28,7 +31,7 @@ def find_likeness(actual: Array, expected: Expected, errors: Array, bound: Array
         return "NaN" if np.isnan(got).all() else "not finite"
     if not got.any():
         return "zero"
-    if got.size < _ENOUGH or expected.job.case.fill == "nonfinite":
+    if got.size < _ENOUGH or expected.has_nonfinite:
         return None
     for words, guess in _guesses(expected):
         values = guess()
@@ -48,6 +51,28 @@ def find_likeness(actual: Array, expected: Expected, errors: Array, bound: Array
     return None
 
 
+def find_reordering(actual: Array, expected: Expected) -> str:
+    """For a result of the wrong shape: the order of axes in which it is right, if there is one."""
+    if actual.size < _ENOUGH or actual.ndim < 3 or sorted(actual.shape) != sorted(expected.values.shape):
+        return ""
+    swapped, last = partial(np.swapaxes, axis1=-2, axis2=-1), partial(np.moveaxis, source=1, destination=-1)
+    orders: dict[str, Callable[[Array], Array]] = {
+        "in NHWC order": last,
+        "with height and width swapped": swapped,
+        "in NHWC order, with height and width swapped": lambda values: last(swapped(values)),
+        "permuted once too often from NHWC to NCHW": partial(np.moveaxis, source=-1, destination=1),
+        "with its first two axes swapped": partial(np.swapaxes, axis1=0, axis2=1),
+    }
+    bound = bounds_of(expected, slice(0, actual.size)).narrow.reshape(expected.values.shape)
+    for words, reorder in orders.items():
+        if (values := reorder(expected.values)).shape == actual.shape:
+            # A long sum's bound alone would pass any order.
+            errors = np.abs(actual - values)
+            if (errors <= reorder(bound)).all() and errors.sum() <= _LIKE * np.abs(values).sum():
+                return f"equal to the reference {words}"
+    return ""
+
+
 def _guesses(expected: Expected) -> Iterator[Guess]:
     for words, guess in _mistakes(expected):
         yield f"equal to the reference {words}", guess
@@ -55,7 +80,7 @@ def _guesses(expected: Expected) -> Iterator[Guess]:
         bias = expected.operands["bias"]
         yield "the bias is missing", partial(_with, expected, bias=0 * bias)
         yield "the bias is added twice", partial(_with, expected, bias=2 * bias)
-    if expected.job.case.fill in ("normal", "uniform"):
+    if expected.job.case.fill in ("normal", "uniform", OWN_DATA):
         yield from _narrowings(expected)
 
 
@@ -87,6 +112,10 @@ def _mistakes(expected: Expected) -> Iterator[Guess]:
         yield f"with its {role} in NHWC order, taken for NCHW", partial(given, **{role: reordered})
     if case.rank > 1:
         yield "with height and width swapped", partial(_swapped, -2, -1, values)
+        yield (
+            "in NHWC order, with height and width swapped",
+            lambda: values.swapaxes(1, -1).reshape(values.shape),
+        )
         yield "with the kernel's height and width swapped", with_weight(partial(_swapped, -2, -1))
     for key, plain in (("stride", 1), ("padding", 0), ("dilation", 1)):
         own = case.numbers(key)

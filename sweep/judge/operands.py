@@ -8,13 +8,21 @@ from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import INTEGER_FILLS, fill_array, largest_integer
 from sweep.judge.terms import FACTORS, count_terms
 from sweep.model.case import Case
-from sweep.model.job import Job
+from sweep.model.errors import BadInput
+from sweep.model.job import Array, Job
+from sweep.model.keys import OWN_DATA
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
 _HEADROOM = 0.7
+# The user's own operands, by role. A lane sets them once, for the case whose fill says so.
+own_data: dict[str, Array] = {}
 
 
 def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
+    if case.fill == OWN_DATA:
+        if not own_data:
+            raise BadInput("a case on your own tensors runs only under `sweep case --data`")
+        return Job(case, {role: own_data[role] for role in case.roles})
     thinning = thinning or thinning_of(case)
     operands = {}
     for role in case.roles:

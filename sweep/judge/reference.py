@@ -12,6 +12,7 @@ from sweep.judge.maps import Geometry, correlate, gather, scatter
 from sweep.judge.terms import FACTORS, count_terms
 from sweep.model.case import OPERAND_OF, Case
 from sweep.model.job import Array, Job
+from sweep.model.keys import OWN_DATA
 
 
 def compute(case: Case, operands: Mapping[str, Array], tensor: str) -> Array:
@@ -63,6 +64,9 @@ class Taint:
                 planes = {other: np.ones(pointwise.shapes[other]) for other in FACTORS[tensor]}
                 planes[role] *= marks.any(space, keepdims=True)
                 allowed |= compute(pointwise, planes, tensor) > 0
+        if tensor == "output" and job.case.bias:
+            marks = ~np.isfinite(job.operands["bias"]).reshape(-1, *[1] * case.rank)
+            required, allowed = required | marks, allowed | marks
         return cls(required, allowed)
 
 
@@ -78,9 +82,25 @@ class Expected:
         return FORMATS[self.job.case.dtype]
 
     @cached_property
+    def has_nonfinite(self) -> bool:
+        if self.job.case.fill == OWN_DATA:
+            return not all(np.isfinite(array).all() for array in self.job.operands.values())
+        return self.job.case.fill == "nonfinite"
+
+    @cached_property
+    def repeats_terms(self) -> bool:
+        """Whether a sum may add one number again and again."""
+        case = self.job.case
+        if case.fill != OWN_DATA:
+            return case.fill == "ones" or (self.tensor == "grad_bias" and case.grad_layout == "expanded")
+        # As with a flat part of an image and the gradient of a mean.
+        factors = [self.operands[role] for role in FACTORS[self.tensor]]
+        return all(4 * len(np.unique(one[one != 0])) <= 3 * np.count_nonzero(one) for one in factors)
+
+    @cached_property
     def operands(self) -> Mapping[str, Array]:
         """With 0 for each NaN and infinity: what depends on those is judged apart, by `Taint`."""
-        if self.job.case.fill != "nonfinite":
+        if not self.has_nonfinite:
             return self.job.operands
         return {role: np.nan_to_num(array, posinf=0, neginf=0) for role, array in self.job.operands.items()}
 
@@ -109,9 +129,13 @@ class Expected:
         return float(self.sums.max(initial=0))
 
     @cached_property
+    def largest_factors(self) -> list[float]:
+        return [float(np.abs(self.operands[role]).max(initial=0)) for role in FACTORS[self.tensor]]
+
+    @property
     def largest_product(self) -> float:
         """Of any two values of the factors, whether or not they meet in a term."""
-        return prod(float(np.abs(self.operands[role]).max(initial=0)) for role in FACTORS[self.tensor])
+        return prod(self.largest_factors)
 
     @cached_property
     def terms(self) -> int:

@@ -42,7 +42,7 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
         distance = np.where(actual == expected.rounded, 0, np.abs(actual - expected.values))
         limit = tolerance.allowance(expected.rounded, expected.format) if tolerance.decides else close
         errors = ~(distance <= limit)
-        if expected.job.case.fill == "nonfinite":
+        if expected.has_nonfinite:
             finite = np.isfinite(actual)
             errors = errors & ~(expected.taint.allowed & ~finite) | expected.taint.required & finite
         if not errors.any():

@@ -9,6 +9,7 @@ import numpy as np
 from sweep.judge.bounds import is_decisive
 from sweep.judge.diff import Tolerance, compare, digest
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
+from sweep.judge.likeness import find_reordering
 from sweep.judge.operands import thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
@@ -16,6 +17,7 @@ from sweep.judge.scan import Scan, scan_errors
 from sweep.judge.terms import FACTORS
 from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
+from sweep.model.keys import OWN_DATA
 from sweep.model.poison import count_poison
 from sweep.model.row import join_notes
 from sweep.model.status import ALWAYS_FAILING, Status
@@ -45,7 +47,7 @@ class Verdict:
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if isinstance(answer, NoResult):
         return Verdict(answer.status, answer.message)
-    by_values = _judge_nonfinite if expected.job.case.fill == "nonfinite" else _judge_values
+    by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
     verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
     if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
         hint = f"{unwritten:,} hold the NaN that fresh memory is filled with: probably never written"
@@ -68,7 +70,8 @@ def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
     case = expected.job.case
     shape = case.shapes[OPERAND_OF[expected.tensor]]
     if answer.values.shape != shape:
-        return Verdict(Status.WRONG_SHAPE, f"shape {list(answer.values.shape)}, expected {list(shape)}")
+        message = f"shape {list(answer.values.shape)}, expected {list(shape)}"
+        return Verdict(Status.WRONG_SHAPE, join_notes(message, find_reordering(answer.values, expected)))
     if answer.dtype != case.dtype:
         return Verdict(Status.WRONG_SHAPE, f"dtype {answer.dtype}, expected {case.dtype}")
     return None
@@ -144,6 +147,11 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
     """Long sums have bounds wide enough for zeros or the other sign, which no rounding gives."""
     worst = abs(expected.values.flat[scan.worst_at])
     beyond_cancellation = worst > 4 * BFLOAT16.unit * expected.sums.flat[scan.worst_at] and scan.past_close
+    # A user's sums may all cancel, as a bias gradient's do before a normalisation, or all underflow.
+    if expected.job.case.fill == OWN_DATA and not (
+        beyond_cancellation and worst >= expected.format.smallest_normal
+    ):
+        return None
     if not beyond_cancellation and np.count_nonzero(expected.rounded) < _NO_ACCIDENT:
         return None
     if not actual.any():

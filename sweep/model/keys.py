@@ -49,6 +49,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "grads": ("all", "none", "input", "weight", "bias"),
     "fill": ("integers", "normal", "uniform", "ones", "nonfinite"),
 }
+# The fill of a case on the user's own tensors, whose seed is their hash.
+OWN_DATA = "data"
 AXIS_KEYS = ("size", "kernel", "stride", "padding", "output_padding", "dilation")
 AXES = ("d", "h", "w")
 # "kernel_h" -> "kernel"

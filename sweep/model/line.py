@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.keys import DEFAULTS, ONE_AXIS_KEYS, REQUIRED, read_value
+from sweep.model.keys import DEFAULTS, ONE_AXIS_KEYS, OWN_DATA, REQUIRED, read_value
 from sweep.model.validity import why_invalid
 
 EXAMPLE = "conv2d size=8 kernel=3"
@@ -27,7 +27,7 @@ def read_keys(line: str) -> dict[str, Any]:
             raise BadInput(f"unknown key {quote(key)} in {quote(word)}; {suggest(key, DEFAULTS)}")
         if key in values:
             raise BadInput(f"{key} is given twice; remove {quote(word)} or the one before it")
-        values[key] = read_value(key, written)
+        values[key] = written if (key, written) == ("fill", OWN_DATA) else read_value(key, written)
     for key in REQUIRED:
         if key not in values:
             raise BadInput(f"{key} is missing; add it, as in {EXAMPLE!r}")

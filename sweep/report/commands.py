@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from sweep.model.keys import OWN_DATA
 from sweep.model.text import one_line, shorten
 from sweep.store.folder import Manifest
 
@@ -27,7 +28,8 @@ def case_options(label: str, manifest: Manifest | None) -> str:
 
 
 def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
-    return f"sweep case {quote_line(row['case'])} {case_options(row['device'], manifest)}"
+    data = " --data FILE.npz" * (f"fill={OWN_DATA} " in row["case"])
+    return f"sweep case {quote_line(row['case'])}{data} {case_options(row['device'], manifest)}"
 
 
 def quote_line(line: str) -> str:

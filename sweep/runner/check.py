@@ -13,6 +13,7 @@ from sweep.judge.rerun import Rerun
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, Job
+from sweep.model.keys import OWN_DATA
 from sweep.model.row import Row
 from sweep.model.status import ALWAYS_FAILING, Status
 from sweep.model.text import printable, shorten
@@ -128,7 +129,7 @@ class ChunkCheck:
             and ours.values.shape == theirs.values.shape
         ):
             values = [ours.values, theirs.values]
-            if row.case.fill == "nonfinite":  # any kind of non-finite value will do there
+            if row.case.fill in ("nonfinite", OWN_DATA):  # any kind of non-finite value will do there
                 values = [np.where(np.isfinite(one), one, np.nan) for one in values]
             diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
             row.baseline = self._standing.baseline

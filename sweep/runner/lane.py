@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
 
+from sweep.judge.operands import own_data
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runner import wire
@@ -22,6 +23,7 @@ PROBE = "probe"
 class Lane:
     def __init__(self, setup: LaneSetup) -> None:
         self._setup = setup
+        own_data.update(setup.data)
         self._devices = {}
         for spec in setup.devices:
             process = DeviceProcess(spec, setup.limits, setup.environment, setup.verbose)

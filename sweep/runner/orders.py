@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.diff import Tolerance
 from sweep.model.case import Case
-from sweep.model.job import DeviceInfo
+from sweep.model.job import Array, DeviceInfo
 from sweep.runner.limits import TimeLimits
 
 
@@ -22,6 +22,8 @@ class LaneSetup:
     repeat: int = 1
     # For a look at one case: pass on what the devices print, and put symptoms in the messages.
     verbose: bool = False
+    # The operands of the case on the user's own tensors.
+    data: dict[str, Array] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ _PAIRS_ON_AN_AXIS = (
     ("stride_{0}", "kernel_{0}"),
     ("stride_{0}", "dilation_{0}"),
     ("kernel_{0}", "size_{0}"),
+    ("stride_{0}", "size_{0}"),
     ("output_padding_{0}", "stride_{0}"),
     ("output_padding_{0}", "padding_{0}"),
 )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sweep.devices.base import Option
-from sweep.devices.call import Array, Call
+from sweep.devices.call import Array, Call, narrow
 from sweep.devices.compilers.torch_dialect import FromTorchDialect, torch_module
 
 TO_LLVM = """
@@ -24,6 +24,11 @@ TO_LLVM = """
 """
 
 
+def round_to_bfloat16(value: float) -> float:
+    """LLVM may call this part of MLIR's runtime, which the wheel lacks. The result is in the low bits."""
+    return float(narrow(np.array([value]), "bfloat16").astype(np.uint32).view(np.float32)[0])
+
+
 def run_on_torch_mlir(calls: list[Call], gradients: str) -> list[Array]:
     from torch_mlir import execution_engine, ir, passmanager, runtime
     from torch_mlir.dialects import torch
@@ -39,6 +44,8 @@ def run_on_torch_mlir(calls: list[Call], gradients: str) -> list[Array]:
         ranks = {op.name.value: op.type.results[0].rank for op in module.body.operations}
         passmanager.PassManager.parse(f"builtin.module({TO_LLVM})").run(module.operation)
         engine = execution_engine.ExecutionEngine(module)
+        rounding = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(round_to_bfloat16)
+        engine.raw_register_runtime("__truncsfbf2", ctypes.cast(rounding, ctypes.c_void_p))
 
     results = []
     for number, call in enumerate(calls):

@@ -1,0 +1,1 @@
+"""Cases from models, logs and tables. Nothing here runs or unpickles a file."""

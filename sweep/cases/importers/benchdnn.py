@@ -1,0 +1,114 @@
+"""benchdnn's options, both ways."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
+from sweep.cases.importers.harvest import Skip, dtype_named, grads_for
+from sweep.model.case import Case
+from sweep.model.keys import DEFAULTS
+
+CHANNELS_LAST_TAGS = {"axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"}
+_CHANNELS_LAST_WEIGHTS = CHANNELS_LAST_TAGS | {"owi", "ohwi", "odhwi"}
+_GROUPED_WEIGHTS = ("abdc", "abdec", "abdefc")
+_GRADIENTS = {
+    "BWD_D": ["input"],
+    "BWD_W": ["weight"],
+    "BWD_WB": ["weight", "bias"],
+    "BWD_DW": ["input", "weight"],
+}
+_SHORT_DTYPES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+_OTHER_DRIVERS = {
+    *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul"),
+    *("pool", "prelu", "reduction", "reorder", "resampling", "rnn", "shuffle", "softmax", "sum", "zeropad"),
+}
+
+
+@dataclass(frozen=True)
+class Knobs:
+    """The options in force, as written. Empty ones leave sweep's defaults."""
+
+    driver: str
+    dir: str = ""
+    dt: str = ""
+    bia_dt: str = ""
+    mb: str = ""
+    stag: str = ""
+    wtag: str = ""
+    dtag: str = ""
+
+    def after(self, option: str) -> "Knobs":
+        name, _, value = option.removeprefix("--").partition("=")
+        name = "dt" if name == "cfg" else name.replace("-", "_")
+        if name == "reset":
+            return Knobs(self.driver)
+        if name in ("conv", "deconv", *_OTHER_DRIVERS):
+            return replace(self, driver=name)
+        return replace(self, **{name: value}) if name in vars(self) and name != "driver" else self
+
+
+@lru_cache(maxsize=2**14)
+def problems(descriptor: str, knobs: Knobs) -> list[Case | Skip]:
+    """One for each combination of the options' values. The directions make one case together."""
+    lists = (
+        text.split(",") for text in (knobs.dt, knobs.bia_dt, knobs.mb, knobs.stag, knobs.wtag, knobs.dtag)
+    )
+    return [] if knobs.driver in _OTHER_DRIVERS else list(_each(descriptor, knobs, itertools.product(*lists)))
+
+
+def _each(descriptor: str, knobs: Knobs, combinations: Iterator[tuple[str, ...]]) -> Iterator[Case | Skip]:
+    directions = knobs.dir.upper().split(",") if knobs.dir else []
+    wanted = {name for one in directions for name in _GRADIENTS.get(one, [])}
+    for dt, bia_dt, mb, stag, wtag, dtag in combinations:
+        keys: dict[str, Any] = {
+            "bias": bia_dt not in ("", "undef") or bool({"FWD_B", "BWD_WB"} & {*directions})
+        }
+        keys |= {"grads": grads_for(wanted)} if directions else {}
+        keys |= {"batch": int(mb)} if re.fullmatch("[1-9][0-9]{0,17}", mb) else {}
+        layouts = {
+            "input_layout": stag in CHANNELS_LAST_TAGS,
+            "weight_layout": wtag in (*_CHANNELS_LAST_WEIGHTS, *_GROUPED_WEIGHTS),
+            "grad_layout": dtag in CHANNELS_LAST_TAGS and (bool(wanted) or not directions),
+        }
+        keys |= {key: "channels_last" for key, holds in layouts.items() if holds}
+        try:
+            yield read_descriptor(descriptor, knobs.driver == "deconv", dtype=_dtype(dt or "f32"), **keys)
+        except Skip as skip:
+            yield skip
+
+
+def _dtype(written: str) -> str:
+    """From `f32`, `bf16:bf16:f32` or the older `bf16bf16f32`."""
+    names = re.findall(r"f[48]_e\dm\d|[a-z]+?[0-9]+", written) or [written]
+    return operands_dtype(names[0], names[min(1, len(names) - 1)])
+
+
+def operands_dtype(source: str, weights: str) -> str:
+    if dtype_named(source) != dtype_named(weights):
+        raise Skip("PyTorch takes no input and weight of different dtypes")
+    return dtype_named(source)
+
+
+def command_of(case: Case) -> tuple[str, list[str]]:
+    """The command, and the words of the case that it cannot hold."""
+    weights = "BWD_WB" if case.bias and case.grads != "weight" else "BWD_W"
+    backward = {"none": [], "input": ["BWD_D"], "all": ["BWD_D", weights]}.get(case.grads, [weights])
+    words = ["benchdnn", "--deconv" if case.transposed else "--conv"]
+    words += [f"--dir={','.join(['FWD_B' if case.bias else 'FWD_D', *backward])}"]
+    words += [f"--dt={_SHORT_DTYPES[case.dtype]}"]
+    last_weights = _GROUPED_WEIGHTS[case.rank - 1] if case.groups > 1 else "axb"
+    tags = {
+        "input_layout": "--stag=axb",
+        "weight_layout": f"--wtag={last_weights}",
+        "grad_layout": "--dtag=axb",
+    }
+    words += [tag for key, tag in tags.items() if getattr(case, key) == "channels_last"]
+    kept = ("channels_last", *DEFAULTS.values())
+    lost = [
+        f"{key}={getattr(case, key)}" for key in (*tags, "fill", "seed") if getattr(case, key) not in kept
+    ]
+    return " ".join([*words, descriptor_of(case)]), lost

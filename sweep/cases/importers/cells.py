@@ -1,0 +1,149 @@
+"""From a table's row to a case."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sweep.cases.importers.harvest import DTYPE_NAMES, Skip, valid_case
+from sweep.cases.importers.headings import squash
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.keys import AXES, AXIS_KEYS, CHOICES, DEFAULTS, OWN_DATA, PADDING_WORDS, read_value
+from sweep.model.line import parse_line
+
+_EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-"}
+_FLAGS = dict.fromkeys(["true", "1", "1.0", "yes", "y", "wahr", "vrai"], True)
+_FLAGS |= dict.fromkeys(["false", "0", "0.0", "no", "n", "falsch", "faux"], False)
+_LAYOUTS = {"nchw": "contiguous", "contiguousformat": "contiguous", "channelsfirst": "contiguous"}
+_LAYOUTS |= dict.fromkeys(["nhwc", "ndhwc", "channelslast", "channelslast3d"], "channels_last")
+_OP = re.compile(
+    r"(?:torch|aten)?(?:nn)?(?:functional|f)?(de|transposed?)?conv(?:olution)?(transposed?)?(?:([123])d)?(transposed?)?"
+)
+_WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]00?)?")
+_SEVERAL = re.compile(
+    r"(?:torch\.size\()?[(\[]([-0-9, ;]*)[)\]]+|([0-9]+(?: *[x*\N{MULTIPLICATION SIGN}] *[0-9]+)+)"
+)
+
+
+def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[str]) -> Case | None:
+    """None for a row with no convolution's keys in it. A bad cell raises BadInput, with its column."""
+    texts = [
+        (key, heading, cell.strip())
+        for key, heading, cell in zip(keys, headings, cells, strict=True)
+        if cell.strip().lower() not in _EMPTY or (key, cell.strip().lower()) == ("grads", "none")
+    ]
+    if sum(squash(cell) == squash(heading) for _, heading, cell in texts) == len(texts):
+        return None  # or the header again, as in joined files
+    values: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    # The op first, as the other cells of a pooling layer need not make sense.
+    for key, heading, cell in sorted(texts, key=lambda item: item[0] != "op"):
+        with located(f"column {quote(heading)}"):
+            for name, value in _read(key, cell, alone=len(keys) == 1).items():
+                if values.setdefault(name, value) != value:
+                    raise BadInput(f"{quote(cell)} contradicts column {quote(sources[name])}; remove one")
+                sources.setdefault(name, heading)
+    if len(texts) == 1 and "case" not in values and texts[0][0] == "case":
+        return None  # a remark
+    case = _assemble(values, sources)
+    if case.fill == OWN_DATA:
+        raise Skip("it ran on tensors from a file; give that to `sweep case --data`")
+    return case
+
+
+def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
+    word = cell.lower().removeprefix("torch.") if not cell.lower().startswith("torch.size") else cell.lower()
+    if key == "case":  # or just a name for the row
+        return {key: parse_line(cell)} if alone or re.match(r"conv\w+ +\w+ ?=", cell) else {}
+    if key == "op":
+        return _op(cell)
+    if key in ("bias", "transposed"):
+        if word not in _FLAGS:
+            raise BadInput(f"{quote(cell)} is neither true nor false; use one of those")
+        return {key: _FLAGS[word]}
+    if key == "padding_mode":
+        if word not in (*PADDING_WORDS, "explicit", "zeros"):
+            raise Skip(f"PyTorch's convolution pads with zeros, not by {quote(word)}")
+        return {key: word} if word in PADDING_WORDS else {}
+    if key == "padding" and word.strip("'\"") in PADDING_WORDS:
+        return {"padding_mode": word.strip("'\"")}
+    if key == "dtype" and re.match(r"q?u?int[0-9]|[ius][0-9]+$|complex|(float|fp?)[48]", word):
+        raise Skip(f"the dtype {word[:20]} is not one of PyTorch's four floating-point types")
+    if key in CHOICES:
+        word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
+        return {key: word if (key, word) == ("fill", OWN_DATA) else read_value(key, word)}
+    numbers = _numbers(cell, word, several=key in (*AXIS_KEYS, "input_shape"))
+    if key != "input_shape":
+        return {key: numbers if key in AXIS_KEYS else numbers[0]}
+    if len(numbers) < 4:
+        raise BadInput(f"{quote(cell)} is ambiguous; write (N, C, H, W), or use batch, in_channels and size")
+    return {"batch": numbers[0], "in_channels": numbers[1], "size": numbers[2:]}
+
+
+def _op(cell: str) -> dict[str, Any]:
+    found = _OP.fullmatch(squash(cell))
+    if not found:
+        if "conv" in cell.lower() or cell.lower().startswith("con"):
+            raise BadInput(f"{quote(cell)} is no op; {suggest(cell, CHOICES['op'])}")
+        raise Skip(f"{quote(cell)} is no convolution")
+    transposed = {"transposed": True} if found[1] or found[2] or found[4] else {"plain": True}
+    return transposed | ({"rank": int(found[3])} if found[3] else {})
+
+
+def _numbers(cell: str, word: str, several: bool) -> tuple[int, ...]:
+    if whole := _WHOLE.fullmatch(word):
+        return (int(whole[1]),)
+    found = _SEVERAL.fullmatch(word) if several else None
+    if found and (numbers := re.findall("-?[0-9]{1,18}", found[1] or found[2] or "")):
+        return tuple(map(int, numbers))
+    cure = "write 3, or 3x5 or (3, 5) for two axes" if several else "write a whole number with no separators"
+    is_number = re.fullmatch(r"[0-9]+([., ]+[0-9]+)+", word)
+    raise BadInput(f"{quote(cell)} is {'ambiguous' if is_number else 'no value for it'}; {cure}")
+
+
+def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
+    if line := values.pop("case", None):
+        return _agreeing(line, values, sources)
+    named = [3 - AXES.index(key[-1]) for key in values if key[-2:] in ("_d", "_h", "_w")]
+    lengths = [len(values[key]) for key in ("size", "kernel") if len(values.get(key, ())) > 1]
+    rank = values.get("rank") or max([*named, *lengths], default=2)
+    keys = {key: value for key, value in values.items() if key in DEFAULTS and key not in AXIS_KEYS}
+    for key in AXIS_KEYS:
+        keys[key] = _on_axes(key, rank, values, sources)
+    if mode := values.get("padding_mode"):
+        keys["padding"] = mode
+    return valid_case(values.get("transposed", False), rank, **keys)
+
+
+def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[str, str]) -> tuple[int, ...]:
+    whole = values.get(key, ())
+    if len(whole) == 2 * rank and key == "padding" and len(set(whole)) == 1:
+        whole = whole[:1]
+    if len(whole) not in (0, 1, rank):
+        cure = "write one number, or one for each axis"
+        raise BadInput(
+            f"column {quote(sources[key])}: {len(whole)} numbers for {rank} axes are ambiguous; {cure}"
+        )
+    numbers = []
+    for place, axis in enumerate(AXES[-rank:]):
+        shared, own = whole[place % len(whole)] if whole else None, values.get(f"{key}_{axis}")
+        if None not in (shared, own) and shared != own:
+            column = quote(sources[f"{key}_{axis}"])
+            raise BadInput(f"column {column}: {own} contradicts column {quote(sources[key])}; remove one")
+        number = next((one for one in (own, shared, DEFAULTS[key]) if one is not None), None)
+        if number is None:
+            raise BadInput(f"it has no {key}_{axis}; fill in a column {key} or {key}_{axis}")
+        numbers.append(number)
+    return tuple(numbers)
+
+
+def _agreeing(case: Case, values: Mapping[str, Any], sources: Mapping[str, str]) -> Case:
+    """A key's column that was edited beside the line leaves two cases to choose from."""
+    own = case.flat() | {"rank": case.rank, "transposed": case.transposed, "plain": not case.transposed}
+    for key, value in values.items():
+        if key in AXIS_KEYS:
+            value, own[key] = value * (case.rank // len(value)), case.numbers(key)
+        # A spreadsheet rounds the long seed of a case on the user's data.
+        if own.get(key) != value and case.fill != OWN_DATA:
+            raise BadInput(f"column {quote(sources[key])}: it contradicts the column case; remove one")
+    return case

@@ -1,0 +1,85 @@
+"""Which key each column of a table holds."""
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from sweep.model.errors import BadInput, quote
+from sweep.model.keys import AXIS_KEYS, DEFAULTS
+
+_SYNONYMS = {
+    "case": "",
+    "op": "operation operator op_type type layer_type kind",
+    "transposed": "transpose is_transposed",
+    "input_shape": "in_shape",
+    "batch": "batch_size n mb bs minibatch",
+    "in_channels": "input_channels channels_in c_in in_c in_ch ic c",
+    "out_channels": "output_channels channels_out c_out out_c out_ch oc filters num_filters",
+    "size": "input_size in_size image_size spatial_size resolution hw length",
+    "kernel": "kernel_size kernel_shape filter_size ksize ks",
+    "stride": "strides",
+    "padding": "pad pads",
+    "padding_mode": "",
+    "output_padding": "output_pad out_padding out_pad",
+    "dilation": "dilations dilation_rate",
+    "groups": "group group_count g",
+    "bias": "has_bias use_bias",
+    "dtype": "data_type precision",
+    "input_layout": "layout memory_format data_format",
+}
+# What comes before an axis's name.
+_STEMS = {"size": ("", "i", "in", "input"), "kernel": ("k", "filter", "fil"), "stride": ("s",)}
+_STEMS |= {"padding": ("p", "pad"), "output_padding": ("outputpad",), "dilation": ("d",)}
+
+
+def squash(heading: str) -> str:
+    """Without its letter case, its spacing and a remark in brackets."""
+    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w) *\(.*\)", "", heading.lower()))
+
+
+_KEYS = {
+    squash(name): key for key in (*DEFAULTS, *_SYNONYMS) for name in (key, *_SYNONYMS.get(key, "").split())
+}
+_KEYS |= {
+    squash(stem + spelling): f"{key}_{axis[0]}"
+    for key in AXIS_KEYS
+    for stem in (key, *_STEMS[key])
+    for axis in ("depth", "height", "width")
+    for spelling in (axis, axis[0])
+    if stem + spelling != "d"
+}
+
+
+def is_header(cells: Sequence[str], lenient: bool) -> bool:
+    """Strictly, it names cases, or a kernel and two more keys."""
+    keys = {_KEYS.get(squash(cell), "") for cell in cells} - {""}
+    if "case" in keys and (lenient or len(cells) > 1):
+        return True
+    has_kernel = any(key.startswith("kernel") for key in keys) or bool({"k", "r"} & set(map(squash, cells)))
+    return len(keys) >= 2 if lenient else has_kernel and len(keys) >= 3
+
+
+def keys_of(headings: Sequence[str]) -> list[str | None]:
+    """None for a column that is left out."""
+    names = [squash(heading) for heading in headings]
+    keys = [_KEYS.get(name) for name in names]
+    present = {re.sub("_[dhw]$", "", key) for key in keys if key}
+    # In sweep's own results this column names the implementation.
+    if "kernel_w" in keys and {"tensor", "status", "digest", "caseid"} & set(names):
+        keys = [None if name == "kernel" else key for name, key in zip(names, keys, strict=True)]
+    by_letter = {"r": "kernel_h", "s": "kernel_w", "k": "out_channels"} if {"r", "s"} <= set(names) else {}
+    if not by_letter and ("kernel" in present) != ("out_channels" in present):
+        by_letter["k"] = "out_channels" if "kernel" in present else "kernel"
+    for letter, key in (("s", "stride"), ("p", "padding")):
+        if key not in present and not {"r", "q"} & set(names):
+            by_letter[letter] = key
+    for place, name in enumerate(names):
+        keys[place] = keys[place] or by_letter.get(name)
+        if name == "d" or (name == "k" and not keys[place]):
+            meanings = "size_d or dilation" if name == "d" else "kernel or out_channels"
+            raise BadInput(f"column {quote(headings[place])} is ambiguous; call it {meanings}")
+        near = [] if keys[place] or len(name) < 5 else difflib.get_close_matches(name, _KEYS, 1, 0.87)
+        if near and _KEYS[near[0]] not in {*present, *keys} and "case" not in keys:
+            cure = f"call it {_KEYS[near[0]]}, or give it a name that is less like that"
+            raise BadInput(f"column {quote(headings[place])} looks like a misspelt key; {cure}")
+    return keys

@@ -1,0 +1,109 @@
+"""Finding problems amid other text: oneDNN's and MIOpen's lines, benchdnn's commands and batch files."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweep.cases.importers import benchdnn, miopen, onednn
+from sweep.cases.importers.benchdnn import Knobs
+from sweep.cases.importers.descriptor import DESCRIPTOR
+from sweep.cases.importers.harvest import Harvest, Skip
+from sweep.cases.importers.text import lines_of, open_text
+from sweep.model.errors import BadInput, located, quote
+
+_DEEPEST_INCLUDE = 64
+_MOST_CONTINUED = 200
+_MAY_BE_BENCHDNN = re.compile(r"--|[io][cdhw][0-9]")
+_SURELY_A_CONVOLUTION = re.compile(r"^(?=.*ic[0-9])(?=.*oc[0-9])(?=.*k[dhw][0-9])")
+_WORD = re.compile(r"""(?:[^\s"]|"[^"]*"|")+""")
+_COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class LogReader:
+    def __init__(self, harvest: Harvest, deconv: bool) -> None:
+        self._harvest = harvest
+        self._fresh = Knobs("deconv" if deconv else "conv")
+        self._open: list[Path] = []
+        # The options after a file, by those before it: a file that comes twice is read once.
+        self._done: dict[tuple[Path, Knobs], Knobs] = {}
+
+    def read(self, path: Path, knobs: Knobs | None = None) -> Knobs:
+        """Returns the options that are in force at its end."""
+        key = path.resolve(), knobs or self._fresh
+        if key[0] in self._open or len(self._open) > _DEEPEST_INCLUDE:
+            chain = " -> ".join(one.name for one in [*self._open, path])
+            raise BadInput(f"the batch files include each other ({chain}); remove one --batch")
+        if key not in self._done:
+            self._open.append(key[0])
+            self._done[key] = self._read_lines(path, key[1])
+            self._open.pop()
+        return self._done[key]
+
+    def _read_lines(self, path: Path, knobs: Knobs) -> Knobs:
+        add, prefix = self._harvest.add, f"{path.name}: " * (len(self._open) > 1)
+        for number, line in _joined_lines(path):
+            if "_verbose," in line:
+                if found := onednn.LINE.search(line):
+                    add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
+            elif "MIOpenDriver" in line:
+                if (found := miopen.LINE.search(line)) and not line.startswith("#"):
+                    add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(found[1]))
+            elif _MAY_BE_BENCHDNN.search(line):
+                knobs = self._benchdnn(line, path, f"{prefix}line {number}", knobs)
+        return knobs
+
+    def _benchdnn(self, line: str, path: Path, place: str, knobs: Knobs) -> Knobs:
+        words = [word.strip("\"'`") for word in _WORD.findall(_COMMENT.sub("", line))]
+        # Options last from line to line in a batch file. A command, or a log's line, stands for itself.
+        in_batch = all(word.startswith("-") or DESCRIPTOR.fullmatch(word) for word in words)
+        is_command = "benchdnn" in line or bool({"--conv", "--deconv"} & set(words))
+        own = knobs if in_batch else self._fresh
+        for word in words:
+            if word.startswith("--batch=") and (in_batch or is_command):
+                own = self._include(path, word.removeprefix("--batch=").strip("\"'"), place, own, in_batch)
+            elif word.startswith("--") and (in_batch or is_command):
+                own = own.after(word.replace('"', "").replace("'", ""))
+            elif (found := DESCRIPTOR.fullmatch(word.strip(".,;:()[]"))) and (
+                in_batch or is_command or _SURELY_A_CONVOLUTION.search(word)
+            ):
+                for problem in benchdnn.problems(found[0].partition("n")[0], own):
+                    self._harvest.add("benchdnn problems", place, problem)
+        return own if in_batch else knobs
+
+    def _include(self, path: Path, name: str, place: str, knobs: Knobs, in_batch: bool) -> Knobs:
+        # benchdnn also looks in its driver's folder, which lies beside the other drivers'.
+        folders = path.parent, path.parent.parent / knobs.driver, Path()
+        found = next((folder / name for folder in folders if _is_file(folder / name)), None)
+        if found:
+            with located(place):
+                return self.read(found, knobs)
+        if in_batch and not name.isdecimal():
+            raise BadInput(f"{place}: there is no batch file {quote(name)}; put it beside {path.name}")
+        if not name.isdecimal():
+            self._harvest.add("benchdnn problems", place, Skip(f"the batch file {quote(name)} is not here"))
+        return knobs
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except (OSError, ValueError):  # a name that is too long
+        return False
+
+
+def _joined_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Without colours, and with a shell's continued lines as one."""
+    begun: list[str] = []
+    with open_text(path) as file:
+        for number, line in enumerate(lines_of(file), 1):
+            line = _COLOUR.sub("", line) if "\x1b" in line else line
+            if line.endswith("\\\n") and len(begun) < _MOST_CONTINUED:
+                begun.append(line[:-2])
+            elif begun:
+                yield number - len(begun), " ".join([*begun, line])
+                begun = []
+            else:
+                yield number, line
+        if begun:
+            yield number - len(begun) + 1, " ".join(begun)

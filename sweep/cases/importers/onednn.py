@@ -1,0 +1,52 @@
+"""A line of `ONEDNN_VERBOSE` output."""
+
+import re
+from functools import lru_cache
+
+from sweep.cases.importers.benchdnn import CHANNELS_LAST_TAGS, operands_dtype
+from sweep.cases.importers.descriptor import DESCRIPTOR, read_descriptor
+from sweep.cases.importers.harvest import Skip, grads_for
+from sweep.model.case import Case
+
+# A call that crashed has only its `create` line. The time, which differs from call to call, is left out.
+LINE = re.compile(
+    r"_verbose,(?:[^,]*,){0,3}?(?:exec|create(?::cache_\w+)?),(?:\w+(?::\d+)?,)?((?:de)?convolution,.*)",
+    re.ASCII,
+)
+_TIME = re.compile(r",[0-9][^,]*$")
+# The name, the dtype, and from `src:f32:a:blocked:acdb` on also the flags and the layout.
+_MEMORY = re.compile(r"\b(?:diff_)?(src|wei|bia|dst)[_:](\w+)(?::(\w*):\w*:(\w*))?")
+_GRADIENTS = {"backward_data": ["input"], "backward_weights": ["weight"], "backward_bias": ["bias"]}
+
+
+def problem(fields: str) -> Case | Skip:
+    return _problem(_TIME.sub("", fields.rstrip()))
+
+
+@lru_cache(maxsize=2**14)
+def _problem(text: str) -> Case | Skip:
+    fields = text.split(",")
+    descriptor = next((field for field in reversed(fields) if DESCRIPTOR.fullmatch(field.strip())), None)
+    # Another process may have written into the line, or the log may end in it.
+    if descriptor is None or not re.search(r"pw-?[0-9]+$", descriptor.strip()):
+        return Skip("its line is cut short")
+    memory = {name: rest for name, *rest in reversed(_MEMORY.findall(text))}
+    dtypes = [memory[name][0] if name in memory else "f32" for name in ("src", "wei")]
+    bias = memory.get("bia", ["undef"])[0] != "undef"
+    wanted = next((_GRADIENTS[field] for field in fields if field in _GRADIENTS), [])
+    # The flag `a` marks a layout that oneDNN chose itself, whatever the caller had.
+    given = {
+        name for name, (_, flags, tag) in memory.items() if tag in CHANNELS_LAST_TAGS and "a" not in flags
+    }
+    layouts = {"input_layout": "src" in given, "grad_layout": "dst" in given and bool(wanted)}
+    try:
+        return read_descriptor(
+            descriptor.strip(),
+            fields[0] == "deconvolution",
+            dtype=operands_dtype(*dtypes),
+            bias=bias,
+            grads=grads_for([*wanted, "bias"] if bias and wanted == ["weight"] else wanted),
+            **{key: "channels_last" for key, holds in layouts.items() if holds},
+        )
+    except Skip as skip:
+        return skip

@@ -1,0 +1,64 @@
+"""Telling what kind of source a file is."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sweep.cases.importers.harvest import Harvest
+from sweep.cases.importers.logs import LogReader
+from sweep.cases.importers.onnx_model import read_onnx
+from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv, read_parquet
+from sweep.cases.importers.text import lines_of, open_text
+from sweep.model.errors import BadInput
+
+_CASE_LINE = re.compile(r"(op\s*=\s*)?conv\w*(\s+\w+\s*=|$)")
+# The first field of a model is its IR version, and the next one its producer, its graph or the like.
+_ONNX = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_COMMENTS_AT_MOST = 10_000
+_ARCHIVES = {
+    ".npz": "this holds tensors; give it to `sweep case --data`",
+    ".xlsx": "this is a workbook; save its sheet as CSV",
+    ".ods": "this is a workbook; save its sheet as CSV",
+}
+_CHECKPOINT = (
+    "sweep never unpickles or unpacks a file; run the model under sweep.capture(), or export it to ONNX"
+)
+
+
+def harvest_of(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Harvest | None:
+    """None for a config, and for text with nothing to import."""
+    harvest, suffix = Harvest(), path.suffix.lower()
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise BadInput(f"{error.strerror}; name a file that can be read") from None
+    is_model = suffix == ".onnx" or bool(_ONNX.match(magic))
+    if dims and not is_model:
+        raise BadInput("--dim is for an ONNX file, which this is not; leave it out")
+    if is_model:
+        read_onnx(path, dims, harvest)
+    elif magic == b"PAR1":
+        read_parquet(path, harvest)
+    elif magic.startswith((b"PK\x03\x04", b"\x80")) or suffix == ".safetensors":
+        raise BadInput(_ARCHIVES.get(suffix, _CHECKPOINT))
+    elif suffix == ".toml" or _starts_with_a_case(path):
+        return None
+    elif header := find_delimiter(path):
+        read_csv(path, *header, harvest)
+    else:
+        LogReader(harvest, deconv).read(path)
+    if not harvest.kinds and suffix in TABLE_SUFFIXES:
+        raise BadInput("no row names the keys; add a header such as op,in_channels,out_channels,size,kernel")
+    if deconv and "benchdnn problems" not in harvest.kinds:
+        harvest.remarks["--deconv changed nothing: it is for benchdnn's descriptors."] = None
+    return harvest if harvest.kinds else None
+
+
+def _starts_with_a_case(path: Path) -> bool:
+    with open_text(path) as file:
+        bare = (
+            line.partition("#")[0].strip() for line in itertools.islice(lines_of(file), _COMMENTS_AT_MOST)
+        )
+        return bool(_CASE_LINE.match(next(filter(None, bare), "")))

@@ -1,0 +1,35 @@
+"""Opening a text file however it was saved, to be read a line at a time."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from sweep.model.errors import BadInput
+
+_GZIP = b"\x1f\x8b"
+_LONGEST_LINE = 2**20
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open("rb") as raw:
+            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
+            # Windows PowerShell's `>` and Excel's "Unicode text" write UTF-16.
+            wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="replace")
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(
+            f"it cannot be read ({getattr(error, 'strerror', None) or error}); check the file"
+        ) from None
+
+
+def lines_of(file: TextIO) -> Iterator[str]:
+    """A line with no end comes in pieces, which keeps memory flat."""
+    return iter(partial(file.readline, _LONGEST_LINE), "")

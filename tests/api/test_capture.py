@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import sweep
+from tests.support import cli
+
+FIRST = "conv2d batch=2 in_channels=3 out_channels=4 size=8 kernel=3 padding=1"
+SECOND = "conv_transpose2d batch=2 in_channels=4 out_channels=2 size=8 kernel=3 stride=2 output_padding=1"
+
+
+def decoder():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True)
+    return nn.Sequential(*layers, nn.ConvTranspose2d(4, 2, 3, 2, output_padding=1)), torch.randn(2, 3, 8, 8)
+
+
+def test_a_model_is_captured_and_checked(workdir):
+    model, x = decoder()
+    with sweep.capture() as cases:
+        output = model(x)
+        model(x)
+    assert cases == [f"{FIRST} grads=weight", f"{SECOND} bias=true"]
+    assert torch.equal(output, model(x))
+    assert len(cases) == 2
+    rows = sweep.run(cases, ["cpu"])
+    assert (list(rows.case.unique()), rows.failed.any()) == (cases, False)
+
+
+def test_backward_adds_the_layout_of_the_upstream_gradient():
+    model, x = decoder()
+    with sweep.capture() as cases:
+        model(x).sum().backward()
+    assert cases == [f"{FIRST} grads=weight", f"{SECOND} bias=true grad_layout=expanded"]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_functional_calls_dtypes_and_layouts(mode):
+    x, w = torch.ones(2, 3, 8, 8), torch.ones(4, 3, 3, 3, requires_grad=True)
+    with mode(), sweep.capture() as cases:
+        F.conv2d(x.to(memory_format=torch.channels_last), w, padding="same")
+        F.conv2d(torch.ones(2, 3, 8, 16)[..., ::2], w, padding=1)
+        F.conv1d(x[0, :, 0].double(), w[:, :, 0].double())
+        with torch.autocast("cpu", torch.bfloat16):
+            F.conv2d(x, w, padding=1)
+    assert cases == [
+        f"{FIRST} input_layout=channels_last grads=none",
+        f"{FIRST} input_layout=strided grads=none",
+        "conv1d in_channels=3 out_channels=4 size=8 kernel=3 dtype=float64 grads=none",
+        f"{FIRST} dtype=bfloat16 grads=none",
+    ]
+
+
+def test_a_call_that_is_no_case_is_named():
+    with pytest.warns(UserWarning, match="skipped .* int64"), sweep.capture() as cases:
+        F.conv2d(torch.ones(1, 1, 4, 4).long(), torch.ones(1, 1, 3, 3).long())
+    assert cases == []
+
+
+def test_saved_tensors_are_judged_with_the_results_that_the_model_got(workdir):
+    model, x = decoder()
+    with sweep.capture(save="layers"):
+        model(x).square().mean().backward()
+    first, second = sorted(Path("layers").iterdir())
+    assert np.array_equal(np.load(first)["grad_weight"], model[0].weight.grad)
+    done = cli("case", "--data", second, "-d", "cpu", "--out", "run")
+    assert done.returncode == 0
+    rows = sweep.load("run")
+    assert list(rows.device) == ["cpu"] * 4 + ["file"] * 4
+    assert set(rows.status) <= {"exact", "close"}
+    with pytest.raises(sweep.BadInput, match="holds captured tensors already"), sweep.capture(save="layers"):
+        pass

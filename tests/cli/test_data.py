@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import sweep
+from sweep import BadInput
+from sweep.api.data import read_data
+from sweep.api.one_case import with_tf32
+from sweep.devices.spec import parse_devices
+from sweep.judge.diff import Tolerance
+from sweep.judge.reference import Expected
+from sweep.judge.verdict import judge
+from sweep.model.job import Computed, Job
+from sweep.model.line import parse_line
+from tests.support import cli
+
+LINE = "conv2d batch=2 in_channels=3 out_channels=4 size={} kernel=3"
+
+
+def tensors(height=7, width=8):
+    rng = np.random.default_rng(0)
+    x, w = np.float32(rng.normal(size=(2, 3, height, width))), np.float32(rng.normal(size=(4, 3, 3, 3)))
+    return {"input": x, "weight": w, "output": torch.conv2d(torch.tensor(x), torch.tensor(w)).numpy()}
+
+
+def read(line, **arrays):
+    np.savez("data.npz", **arrays)
+    return read_data(Path("data.npz"), line)
+
+
+@pytest.mark.parametrize(
+    ("width", "axes", "words"),
+    [
+        (8, (0, 2, 3, 1), "equal to the reference in NHWC order"),
+        (8, (0, 1, 3, 2), "equal to the reference with height and width swapped"),
+        (7, (0, 1, 3, 2), "equal to the reference with height and width swapped"),
+    ],
+)
+def test_a_wrong_permute_is_named(workdir, width, axes, words):
+    arrays = tensors(width=width)
+    np.savez("data.npz", **arrays | {"output": arrays["output"].transpose(axes)})
+    done = cli("case", LINE.format(f"7x{width}"), "--data", "data.npz", "-d", "file")
+    assert done.returncode == 1
+    assert words in done.stdout
+    assert "cpu" not in done.stdout
+
+
+def test_devices_run_on_the_tensors_and_the_printed_line_runs_again(workdir):
+    arrays = tensors()
+    narrow = [torch.tensor(arrays[name]).bfloat16().float() for name in ("input", "weight")]
+    np.savez("data.npz", **arrays | {"output": torch.conv2d(*narrow).numpy()})
+    done = cli("case", LINE.format("7x8"), "--data", "data.npz", "-d", "cpu", "--out", "run")
+    assert "cpu: correct" in done.stdout
+    assert "file: imprecise" in done.stdout
+    assert "as if computed in bfloat16" in done.stdout
+    (line,) = sweep.load("run").case.unique()
+    assert read_data(Path("data.npz"), line).case.line == line
+    for command in (["case", line], ["run", "run", "--failed"], ["explain", "run"]):
+        again = cli(*command)
+        assert (again.returncode, "--data" in again.stderr) == (2, True)
+
+
+def test_the_id_follows_the_operands_and_not_the_results(workdir):
+    arrays, line = tensors(), LINE.format("7x8")
+    same = read(line, **arrays | {"output": 0 * arrays["output"]}).case
+    assert read(line, **arrays).case.id == same.id != parse_line(f"{line} grads=none").id
+    arrays["input"][0, 0, 0, 0] += 1
+    assert read(line, **arrays).case.id != same.id
+
+
+@pytest.mark.parametrize(
+    ("line", "change", "message"),
+    [
+        ("", {}, "holds no case line"),
+        (LINE.format(9), {}, r"input has shape \[2, 3, 7, 8\], and the case needs \[2, 3, 9, 9\]"),
+        (LINE.format("8x7"), {}, "PyTorch's order of axes"),
+        (LINE.format("7x8 bias=true"), {}, "holds no bias; add it, or write bias=false"),
+        (LINE.format("7x8 fill=ones"), {}, "takes the place of fill and seed"),
+        (
+            LINE.format("7x8 grads=none fill=data seed=1"),
+            {},
+            "not the tensors that the line's seed stands for",
+        ),
+        (LINE.format("7x8"), {"grad_outputs": 1}, "call it grad_output"),
+        (LINE.format("7x8"), {"bias": np.array([print], object)}, "a pickle, which sweep never opens"),
+        (LINE.format("7x8"), {"bias": np.ones(4, complex)}, "save real numbers"),
+    ],
+)
+def test_bad_data_is_named_with_its_cure(workdir, line, change, message):
+    with pytest.raises(BadInput, match=message):
+        read(line, **tensors() | change)
+
+
+@pytest.mark.parametrize("kind", ["flat", "cancelling", "subnormal", "huge spread", "NaN", "infinite bias"])
+def test_real_data_raises_no_false_alarm(workdir, kind):
+    rng = np.random.default_rng(1)
+    shapes = {"input": (8, 2, 96, 96), "weight": (16, 2, 1, 1), "bias": (16,), "grad_output": (8, 16, 96, 96)}
+    arrays = {role: np.float32(rng.normal(size=shape)) for role, shape in shapes.items()}
+    x, gy = arrays["input"], arrays["grad_output"]
+    if kind == "flat":
+        x[:], gy[:] = 0.1, 1 / 3
+    elif kind == "cancelling":
+        gy -= gy.mean((0, 2, 3), keepdims=True)
+    elif kind == "subnormal":
+        gy *= np.float32(1e-39)
+    elif kind == "huge spread":
+        x *= np.float32(10.0 ** rng.integers(-12, 12, x.shape))
+    else:
+        arrays["input" if kind == "NaN" else "bias"].flat[0] = np.nan if kind == "NaN" else np.inf
+    own = read("conv2d batch=8 in_channels=2 out_channels=16 size=96 kernel=1", **arrays)
+
+    # The least accurate of correct kernels: one term after another, with subnormals flushed.
+    gy = np.where(abs(gy) < np.finfo("f4").tiny, 0, gy)
+    terms = np.moveaxis(gy[:, :, None] * x[:, None], 0, 2).reshape(16, 2, -1)
+    results = {
+        "output": torch.conv2d(*(torch.tensor(arrays[role]) for role in ("input", "weight", "bias"))).numpy(),
+        "grad_weight": terms.cumsum(-1)[..., -1:, None],
+        "grad_bias": gy.swapaxes(0, 1).reshape(16, -1).cumsum(-1)[:, -1],
+    }
+    for name, values in results.items():
+        verdict = judge(Computed(values, "float32"), Expected(Job(own.case, own.operands), name), Tolerance())
+        assert verdict.status.value in ("exact", "close"), (name, verdict.message)
+
+
+def test_cuda_is_also_tried_with_tf32():
+    def labels(devices, line="conv2d size=4 kernel=3"):
+        return [spec.label for spec in with_tf32(parse_devices([devices]), parse_line(line))]
+
+    assert labels("cuda:1,name=gpu,cpu") == ["gpu", "cuda:1,tf32=on", "cpu"]
+    assert labels("cuda,cuda,tf32=on") == ["cuda", "cuda,tf32=on"]
+    assert labels("cuda", "conv2d size=4 kernel=3 dtype=float16") == ["cuda"]

@@ -1,0 +1,204 @@
+import gzip
+import subprocess
+import sys
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sweep import BadInput
+from sweep.api.importing import import_source
+from sweep.cases.importers.benchdnn import command_of
+from sweep.model.keys import CHOICES
+from tests.support import cli, environment, imported, valid_cases
+
+VERBOSE = (
+    "onednn_verbose,v1,primitive,exec,cpu,convolution,jit:avx2,forward_training,src:f32:a:blocked:abcd::f0 "
+    "wei:f32:a:blocked:Acdb8a::f0 bia:undef::undef::: dst:f32:a:blocked:aBcd8b::f0,attr-scratchpad:user,"
+    "alg:convolution_direct,mb2_ic3oc8_ih9oh7kh3sh1dh0ph0_iw9ow7kw3sw1dw0pw0,0.25"
+)
+ITS_CASE = "conv2d batch=2 in_channels=3 out_channels=8 size=9 kernel=3 grads=none"
+TWO = "batch=2 in_channels=2 out_channels=4"
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "line"),
+    [
+        (
+            'g2mb3ic4ih9oc6oh5kh3sh2ph1n"a name*3"',
+            "conv2d batch=3 in_channels=4 out_channels=6 size=9 kernel=3 stride=2 padding=1 groups=2",
+        ),
+        ("ic2oc4_ih9kh3dh1", f"conv2d {TWO} size=9 kernel=3 dilation=2"),
+        ("kh3oh9ih9oc4ic2", f"conv2d {TWO} size=9 kernel=3 padding=1"),
+        ("ic2oc4ih9kh3sh2iw8kw2", f"conv2d {TWO} size=9x8 kernel=3x2 stride=2x1"),
+        ("ic2oc4iw9kw3", f"conv1d {TWO} size=9 kernel=3"),
+        ("ic2oc4id5kd2", f"conv3d {TWO} size=5 kernel=2"),
+        ("ic2oc4ih8oh8kh2ph0", f"conv2d {TWO} size=8 kernel=2 padding=same"),
+        # The right padding is 0, and PyTorch's is never read.
+        ("ic2oc4ih8oh4kh3sh2ph1", f"conv2d {TWO} size=8 kernel=3 stride=2 padding=1"),
+        (
+            "--deconv ic2oc4ih4oh8kh3sh2ph1",
+            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1 output_padding=1",
+        ),
+        ("--deconv ic2oc4ih4oh7kh3sh2", f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1"),
+    ],
+)
+def test_a_descriptor(workdir, descriptor, line):
+    assert imported(descriptor)[0] == [line]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("ic2oc4ih8oh4kh3sh2ph0", "unequal left and right padding"),
+        ("--deconv ic2oc4ih4oh8kh3sh2ph0", "unequal left and right padding"),
+        ("ic2oc4ih8kh3iw8", "has no kw"),
+        ("g3ic2oc4ih8kh3", "multiple of groups"),
+        ("ic2oc4ih8kh3sh0", "stride must be at least 1"),
+        ("--dt=u8:s8:f32 ic2oc4ih8kh3", "dtype u8"),
+        (VERBOSE[:-20], "cut short"),
+        ("MIOpenDriver convint8 -n 1", "dtype int8"),
+        ("MIOpenDriver conv -n two", "-n has no whole number"),
+    ],
+)
+def test_what_is_no_case_is_skipped_with_its_reason(workdir, text, reason):
+    lines, notes = imported(f"{VERBOSE}\n{text}\n")
+    assert lines == [ITS_CASE]
+    assert "Skipped 1 problem, at line 2" in notes
+    assert reason in notes
+
+
+def test_a_batch_file_keeps_its_options_from_line_to_line_and_through_includes(workdir):
+    Path("shapes").write_text("# a comment with ic1oc1ih1kh1\nic2oc4ih9kh3 # too\n--mb=5\n")
+    text = """
+        --dir=FWD_B --dt=f32,bf16 --stag=axb --batch=shapes
+        --dt=f16 --dir=BWD_D \\
+          --stag=any ic2oc4ih7kh3
+        --reset --deconv --batch=shapes
+        --pool mb2ic2ih9kh3
+    """
+    assert imported(text)[0] == [
+        f"conv2d {TWO} size=9 kernel=3 bias=true input_layout=channels_last grads=none",
+        f"conv2d {TWO} size=9 kernel=3 bias=true dtype=bfloat16 input_layout=channels_last grads=none",
+        "conv2d batch=5 in_channels=2 out_channels=4 size=7 kernel=3 dtype=float16 grads=input",
+        f"conv_transpose2d {TWO} size=9 kernel=3",
+    ]
+
+
+def test_an_include_cycle_and_a_missing_include_are_refused(workdir):
+    Path("other").write_text("--batch=source")
+    with pytest.raises(BadInput, match="source -> other -> source"):
+        imported("--batch=other")
+    with pytest.raises(BadInput, match="line 2: there is no batch file 'absent'"):
+        imported("ic2oc4ih9kh3\n--batch=absent")
+
+
+def test_includes_that_double_at_each_level_are_read_once(workdir):
+    for level in range(50):
+        Path(f"f{level}").write_text(f"--batch=f{level + 1} --batch=f{level + 1}")
+    Path("f50").write_text("ic2oc4ih9kh3")
+    assert len(imported("--batch=f0")[0]) == 1
+
+
+@settings(max_examples=300)
+@given(valid_cases, st.data())
+def test_a_case_goes_out_to_benchdnn_and_comes_back(case, data):
+    layouts = st.sampled_from(["contiguous", "channels_last"])
+    keys = {key: data.draw(layouts) for key in ("input_layout", "weight_layout", "grad_layout")}
+    keys["grads"] = data.draw(st.sampled_from(["all", "none", "input", "weight"]))
+    keys["grad_layout"] = "contiguous" if keys["grads"] == "none" else keys["grad_layout"]
+    case = replace(case, dtype=data.draw(st.sampled_from(CHOICES["dtype"])), **keys)
+    command, lost = command_of(case)
+    (back,), _ = import_source(command, {})
+    assert not lost
+    assert back.pads == case.pads
+    assert replace(back, padding=case.padding) == case
+
+
+def test_the_command_says_what_benchdnn_cannot_hold():
+    done = cli("case", "conv_transpose2d size=4x5 kernel=3 dilation=2 input_layout=strided", "--benchdnn")
+    assert done.stdout == (
+        "benchdnn --deconv --dir=FWD_D,BWD_D,BWD_W --dt=f32 "
+        "mb1_ic1oc1_ih4oh8kh3sh1dh1ph0_iw5ow9kw3sw1dw1pw0\n"
+    )
+    assert "input_layout=strided" in done.stderr
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_what_pytorch_really_prints(workdir):
+    script = """if True:
+        import torch
+        print("epoch 1 --batch=32")
+        last = torch.channels_last
+        layer = torch.nn.Conv2d(8, 16, (3, 2), 2, (1, 0), (1, 2), 2)
+        layer(torch.ones(2, 8, 17, 16, requires_grad=True)).sum().backward()
+        torch.nn.Conv2d(8, 4, 3, bias=False)(torch.ones(2, 8, 9, 9).to(memory_format=last))
+        torch.nn.ConvTranspose2d(8, 16, 3, 2, 1, 1)(torch.ones(2, 8, 17, 16))
+    """
+    log = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, env=environment(ONEDNN_VERBOSE="1")
+    )
+    done = cli("import", "-", input=log.stdout.decode())
+    first = (
+        "conv2d batch=2 in_channels=8 out_channels=16 size=17x16 kernel=3x2 stride=2 padding=1x0 dilation=1x2"
+    )
+    assert done.stdout.splitlines() == [
+        f"{first} groups=2 bias=true grads=none",
+        f"{first} groups=2 grads=input",
+        f"{first} groups=2 bias=true",
+        "conv2d batch=2 in_channels=8 out_channels=4 size=9 kernel=3 input_layout=channels_last grads=none",
+        "conv_transpose2d batch=2 in_channels=8 out_channels=16 size=17x16 kernel=3 stride=2 padding=1 "
+        "output_padding=1 bias=true grads=none",
+    ]
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "dnnl_verbose,exec",
+        "[rank 0] onednn_verbose,1693533460193.3,primitive,exec",
+        "onednn_verbose,create:cache_miss",
+    ],
+)
+def test_the_lines_of_other_releases(workdir, prefix):
+    memory = "src_bf16::blocked:acdb:f0 wei_bf16::blocked:abcd:f0 bia_undef::undef::f0"
+    rest = f"cpu,convolution,jit,backward_data,{memory}"
+    lines, _ = imported(f"{prefix},{rest},,alg:direct,mb2_ic2oc4_iw9ow7kw3sw1dw0pw0,1.5e-2\r\n")
+    assert lines == [f"conv1d {TWO} size=9 kernel=3 dtype=bfloat16 input_layout=channels_last grads=input"]
+
+
+def test_miopen_commands_amid_a_log(workdir):
+    shape = "-n 2 -c 4 -H 9 -W 8 -k 6 -y 3 -x 2 -p 1 -q 0 -u 2 -v 1 -l 1 -j 2"
+    text = f"""[INFO] starting
+        MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convfp16 {shape} -m conv -g 2 -F 4 -t 1
+        MIOpenDriver conv {shape} -m trans -Y 1 -b 1 --in_layout NHWC
+        MIOpenDriver convbfp16 --batchsize 1 -c 1 -k 1 --spatial_dim 3 --in_d 4 -H 5 -W 6 --fil_d 2 -F 1
+        MIOpenDriver pool -n 2
+    """
+    layer = "batch=2 in_channels=4 out_channels=6 size=9x8 kernel=3x2 stride=2x1 padding=1x0"
+    assert imported(text)[0] == [
+        f"conv2d {layer} dilation=1x2 groups=2 dtype=float16 grads=weight",
+        f"conv_transpose2d {layer} output_padding=1x0 dilation=1x2 bias=true input_layout=channels_last",
+        "conv3d size=4x5x6 kernel=2x3x3 dtype=bfloat16 grads=none",
+    ]
+
+
+@pytest.mark.parametrize(
+    "encode", [lambda text: text.encode("utf-16"), lambda text: gzip.compress(text.encode())]
+)
+def test_a_log_from_powershell_or_gzip(workdir, encode):
+    assert imported(encode(f"{VERBOSE}\r\n"))[0] == [ITS_CASE]
+
+
+def test_a_long_log_keeps_nothing_for_each_line(workdir):
+    Path("log").write_text("".join(f"step {n}\n{VERBOSE}{n}\n" for n in range(10_000)))
+    tracemalloc.start()
+    cases, notes = import_source("log", {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(cases), "among 10,000 problems" in notes[0]) == (1, True)
+    assert peak < Path("log").stat().st_size / 4
