@@ -16,6 +16,7 @@ from sweep.model.finding import Finding
 from sweep.model.job import DeviceInfo
 from sweep.model.keys import OWN_DATA
 from sweep.model.row import join_notes
+from sweep.model.status import Status
 from sweep.model.text import counted, one_line, printable
 from sweep.runner.process import DeviceProcess
 from sweep.store.folder import Manifest, RunFolder
@@ -156,6 +157,8 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
     tensors = set(history.rows["tensor"][bug.rows])
     words = [CHANGED_OPERANDS] * (trial.signature.cause == CHANGED_OPERANDS) + [str(evidence.symptom or "")]
+    # A compiler follows its diagnostic with pages of IR.
+    gist = evidence.message.partition("\n")[0] if trial.signature.status is Status.ERROR else evidence.message
     return Finding(
         device=label,
         op=bug.op,
@@ -168,7 +171,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         tensors=[name for name in TENSORS if name in tensors],
         after=[case.line for case in trial.company],
         message=printable(evidence.message),
-        symptom=join_notes(*words) or one_line(evidence.message),
+        symptom=join_notes(*words) or one_line(gist),
         symptom_case=evidence.symptom_case.line if evidence.symptom_case else None,
         symptom_map=evidence.symptom.picture if evidence.symptom else None,
         rule=bug.rule,

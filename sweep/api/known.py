@@ -69,6 +69,8 @@ def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:
 def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
     if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
         return False
+    if rule.hardware not in info.hardware:
+        return False
     if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
         return False
     if rule.same_as and len(parse_devices([rule.same_as])) > 1:

@@ -89,7 +89,9 @@ def _option(value: object) -> str:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("reason", "where", "link", "platform", "kernel", "message", "same_as"), settings.TEXT),
+    **dict.fromkeys(
+        ("reason", "where", "link", "platform", "hardware", "kernel", "message", "same_as"), settings.TEXT
+    ),
     "device": lambda value: tuple(settings.texts(value)),
     "versions": _versions,
     "tensors": _among(TENSORS),

@@ -15,6 +15,7 @@ class KnownRule:
     where: str
     link: str = ""
     platform: str = ""
+    hardware: str = ""
     versions: tuple[tuple[str, str], ...] = ()
     kernel: str = ""
     tensors: tuple[str, ...] = ()

@@ -82,7 +82,8 @@ def test_devices_lists_what_is_there_and_the_cure_for_what_is_not():
     done = cli("devices", env=environment(CUDA_VISIBLE_DEVICES=""))
     assert done.returncode == 0
     assert all(
-        text in done.stdout for text in ("cpu: available", "cuda: not available", "tf32=off|on", "torch 2.")
+        text in done.stdout
+        for text in ("cpu: available", "cuda: not available", "tf32=off|on", "torch 2.", "\ntvm: ")
     )
 
 

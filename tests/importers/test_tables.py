@@ -18,10 +18,10 @@ STORED = ROOT / "tests" / "stored" / "format-1"
     [
         "op,in_channels,out_channels,size,kernel\nconv2d,3,8,9,3x5\n",
         '\ufeffOur net;;;\r\nIn Channels;OUT_CHANNELS;Input size;Kernel_Size\r\n;;;\r\n3;8;9;"(3, 5)"\r\n',
-        "C\tK\tH\tW\tR\tS\n3.0\t8\t9\t9\t3\t5\n",
+        "C\tK\tH\tW\tR\tS\n3.0\t8.00E+00\t9\t9\t3\t5\n",
         'type,input_shape,filters,kh,kw,bias\nnn.Conv2d,"[1, 3, 9, 9]",8,3,5,FALSE\nReLU,,,,,\n',
         f"case\n{LINE}\n{LINE}\n",
-        "name,ic,oc,size,k,padding_mode,dtype\nstem,3,8,9,3 x 5,zeros,torch.float32\nTotal,,,,,,\n",
+        "name,ic,oc,size,k,padding_mode,dtype\nstem,3,8,9,3 x 5,zeros,torch.float32\nTotal,3,8,9,,,\n",
     ],
 )
 def test_a_table_as_people_save_it(workdir, text):

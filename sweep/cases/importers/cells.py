@@ -30,7 +30,7 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
     texts = [
         (key, heading, cell.strip())
         for key, heading, cell in zip(keys, headings, cells, strict=True)
-        if cell.strip().lower() not in _EMPTY or (key, cell.strip().lower()) == ("grads", "none")
+        if not is_empty(key, cell)
     ]
     if sum(squash(cell) == squash(heading) for _, heading, cell in texts) == len(texts):
         return None  # or the header again, as in joined files
@@ -49,6 +49,11 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
     if case.fill == OWN_DATA:
         raise Skip("it ran on tensors from a file; give that to `sweep case --data`")
     return case
+
+
+def is_empty(key: str, cell: str) -> bool:
+    word = cell.strip().lower()
+    return word in _EMPTY and (key, word) != ("grads", "none")
 
 
 def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
@@ -93,6 +98,8 @@ def _op(cell: str) -> dict[str, Any]:
 def _numbers(cell: str, word: str, several: bool) -> tuple[int, ...]:
     if whole := _WHOLE.fullmatch(word):
         return (int(whole[1]),)
+    if re.fullmatch(r"[0-9](\.[0-9]+)?e\+?0?[0-9]", word) and float(word).is_integer():
+        return (int(float(word)),)
     found = _SEVERAL.fullmatch(word) if several else None
     if found and (numbers := re.findall("-?[0-9]{1,18}", found[1] or found[2] or "")):
         return tuple(map(int, numbers))

@@ -2,19 +2,22 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sweep.cases.importers.cells import case_of_row
+from sweep.cases.importers.cells import case_of_row, is_empty
 from sweep.cases.importers.harvest import Harvest, Skip
 from sweep.cases.importers.headings import is_header, keys_of
 from sweep.cases.importers.text import lines_of, open_text
 from sweep.model.case import Case
-from sweep.model.errors import BadInput, located
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.keys import DEFAULTS
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _LINES_BEFORE_A_HEADER = 50
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _LONGEST_HEADER = 2**16
 
 Rows = Iterator[tuple[int, Sequence[str]]]
@@ -85,11 +88,18 @@ def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest) -> None:
     @lru_cache(maxsize=2**12)
     def problem(cells: tuple[str, ...]) -> Case | Skip | None:
         try:
-            return case_of_row(*used, cells)
+            case = case_of_row(*used, cells)
         except Skip as skip:
             return skip
+        for heading, key, cell in zip(*used, cells, strict=True) if case and "case" not in keys else ():
+            if key in DEFAULTS and is_empty(key, cell):
+                harvest.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
+        return case
 
     for number, cells in rows:
+        if cells and _TOTAL.fullmatch(cells[0].strip()):
+            harvest.add("a table", f"row {number}", Skip("it is a row of totals"))
+            continue
         with located(f"row {number}"):
             if found := problem(tuple(cells[place] for place in places)):
                 harvest.add("a table", f"row {number}", found)

@@ -59,6 +59,8 @@ class Inductor(TorchDevice):
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[variable] = f"{tempfile.gettempdir()}/{variable.lower()}"
         os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+        # Or each fresh worker would first spend seconds on trial builds for each instruction set.
+        os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
         super().load()
         try:
             for module in ("setuptools", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"):
