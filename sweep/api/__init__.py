@@ -129,3 +129,5 @@ def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
     lines: list[str] = []
     with Recorder(lines, folder):
         yield lines
+    if not lines:
+        warnings.warn("sweep.capture saw no convolution; run the model itself, in this thread", stacklevel=3)

@@ -56,8 +56,10 @@ def test_functional_calls_dtypes_and_layouts(mode):
 
 
 def test_a_call_that_is_no_case_is_named():
-    with pytest.warns(UserWarning, match="skipped .* int64"), sweep.capture() as cases:
+    with pytest.warns(UserWarning, match="sweep.capture") as caught, sweep.capture() as cases:
         F.conv2d(torch.ones(1, 1, 4, 4).long(), torch.ones(1, 1, 3, 3).long())
+    assert "the dtype int64" in str(caught[0].message)
+    assert "saw no convolution" in str(caught[1].message)
     assert cases == []
 
 

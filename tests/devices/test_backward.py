@@ -57,6 +57,8 @@ def test_what_a_function_may_call_and_how_it_may_fail(kernel):
                 raise ValueError("five")
             if x.shape[-1] == 6:
                 torch.mkldnn_convolution(x, w, None, [0, 0], [1, 1], [1, 1], 1)
+            with torch.inference_mode():
+                F.conv_transpose2d(gy, w)
             if x.shape[-1] == 7:
                 x.zero_()
             return torch.ops.aten.convolution_backward(gy, x, w, *rest)

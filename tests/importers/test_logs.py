@@ -56,6 +56,8 @@ def test_a_descriptor(workdir, descriptor, line):
     [
         ("ic2oc4ih8oh4kh3sh2ph0", "unequal left and right padding"),
         ("--deconv ic2oc4ih4oh8kh3sh2ph0", "unequal left and right padding"),
+        ("--dt=bf16 ic2oc4ih8kh3sx2", "unknown key"),
+        ("--dir=BWD_X ic2oc4ih8kh3", "a value that benchdnn does not take"),
         ("ic2oc4ih8kh3iw8", "has no kw"),
         ("g3ic2oc4ih8kh3", "multiple of groups"),
         ("ic2oc4ih8kh3sh0", "stride must be at least 1"),
@@ -202,3 +204,20 @@ def test_a_long_log_keeps_nothing_for_each_line(workdir):
     tracemalloc.stop()
     assert (len(cases), "among 10,000 problems" in notes[0]) == (1, True)
     assert peak < Path("log").stat().st_size / 4
+
+
+def test_commands_that_share_a_line_stay_apart(workdir):
+    text = """MIOpenDriver conv -n 1 -c 1 -k 1 -u 2 -v 2; MIOpenDriver convfp16 -n 1 -c 1 -k 1 && echo -k 7
+        ./benchdnn --conv --dt=bf16 ic2oc4ih8kh3; ./benchdnn --conv ic2oc4ih9kh3
+        perf,cpu,jit,,--deconv --dt=f16,f64 ic2oc4ih8oh10kh3ph0n"up",0.1,0.2
+        perf,cpu,jit,,--mode=P --conv ic2oc4ih7oh5kh3ph0,0.1,0.2
+    """
+    assert imported(text)[0] == [
+        "conv2d size=32 kernel=3 stride=2",
+        "conv2d size=32 kernel=3 dtype=float16",
+        f"conv2d {TWO} size=8 kernel=3 dtype=bfloat16",
+        f"conv2d {TWO} size=9 kernel=3",
+        f"conv_transpose2d {TWO} size=8 kernel=3 dtype=float16",
+        f"conv_transpose2d {TWO} size=8 kernel=3 dtype=float64",
+        f"conv2d {TWO} size=7 kernel=3",
+    ]

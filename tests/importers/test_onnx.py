@@ -99,3 +99,13 @@ def test_a_broken_model_is_bad_input(workdir):
     whole = model_of([1, 1, 4, 4], ("Conv", np.ones((1, 1, 3, 3)), {})).SerializeToString()
     with pytest.raises(BadInput, match="no whole ONNX model"):
         imported(whole[:60], "model.onnx")
+
+
+def test_shapes_left_from_before_the_inputs_were_made_dynamic_do_not_count(workdir):
+    import onnx
+
+    model = onnx.shape_inference.infer_shapes(
+        model_of([1, 1, 20, 20], *[("Conv", np.ones((1, 1, 3, 3)), {})] * 2)
+    )
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
+    assert imported(model.SerializeToString(), dim="width=9")[0][1] == "conv2d size=18x7 kernel=3"

@@ -20,6 +20,9 @@ STORED = ROOT / "tests" / "stored" / "format-1"
         '\ufeffOur net;;;\r\nIn Channels;OUT_CHANNELS;Input size;Kernel_Size\r\n;;;\r\n3;8;9;"(3, 5)"\r\n',
         "C\tK\tH\tW\tR\tS\n3.0\t8.00E+00\t9\t9\t3\t5\n",
         'type,input_shape,filters,kh,kw,bias\nnn.Conv2d,"[1, 3, 9, 9]",8,3,5,FALSE\nReLU,,,,,\n',
+        'convolutions\nLayer (type),input_shape,ic,oc,kernel\nConv2d-1,"(1, 9, 9, 3)",3,8,3x5\n'
+        "DepthwiseConv2D,,3,8,1",
+        "# a comment\nname,ic,oc,size,kernel\n#1,3,8,9,3x5\n# a comment, too",
         f"case\n{LINE}\n{LINE}\n",
         "name,ic,oc,size,k,padding_mode,dtype\nstem,3,8,9,3 x 5,zeros,torch.float32\nTotal,3,8,9,,,\n",
     ],
@@ -30,12 +33,19 @@ def test_a_table_as_people_save_it(workdir, text):
 
 
 def test_the_rank_and_the_op_follow_the_row(workdir):
-    text = "op;size;kernel;padding\nConvTranspose1d;9;3;\nconv;4x5x6;2;same\n;9;3;1\n"
+    text = "op;size;kernel;padding\nConvTranspose1d;9;3;\nconv;4x5x6;2;same\n;9;3;1\n;(9,);(3,);\n"
     assert imported(text)[0] == [
         "conv_transpose1d size=9 kernel=3",
         "conv3d size=4x5x6 kernel=2 padding=same",
         "conv2d size=9 kernel=3 padding=1",
+        "conv1d size=9 kernel=3",
     ]
+
+
+def test_a_strided_same_is_kept_where_its_sides_are_equal(workdir):
+    lines, notes = imported("size,kernel,stride,padding\n15,3,2,same\n16,3,2,same")
+    assert lines == ["conv2d size=15 kernel=3 stride=2 padding=1"]
+    assert "row 3: PyTorch cannot express" in notes
 
 
 @pytest.mark.parametrize(
@@ -51,6 +61,11 @@ def test_the_rank_and_the_op_follow_the_row(workdir):
         ("size,stride,k\n9,1,3", "column 'k' is ambiguous"),
         ("size,kernel\n9,", "row 2: it has no kernel_h"),
         (f"case,batch\n{LINE},2", "column 'batch': it contradicts the column case"),
+        ('input_shape,kernel\n"(1, 9, 9, 3)",3', "column 'input_shape': its channels may come first or last"),
+        ("op,size_h,size_w,kernel\nconv1d,9,8,3", "column 'size_h': the row's op has no such axis"),
+        ("size,kernel,padding,padding_mode\n9,3,2,valid", "valid contradicts the padding"),
+        ('size,kernel,note\n9,3,"open\n9,5,x', "check its quotes"),
+        ("op,size,kernel\ncovn2d,9,3", "did you mean 'conv2d'"),
         ("a,b\n1,2", "no row names the keys"),
     ],
 )

@@ -76,6 +76,10 @@ def _each(descriptor: str, knobs: Knobs, combinations: Iterator[tuple[str, ...]]
         }
         keys |= {key: "channels_last" for key, holds in layouts.items() if holds}
         try:
+            if set(directions) - {*_GRADIENTS, "FWD_B", "FWD_D", "FWD_I"} or not re.fullmatch(
+                "[0-9]{0,18}", mb
+            ):
+                raise Skip("its --dir or --mb has a value that benchdnn does not take")
             yield read_descriptor(descriptor, knobs.driver == "deconv", dtype=_dtype(dt or "f32"), **keys)
         except Skip as skip:
             yield skip

@@ -1,10 +1,11 @@
 """From a table's row to a case."""
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sweep.cases.importers.harvest import DTYPE_NAMES, Skip, valid_case
+from sweep.cases.importers.harvest import DTYPE_NAMES, Skip, case_with_output, reach_of, valid_case
 from sweep.cases.importers.headings import squash
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
@@ -36,10 +37,11 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
         return None  # or the header again, as in joined files
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
-    # The op first, as the other cells of a pooling layer need not make sense.
-    for key, heading, cell in sorted(texts, key=lambda item: item[0] != "op"):
+    # The op first, as the other cells of a pooling layer need not make sense. A shape needs the others.
+    for key, heading, cell in sorted(texts, key=lambda item: (item[0] != "op", item[0] == "input_shape")):
         with located(f"column {quote(heading)}"):
-            for name, value in _read(key, cell, alone=len(keys) == 1).items():
+            read = _read(key, cell, alone=len(keys) == 1)
+            for name, value in (_from_input_shape(values | read) if key == "input_shape" else read).items():
                 if values.setdefault(name, value) != value:
                     raise BadInput(f"{quote(cell)} contradicts column {quote(sources[name])}; remove one")
                 sources.setdefault(name, heading)
@@ -78,19 +80,35 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
         word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
         return {key: word if (key, word) == ("fill", OWN_DATA) else read_value(key, word)}
     numbers = _numbers(cell, word, several=key in (*AXIS_KEYS, "input_shape"))
-    if key != "input_shape":
-        return {key: numbers if key in AXIS_KEYS else numbers[0]}
-    if len(numbers) < 4:
+    if key == "input_shape" and len(numbers) < 4:
         raise BadInput(f"{quote(cell)} is ambiguous; write (N, C, H, W), or use batch, in_channels and size")
-    return {"batch": numbers[0], "in_channels": numbers[1], "size": numbers[2:]}
+    one_axis = key in ("size", "kernel") and len(numbers) == 1 and word.endswith((")", "]"))
+    return {key: numbers if key in (*AXIS_KEYS, "input_shape") else numbers[0]} | (
+        {"1d": True} if one_axis else {}
+    )
+
+
+def _from_input_shape(values: Mapping[str, Any]) -> dict[str, Any]:
+    batch, *rest = values["input_shape"]
+    first, last = (
+        {"batch": batch, "in_channels": channels, "size": tuple(size)}
+        for channels, size in ((rest[0], rest[1:]), (rest[-1], rest[:-1]))
+    )
+    if "in_channels" in values:
+        return last if rest[0] != values["in_channels"] == rest[-1] else first
+    # PyTorch's shapes have their channels first in any layout, and Keras's follow the layout.
+    if first != last and (values.get("input_layout") == "channels_last" or len(set(rest[:-1])) == 1):
+        raise BadInput("its channels may come first or last; add a column in_channels")
+    return first
 
 
 def _op(cell: str) -> dict[str, Any]:
-    found = _OP.fullmatch(squash(cell))
+    name = re.sub(r"[-:] *[0-9]+(-[0-9]+)?$", "", cell)  # model summaries number their layers
+    found = _OP.fullmatch(squash(name))
     if not found:
-        if "conv" in cell.lower() or cell.lower().startswith("con"):
-            raise BadInput(f"{quote(cell)} is no op; {suggest(cell, CHOICES['op'])}")
-        raise Skip(f"{quote(cell)} is no convolution")
+        if difflib.get_close_matches(name.lower(), CHOICES["op"], 1, 0.8):
+            raise BadInput(f"{quote(cell)} is no op; {suggest(name, CHOICES['op'])}")
+        raise Skip(f"{quote(name)} is not one of PyTorch's convolutions")
     transposed = {"transposed": True} if found[1] or found[2] or found[4] else {"plain": True}
     return transposed | ({"rank": int(found[3])} if found[3] else {})
 
@@ -113,13 +131,25 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
         return _agreeing(line, values, sources)
     named = [3 - AXES.index(key[-1]) for key in values if key[-2:] in ("_d", "_h", "_w")]
     lengths = [len(values[key]) for key in ("size", "kernel") if len(values.get(key, ())) > 1]
-    rank = values.get("rank") or max([*named, *lengths], default=2)
+    rank = values.get("rank") or max([*named, *lengths], default=1 if "1d" in values else 2)
     keys = {key: value for key, value in values.items() if key in DEFAULTS and key not in AXIS_KEYS}
     for key in AXIS_KEYS:
         keys[key] = _on_axes(key, rank, values, sources)
-    if mode := values.get("padding_mode"):
-        keys["padding"] = mode
-    return valid_case(values.get("transposed", False), rank, **keys)
+    transposed, mode = values.get("transposed", False), values.get("padding_mode")
+    if not mode:
+        return valid_case(transposed, rank, **keys)
+    # Our own results give the leading padding of `same` beside the word.
+    written, reach = keys.pop("padding"), reach_of(keys["kernel"], keys["dilation"])
+    if any(written) and written != tuple((n - 1) // 2 * (mode == "same") for n in reach):
+        raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts the padding; remove one")
+    if mode == "valid" or transposed or max(keys["stride"]) == 1 or min(keys["stride"]) < 1:
+        return valid_case(transposed, rank, padding=0 if transposed and mode == "valid" else mode, **keys)
+    # With a stride, `same` is TensorFlow's.
+    output = tuple(-(-n // s) for n, s in zip(keys["size"], keys["stride"], strict=True))
+    axes = zip(keys["size"], reach, keys["stride"], output, strict=True)
+    return case_with_output(
+        False, tuple(max((o - 1) * s + e - n, 0) // 2 for n, e, s, o in axes), output, **keys
+    )
 
 
 def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[str, str]) -> tuple[int, ...]:
@@ -131,6 +161,9 @@ def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[st
         raise BadInput(
             f"column {quote(sources[key])}: {len(whole)} numbers for {rank} axes are ambiguous; {cure}"
         )
+    for name in (f"{key}_{axis}" for axis in AXES[:-rank]):
+        if values.get(name) not in (None, 1 if DEFAULTS[key] is None else DEFAULTS[key]):
+            raise BadInput(f"column {quote(sources[name])}: the row's op has no such axis; empty the cell")
     numbers = []
     for place, axis in enumerate(AXES[-rank:]):
         shared, own = whole[place % len(whole)] if whole else None, values.get(f"{key}_{axis}")
@@ -147,6 +180,7 @@ def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[st
 def _agreeing(case: Case, values: Mapping[str, Any], sources: Mapping[str, str]) -> Case:
     """A key's column that was edited beside the line leaves two cases to choose from."""
     own = case.flat() | {"rank": case.rank, "transposed": case.transposed, "plain": not case.transposed}
+    own["1d"] = case.rank == 1
     for key, value in values.items():
         if key in AXIS_KEYS:
             value, own[key] = value * (case.rank // len(value)), case.numbers(key)

@@ -15,7 +15,8 @@ _SYNONYMS = {
     "batch": "batch_size n mb bs minibatch",
     "in_channels": "input_channels channels_in c_in in_c in_ch ic c",
     "out_channels": "output_channels channels_out c_out out_c out_ch oc filters num_filters",
-    "size": "input_size in_size image_size spatial_size resolution hw length",
+    "size": "input_size in_size image_size spatial_size resolution hw",
+    "size_w": "length seq_len",
     "kernel": "kernel_size kernel_shape filter_size ksize ks",
     "stride": "strides",
     "padding": "pad pads",
@@ -34,7 +35,7 @@ _STEMS |= {"padding": ("p", "pad"), "output_padding": ("outputpad",), "dilation"
 
 def squash(heading: str) -> str:
     """Without its letter case, its spacing and a remark in brackets."""
-    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w) *\(.*\)", "", heading.lower()))
+    return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w) *\((?!type\)).*\)", "", heading.lower()))
 
 
 _KEYS = {
@@ -51,12 +52,12 @@ _KEYS |= {
 
 
 def is_header(cells: Sequence[str], lenient: bool) -> bool:
-    """Strictly, it names cases, or a kernel and two more keys."""
+    """Strictly, it names cases, or a kernel and a size or two more keys."""
     keys = {_KEYS.get(squash(cell), "") for cell in cells} - {""}
     if "case" in keys and (lenient or len(cells) > 1):
         return True
     has_kernel = any(key.startswith("kernel") for key in keys) or bool({"k", "r"} & set(map(squash, cells)))
-    return len(keys) >= 2 if lenient else has_kernel and len(keys) >= 3
+    return len(keys) >= 2 if lenient else has_kernel and (len(keys) >= 3 or "size" in keys)
 
 
 def keys_of(headings: Sequence[str]) -> list[str | None]:

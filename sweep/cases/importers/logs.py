@@ -15,6 +15,9 @@ _DEEPEST_INCLUDE = 64
 _MOST_CONTINUED = 200
 _MAY_BE_BENCHDNN = re.compile(r"--|[io][cdhw][0-9]")
 _SURELY_A_CONVOLUTION = re.compile(r"^(?=.*ic[0-9])(?=.*oc[0-9])(?=.*k[dhw][0-9])")
+_LIKE_A_DESCRIPTOR = re.compile(r"_*(g|mb|ic|oc|[iokspd][dhw])-?[0-9]+_*[a-z]+-?[0-9]")
+# In a performance report the problem is one of several fields.
+_FIELD_END = re.compile(r",+(?=--)|(?<=[a-z0-9\"]{2}),(?=[0-9.e+-]+,[0-9.e+-]*[.])")
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*"|")+""")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -47,20 +50,22 @@ class LogReader:
                 if found := onednn.LINE.search(line):
                     add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
             elif "MIOpenDriver" in line:
-                if (found := miopen.LINE.search(line)) and not line.startswith("#"):
-                    add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(found[1]))
+                for command in [] if line.startswith("#") else miopen.LINE.findall(line):
+                    add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(command))
             elif _MAY_BE_BENCHDNN.search(line):
                 knobs = self._benchdnn(line, path, f"{prefix}line {number}", knobs)
         return knobs
 
     def _benchdnn(self, line: str, path: Path, place: str, knobs: Knobs) -> Knobs:
-        words = [word.strip("\"'`") for word in _WORD.findall(_COMMENT.sub("", line))]
+        words = [word.strip("\"'`") for word in _WORD.findall(_FIELD_END.sub(" ", _COMMENT.sub("", line)))]
         # Options last from line to line in a batch file. A command, or a log's line, stands for itself.
-        in_batch = all(word.startswith("-") or DESCRIPTOR.fullmatch(word) for word in words)
+        in_batch = all(word.startswith("-") or _LIKE_A_DESCRIPTOR.match(word) for word in words)
         is_command = "benchdnn" in line or bool({"--conv", "--deconv"} & set(words))
         own = knobs if in_batch else self._fresh
         for word in words:
-            if word.startswith("--batch=") and (in_batch or is_command):
+            if word.endswith("benchdnn"):
+                own = self._fresh
+            elif word.startswith("--batch=") and (in_batch or is_command):
                 own = self._include(path, word.removeprefix("--batch=").strip("\"'"), place, own, in_batch)
             elif word.startswith("--") and (in_batch or is_command):
                 own = own.after(word.replace('"', "").replace("'", ""))
@@ -69,6 +74,8 @@ class LogReader:
             ):
                 for problem in benchdnn.problems(found[0].partition("n")[0], own):
                     self._harvest.add("benchdnn problems", place, problem)
+            elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.driver.endswith("conv"):
+                self._harvest.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
         return own if in_batch else knobs
 
     def _include(self, path: Path, name: str, place: str, knobs: Knobs, in_batch: bool) -> Knobs:

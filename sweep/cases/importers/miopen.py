@@ -7,7 +7,7 @@ from typing import Any
 from sweep.cases.importers.harvest import Skip, dtype_named, grads_for, valid_case
 from sweep.model.case import Case
 
-LINE = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(conv\w*(?:\s.*|$))""")
+LINE = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(conv\w*(?:\s(?:(?!MIOpenDriver)[^;|&>])*|$))""")
 # The long name of each flag that matters, its letter and the driver's default.
 _FLAGS: dict[str, tuple[str, Any]] = {
     "spatial_dim": ("_", 2),
@@ -52,7 +52,7 @@ def _flags(words: tuple[str, ...]) -> dict[str, Any]:
     flags = {name: default for name, (_, default) in _FLAGS.items()}
     bare = [part.strip("\"'`,;)") for word in words for part in word.split("=", 1)]
     for word, value in zip(bare, [*bare[1:], ""], strict=False):
-        if word in ("|", ">", "&&", "#"):
+        if word == "#":
             break
         if name := _NAMES.get(word):
             if isinstance(flags[name], int) and not re.fullmatch("-?[0-9]{1,18}", value):

@@ -12,7 +12,7 @@ from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv
 from sweep.cases.importers.text import lines_of, open_text
 from sweep.model.errors import BadInput
 
-_CASE_LINE = re.compile(r"(op\s*=\s*)?conv\w*(\s+\w+\s*=|$)")
+_CASE_LINE = re.compile(r"(op\s*=\s*)?conv\w*(\s+\w+\s*=|[123]d$)")
 # The first field of a model is its IR version, and the next one its producer, its graph or the like.
 _ONNX = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _COMMENTS_AT_MOST = 10_000

@@ -37,7 +37,7 @@ def find_delimiter(path: Path) -> tuple[int, str] | None:
 def read_csv(path: Path, skipped: int, delimiter: str, harvest: Harvest) -> None:
     with open_text(path) as file:
         lines = itertools.islice(lines_of(file), skipped, None)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             headings = [cell.strip() for cell in next(reader)]
             # As a spreadsheet numbers them.
@@ -48,7 +48,7 @@ def read_csv(path: Path, skipped: int, delimiter: str, harvest: Harvest) -> None
 
 def _of_width(width: int, rows: Iterator[tuple[int, list[str]]]) -> Rows:
     for number, cells in rows:
-        if cells and cells[0].startswith("#"):
+        if cells and cells[0].startswith("#") and not any(cell.strip().isdecimal() for cell in cells):
             continue
         if any(cell.strip() for cell in cells[width:]):
             cure = 'put quotes around a value with a comma in it, as in "(3, 5)", or write 3x5'

@@ -30,6 +30,9 @@ class Routed(TorchDispatchMode):
                 self.compute(tensor, operands, *numbers) if wanted else None for tensor, wanted in asked
             )
         if "conv" in name.replace("convert", ""):
+            with self:  # under inference mode, conv2d and its kin arrive whole
+                if (result := op.decompose(*given, **named or {})) is not NotImplemented:
+                    return result
             raise NotImplementedError(f"{op} cannot be sent to the device; call aten.convolution")
         return op(*given, **named or {})
 
