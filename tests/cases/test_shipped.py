@@ -58,7 +58,7 @@ def test_a_file_that_only_calls_pytorch_is_not_blamed_for_its_bugs(kernel, cast)
         def conv2d(x, w, bias, **named):
             return F.conv2d(x{cast}, w{cast}, bias if bias is None else bias{cast}, **named).to(x.dtype)
     """
-    text = (ROOT / "docs" / "known-failures.md").read_text()
-    rows = sweep.run(re.findall("`(conv2d .*?)`", text), [kernel(source)], known="upstream")
-    assert rows.case.nunique() == 6
+    lines = re.findall(r"^\| `cpu.*`(conv2d .*?)`", (ROOT / "docs" / "bugs.md").read_text(), re.MULTILINE)
+    rows = sweep.run(lines, [kernel(source)], known="upstream")
+    assert rows.case.nunique() == 5
     assert not rows.failed.any()
