@@ -7,11 +7,11 @@ from importlib import resources
 import jinja2
 
 import sweep
-from sweep.model.errors import IncompleteRun
 from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options
 from sweep.report.html.excerpt import excerpt
 from sweep.report.html.heat import MOST_BINS, heat_map
+from sweep.report.html.plotly_bundle import plotly_script
 from sweep.report.html.spread import error_spread
 from sweep.report.overview import Overview
 
@@ -21,7 +21,7 @@ _LONGEST_TEXT = 400
 
 def html_page(overview: Overview) -> str:
     results, summary = overview.results, overview.summary
-    scripts = {"plotly": _plotly()} | {name: _own(f"{name}.js") for name in ("table", "charts")}
+    scripts = {"plotly": plotly_script()} | {name: _own(f"{name}.js") for name in ("table", "charts")}
     worst_first = sorted(results.labels, key=lambda label: -summary.tallies[label].cases["failed"])
     data = {
         "table": excerpt(results),
@@ -50,11 +50,3 @@ def html_page(overview: Overview) -> str:
 
 def _own(name: str) -> str:
     return (resources.files(__package__) / name).read_text(encoding="utf-8")
-
-
-def _plotly() -> str:
-    try:
-        from plotly.offline import get_plotlyjs
-    except ImportError:
-        raise IncompleteRun("--html needs Plotly; install it with `pip install plotly`") from None
-    return str(get_plotlyjs())
