@@ -127,3 +127,10 @@ def imported(content, name="source", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
     cases, notes = import_source(name, options)
     return [case.line for case in cases], "\n".join(notes)
+
+
+def install_entry_point(name, target):
+    """A package in the working directory that adds a device."""
+    (folder := Path(f"{name}-1.dist-info")).mkdir()
+    (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
+    (folder / "entry_points.txt").write_text(f"[sweep.devices]\n{name} = {target}\n")

@@ -65,7 +65,7 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
         yield Check("it names its platform, hardware and versions", "" if described else f"it says {info}")
         prober, passed = Prober(process, info, setup), []
         for name, lines in _CASES.items():
-            seen = [one for line in lines for one in prober.look_at_all([parse_line(line)])]
+            seen = [one for line in lines for one in prober.look_at_all(parse_line(line))]
             passed += [one for one in seen if one.passed]
             yield _verdict(name, seen)
         yield Check("it checks something", "" if passed else "no tensor passed")

@@ -19,7 +19,6 @@ from sweep.store.folder import FORMAT_VERSION, Manifest, now
 
 def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapping[str, str]) -> Manifest:
     settings, source = request.settings, request.config.source
-    census, shard = request.plan.census, request.plan.shard
     specs = [spec for spec in request.devices if spec.label in infos]
     return {
         "format_version": FORMAT_VERSION,
@@ -37,8 +36,8 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         "options": {
             name: value for name, value in request.given.items() if name not in ("out", "jobs", "resume")
         },
-        "plan": vars(census),
-        "shard": vars(shard) | {"cases": shard.size(census.cases)},
+        "plan": vars(request.plan.census),
+        "shard": request.plan.describe_shard(),
         "judging": {
             "baseline": request.baseline or specs[0].label,
             **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout", "repeat")},

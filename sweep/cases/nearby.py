@@ -28,8 +28,9 @@ def activations(case: Case) -> int:
 
 def cut_down(case: Case, limit: int | None) -> Case:
     """Until its input and its output fit. It keeps a second sample and inner positions as long as it can."""
-    for least_batch, least_output in ((2, _ROOMY_OUTPUT), (1, _ROOMY_OUTPUT), (1, 1)) if limit else ():
-        assert limit is not None
+    if limit is None:
+        return case
+    for least_batch, least_output in ((2, _ROOMY_OUTPUT), (1, _ROOMY_OUTPUT), (1, 1)):
         if activations(case) > limit and case.batch > least_batch:
             case = replace(case, batch=max(least_batch, limit // (activations(case) // case.batch)))
         while activations(case) > limit and (smaller := _shorter(case, least_output)):

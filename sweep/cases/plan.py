@@ -82,6 +82,10 @@ class Plan:
         cases = self._cases(Census())
         return cases if self.shard.of == 1 else self.shard.take(cases, self.census.cases)
 
+    def describe_shard(self) -> dict[str, int]:
+        """As a manifest holds it."""
+        return vars(self.shard) | {"cases": self.shard.size(self.census.cases)}
+
     def _cases(self, census: Census) -> Iterator[Case]:
         added, own = dict.fromkeys(self._also), 0
         for case in self._enumerate(census) if self._sample is None else self._sample:

@@ -29,6 +29,6 @@ def plan(
     from sweep.report.plan import plan_lines
 
     name, _, cases = make_plan(config, given)
-    own = vars(cases.shard) | {"cases": cases.shard.size(cases.census.cases)}
+    own = cases.describe_shard()
     show((case.line for case in cases) if list_cases else plan_lines(name, vars(cases.census), own))
     return Exit.OK

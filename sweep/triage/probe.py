@@ -71,11 +71,11 @@ class Prober:
                     sighting = second if second.status in ALWAYS_FAILING else sighting
                 yield sighting
 
-    def look_at_all(self, cases: Sequence[Case]) -> list[Sighting]:
-        """Every tensor of one pack."""
-        jobs = [make_job(case) for case in cases]
-        outcomes = zip(jobs, self._run(jobs), strict=True)
-        return [self._judge(job, one, tensor)[0] for job, one in outcomes for tensor in job.case.tensors]
+    def look_at_all(self, case: Case) -> list[Sighting]:
+        """Every tensor of one case."""
+        job = make_job(case)
+        (outcome,) = self._run([job])
+        return [self._judge(job, outcome, tensor)[0] for tensor in case.tensors]
 
     def refresh(self, company: Sequence[Job] = ()) -> None:
         """A new worker that has run only these."""

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sweep.devices.registry import named_back_ends
-from tests.support import ROOT, cli, environment, needs, needs_cuda
+from tests.support import ROOT, cli, environment, install_entry_point, needs, needs_cuda
 
 NEEDS = {
     "cpu": (),
@@ -42,9 +42,7 @@ def documented(workdir):
     (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (point,) = re.findall(r'^(\w+) = "(\w+:\w+)"$', page, re.MULTILINE)
     assert len(source.splitlines()) < 40
-    Path("mine-1.dist-info").mkdir()
-    Path("mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
-    Path("mine-1.dist-info/entry_points.txt").write_text("[sweep.devices]\n{} = {}\n".format(*point))
+    install_entry_point(*point)
 
     def run(*arguments, old="", new=""):
         assert old in source

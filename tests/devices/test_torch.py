@@ -6,7 +6,16 @@ import pytest
 import torch
 
 import sweep
-from tests.support import ROOT, cli, environment, needs_cuda, sizes, statuses, write_cases
+from tests.support import (
+    ROOT,
+    cli,
+    environment,
+    install_entry_point,
+    needs_cuda,
+    sizes,
+    statuses,
+    write_cases,
+)
 
 NO_ALARM = ROOT / "benchmarks" / "calibration.toml"
 
@@ -61,9 +70,7 @@ def test_default_devices_leave_out_the_absent_ones_and_say_so(workdir):
 
 
 def test_a_package_adds_a_device_through_the_entry_point(workdir):
-    Path("plugin-1.dist-info").mkdir()
-    Path("plugin-1.dist-info/METADATA").write_text("Name: plugin\nVersion: 1\n")
-    Path("plugin-1.dist-info/entry_points.txt").write_text("[sweep.devices]\nmine = plugin:Mine\n")
+    install_entry_point("mine", "plugin:Mine")
     Path("plugin.py").write_text(
         "from sweep.devices.pytorch import TorchDevice\n"
         "class Mine(TorchDevice):\n"

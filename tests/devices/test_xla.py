@@ -3,18 +3,14 @@ import textwrap
 from pathlib import Path
 
 import sweep
-from tests.support import ROOT, cli, environment, needs_xla, sizes, statuses, write_cases
+from tests.support import ROOT, cli, environment, install_entry_point, needs_xla, sizes, statuses, write_cases
 
 pytestmark = needs_xla
 
 
 def run_tampered(workdir, body, lines):
     """Real torch-xla, under a conv2d that first runs `body`."""
-    Path("tampered-1.dist-info").mkdir()
-    Path("tampered-1.dist-info/METADATA").write_text("Name: tampered\nVersion: 1\n")
-    Path("tampered-1.dist-info/entry_points.txt").write_text(
-        "[sweep.devices]\ntampered = tampered:Tampered\n"
-    )
+    install_entry_point("tampered", "tampered:Tampered")
     Path("tampered.py").write_text(
         "import os\n"
         "from sweep.devices.xla import Xla\n"

@@ -5,7 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sweep.cases.importers.harvest import DTYPE_NAMES, Skip, case_with_output, reach_of, valid_case
+from sweep.cases.importers.harvest import (
+    DTYPE_NAMES,
+    Skip,
+    case_with_output,
+    dtype_named,
+    reach_of,
+    valid_case,
+)
 from sweep.cases.importers.headings import squash
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
@@ -75,7 +82,7 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
     if key == "padding" and word.strip("'\"") in PADDING_WORDS:
         return {"padding_mode": word.strip("'\"")}
     if key == "dtype" and re.match(r"q?u?int[0-9]|[ius][0-9]+$|complex|(float|fp?)[48]", word):
-        raise Skip(f"the dtype {word[:20]} is not one of PyTorch's four floating-point types")
+        return {key: dtype_named(word)}  # skips the row, where any other word is a mistake
     if key in CHOICES:
         word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
         return {key: word if (key, word) == ("fill", OWN_DATA) else read_value(key, word)}

@@ -1,5 +1,6 @@
 """A device whose gradients come from its forward convolutions, by our own decomposition."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -40,6 +41,15 @@ class Rewritten(Device):
     def repro_needs(self) -> list[Any]:
         return [*self.inner.repro_needs(), *self.inner.repro_result()[1]]
 
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        if tensor == "output":
+            return self.inner.repro_call(replace(case, grads="none"), tensor)
+        return self.repro_gradient(case, tensor)
+
+    @abstractmethod
+    def repro_gradient(self, case: Case, tensor: str) -> list[str]:
+        """As `repro_call`, through the rewrite."""
+
 
 def inside(job: Job, answer: NoResult) -> NoResult:
     """On a line of its own, since the first line of a message tells one cause from another."""
@@ -64,9 +74,7 @@ class Decomposed(Rewritten):
     def repro_needs(self) -> list[Any]:
         return [*super().repro_needs(), *calls.SCRIPT_NEEDS, decomposed]
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        if tensor == "output":
-            return self.inner.repro_call(replace(case, grads="none"), tensor)
+    def repro_gradient(self, case: Case, tensor: str) -> list[str]:
         return calls.script_lines(
             case, tensor, f"decomposed(call, lambda call: {self.inner.repro_result()[0]})"
         )

@@ -128,9 +128,7 @@ class ByFunction(Rewritten):
             "sweep.devices.backward.routing:Routed",
         ]
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        if tensor == "output":
-            return self.inner.repro_call(replace(case, grads="none"), tensor)
+    def repro_gradient(self, case: Case, tensor: str) -> list[str]:
         lines = torch_script.like_aten(case, tensor, f"rewrite.{self._name}")
         routed = [
             f"with Routed(lambda call: {self.inner.repro_result()[0]}):",
