@@ -16,7 +16,7 @@ from sweep.judge.diff import Tolerance
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
-from sweep.runner.chunks import cut
+from sweep.runner.cutting import Cutter
 from sweep.runner.limits import TimeLimits
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.pool import Pool, lane_count
@@ -129,7 +129,7 @@ def _run_chunks(
         devices = [spec for spec in request.devices if spec.label in standing.infos]
         chunks = (
             replace(chunk, known=known.expectations(chunk.cases))
-            for chunk in cut(request.plan, shard.numbers(census.cases), total, devices)
+            for chunk in Cutter(total, devices).chunks(request.plan, shard.numbers(census.cases))
             if chunk.index not in done
         )
         lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
@@ -163,7 +163,7 @@ def _finish(
 ) -> Finished:
     with disk_errors(folder.path):
         export(folder.tables(), folder.parquet, folder.csv)
-        tallies = tally(folder.tables)
+        tallies = tally(folder.exported_tables)
         with closing(Journal(folder.journal)) as journal:
             met = known.findings(journal.rule_counts())
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]

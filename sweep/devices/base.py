@@ -53,6 +53,8 @@ class Device(ABC):
     options: ClassVar[tuple[Option, ...]] = ()
     # How many jobs one call of `run` may get.
     pack_size: ClassVar[int] = 1
+    # A pack's jobs run one after the other, as they would alone, and not as one compiled graph.
+    packs_in_turn: ClassVar[bool] = False
 
     def __init__(self, target: str, settings: Mapping[str, str]) -> None:
         self.target = target

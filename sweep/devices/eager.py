@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -39,11 +40,16 @@ def selected_kernel(case: Case, tensors: Tensors) -> str | None:
     try:
         select: Any = torch._C._select_conv_backend
         path = select(tensors["input"], tensors["weight"], tensors.get("bias"), *arguments)
-        # The one after Mkldnn has no name in Python.
-        unnamed = "MkldnnTranspose" if int(path) == int(type(path).Mkldnn) + 1 else None
-        return unnamed if path.name == "???" else str(path.name)
+        return _name_of(path)
     except (AttributeError, TypeError, RuntimeError):
         return None
+
+
+@cache
+def _name_of(path: Any) -> str | None:
+    # The one after Mkldnn has no name in Python.
+    unnamed = "MkldnnTranspose" if int(path) == int(type(path).Mkldnn) + 1 else None
+    return unnamed if path.name == "???" else str(path.name)
 
 
 def unsupported(error: RuntimeError) -> NoResult:
@@ -71,43 +77,59 @@ def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
         return [unsupported(error)] * len(gradients)
 
 
+def operands_of(job: Job) -> dict[str, Operand]:
+    case = job.case
+    return {role: Operand(one, case.dtype, layout_name(case, role)) for role, one in job.operands.items()}
+
+
 class Placed:
     """A job's operands on a device, in their layouts."""
 
-    def __init__(self, job: Job, device: torch.device, for_autograd: bool = True) -> None:
-        self._operands = {
-            role: Operand(values, job.case.dtype, layout_name(job.case, role), device)
-            for role, values in job.operands.items()
-        }
-        self.tensors = {role: operand.tensor for role, operand in self._operands.items()}
+    def __init__(
+        self,
+        job: Job,
+        device: torch.device,
+        for_autograd: bool = True,
+        operands: dict[str, Operand] | None = None,
+    ) -> None:
+        self.case = job.case
+        self.operands = operands or operands_of(job)
+        for operand in self.operands.values():
+            operand.storage = operand.storage.to(device)
+        self.tensors = {role: operand.view() for role, operand in self.operands.items()}
         self.kernel: str | None = None
         for name in job.case.tensors[1:] if for_autograd else ():
             self.tensors[OPERAND_OF[name]].requires_grad_()
 
+    def stages(
+        self, forward: Forward = functional, backward: Backward | None = None
+    ) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
+        """The output, then the gradients, with their names: through autograd unless there is a `backward`."""
+        case, tensors, gradients = self.case, self.tensors, self.case.tensors[1:]
+        self.kernel = selected_kernel(case, tensors) if forward is functional else None
+        poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
+        try:
+            output = forward(case, tensors)
+        except RuntimeError as error:
+            output = unsupported(error)
+        if not isinstance(output, torch.Tensor | NoResult):
+            raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
+        yield ["output"], [output]
+        if gradients:
+            poison_next_blocks([case.shapes[OPERAND_OF[name]] for name in gradients], tensors["input"])
+            yield gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output)
+
     def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
-        changed = tuple(role for role, operand in self._operands.items() if operand.changed())
+        changed = tuple(role for role, operand in self.operands.items() if operand.changed())
         return {name: answer(one, self.kernel, changed) for name, one in zip(names, results, strict=True)}
 
 
 def run_job(
     job: Job, device: torch.device, forward: Forward = functional, backward: Backward | None = None
 ) -> Iterator[dict[str, Answer]]:
-    """Yield the output, then the gradients: through autograd unless there is a `backward`."""
-    case, gradients = job.case, job.case.tensors[1:]
     placed = Placed(job, device, for_autograd=backward is None)
-    tensors, answers = placed.tensors, placed.answers
-    placed.kernel = selected_kernel(case, tensors) if forward is functional else None
-    poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
-    try:
-        output = forward(case, tensors)
-    except RuntimeError as error:
-        output = unsupported(error)
-    if not isinstance(output, torch.Tensor | NoResult):
-        raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
-    yield answers(["output"], [output])
-    if gradients:
-        poison_next_blocks([case.shapes[OPERAND_OF[name]] for name in gradients], tensors["input"])
-        yield answers(gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output))
+    for names, results in placed.stages(forward, backward):
+        yield placed.answers(names, results)
 
 
 def answer(result: Any, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Answer:

@@ -5,6 +5,7 @@ only its strides tell the two apart, and kernels do go wrong over that.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sweep.model.case import Case, Shape
 
@@ -24,6 +25,7 @@ def layout_name(case: Case, role: str) -> str:
     return names.get(role, "contiguous")
 
 
+@lru_cache(maxsize=1024)
 def lay_out(shape: Shape, name: str) -> Layout:
     if name == "expanded":
         return Layout((0,) * len(shape), 0, 1)

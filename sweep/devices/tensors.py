@@ -3,6 +3,7 @@
 They meet in plain buffers: torch's own bridge fails where it was built for another release of NumPy.
 """
 
+import ctypes
 from collections.abc import Iterable
 from math import prod
 
@@ -14,10 +15,17 @@ from sweep.model.case import Shape
 from sweep.model.job import Array, Computed
 from sweep.model.poison import POISON_BYTE
 
+# By NumPy's letter for each, as its name takes longer to make than a small tensor does.
+_DTYPES = {"f": torch.float32, "d": torch.float64}
+# ctypes.string_at stops at 2 GB.
+_read_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
 
 def as_tensor(values: Array) -> torch.Tensor:
     """A view of an array in C order."""
-    dtype = getattr(torch, values.dtype.name)
+    dtype = _DTYPES[values.dtype.char]
     flat = torch.frombuffer(values, dtype=dtype) if values.size else torch.empty(0, dtype=dtype, device="cpu")
     return flat.view(values.shape)
 
@@ -29,27 +37,34 @@ def as_array(tensor: torch.Tensor, dtype: str) -> Array:
 
 
 class Operand:
-    """A private copy of an operand on a device, in a layout, that can tell whether it was written to."""
+    """A private copy of an operand, in a layout, that can tell whether it was written to."""
 
-    def __init__(self, values: Array, dtype: str, layout_name: str, device: torch.device) -> None:
-        layout = lay_out(values.shape, layout_name)
-        storage = torch.empty(layout.storage_size, dtype=getattr(torch, dtype), device="cpu")
+    def __init__(self, values: Array, dtype: str, layout_name: str) -> None:
+        self._shape, self._layout = values.shape, lay_out(values.shape, layout_name)
+        self.storage = torch.empty(self._layout.storage_size, dtype=getattr(torch, dtype), device="cpu")
+        if layout_name == "contiguous" and values.size and self.storage.dtype == _DTYPES[values.dtype.char]:
+            self.pristine = values.tobytes()
+            ctypes.memmove(self.storage.data_ptr(), self.pristine, len(self.pristine))
+            return
         if layout_name == "expanded":
-            storage.fill_(values.flat[0] if values.size else 0)
+            self.storage.fill_(values.flat[0] if values.size else 0)
         else:
-            if layout.storage_size > values.size:
-                storage.fill_(torch.nan)  # so that a kernel which reads the gaps shows it
-            storage.as_strided(values.shape, layout.strides, layout.offset).copy_(as_tensor(values))
-        self._pristine = _bytes(storage)
-        self._storage = storage.to(device)
-        self.tensor = self._storage.as_strided(values.shape, layout.strides, layout.offset).detach()
+            if self._layout.storage_size > values.size:
+                self.storage.fill_(torch.nan)  # so that a kernel which reads the gaps shows it
+            self.view().copy_(as_tensor(values))
+        self.pristine = bytes_of(self.storage)
+
+    def view(self) -> torch.Tensor:
+        """On the device that `storage` has been moved to."""
+        return self.storage.as_strided(self._shape, self._layout.strides, self._layout.offset).detach()
 
     def changed(self) -> bool:
-        return _bytes(self._storage.cpu()) != self._pristine
+        return bytes_of(self.storage.cpu()) != self.pristine
 
 
-def _bytes(storage: torch.Tensor) -> bytes:
-    return as_array(storage.view(torch.uint8), "uint8").tobytes()
+def bytes_of(dense: torch.Tensor) -> bytes:
+    """Of a contiguous tensor on the host."""
+    return bytes(_read_memory(dense.data_ptr(), dense.numel() * dense.element_size()))
 
 
 def computed(tensor: torch.Tensor, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Computed:

@@ -36,7 +36,7 @@ class Xla(TorchDevice):
             "precision", ("highest", "high", "default"), "of float32 on a TPU; lower lets `imprecise` pass"
         ),
     )
-    pack_size = 128
+    pack_size = 512
 
     def load(self) -> None:
         if importlib.util.find_spec("torch_xla") is None:

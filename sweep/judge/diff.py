@@ -71,8 +71,8 @@ def digest(values: Array) -> str:
     """Of the values in C order as little-endian bytes, with -0 as 0 and all NaNs as one."""
     hasher, flat = hashlib.sha256(), values.reshape(-1)
     for part in parts(flat.size):
-        with np.errstate(invalid="ignore"):
-            block = flat[part] + 0
-        block[np.isnan(block)] = np.nan
-        hasher.update(block.astype(block.dtype.newbyteorder("<"), copy=False).data)
+        block = flat[part]
+        if (nans := block != block).any():
+            block = np.where(nans, block.dtype.type(np.nan), block)
+        hasher.update((block + 0).astype(block.dtype.newbyteorder("<"), copy=False).data)
     return hasher.hexdigest()[:16]

@@ -7,6 +7,8 @@ the floating-point operations that IEEE 754 fixes to the bit: + - * and the squa
 import hashlib
 from functools import lru_cache
 from math import prod
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -24,13 +26,18 @@ _NONFINITE_ROLES = (("input", "grad_output"), ("weight",))  # for an even seed, 
 
 
 def largest_integer(format: Format) -> int:
+    """A power of two."""
     return 1 if format.is_half else 4
 
 
 def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
     """A read-only operand in which about one value in `thinning`, a power of two, is not zero."""
-    make = _cached if prod(shape) <= _LARGEST_CACHED else _generate
-    return make(role, shape, fill, dtype, thinning, seed)
+    key = (role, shape, fill, dtype, thinning, seed)
+    if prod(shape) <= _LARGEST_CACHED:
+        return _cached(*key)
+    if (values := _in_use.get(key)) is None:
+        values = _in_use[key] = _generate(*key)
+    return values
 
 
 def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
@@ -53,13 +60,16 @@ def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, see
 
 
 _cached = lru_cache(maxsize=256)(_generate)
+# A large operand is shared too, but not kept for the purpose.
+_in_use: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
 
 
 def _integers(bits: Array, largest: int, thinning: int) -> Array:
     """Never zero unless thinned, so that every term of a sum shows."""
-    numbers = (bits >> np.uint64(1)).astype(np.int64)
-    values = ((numbers >> 1) % largest + 1) * (1 - 2 * (numbers & 1))
-    return values if thinning == 1 else np.where((numbers >> 16) % thinning == 0, values, 0)
+    # Bit 1 is the sign, the bits above it the magnitude, and those from 17 on decide the thinning.
+    low = bits.astype(np.int8)
+    values = ((low >> 2 & largest - 1) + 1) * (1 - (low & 2))
+    return values if thinning == 1 else values * (bits >> np.uint64(17) & np.uint64(thinning - 1) == 0)
 
 
 def _plant_nonfinite(values: Array) -> None:

@@ -11,12 +11,11 @@ Activations are laid out (batch, group, channel, *space), weights (group, narrow
 *taps). Each map is a matrix product over the windows, in blocks that bound its memory.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from sweep.model.case import Case, Shape
 from sweep.model.job import Array
@@ -24,8 +23,7 @@ from sweep.model.job import Array
 BLOCK_ELEMENTS = 2**19
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(NamedTuple):
     wide: Shape
     narrow: Shape
     kernel: Shape
@@ -71,11 +69,8 @@ class _Block:
         steps = patch.strides[3:]
         between_taps = tuple(step * d for step, d in zip(steps, geometry.dilation, strict=True))
         between_windows = tuple(step * s for step, s in zip(steps, geometry.stride, strict=True))
-        view = as_strided(
-            patch,
-            part.shape[:3] + geometry.kernel + self.positions,
-            patch.strides[:3] + between_taps + between_windows,
-        )
+        shape = part.shape[:3] + geometry.kernel + self.positions
+        view = np.ndarray(shape, patch.dtype, patch, 0, patch.strides[:3] + between_taps + between_windows)
         return np.ascontiguousarray(view).reshape(*part.shape[:2], -1, prod(self.positions))
 
     def rows(self, narrow: Array) -> Array:
@@ -85,38 +80,51 @@ class _Block:
 
     def overlap(self, windows: Array) -> Array:
         """The adjoint of `windows`: add them up where they lie, one axis at a time."""
-        geometry, rank = self.geometry, len(self.patch)
-        values = windows.reshape(*windows.shape[:2], -1, *geometry.kernel, *self.positions)
-        for axis in range(rank):
-            # One tap axis has gone for each that became a spatial one, so the positions are always here.
-            pairs = np.moveaxis(values, (3, 3 + rank), (0, 1))
-            shape = list(values.shape)
-            shape[3 + rank] = self.patch[axis]
-            values = np.zeros(shape[:3] + shape[4:])
-            target = np.moveaxis(values, 2 + rank, 0)
-            outer, inner = geometry.dilation[axis], geometry.stride[axis]
-            if len(pairs) > pairs.shape[1]:  # loop over whichever are fewer, taps or positions
-                pairs, outer, inner = pairs.swapaxes(0, 1), inner, outer
-            for index, layer in enumerate(pairs):
-                target[index * outer : index * outer + (len(layer) - 1) * inner + 1 : inner] += layer
-        return values[self.in_patch]
+        geometry, values = self.geometry, windows
+        for axis, length in enumerate(self.patch):
+            # The later taps and the earlier spatial axes lie between this axis' taps and its positions.
+            between = prod(geometry.kernel[axis + 1 :]) * prod(self.patch[:axis])
+            taps, positions = geometry.kernel[axis], self.positions[axis]
+            pairs = values.reshape(-1, taps, between, positions, prod(self.positions[axis + 1 :]))
+            values = _add_up(pairs, geometry.dilation[axis], geometry.stride[axis], length)
+        return values.reshape(*windows.shape[:2], -1, *self.patch)[self.in_patch]
 
 
-def _blocks(geometry: Geometry, batch: int, groups: int, channels: tuple[int, ...]) -> Iterator[_Block]:
+def _add_up(pairs: Array, dilation: int, stride: int, length: int) -> Array:
+    """From (any, tap, any, position, any) to (any, any, tap * dilation + position * stride, any)."""
+    outer, inner, layers = dilation, stride, pairs.transpose(1, 3, 0, 2, 4)
+    if len(layers) > layers.shape[1]:  # loop over whichever are fewer, taps or positions
+        outer, inner, layers = inner, outer, layers.swapaxes(0, 1)
+    sums = np.zeros((length, *layers.shape[2:]))
+    span = (layers.shape[1] - 1) * inner + 1
+    # In this order each addition runs over long stretches of memory.
+    for index, layer in enumerate(np.ascontiguousarray(layers)):
+        sums[index * outer : index * outer + span : inner] += layer
+    return sums.transpose(1, 2, 0, 3)
+
+
+@lru_cache(maxsize=4)  # a case's maps share them
+def _blocks(
+    geometry: Geometry, batch: int, groups: int, channels: tuple[int, ...], most: int
+) -> list[_Block]:
     narrow_channels, wide_channels = channels
     per_window = narrow_channels + wide_channels * max(prod(geometry.kernel), prod(geometry.stride))
-    room = max(1, BLOCK_ELEMENTS // (per_window * prod(geometry.narrow[1:])))
+    room = max(1, most // (per_window * prod(geometry.narrow[1:])))
     height = geometry.narrow[0]
     row_step = min(height, room)
     group_step = max(1, min(groups, room // height))
     sample_step = max(1, room // (height * groups))
-    for sample in range(0, batch, sample_step):
-        for group in range(0, groups, group_step):
-            for row in range(0, height, row_step):
-                rows = range(row, min(row + row_step, height))
-                yield _Block(
-                    geometry, slice(sample, sample + sample_step), slice(group, group + group_step), rows
-                )
+    return [
+        _Block(
+            geometry,
+            slice(sample, sample + sample_step),
+            slice(group, group + group_step),
+            range(row, min(row + row_step, height)),
+        )
+        for sample in range(0, batch, sample_step)
+        for group in range(0, groups, group_step)
+        for row in range(0, height, row_step)
+    ]
 
 
 def _matrices(weight: Array) -> Array:
@@ -126,7 +134,7 @@ def _matrices(weight: Array) -> Array:
 def gather(wide: Array, weight: Array, geometry: Geometry) -> Array:
     matrices = _matrices(weight)
     narrow = np.empty((len(wide), *weight.shape[:2], *geometry.narrow))
-    for block in _blocks(geometry, len(wide), len(weight), weight.shape[1:3]):
+    for block in _blocks(geometry, len(wide), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
         product = matrices[block.groups] @ block.windows(wide)
         narrow[block.in_narrow] = product.reshape(product.shape[:3] + block.positions)
     return narrow
@@ -135,7 +143,7 @@ def gather(wide: Array, weight: Array, geometry: Geometry) -> Array:
 def scatter(narrow: Array, weight: Array, geometry: Geometry) -> Array:
     matrices = _matrices(weight).swapaxes(1, 2)
     wide = np.zeros((len(narrow), len(weight), weight.shape[2], *geometry.wide))
-    for block in _blocks(geometry, len(narrow), len(weight), weight.shape[1:3]):
+    for block in _blocks(geometry, len(narrow), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
         wide[block.in_wide] += block.overlap(matrices[block.groups] @ block.rows(narrow))
     return wide
 
@@ -144,7 +152,7 @@ def correlate(wide: Array, narrow: Array, geometry: Geometry) -> Array:
     batch, groups = wide.shape[:2]
     channels = (narrow.shape[2], wide.shape[2])
     weight = np.zeros((groups, channels[0], channels[1] * prod(geometry.kernel)))
-    for block in _blocks(geometry, batch, groups, channels):
+    for block in _blocks(geometry, batch, groups, channels, BLOCK_ELEMENTS):
         windows, rows = block.windows(wide), block.rows(narrow)
         # Samples join the positions, so that no weight-sized product is held for each of them.
         left = rows.transpose(1, 2, 0, 3).reshape(*rows.shape[1:3], -1)

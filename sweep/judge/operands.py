@@ -1,6 +1,7 @@
 """The operands of a case. Integer ones are thinned until the sums fit the dtype."""
 
 from collections.abc import Mapping
+from math import prod
 
 import numpy as np
 
@@ -41,6 +42,9 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
     if case.fill not in INTEGER_FILLS:
         return thinning
     format = FORMATS[case.dtype]
+    # No sum has more terms than the largest operand has elements, and a bias.
+    if (max(map(prod, case.shapes.values())) + 1) * largest_integer(format) ** 2 <= format.whole_numbers:
+        return thinning
     for tensor, factors in FACTORS.items():
         if tensor not in ((focus,) if focus else case.tensors):
             continue

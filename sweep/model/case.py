@@ -122,6 +122,11 @@ class Case:
         return ("input", "weight", *["bias"] * self.bias, *["grad_output"] * (self.grads != "none"))
 
     @property
+    def operand_kinds(self) -> list[tuple[Any, ...]]:
+        """Cases that have a kind in common have that operand in common, unless it is thinned or expanded."""
+        return [(role, self.shapes[role], self.dtype, self.fill, self.seed) for role in self.roles]
+
+    @property
     def keywords(self) -> dict[str, Any]:
         """The arguments after the bias, in the order that torch.nn.functional takes them."""
         order = ("output_padding", "groups", "dilation") if self.transposed else ("dilation", "groups")

@@ -18,7 +18,8 @@ from sweep.model.row import Row
 from sweep.model.status import ALWAYS_FAILING, Status
 from sweep.model.text import printable, shorten
 from sweep.runner.blame import Outcome
-from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult, batches
+from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult
+from sweep.runner.cutting import batches
 from sweep.runner.known import KnownFailures
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.supervisor import Supervisor

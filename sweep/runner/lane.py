@@ -1,6 +1,7 @@
 """A lane: a process that holds one worker for each device and checks one chunk at a time."""
 
 import contextlib
+import gc
 import signal
 import sys
 import traceback
@@ -13,6 +14,7 @@ from sweep.model.job import DeviceInfo
 from sweep.runner import wire
 from sweep.runner.check import ChunkCheck
 from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runner.memory import keep_freed_memory
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.process import DeviceProcess
 from sweep.runner.supervisor import Supervisor
@@ -69,6 +71,8 @@ class Lane:
 def main(parent: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     lane = Lane(wire.receive(parent))
+    keep_freed_memory()
+    gc.freeze()
     try:
         while True:
             order = wire.receive(parent)

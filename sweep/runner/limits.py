@@ -12,6 +12,8 @@ _MULTIPLICATIONS_A_SECOND = 5e7
 _ELEMENTS_A_SECOND = 1e6
 _WARM_UP_SECONDS = 30
 _COMPILE_SECONDS_A_CASE = 1
+# For a case whose operands are all in the pack already.
+_COMPILE_SECONDS_A_SHARER = 0.25
 _START_SECONDS = 300
 
 
@@ -21,7 +23,11 @@ class TimeLimits:
 
     def for_pack(self, cases: Sequence[Case], warm: bool) -> float:
         """A pack that passes its limit is only split, so just a lone case's limit gives a verdict."""
-        compiling = (len(cases) - 1) * _COMPILE_SECONDS_A_CASE
+        compiling, operands = 0.0, set(cases[0].operand_kinds if len(cases) > 1 else ())
+        for case in cases[1:]:
+            shares = operands.issuperset(kinds := case.operand_kinds)
+            compiling += _COMPILE_SECONDS_A_SHARER if shares else _COMPILE_SECONDS_A_CASE
+            operands.update(kinds)
         if self.timeout is not None:
             return self.timeout + compiling
         work = sum(map(seconds_of_work, cases))

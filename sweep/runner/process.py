@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import select
 import signal
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
@@ -23,7 +24,7 @@ from sweep.runner.child import Child, describe_exit
 from sweep.runner.limits import TimeLimits
 from sweep.runner.memory import without_malloc_cache
 from sweep.runner.output import Output
-from sweep.runner.worker import PACK_DONE, Raised
+from sweep.runner.replies import PACK_DONE, Raised, decode
 
 _REMEMBERED_CASES = 256
 _START_TRIES = 3
@@ -190,21 +191,23 @@ class DeviceProcess:
                 self.stop()
                 raise _Ended(Fault(Status.ERROR, message.text))
             index, some = message
-            answers[index].update(some)
+            answers[index].update(decode(some))
 
     def _receive(self, source: Connection, deadline: float, limit: float) -> Any:
         assert self._template is not None
         # The template speaks when the worker has died, even if a child of the worker keeps `source` open.
-        watched: list[Any] = [source, self._template.connection, self._output.reader]
+        messages, control, watch = source.fileno(), self._template.connection.fileno(), select.poll()
+        for descriptor in (messages, control, self._output.reader):
+            watch.register(descriptor, select.POLLIN)
         while True:
             left = deadline - time.monotonic()
-            ready = wait(list(dict.fromkeys(watched)), min(max(left, 0), 3600))
+            ready = dict(watch.poll(1000 * min(max(left, 0), 3600)))
             if self._output.reader in ready:
                 self._output.drain()
-            if source in ready:
+            if messages in ready:
                 with contextlib.suppress(EOFError, OSError):
                     return wire.receive(source)
-            if source in ready or self._template.connection in ready:
+            if messages in ready or control in ready:
                 raise self._crashed()
             if left <= 0:
                 raise self._hung(limit)

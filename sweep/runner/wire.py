@@ -1,6 +1,7 @@
-"""Messages between our own processes."""
+"""Messages between our own processes: a length, then a pickle."""
 
 import io
+import os
 import pickle
 import socket
 import struct
@@ -12,29 +13,63 @@ import numpy as np
 from sweep.model.job import Array
 
 _STALL_SECONDS = 30
+_LENGTH = struct.Struct("Q")
+
+
+def flatten(values: Array) -> tuple[Any, str, tuple[int, ...]]:
+    """As plain bytes: quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2."""
+    return bytearray(np.ascontiguousarray(values).data), values.dtype.str, values.shape
+
+
+def unflatten(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
+    return np.ndarray(shape, dtype, data)
 
 
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is not np.ndarray:
-            return NotImplemented
-        # As plain bytes: quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2.
-        return _array, (bytearray(np.ascontiguousarray(value).data), value.dtype.str, value.shape)
+    dispatch_table = {np.ndarray: lambda values: (unflatten, flatten(values))}  # noqa: RUF012
 
 
-def _array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
-    return np.frombuffer(data, dtype).reshape(shape)
-
-
-def send(connection: Connection, message: object) -> None:
+def dumps(message: object) -> memoryview:
     """An array that a message holds twice arrives as one array."""
     buffer = io.BytesIO()
     _Pickler(buffer, protocol=5).dump(message)
-    connection.send_bytes(buffer.getbuffer())
+    return buffer.getbuffer()
+
+
+def send(connection: Connection, message: object) -> None:
+    send_pickle(connection, dumps(message))
+
+
+def send_plain(connection: Connection, message: object) -> None:
+    """For a message without arrays."""
+    send_pickle(connection, pickle.dumps(message, 5))
+
+
+def send_pickle(connection: Connection, data: bytes | memoryview) -> None:
+    length = _LENGTH.pack(len(data))
+    sent = os.writev(connection.fileno(), [length, data]) - len(length)
+    while sent < len(data):
+        sent += os.write(connection.fileno(), length[sent:] if sent < 0 else memoryview(data)[sent:])
 
 
 def receive(connection: Connection) -> Any:
-    return pickle.loads(connection.recv_bytes())
+    return pickle.loads(receive_pickle(connection))
+
+
+def receive_pickle(connection: Connection) -> bytearray:
+    (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
+    return _read(connection, length)
+
+
+def _read(connection: Connection, length: int) -> bytearray:
+    """Into one buffer. Connection's own reading asks for a new one at each turn, which a worker poisons."""
+    data = bytearray(length)
+    rest = memoryview(data)
+    while rest:
+        if not (count := os.readv(connection.fileno(), [rest])):
+            raise EOFError
+        rest = rest[count:]
+    return data
 
 
 def limit_stalls(connection: Connection) -> None:

@@ -13,7 +13,7 @@ import resource
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
@@ -25,14 +25,8 @@ from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
-from sweep.runner.memory import poison_fresh_memory
-
-PACK_DONE = "done"
-
-
-@dataclass(frozen=True)
-class Raised:
-    text: str
+from sweep.runner.memory import keep_freed_memory, poison_fresh_memory
+from sweep.runner.replies import PACK_DONE, Raised, encode
 
 
 def main(control: Connection) -> None:
@@ -85,6 +79,7 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
         if refusal:
             wire.send(connection, refusal)
         else:
+            keep_freed_memory()
             poison_fresh_memory()
             while _serve(device, connection, wire.receive(connection)):
                 pass
@@ -100,9 +95,9 @@ def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bo
     for pack in packs:
         try:
             for reply in device.run(pack):
-                wire.send(connection, reply)
+                wire.send_plain(connection, encode(reply))
         except BaseException as error:
             wire.send(connection, Raised(describe(error)))
             return False
-        wire.send(connection, PACK_DONE)
+        wire.send_plain(connection, PACK_DONE)
     return True

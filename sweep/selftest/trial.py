@@ -9,7 +9,8 @@ from sweep.model.catch import Catch
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.row import Row
 from sweep.model.status import Status
-from sweep.runner.chunks import Chunk, cut
+from sweep.runner.chunks import Chunk
+from sweep.runner.cutting import Cutter
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.pool import Pool, lane_count
 from sweep.selftest.device import NO_FAULT
@@ -31,7 +32,7 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
 
     def chunks() -> Iterator[Chunk]:
         # Cut as a run would, and each in a fresh worker: a stale cache gets no more company than is sure.
-        for chunk in cut(plan, iter(()), plan.census.cases, [spec]):
+        for chunk in Cutter(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
             for name, fault in CATALOGUE.items():

@@ -87,12 +87,13 @@ class RunFolder:
             with closing(Journal(self.journal)) as journal:
                 yield from (table.select(columns) if columns else table for table in journal.tables())
         elif self.parquet.exists() or self.read_manifest().get("finished"):
-            try:
-                with pyarrow.parquet.ParquetFile(self.parquet) as file:
-                    yield from (
-                        pa.Table.from_batches([batch]) for batch in file.iter_batches(columns=columns)
-                    )
-            except (OSError, pa.ArrowException) as error:
-                raise BadInput(
-                    f"{self.parquet} cannot be read ({error}); restore it or start a new run"
-                ) from None
+            yield from self.exported_tables(columns)
+
+    def exported_tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        try:
+            with pyarrow.parquet.ParquetFile(self.parquet) as file:
+                yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(columns=columns))
+        except (OSError, pa.ArrowException) as error:
+            raise BadInput(
+                f"{self.parquet} cannot be read ({error}); restore it or start a new run"
+            ) from None

@@ -14,7 +14,7 @@ from sweep.store.schema import SCHEMA, to_table
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cases INT, failures INT, whole INT);
-CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, arrow BLOB);
+CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, first_case INT, arrow BLOB);
 CREATE TABLE IF NOT EXISTS rule_counts (number INT, rule INT, device TEXT, kind TEXT, cases INT);
 CREATE INDEX IF NOT EXISTS rule_counts_by_chunk ON rule_counts (number);
 CREATE TABLE IF NOT EXISTS blames (
@@ -22,6 +22,9 @@ CREATE TABLE IF NOT EXISTS blames (
 );
 """
 _LOCK_SECONDS = 60
+# A chunk's columns are too short to be worth a thread each.
+_WRITING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class Journal:
@@ -45,13 +48,16 @@ class Journal:
     ) -> None:
         """A chunk is `whole` when every device has its rows; any other is run again on resuming."""
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, SCHEMA, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        with pa.ipc.new_stream(sink, SCHEMA, options=_WRITING) as writer:
             writer.write_table(to_table(rows))
         with self._database as database:
             database.execute(
                 "REPLACE INTO chunks VALUES (?, ?, ?, ?)", (number, cases, failing_cases(rows), whole)
             )
-            database.execute("REPLACE INTO rows VALUES (?, ?)", (number, sink.getvalue().to_pybytes()))
+            first_case = rows[0].case_number if rows else None
+            database.execute(
+                "REPLACE INTO rows VALUES (?, ?, ?)", (number, first_case, sink.getvalue().to_pybytes())
+            )
             database.execute("DELETE FROM rule_counts WHERE number = ?", (number,))
             database.executemany(
                 "INSERT INTO rule_counts VALUES (?, ?, ?, ?, ?)",
@@ -80,17 +86,31 @@ class Journal:
         return RuleCounts({row[:3]: row[3] for row in self._database.execute(query)})
 
     def tables(self) -> Iterator[pa.Table]:
-        """The chunks in the order of the plan. A query for each, so that a reader never holds up the run."""
+        """In the order of the plan, though the chunks of one stretch of it may be interleaved."""
         blames = {(row[0], row[1]): row[2:] for row in self._database.execute("SELECT * FROM blames")}
         blamed_ids = pa.array([case_id for case_id, _ in blames], pa.string())
-        for (number,) in self._database.execute("SELECT number FROM rows ORDER BY number").fetchall():
+        query = "SELECT number, first_case FROM rows WHERE first_case NOT NULL ORDER BY first_case"
+        held: list[pa.Table] = []
+        last_case = -1
+        # A query for each chunk, so that a reader never holds up the run.
+        for number, first_case in self._database.execute(query).fetchall():
+            if held and first_case > last_case:
+                yield _in_order(held)
+                held = []
             ((data,),) = self._database.execute(
                 "SELECT arrow FROM rows WHERE number = ?", (number,)
             ).fetchall()
-            table = pa.ipc.open_stream(data).read_all()
+            table = pa.ipc.open_stream(data, options=_READING).read_all()
             if blames and pc.any(pc.is_in(table["case_id"], blamed_ids)).as_py():
                 table = _amend(table, blames)
-            yield table
+            held.append(table)
+            last_case = max(last_case, pc.max(table["case_number"]).as_py() or 0)
+        if held:
+            yield _in_order(held)
+
+
+def _in_order(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables).sort_by("case_number") if len(tables) > 1 else tables[0]
 
 
 def failing_cases(rows: Sequence[Row]) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -39,12 +40,17 @@ PLAIN_INTEGERS = [field.name for field in _KEYS if field.type == pa.int64() and 
 def to_table(rows: Sequence[Row]) -> pa.Table:
     cases = {row.case.line: row.case for row in rows}
     numbers = {line: number for number, line in enumerate(cases)}
-    keys = pa.Table.from_pylist([case.flat() for case in cases.values()], _KEYS)
-    verdicts = pa.Table.from_pylist([vars(row) | {"status": row.status.value} for row in rows], _VERDICT)
+    places = pa.array([numbers[row.case.line] for row in rows], pa.int64())
+    keys = _table([case.flat() for case in cases.values()], _KEYS)
     columns = [
-        pa.array([row.case.id for row in rows], pa.string()),
-        pa.array([row.case.line for row in rows], pa.string()),
-        *verdicts.columns,
-        *keys.take(pa.array([numbers[row.case.line] for row in rows], pa.int64())).columns,
+        pa.array([case.id for case in cases.values()], pa.string()).take(places),
+        pa.array(cases, pa.string()).take(places),
+        *_table([vars(row) for row in rows], _VERDICT).columns,
+        *keys.take(places).columns,
     ]
     return pa.Table.from_arrays(columns, schema=SCHEMA)
+
+
+def _table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+    """Through a struct, so that Arrow walks the records itself."""
+    return pa.Table.from_struct_array(pa.array(records, pa.struct(schema)))

@@ -1,0 +1,58 @@
+"""The whole `sweep run dense` command against a plain loop, on each device.
+
+    python benchmarks/speed.py [DEVICE ...]
+
+A shared machine's speed drifts, so the loop is timed before and after each run: on the odd stretches of the
+plan, then on the even ones. On the CPU that makes all of the plan. On XLA the loop takes 12
+neighbouring cases from each of 48 stretches.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SWEEP = [sys.executable, "-m", "sweep"]
+LOOP = [sys.executable, Path(__file__).with_name("plain_loop.py")]
+STRETCHES = 48
+XLA_NEIGHBOURS = 12
+
+
+def output_of(*command, given=None):
+    return subprocess.run(command, input=given, capture_output=True, text=True, check=True).stdout
+
+
+def time_the_loop(library, lines, turn):
+    """Seconds for a case, on every other stretch."""
+    length = -(-len(lines) // STRETCHES)
+    taken = XLA_NEIGHBOURS if library == "xla" else length
+    starts = range(turn * length, len(lines), 2 * length)
+    some = [line for start in starts for line in lines[start : start + taken]]
+    return float(output_of(*LOOP, library, given="\n".join(some)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("devices", nargs="*", default=["cpu", "xla,compile=fast", "xla"])
+    devices = parser.parse_args().devices
+    lines = output_of(*SWEEP, "plan", "dense", "--list").splitlines()
+    for device in devices:
+        library = device.partition(",")[0]
+        before = time_the_loop(library, lines, 0)
+        with tempfile.TemporaryDirectory() as out:
+            began = time.perf_counter()
+            output_of(*SWEEP, "run", "dense", "-d", device, "--out", out)
+            seconds = time.perf_counter() - began
+        after = time_the_loop(library, lines, 1)
+        loop, ours = (before + after) / 2, seconds / len(lines)
+        print(
+            f"{device}: the loop takes {1000 * loop:.2f} ms a case ({1000 * before:.2f} and {1000 * after:.2f}), "
+            f"sweep {1000 * ours:.2f} ms ({seconds:.0f} s): {loop / ours:.2f} times as fast",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
