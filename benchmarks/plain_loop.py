@@ -2,7 +2,7 @@
 
     python benchmarks/plain_loop.py cpu|xla < CASE_LINES
 
-One process, one case at a time on ones, `.sum().backward()`, the results copied to the host, nothing compared.
+One process, one case at a time on ones, `.sum().backward()`, results copied to the host, nothing compared.
 """
 
 import os

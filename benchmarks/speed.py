@@ -48,8 +48,8 @@ def main():
         after = time_the_loop(library, lines, 1)
         loop, ours = (before + after) / 2, seconds / len(lines)
         print(
-            f"{device}: the loop takes {1000 * loop:.2f} ms a case ({1000 * before:.2f} and {1000 * after:.2f}), "
-            f"sweep {1000 * ours:.2f} ms ({seconds:.0f} s): {loop / ours:.2f} times as fast",
+            f"{device}: the loop takes {1e3 * loop:.2f} ms a case ({1e3 * before:.2f}, {1e3 * after:.2f}), "
+            f"sweep {1e3 * ours:.2f} ms ({seconds:.0f} s): {loop / ours:.2f} times as fast",
             flush=True,
         )
 

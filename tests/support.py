@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -6,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from hypothesis import strategies as st
@@ -66,6 +68,12 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the awaited state never came"
         time.sleep(0.02)
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def plan_of(text, **options):

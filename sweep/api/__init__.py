@@ -38,6 +38,8 @@ def run(
     max_elements: int | None = None,
     deconv: bool | None = None,
     dim: int | Mapping[str, int] | None = None,
+    no_csv: bool | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
@@ -73,6 +75,8 @@ def run(
         "max_elements": max_elements,
         "deconv": deconv,
         "dim": dim,
+        "no_csv": no_csv,
+        "ray": ray,
     }
     source: str | Source | None = None
     if isinstance(config, str | os.PathLike):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sweep.api.known import Matcher
 from sweep.api.manifest import check_same_cases, check_same_run, describe_run
@@ -16,10 +17,13 @@ from sweep.judge.diff import Tolerance
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
+from sweep.runner.cluster import open_cluster
 from sweep.runner.cutting import Cutter
 from sweep.runner.limits import TimeLimits
+from sweep.runner.local import LocalSite
 from sweep.runner.orders import LaneSetup, Standing
-from sweep.runner.pool import Pool, lane_count
+from sweep.runner.pool import Pool
+from sweep.runner.site import Demand, Site
 from sweep.store.export import export
 from sweep.store.folder import Manifest, RunFolder, now
 from sweep.store.journal import Journal, failing_cases
@@ -28,6 +32,8 @@ from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, 
 
 # No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
 _ALWAYS_RUN_WHOLE = 8
+# A plan this long has work for every lane.
+_WORTH_ALL_LANES = 1000
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
     landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
     setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
     setup = replace(setup, data=dict(request.config.source.data))
-    with Pool(setup) as pool:
+    with Pool(_site(request, setup, display)) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
             if label == next(first for first in absent if absent[first] == reason):
@@ -68,24 +74,23 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
             if request.stored:
                 stored = folder.read_manifest()
                 check_same_run(request, stored, manifest)
-                manifest = stored
+                manifest = stored | {"ray": manifest["ray"]}
                 if manifest["finished"] and not folder.journal.exists():
                     return Finished(folder, manifest, tally(folder.tables))
             standing = Standing(infos, manifest["judging"]["baseline"])
+            finish = partial(_finish, folder, manifest, known, standing.lost, not request.settings.no_csv)
             try:
                 with disk_errors(folder.path):
                     folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
                 _run_chunks(request, pool, standing, known, folder, display)
                 pool.close()
-                return _finish(folder, manifest, known, standing.lost)
+                return finish()
             except (KeyboardInterrupt, IncompleteRun) as error:
                 pool.close()
                 if folder.journal.exists():
                     with suppress(IncompleteRun, KeyboardInterrupt):
-                        _finish(
-                            folder, manifest, known, standing.lost, stopped_by=str(error) or "interrupted"
-                        )
-                    error.add_note(f"The rows so far are kept. To go on: {folder.resume_command}")
+                        finish(stopped_by=str(error) or "interrupted")
+                    error.add_note(f"The rows so far are kept. To go on: {folder.resume_command(manifest)}")
                 raise
 
 
@@ -98,6 +103,15 @@ def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:
         strict=settings.strict,
         repeat=settings.repeat,
     )
+
+
+def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
+    census = request.plan.census
+    demand = Demand(request.settings.jobs, census.largest_elements)
+    if request.settings.ray:
+        return open_cluster(request.settings.ray, setup, demand, display.say)
+    # Of devices that were not named some may be absent, and those are to be imported only once.
+    return LocalSite(setup, demand, hurry=request.devices_named and census.cases >= _WORTH_ALL_LANES)
 
 
 def _present_devices(
@@ -132,12 +146,11 @@ def _run_chunks(
             for chunk in Cutter(total, devices).chunks(request.plan, shard.numbers(census.cases))
             if chunk.index not in done
         )
-        lanes = lane_count(request.settings.jobs, standing.infos, census.largest_elements)
         announced: set[str] = set()
         kills: Counter[str] = Counter()
         display.begin(total, *progress)
         try:
-            for result in pool.run(chunks, standing, lanes):
+            for result in pool.run(chunks, standing):
                 with disk_errors(folder.path):
                     journal.add(
                         result.index,
@@ -159,10 +172,17 @@ def _run_chunks(
 
 
 def _finish(
-    folder: RunFolder, manifest: Manifest, known: Matcher, lost: Mapping[str, str], stopped_by: str = ""
+    folder: RunFolder,
+    manifest: Manifest,
+    known: Matcher,
+    lost: Mapping[str, str],
+    with_csv: bool,
+    stopped_by: str = "",
 ) -> Finished:
     with disk_errors(folder.path):
-        export(folder.tables(), folder.parquet, folder.csv)
+        export(folder.tables(), folder.parquet, folder.csv if with_csv else None)
+        if not with_csv:
+            folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
         tallies = tally(folder.exported_tables)
         with closing(Journal(folder.journal)) as journal:
             met = known.findings(journal.rule_counts())

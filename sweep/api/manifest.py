@@ -34,7 +34,9 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
             "text": source.text,
         },
         "options": {
-            name: value for name, value in request.given.items() if name not in ("out", "jobs", "resume")
+            name: value
+            for name, value in request.given.items()
+            if name not in ("out", "jobs", "resume", "ray")
         },
         "plan": vars(request.plan.census),
         "shard": request.plan.describe_shard(),
@@ -49,6 +51,7 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
             "numpy": metadata.version("numpy"),
         },
         "host": {"system": platform.platform(), "processor": host.processor()},
+        "ray": settings.ray,
         "devices": [dataclasses.asdict(spec) | dataclasses.asdict(infos[spec.label]) for spec in specs],
         "absent_devices": dict(absent),
         "notes": request.config.notes,

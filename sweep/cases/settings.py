@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -37,6 +38,8 @@ class Settings:
     max_elements: int | None = None
     deconv: bool = False
     dim: list[str] = field(default_factory=list)
+    no_csv: bool = False
+    ray: str | None = None
 
 
 NAMES = tuple(option.name for option in fields(Settings))
@@ -159,5 +162,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "max_elements": _COUNT,
     "deconv": FLAG,
     "dim": _dimensions,
+    "no_csv": FLAG,
+    "ray": _checked(
+        lambda value: isinstance(value, str) and bool(re.fullmatch(r"local|auto|[^\s/]+:[0-9]{1,5}", value)),
+        "HOST:PORT of the cluster's head, auto for the cluster that this machine is in, or local",
+    ),
     "shard": lambda value: str(Shard.parse(value)),
 }

@@ -31,6 +31,7 @@ def devices(
     from sweep.devices.base import Unavailable
     from sweep.devices.registry import named_back_ends
     from sweep.devices.spec import parse_devices
+    from sweep.runner.local import LocalSite
     from sweep.runner.orders import LaneSetup
     from sweep.runner.pool import Pool
 
@@ -40,7 +41,7 @@ def devices(
             specs += parse_devices([name])
         except Unavailable as error:
             broken += [f"{name}: not available: {error}", ""]
-    with Pool(LaneSetup(specs, dict(os.environ))) as pool:
+    with Pool(LocalSite(LaneSetup(specs, dict(os.environ)))) as pool:
         found = pool.probe()
     show(line for spec in specs for line in _describe(spec, found[spec.label]))
     show([*broken, *_FOOTER])

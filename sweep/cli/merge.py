@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sweep.cli import options
 from sweep.cli.exits import Exit, show
 
 
@@ -14,6 +15,7 @@ def merge(
     mixed_hardware: Annotated[
         bool, Option("--mixed-hardware", help="Join shards of a device that ran on different hardware.")
     ] = False,
+    no_csv: options.NoCsv = None,
 ) -> Exit:
     """Join shards, or runs of different devices.
 
@@ -24,7 +26,7 @@ def merge(
     from sweep.store.folder import RunFolder
     from sweep.store.results import open_results
 
-    merging.merge(runs, RunFolder(out.expanduser()), mixed_hardware)
+    merging.merge(runs, RunFolder(out.expanduser()), mixed_hardware, with_csv=not no_csv)
     with open_results(out) as results:
         show(Summary.of(results).lines())
         return Exit.of(complete=not results.problems, failed=False)

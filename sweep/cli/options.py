@@ -92,3 +92,4 @@ Around = Annotated[
 MaxElements = Annotated[
     int | None, Option(metavar="N", help="Cut batch and size until input and output have at most N elements.")
 ]
+NoCsv = Annotated[bool | None, Option("--no-csv", help="Write only results.parquet, without results.csv.")]

@@ -16,6 +16,13 @@ def run(
         str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
     ] = None,
     jobs: options.Jobs = None,
+    ray: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Run the lanes on a Ray cluster: HOST:PORT, auto, or local for a new one."
+        ),
+    ] = None,
+    no_csv: options.NoCsv = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
     set: options.Set = None,
@@ -51,7 +58,9 @@ def run(
     from sweep.api.request import make_request
     from sweep.api.rerun import request_failures
     from sweep.report.summary import Summary
+    from sweep.runner.memory import collect_garbage_rarely
 
+    collect_garbage_rarely()
     request = request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
     if request is None:
         show([f"PASSED: no case of {config} failed, so there is nothing to run again"])

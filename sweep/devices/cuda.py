@@ -12,6 +12,9 @@ class Cuda(TorchDevice):
         Option("benchmark", ON_OFF[::-1], "let cuDNN time its algorithms and take the fastest"),
         Option("deterministic", ON_OFF[::-1], "allow only cuDNN's deterministic algorithms"),
     )
+    pack_size = 64
+    packs_in_turn = True
+    spreads_over_gpus = True
 
     def configure(self) -> None:
         from torch.backends import cudnn

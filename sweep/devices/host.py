@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 SCRATCH = "SWEEP_SCRATCH"
+# The number of the lane that a device's process serves.
+LANE = "SWEEP_LANE"
 _LIBRARY_SWITCHES = re.compile(
     r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR"
     r"|NVIDIA_TF32_OVERRIDE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCH_CUDNN_V8_API_DISABLED"

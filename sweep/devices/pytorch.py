@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from sweep.devices import host, registry, torch_helpers, torch_script
@@ -27,6 +27,8 @@ _AUTO_THREADS = 2
 class TorchDevice(Device):
     # Where a repro script finds the convolution functions.
     repro_module = "torch.nn.functional"
+    # Whether a plain `cuda` is the lane's own GPU, and not always the first.
+    spreads_over_gpus = False
 
     def load(self) -> None:
         # Idle threads that spin would take the cores from the other lanes.
@@ -78,7 +80,7 @@ class TorchDevice(Device):
         capability = re.search(r"CPU capability usage: (.+)", torch.__config__.show())
         hardware = host.processor() + (f" ({capability[1]})" if capability else "")
         if self.device.type == "cuda":
-            hardware = _gpu(self.device.index or 0)
+            hardware = _gpu(self.device.index or 0, self.spreads_over_gpus and self.device.index is None)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
             versions |= {"cudnn": str(torch.backends.cudnn.version())}
         self._refusals = {dtype: why for dtype in CHOICES["dtype"] if (why := self._refusal(dtype))}
@@ -91,11 +93,21 @@ class TorchDevice(Device):
         )
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        taken = {}
         for index, job in enumerate(jobs):
             if limit := self.limit(job):
                 yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, limit))
             else:
-                yield from ((index, answers) for answers in self.run_job(job))
+                taken[index] = job
+        yield from self.run_taken(taken)
+
+    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        """The jobs within its limits, by their places in the pack."""
+        if self.packs_in_turn and len(jobs) > 1:
+            from sweep.devices.eager_pack import run_pack
+
+            return run_pack(jobs, self.device)
+        return ((index, answers) for index, job in jobs.items() for answers in self.run_job(job))
 
     def limit(self, job: Job) -> str | None:
         """Why the device declines this job, if it does."""
@@ -146,7 +158,13 @@ class TorchDevice(Device):
         return None
 
 
-def _gpu(index: int) -> str:
+def gpu_of_lane(names: Sequence[str], lane: int) -> int:
+    """Lanes take turns on the GPUs that are like the first, since a device's rows name one hardware."""
+    alike = [index for index, name in enumerate(names) if name == names[0]]
+    return alike[lane % len(alike)]
+
+
+def _gpu(index: int, spread: bool) -> str:
     import torch
 
     if not torch.backends.cuda.is_built():
@@ -156,6 +174,9 @@ def _gpu(index: int) -> str:
         raise Unavailable("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
     if index >= count:
         raise Unavailable(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
+    if spread:
+        names = [torch.cuda.get_device_name(number) for number in range(count)]
+        index = gpu_of_lane(names, int(os.environ.get(host.LANE, 0)))
     torch.cuda.set_device(index)
     major, minor = torch.cuda.get_device_capability(index)
     return f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"

@@ -31,7 +31,7 @@ def as_tensor(values: Array) -> torch.Tensor:
 
 
 def as_array(tensor: torch.Tensor, dtype: str) -> Array:
-    values = np.empty(tuple(tensor.shape), dtype)
+    values = np.empty(tensor.shape, dtype)
     as_tensor(values).copy_(tensor.detach().cpu())
     return values
 

@@ -67,12 +67,12 @@ def nan_to_inf(values: Array) -> Array:
     return np.where(np.isnan(values), np.inf, values)
 
 
-def digest(values: Array) -> str:
+def digest(values: Array, has_nan: bool = True) -> str:
     """Of the values in C order as little-endian bytes, with -0 as 0 and all NaNs as one."""
     hasher, flat = hashlib.sha256(), values.reshape(-1)
     for part in parts(flat.size):
         block = flat[part]
-        if (nans := block != block).any():
+        if has_nan and (nans := block != block).any():
             block = np.where(nans, block.dtype.type(np.nan), block)
         hasher.update((block + 0).astype(block.dtype.newbyteorder("<"), copy=False).data)
     return hasher.hexdigest()[:16]

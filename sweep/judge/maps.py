@@ -64,14 +64,17 @@ class _Block:
     def windows(self, wide: Array) -> Array:
         """(sample, group, channel and tap, position)"""
         geometry, part = self.geometry, wide[self.in_wide]
-        patch = np.zeros(part.shape[:3] + self.patch)
-        patch[self.in_patch] = part
+        if part.shape[3:] == self.patch:  # no padding
+            patch = np.ascontiguousarray(part)
+        else:
+            patch = np.zeros(part.shape[:3] + self.patch)
+            patch[self.in_patch] = part
         steps = patch.strides[3:]
         between_taps = tuple(step * d for step, d in zip(steps, geometry.dilation, strict=True))
         between_windows = tuple(step * s for step, s in zip(steps, geometry.stride, strict=True))
         shape = part.shape[:3] + geometry.kernel + self.positions
         view = np.ndarray(shape, patch.dtype, patch, 0, patch.strides[:3] + between_taps + between_windows)
-        return np.ascontiguousarray(view).reshape(*part.shape[:2], -1, prod(self.positions))
+        return np.ascontiguousarray(view, np.float64).reshape(*part.shape[:2], -1, prod(self.positions))
 
     def rows(self, narrow: Array) -> Array:
         """(sample, group, channel, position)"""

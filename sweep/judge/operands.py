@@ -1,7 +1,6 @@
 """The operands of a case. Integer ones are thinned until the sums fit the dtype."""
 
 from collections.abc import Mapping
-from math import prod
 
 import numpy as np
 
@@ -36,15 +35,20 @@ def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
     return Job(case, operands)
 
 
+def fits_whole(case: Case) -> bool:
+    """Whether it plainly needs no thinning: no sum has more terms than the case has elements."""
+    format = FORMATS[case.dtype]
+    return (
+        case.fill not in INTEGER_FILLS or case.elements * largest_integer(format) ** 2 <= format.whole_numbers
+    )
+
+
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
     """For each role, the n for which one value in n is kept. With `focus`, only that tensor has to fit."""
     thinning = dict.fromkeys(case.shapes, 1)
-    if case.fill not in INTEGER_FILLS:
+    if fits_whole(case):
         return thinning
     format = FORMATS[case.dtype]
-    # No sum has more terms than the largest operand has elements, and a bias.
-    if (max(map(prod, case.shapes.values())) + 1) * largest_integer(format) ** 2 <= format.whole_numbers:
-        return thinning
     for tensor, factors in FACTORS.items():
         if tensor not in ((focus,) if focus else case.tensors):
             continue

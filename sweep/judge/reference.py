@@ -81,6 +81,11 @@ class Expected:
     def format(self) -> Format:
         return FORMATS[self.job.case.dtype]
 
+    def release(self) -> None:
+        """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
+        for name in ("values", "rounded", "sums"):
+            vars(self).pop(name, None)
+
     @cached_property
     def has_nonfinite(self) -> bool:
         if self.job.case.fill == OWN_DATA:

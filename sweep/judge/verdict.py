@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from sweep.judge.bounds import is_decisive
-from sweep.judge.diff import Tolerance, compare, digest
+from sweep.judge.diff import Diff, Tolerance, compare, digest
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
 from sweep.judge.likeness import find_reordering
-from sweep.judge.operands import thinning_of
+from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.judge.scan import Scan, scan_errors
@@ -32,6 +32,7 @@ LEAK = "non-finite values leaked to other samples or channels in"
 _CHANNELS_A_POSITION = 4
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
 _NO_ACCIDENT = 8
+_NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
 
 
 @dataclass
@@ -47,6 +48,9 @@ class Verdict:
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if isinstance(answer, NoResult):
         return Verdict(answer.status, answer.message)
+    if _is_plainly_exact(answer, expected):
+        figures = {**_NO_DIFF, "elements": answer.values.size, "digest": digest(answer.values, has_nan=False)}
+        return Verdict(Status.EXACT, "", figures, _thinning_doubt(expected))
     by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
     verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
     if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
@@ -57,6 +61,16 @@ def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
         changed = f"the call changed its operands: {', '.join(answer.changed_operands)}"
         return Verdict(Status.WRONG, join_notes(changed, verdict.message), verdict.figures)
     return verdict
+
+
+def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
+    """A short way to the usual verdict."""
+    return (
+        answer.dtype == expected.job.case.dtype
+        and not (answer.changed_operands or expected.has_nonfinite)
+        and answer.values.shape == expected.rounded.shape
+        and not np.count_nonzero(answer.values != expected.rounded)
+    )
 
 
 def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
@@ -161,8 +175,10 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
 
 def _thinning_doubt(expected: Expected) -> str:
     case = expected.job.case
+    if not case.batch or fits_whole(case):
+        return ""
     thinning = thinning_of(case)
-    if not case.batch or max(thinning.values()) == 1:
+    if max(thinning.values()) == 1:
         return ""
     if 2 * np.count_nonzero(expected.sums) < expected.sums.size:
         return MOSTLY_ZERO

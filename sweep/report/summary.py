@@ -158,7 +158,7 @@ class Summary:
                 1, f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"
             )
         if self.manifest and not self.manifest["finished"]:
-            lines.append(f"To go on: {RunFolder(self.path).resume_command}")
+            lines.append(f"To go on: {RunFolder(self.path).resume_command(self.manifest)}")
         return lines
 
     def _failures(self) -> list[str]:

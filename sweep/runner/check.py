@@ -35,6 +35,8 @@ class ChunkCheck:
         self._cases = chunk.cases
         self._numbers = {case.line: number for case, number in zip(chunk.cases, chunk.numbers, strict=False)}
         self._devices = devices
+        # On a cluster the baseline may be in another lane.
+        self._turns = sorted(devices, key=lambda label: label != standing.baseline)
         self._standing = standing
         self._setup = setup
         self._known = KnownFailures(chunk.known, devices, self._judge_afresh)
@@ -59,20 +61,23 @@ class ChunkCheck:
     def _check_own_operands(self) -> None:
         jobs = [make_job(case) for case in self._cases]
         references = [_reference(job) for job in jobs]
-        baseline = self._check_device(self._standing.baseline, jobs, references, [])
-        for label in self._devices:
-            if label != self._standing.baseline:
-                self._check_device(label, jobs, references, baseline)
+        baseline: list[Outcome] = []
+        for label in self._turns:
+            outcomes = self._check_device(label, jobs, references, baseline)
+            baseline = outcomes if label == self._standing.baseline else baseline
 
     def _check_device(
         self, label: str, jobs: list[Job], references: list[dict[str, Expected]], baseline: list[Outcome]
     ) -> list[Outcome]:
         outcomes = self._run_jobs(label, jobs)
+        last_use = label == self._turns[-1] and self._setup.repeat == 1
 
         def rows_of(number: int, outcome: Outcome) -> list[Row]:
             rows = [self._row(label, outcome, expected) for expected in references[number].values()]
             for row in rows if number < len(baseline) else ():
                 self._compare(row, outcome.answers[row.tensor], baseline[number].answers[row.tensor])
+            for expected in references[number].values() if last_use else ():
+                expected.release()
             return rows
 
         judged = [rows_of(number, outcome) for number, outcome in enumerate(outcomes)]

@@ -40,13 +40,19 @@ class Child:
     """Runs `main(connection)` of one of our modules. Its own process group keeps Ctrl-C away from it."""
 
     def __init__(
-        self, module: str, environment: Mapping[str, str], output: int, python: str | None = None
+        self,
+        module: str,
+        environment: Mapping[str, str],
+        output: int,
+        python: str | None = None,
+        scratch: str = "",
     ) -> None:
+        """The folder `scratch` is removed with the child."""
         self.connection, theirs = Pipe()
         init = Path(__file__).parent.parent / "__init__.py"
         quiet = subprocess.DEVNULL
         # Only a name: a device that wants the folder makes it.
-        self._scratch = f"{tempfile.gettempdir()}/sweep-{secrets.token_hex(8)}"
+        self._scratch = scratch or f"{tempfile.gettempdir()}/sweep-{secrets.token_hex(8)}"
         self._guard = subprocess.Popen(
             [*_GUARD, self._scratch], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
         )
@@ -68,9 +74,10 @@ class Child:
 
     def kill(self) -> int:
         """End the child and all that it started. Returns its exit code, negative for a signal."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._guard.pid, signal.SIGKILL)
-        self._guard.communicate()
+        if self._guard.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
         self.connection.close()
         code = self.process.wait()
         shutil.rmtree(self._scratch, ignore_errors=True)

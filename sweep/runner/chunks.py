@@ -36,3 +36,18 @@ class ChunkResult:
     answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.
     lost: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, parts: Sequence["ChunkResult"], labels: Sequence[str]) -> "ChunkResult":
+        """Of one chunk on the devices of several lanes, as one lane with them all would give it."""
+        whole, *others = parts
+        for part in others:
+            whole.rows += part.rows
+            whole.blames += part.blames
+            whole.rule_counts += part.rule_counts
+            whole.kills += part.kills
+            whole.answered |= part.answered
+            whole.lost = whole.lost | part.lost
+        if others:
+            whole.rows.sort(key=lambda row: (row.case_number, labels.index(row.device)))
+        return whole

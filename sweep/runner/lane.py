@@ -1,7 +1,6 @@
 """A lane: a process that holds one worker for each device and checks one chunk at a time."""
 
 import contextlib
-import gc
 import signal
 import sys
 import traceback
@@ -14,12 +13,10 @@ from sweep.model.job import DeviceInfo
 from sweep.runner import wire
 from sweep.runner.check import ChunkCheck
 from sweep.runner.chunks import Chunk, ChunkResult
-from sweep.runner.memory import keep_freed_memory
-from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.memory import collect_garbage_rarely, keep_freed_memory
+from sweep.runner.orders import LAUNCH, PROBE, LaneSetup, Standing
 from sweep.runner.process import DeviceProcess
 from sweep.runner.supervisor import Supervisor
-
-PROBE = "probe"
 
 
 class Lane:
@@ -33,7 +30,7 @@ class Lane:
 
     def probe(self) -> dict[str, DeviceInfo | SweepError]:
         """Start every device, and say for each what it is or why it cannot run."""
-        self._launch(self._devices.values())
+        self.launch()
         found: dict[str, DeviceInfo | SweepError] = {}
         for label, device in self._devices.items():
             try:
@@ -54,7 +51,13 @@ class Lane:
         with contextlib.ExitStack() as stack:
             if chunk.stand_in:
                 stack.enter_context(devices[chunk.stand_in.label].process.acting_as(chunk.stand_in))
-            return ChunkCheck(chunk, devices, standing, self._setup).run()
+            result = ChunkCheck(chunk, devices, standing, self._setup).run()
+        for device in devices.values():
+            device.process.stop_if_bloated()
+        return result
+
+    def launch(self) -> None:
+        self._launch(self._devices.values())
 
     def _launch(self, devices: Iterable[Supervisor]) -> None:
         """All at once, so that their imports overlap. One that fails says why when it is started."""
@@ -72,10 +75,13 @@ def main(parent: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     lane = Lane(wire.receive(parent))
     keep_freed_memory()
-    gc.freeze()
+    collect_garbage_rarely()
     try:
         while True:
             order = wire.receive(parent)
+            if order == LAUNCH:
+                lane.launch()
+                continue
             try:
                 reply = lane.probe() if order == PROBE else lane.run(*order)
             except MemoryError:

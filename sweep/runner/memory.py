@@ -1,8 +1,11 @@
-"""How the C library hands out memory: poisoned in a worker, and with few system calls."""
+"""The memory of lanes and workers: poisoning it, keeping it cheap, and measuring it."""
 
 import contextlib
 import ctypes
+import gc
+import mmap
 from collections.abc import Mapping
+from pathlib import Path
 
 from sweep.model.poison import POISON_BYTE
 
@@ -26,6 +29,21 @@ def keep_freed_memory() -> None:
     """As much as glibc comes to keep by itself, but only after it has met a block that large."""
     _set(M_MMAP_THRESHOLD, 2**25)
     _set(M_TRIM_THRESHOLD, 2**26)
+
+
+def collect_garbage_rarely() -> None:
+    """A chunk's rows live until it is done, and Python would walk them again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def private_bytes(pid: int) -> int:
+    """What a process holds in memory, without the pages of files. 0 where the system does not tell."""
+    try:
+        _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+    except (OSError, ValueError):
+        return 0
+    return (resident - of_files) * mmap.PAGESIZE
 
 
 def _set(option: int, value: int) -> None:

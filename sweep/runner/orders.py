@@ -8,6 +8,9 @@ from sweep.model.case import Case
 from sweep.model.job import Array, DeviceInfo
 from sweep.runner.limits import TimeLimits
 
+# Beside chunks, a lane takes these: start the devices and say what they are; only begin their imports.
+PROBE, LAUNCH = "probe", "launch"
+
 
 @dataclass(frozen=True)
 class LaneSetup:

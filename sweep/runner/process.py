@@ -22,13 +22,21 @@ from sweep.model.status import Status
 from sweep.runner import wire
 from sweep.runner.child import Child, describe_exit
 from sweep.runner.limits import TimeLimits
-from sweep.runner.memory import without_malloc_cache
+from sweep.runner.memory import private_bytes, without_malloc_cache
 from sweep.runner.output import Output
 from sweep.runner.replies import PACK_DONE, Raised, decode
 
 _REMEMBERED_CASES = 256
 _START_TRIES = 3
 _EXIT_SECONDS = 10
+# While a worker has so many packs ahead of it, its answers are left to pile up: waking for each costs a tenth
+# of a small case.
+_PACKS_AHEAD = 16
+_REST_SECONDS = 0.005
+# A worker that has grown by this much since its first chunk is replaced, once it has lived so many times as
+# long as it took to start.
+_BLOAT_BYTES = 2**27
+_LIVES_A_START = 20
 
 Answers = dict[str, Answer]
 
@@ -73,6 +81,9 @@ class DeviceProcess:
         self._template: Child | None = None
         self._worker: Connection | None = None
         self._pid: int | None = None
+        self._may_rest = False
+        self._settled_bytes: int | None = None
+        self._replaceable_at = 0.0
         self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
     def launch(self) -> Child:
@@ -111,6 +122,7 @@ class DeviceProcess:
             raise Unavailable("its file, its library or its hardware changed during the run; start a new run")
         self.info = greeting
         self._history.clear()
+        self._settled_bytes = None
         self._output.forget()
         return greeting
 
@@ -135,6 +147,7 @@ class DeviceProcess:
         with contextlib.suppress(OSError):  # a dead worker is noticed when its answer is awaited
             wire.send(self._worker, packs)
         for pack in packs:
+            self._may_rest = len(packs) - len(attempt.finished) > _PACKS_AHEAD
             cases = [job.case for job in pack]
             answers: list[Answers] = [{} for _ in pack]
             try:
@@ -164,6 +177,16 @@ class DeviceProcess:
                     return int(wire.receive(control))
         return self._kill_template()
 
+    def stop_if_bloated(self) -> None:
+        """Libraries keep something for each shape that they have met."""
+        if self._pid is None:
+            return
+        held = private_bytes(self._pid)
+        if self._settled_bytes is None:
+            self._settled_bytes = held
+        elif held > self._settled_bytes + _BLOAT_BYTES and time.monotonic() > self._replaceable_at:
+            self.stop()
+
     def close(self) -> None:
         self.stop()
         self._kill_template()
@@ -177,11 +200,16 @@ class DeviceProcess:
         deadline = time.monotonic() + limit
         self._worker, theirs = Pipe()
         wire.limit_stalls(self._worker)
+        wire.widen(self._worker)
+        wire.widen(theirs)
         with theirs, contextlib.suppress(OSError, RuntimeError):
             wire.send(self._worker, self.spec)
             send_handle(template.connection, theirs.fileno(), template.process.pid)
         self._pid = self._receive(template.connection, deadline, limit)
-        return self._receive(self._worker, deadline, limit)
+        forked = time.monotonic()
+        greeting = self._receive(self._worker, deadline, limit)
+        self._replaceable_at = forked + _LIVES_A_START * (time.monotonic() - forked)
+        return greeting
 
     def _collect(self, answers: list[Answers], limit: float) -> None:
         assert self._worker is not None
@@ -200,6 +228,8 @@ class DeviceProcess:
         for descriptor in (messages, control, self._output.reader):
             watch.register(descriptor, select.POLLIN)
         while True:
+            if self._may_rest and not watch.poll(0):
+                time.sleep(_REST_SECONDS)
             left = deadline - time.monotonic()
             ready = dict(watch.poll(1000 * min(max(left, 0), 3600)))
             if self._output.reader in ready:

@@ -1,5 +1,6 @@
 """Getting an outcome for every job out of a device that may raise, crash or hang."""
 
+import re
 import time
 from collections.abc import Sequence
 
@@ -22,6 +23,9 @@ _SECONDS_A_STRIKE = 4
 # Wrong values are rerun alone while that has taken less than these seconds plus this share of the run.
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
+_OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError")
+# A pack hung if it was waited for so many times as long as its cases take one by one.
+_SURELY_A_HANG = 4
 
 
 class Supervisor:
@@ -33,7 +37,7 @@ class Supervisor:
         # Workers that SIGKILL ended since the count was last taken.
         self.kills = 0
         self._landmarks = landmarks
-        self._pack_size = load_class(process.spec.back_end).pack_size
+        self._class = load_class(process.spec.back_end)
         self._strikes = 0.0
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
@@ -41,7 +45,8 @@ class Supervisor:
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job, or for the first ones if the device is lost on the way."""
         outcomes: list[Outcome] = []
-        packs = [jobs[start : start + self._pack_size] for start in range(0, len(jobs), self._pack_size)]
+        size = self._class.pack_size
+        packs = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         try:
             self._run_packs(packs if self.lost is None else [], outcomes)
         except SweepError as error:
@@ -88,14 +93,22 @@ class Supervisor:
                 self._split(failed, attempt.fault, outcomes)
 
     def _split(self, pack: Sequence[Job], fault: Fault, outcomes: list[Outcome]) -> None:
-        first, middle = len(outcomes), len(pack) // 2
-        self._run_packs([pack[:middle], pack[middle:]], outcomes)
-        explained = any(outcome.fault or outcome.unstable for outcome in outcomes[first:])
-        # A pack may run out of time or memory through our own packing; that it crashes is the device's doing.
-        if fault.status is Status.CRASH and not fault.killed and not explained:
-            note = (
-                f"only sometimes or in company: both halves pass of the pack from here to `{pack[-1].case}`"
-            )
+        first, middle, began = len(outcomes), len(pack) // 2, time.monotonic()
+        in_turn = self._class.packs_in_turn
+        # One by one, jobs that ran in turn keep their company, and a fault finds its case.
+        self._run_packs([[job] for job in pack] if in_turn else [pack[:middle], pack[middle:]], outcomes)
+        if fault.killed or any(outcome.fault or outcome.unstable for outcome in outcomes[first:]):
+            return
+        # A pack may run out of time or memory through our own packing, and a graph may be too much for a
+        # compiler. All else is the device's doing: on a GPU a stray access is an error, and may be rare.
+        is_the_devices = {
+            Status.CRASH: True,
+            Status.ERROR: in_turn and not _OUT_OF_MEMORY.search(fault.message),
+            Status.TIMEOUT: in_turn and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
+        }
+        if is_the_devices[fault.status]:
+            parts = "all cases" if in_turn else "both halves"
+            note = f"only sometimes or in company: {parts} pass of the pack from here to `{pack[-1].case}`"
             outcomes[first] = Outcome.of(pack[0], outcomes[first].answers, fault, note)
 
     def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:

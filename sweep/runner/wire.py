@@ -13,6 +13,7 @@ import numpy as np
 from sweep.model.job import Array
 
 _STALL_SECONDS = 30
+_BUFFER_BYTES = 2**22
 _LENGTH = struct.Struct("Q")
 
 
@@ -77,3 +78,9 @@ def limit_stalls(connection: Connection) -> None:
     with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
         for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
             duplicate.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _STALL_SECONDS, 0))
+
+
+def widen(connection: Connection) -> None:
+    """Let the sender run ahead of its reader, as far as the system allows."""
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
+        duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)

@@ -11,8 +11,10 @@ from sweep.model.row import Row
 from sweep.model.status import Status
 from sweep.runner.chunks import Chunk
 from sweep.runner.cutting import Cutter
+from sweep.runner.local import LocalSite
 from sweep.runner.orders import LaneSetup, Standing
-from sweep.runner.pool import Pool, lane_count
+from sweep.runner.pool import Pool
+from sweep.runner.site import Demand
 from sweep.selftest.device import NO_FAULT
 from sweep.selftest.faults import CATALOGUE
 
@@ -43,15 +45,14 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
                     sent.append(name)
                     yield Chunk(len(sent) - 1, cases, stand_in=replace(spec, target=f"planted:{name}"))
 
-    with Pool(setup) as pool:
+    with Pool(LocalSite(setup, Demand(jobs, plan.census.largest_elements))) as pool:
         info = pool.probe()[spec.label]
         if isinstance(info, SweepError):
             raise IncompleteRun(f"the planted faults cannot run: {info}")
         infos = {spec.label: info}
-        lanes = lane_count(jobs, infos, plan.census.largest_elements)
         # Lanes finish out of order, and the first case in the plan is to be named.
         firsts: dict[tuple[str, str], int] = {}
-        for result in pool.run(chunks(), Standing(infos, spec.label), lanes):
+        for result in pool.run(chunks(), Standing(infos, spec.label)):
             if result.lost:
                 raise IncompleteRun(f"the planted faults stopped running: {result.lost[spec.label]}")
             if (name := sent[result.index]) == NO_FAULT:

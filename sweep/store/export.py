@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,16 +46,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
-def export(tables: Iterable[pa.Table], parquet: Path, csv: Path) -> None:
-    with (
-        replacing(parquet) as parquet_file,
-        replacing(csv) as csv_file,
-        pyarrow.parquet.ParquetWriter(parquet_file, SCHEMA, compression="zstd") as parquet_writer,
-        pyarrow.csv.CSVWriter(csv_file, SCHEMA) as csv_writer,
-    ):
+def export(tables: Iterable[pa.Table], parquet: Path, csv: Path | None) -> None:
+    with ExitStack() as stack:
+        files = [stack.enter_context(replacing(path)) for path in (parquet, csv) if path]
+        writer = stack.enter_context(pyarrow.parquet.ParquetWriter(files[0], SCHEMA, compression="zstd"))
+        csv_writer = csv and stack.enter_context(pyarrow.csv.CSVWriter(files[1], SCHEMA))
+        # Arrow lets go of the GIL, so the two files are written side by side.
+        helper = stack.enter_context(ThreadPoolExecutor(1))
         for group in regroup(tables):
-            parquet_writer.write_table(group)
-            csv_writer.write_table(guard_formulas(group))
+            written = helper.submit(writer.write_table, group)
+            if csv_writer:
+                csv_writer.write_table(guard_formulas(group))
+            written.result()
 
 
 def regroup(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -79,8 +82,11 @@ def unguard_formulas(table: pa.Table) -> pa.Table:
 
 def _replace(table: pa.Table, steps: list[tuple[str, str]]) -> pa.Table:
     for number, name in enumerate(table.column_names):
-        for pattern, replacement in steps if name in _FREE_TEXT else ():
-            table = table.set_column(
-                number, name, pc.replace_substring_regex(table[name], pattern, replacement)
-            )
+        if name in _FREE_TEXT:
+            # Once for each distinct text.
+            encoded = table[name].combine_chunks().dictionary_encode()
+            texts = encoded.dictionary
+            for pattern, replacement in steps:
+                texts = pc.replace_substring_regex(texts, pattern, replacement)
+            table = table.set_column(number, name, texts.take(encoded.indices))
     return table

@@ -51,9 +51,9 @@ class RunFolder:
         """There only until every case has its rows."""
         return self.path / "progress.sqlite"
 
-    @property
-    def resume_command(self) -> str:
-        return shlex.join(["sweep", "run", str(self.path), "--resume"])
+    def resume_command(self, manifest: Manifest) -> str:
+        cluster = ["--ray", manifest["ray"]] if manifest.get("ray") else []
+        return shlex.join(["sweep", "run", str(self.path), "--resume", *cluster])
 
     def holds_a_run(self) -> bool:
         return any(map(os.path.lexists, (self.manifest, self.parquet, self.csv, self.journal)))

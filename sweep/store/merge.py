@@ -22,7 +22,7 @@ _ROWS_IN_HAND = 2**17
 _LEAST_ROWS = 256
 
 
-def merge(paths: Sequence[Path], folder: RunFolder, mixed_hardware: bool) -> None:
+def merge(paths: Sequence[Path], folder: RunFolder, mixed_hardware: bool, with_csv: bool = True) -> None:
     with ExitStack() as stack:
         runs = [stack.enter_context(open_results(path)) for path in paths]
         manifest = join([(run.path, _manifest_of(run)) for run in runs], mixed_hardware)
@@ -30,7 +30,7 @@ def merge(paths: Sequence[Path], folder: RunFolder, mixed_hardware: bool) -> Non
         _check_is_free(folder)
         with locked(folder), disk_errors(folder.path):
             _check_is_free(folder)
-            export(_interleave(runs, labels), folder.parquet, folder.csv)
+            export(_interleave(runs, labels), folder.parquet, folder.csv if with_csv else None)
             # A device may have nothing to check in one shard, so only the whole can tell.
             problems = manifest["problems"] or idle_devices(labels, tally(folder.tables))
             folder.write_manifest(

@@ -1,4 +1,3 @@
-import contextlib
 import signal
 from pathlib import Path
 
@@ -6,13 +5,7 @@ import psutil
 import pytest
 
 import sweep
-from tests.support import sizes, start_cli, statuses, wait_until, write_cases
-
-
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+from tests.support import is_running, sizes, start_cli, statuses, wait_until, write_cases
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])

@@ -3,7 +3,7 @@
 import importlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sweep.devices import host
@@ -49,6 +49,7 @@ class Inductor(TorchDevice):
         TF32,
     )
     pack_size = 16
+    spreads_over_gpus = True
 
     @property
     def _switches(self) -> dict[str, Any]:
@@ -79,10 +80,10 @@ class Inductor(TorchDevice):
             raise Unavailable("it finds no C++ compiler; install g++, or name one in CXX") from None
         return info
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.compilers.inductor_graph import run_pack
 
-        return run_pack(jobs, self.device, self.limit, lambda function: compiled(function, self._switches))
+        return run_pack(jobs, self.device, lambda function: compiled(function, self._switches))
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]

@@ -1,6 +1,6 @@
 """Many cases compiled as one function. Only device processes import this."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,15 +8,12 @@ import torch
 from sweep.devices import eager
 from sweep.devices.base import Reply
 from sweep.model.case import OPERAND_OF, Case
-from sweep.model.job import Job, NoResult
-from sweep.model.status import Status
+from sweep.model.job import Job
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def run_pack(
-    jobs: Sequence[Job], device: torch.device, limit: Callable[[Job], str | None], compile: Compile
-) -> Iterator[Reply]:
+def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -> Iterator[Reply]:
     def forward(work: Sequence[tuple[Case, eager.Tensors]]) -> Any:
         calls = [
             (getattr(torch, case.op), (given["input"], given["weight"], given.get("bias")), case.keywords)
@@ -24,12 +21,6 @@ def run_pack(
         ]
         return compile(lambda: [op(*operands, **named) for op, operands, named in calls])()
 
-    taken = {}
-    for index, job in enumerate(jobs):
-        if reason := limit(job):
-            yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, reason))
-        else:
-            taken[index] = job
     if len(taken) == 1:
         ((index, job),) = taken.items()
         yield from ((index, some) for some in eager.run_job(job, device, lambda *one: forward([one])[0]))

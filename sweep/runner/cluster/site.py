@@ -1,0 +1,151 @@
+"""Keeping lanes on the nodes of a cluster as they come and go."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from sweep.devices.base import Unavailable
+from sweep.model.errors import IncompleteRun, SweepError
+from sweep.model.job import DeviceInfo
+from sweep.model.text import counted
+from sweep.runner.cluster import luggage
+from sweep.runner.cluster.connection import LOCAL, connected
+from sweep.runner.cluster.placement import GPU, Node, accelerators_of, form_teams
+from sweep.runner.orders import PROBE, LaneSetup
+from sweep.runner.site import TRIES, Death, Demand, Found, Site, Team
+
+if TYPE_CHECKING:
+    from sweep.runner.cluster.handles import RemoteLane
+
+# How long a node may have no room for a probe, and a team may have no lane.
+PATIENCE_SECONDS = 120
+_SURVEY_SECONDS = 2
+_PROBES_SHARE = 0.01
+
+
+class RaySite(Site):
+    def __init__(self, address: str, setup: LaneSetup, demand: Demand, say: Callable[[str], None]) -> None:
+        self._demand, self._say = demand, say
+        self._needs = {spec.label: accelerators_of(spec) for spec in setup.devices}
+        packed = luggage.pack([] if address == LOCAL else setup.devices)
+        with ExitStack() as stack:
+            stack.enter_context(connected(address))
+            from sweep.runner.cluster.handles import Actors
+
+            self._actors = Actors(setup, packed, here=address == LOCAL)
+            stack.callback(lambda: self._actors.end(self._actors.lanes))
+            self._connection = stack.pop_all()
+        self._nodes: dict[str, Node] = {}
+        self._teams: dict[Team, dict[str, DeviceInfo]] = {}
+        self._last_staffed: dict[Team, float] = {}
+        # Lanes in a row that died on a node without an answer.
+        self._failures: Counter[Node] = Counter()
+        self._surveyed = self._began = time.monotonic()
+
+    def probe(self) -> Found:
+        """On every node, since only trying tells what it holds."""
+        self._survey()
+        while waiting := [lane for lane in self._actors.lanes if not lane.node.found]:
+            if (
+                not any(lane.started for lane in waiting)
+                and time.monotonic() > self._began + PATIENCE_SECONDS
+            ):
+                for lane in waiting:
+                    self._say(f"other jobs hold what {lane.node.name} has; it may join in later")
+                break
+            if any(isinstance(reply, Death) for _, _, reply in self._news()):
+                self._survey()
+        if not (probed := [node for node in self._nodes.values() if node.found]):
+            raise IncompleteRun("no node of the cluster has room for a lane; see `ray status`")
+        found, self._teams = form_teams(probed, self._needs)
+        return found
+
+    def staff(self, infos: Mapping[str, DeviceInfo]) -> list[Team]:
+        self._last_staffed = dict.fromkeys(self._teams, time.monotonic())
+        self._survey()
+        for team in self._teams:
+            nodes = [lane.node for lane in self._actors.lanes if lane.team == team and lane.node.found]
+            where = f"{counted(len(nodes), 'lane')} on {counted(len(set(nodes)), 'node')}"
+            self._say(f"{' and '.join(team)}: {where}")
+        for node in self._nodes.values():
+            self._say_if_idle(node)
+        return list(self._teams)
+
+    def has_room(self, team: Team) -> bool:
+        return self._free_lane(team) is not None
+
+    def submit(self, team: Team, ticket: object, order: object) -> None:
+        lane = self._free_lane(team)
+        assert lane is not None
+        self._actors.ask(lane, ticket, order)
+
+    def replies(self) -> list[tuple[object, object]]:
+        replies = [(ticket, reply) for _, ticket, reply in self._news() if ticket not in (None, PROBE)]
+        now = time.monotonic()
+        self._last_staffed |= {
+            lane.team: now for lane in self._actors.lanes if lane.started and lane.node.found
+        }
+        if now > self._surveyed + _SURVEY_SECONDS:
+            self._survey()
+        return replies
+
+    def why_deserted(self, team: Team) -> str | None:
+        if time.monotonic() < self._last_staffed[team] + PATIENCE_SECONDS:
+            return None
+        return f"for {PATIENCE_SECONDS} s no node that holds it had room for a lane; see `ray status`"
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _free_lane(self, team: Team) -> "RemoteLane | None":
+        idle = (lane for lane in self._actors.lanes if lane.started and lane.ticket is None)
+        return next((lane for lane in idle if lane.team == team and lane.node.found), None)
+
+    def _news(self) -> list[tuple["RemoteLane", object, object]]:
+        news = self._actors.news()
+        for lane, ticket, reply in news:
+            node = lane.node
+            if isinstance(reply, Death):
+                self._failures[node] += 1
+                if self._failures[node] == TRIES:
+                    self._say(f"no more lanes are started there, as one after another {reply.how}")
+                    node.found = node.found or dict.fromkeys(self._needs, Unavailable(f"a lane {reply.how}"))
+            elif ticket == PROBE:
+                node.found = dict.fromkeys(self._needs, reply) if isinstance(reply, SweepError) else reply
+                self._actors.end([lane])
+                self._say_if_idle(node)
+            elif ticket is not None:
+                self._failures[node] = 0
+            elif not node.found:
+                self._actors.ask(lane, PROBE, PROBE)
+        return news
+
+    def _survey(self) -> None:
+        """Probe the nodes that are new, and give the others the lanes that they lack."""
+        self._surveyed, alive = time.monotonic(), self._actors.living_nodes()
+        for gone in self._nodes.keys() - alive.keys():
+            self._say(f"the node {self._nodes.pop(gone).name} has gone; its cases go to the others")
+        self._nodes = alive | self._nodes
+        running = Counter(lane.node for lane in self._actors.lanes)
+        for node in self._nodes.values():
+            if self._failures[node] >= TRIES:
+                continue
+            if not node.found and not running[node]:
+                shares = node.shares(1, self._accelerators(self._needs)) | {"CPU": 0}
+                self._actors.start(node, tuple(self._needs), shares | {GPU: _PROBES_SHARE * (GPU in shares)})
+            elif team := self._team_of(node):
+                lanes = self._demand.lanes(self._teams[team].values(), node.cores, node.memory)
+                for _ in range(lanes - running[node]):
+                    self._actors.start(node, team, node.shares(lanes, self._accelerators(team)))
+
+    def _accelerators(self, labels: Iterable[str]) -> set[str]:
+        return {kind for label in labels for kind in self._needs[label]}
+
+    def _team_of(self, node: Node) -> Team | None:
+        return next((team for team, infos in self._teams.items() if node.holds(infos)), None)
+
+    def _say_if_idle(self, node: Node) -> None:
+        if self._teams and node.found and not self._team_of(node):
+            self._say(f"{node.name} is left idle: it lacks a device, or has other hardware or versions")
