@@ -18,6 +18,7 @@ from sweep.model.keys import OWN_DATA
 from sweep.model.row import join_notes
 from sweep.model.status import Status
 from sweep.model.text import counted, one_line, printable
+from sweep.runner.cutting import Cutter
 from sweep.runner.process import DeviceProcess
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.tally import tally
@@ -57,11 +58,13 @@ def explain(
         raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder):
         tallies = tally(folder.tables)
+        cutter = Cutter(manifest["shard"]["cases"], stored_devices(manifest))
         for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
             if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
+                history = History(folder, spec.label, effort.with_known, cutter)
                 with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
-                    for finding, script in explainer.findings(History(folder, spec.label, effort.with_known)):
+                    for finding, script in explainer.findings(history):
                         result.findings.append(finding)
                         with disk_errors(folder.path):
                             write_repro(

@@ -60,6 +60,11 @@ class Device(ABC):
         self.target = target
         self.settings = {option.name: option.default for option in self.options} | dict(settings)
 
+    @classmethod
+    def pack_size_with(cls, options: Mapping[str, str]) -> int:
+        """`options` are without the defaults."""
+        return cls.pack_size
+
     @abstractmethod
     def load(self) -> None:
         """Import the framework. Fresh processes are forked from here, so start no threads and no hardware."""

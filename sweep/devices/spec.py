@@ -30,6 +30,14 @@ class DeviceSpec:
             return (Decomposed if backward == DECOMPOSED else ByFunction)(device, backward)
         return device
 
+    @property
+    def pack_size(self) -> int:
+        return registry.load_class(self.back_end).pack_size_with(self.options)
+
+    @property
+    def packs_in_turn(self) -> bool:
+        return registry.load_class(self.back_end).packs_in_turn
+
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
         key, _, value = (part.strip() for part in item.partition("="))

@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 import os
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sweep.devices import torch_script
@@ -37,6 +37,11 @@ class Xla(TorchDevice):
         ),
     )
     pack_size = 512
+
+    @classmethod
+    def pack_size_with(cls, options: Mapping[str, str]) -> int:
+        # With LLVM's share small, the passes that are quadratic in the size of the graph count for more.
+        return 128 if options.get("compile") == "fast" else cls.pack_size
 
     def load(self) -> None:
         if importlib.util.find_spec("torch_xla") is None:

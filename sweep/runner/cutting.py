@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from sweep.devices.registry import load_class
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk
@@ -25,8 +24,7 @@ class Cutter:
     """The cuts do not depend on the number of lanes, so a run can be resumed with any --jobs."""
 
     def __init__(self, total: int, devices: Sequence[DeviceSpec]) -> None:
-        classes = [load_class(spec.back_end) for spec in devices]
-        graph = max((one.pack_size for one in classes if not one.packs_in_turn), default=1)
+        graph = max((spec.pack_size for spec in devices if not spec.packs_in_turn), default=1)
         self._compiles = graph > 1
         # A short plan gets short chunks, to keep every lane busy and to lose little to an interruption.
         self._size = min(max(total // 32, 1), max(min(total // _MOST_CASES, _MOST_CASES), _USUAL_CASES))
@@ -43,6 +41,9 @@ class Cutter:
             packs = batches(numbered, self._size, _case_of)
         for index, pack in enumerate(packs):
             yield Chunk(index, [case for case, _ in pack], numbers=[number for _, number in pack])
+
+    def running_order(self, window: Iterable[Case]) -> list[Case]:
+        return [case for chunk in self.chunks(window, itertools.count()) for case in chunk.cases]
 
     def _packs(self, window: list[tuple[Case, int]]) -> list[list[tuple[Case, int]]]:
         orders = (window, sorted(window, key=lambda item: _sharers_together(item[0])))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 
 from sweep.devices.base import Unavailable
-from sweep.devices.registry import load_class
 from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
@@ -24,7 +23,7 @@ _SECONDS_A_STRIKE = 4
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError")
-# A pack hung if it was waited for so many times as long as its cases take one by one.
+# A pack hung if it took so many times as long as its cases take one by one, and was no worker's first.
 _SURELY_A_HANG = 4
 
 
@@ -37,7 +36,6 @@ class Supervisor:
         # Workers that SIGKILL ended since the count was last taken.
         self.kills = 0
         self._landmarks = landmarks
-        self._class = load_class(process.spec.back_end)
         self._strikes = 0.0
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
@@ -45,7 +43,7 @@ class Supervisor:
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """An outcome for each job, or for the first ones if the device is lost on the way."""
         outcomes: list[Outcome] = []
-        size = self._class.pack_size
+        size = self.process.spec.pack_size
         packs = [jobs[start : start + size] for start in range(0, len(jobs), size)]
         try:
             self._run_packs(packs if self.lost is None else [], outcomes)
@@ -90,11 +88,12 @@ class Supervisor:
             if len(failed) == 1:
                 self._record(investigate(self.process, failed[0], attempt), outcomes)
             else:
-                self._split(failed, attempt.fault, outcomes)
+                self._split(failed, attempt.fault, bool(attempt.company), outcomes)
 
-    def _split(self, pack: Sequence[Job], fault: Fault, outcomes: list[Outcome]) -> None:
+    def _split(self, pack: Sequence[Job], fault: Fault, was_warm: bool, outcomes: list[Outcome]) -> None:
+        self.process.start()
         first, middle, began = len(outcomes), len(pack) // 2, time.monotonic()
-        in_turn = self._class.packs_in_turn
+        in_turn = self.process.spec.packs_in_turn
         # One by one, jobs that ran in turn keep their company, and a fault finds its case.
         self._run_packs([[job] for job in pack] if in_turn else [pack[:middle], pack[middle:]], outcomes)
         if fault.killed or any(outcome.fault or outcome.unstable for outcome in outcomes[first:]):
@@ -104,7 +103,9 @@ class Supervisor:
         is_the_devices = {
             Status.CRASH: True,
             Status.ERROR: in_turn and not _OUT_OF_MEMORY.search(fault.message),
-            Status.TIMEOUT: in_turn and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
+            Status.TIMEOUT: in_turn
+            and was_warm
+            and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
         }
         if is_the_devices[fault.status]:
             parts = "all cases" if in_turn else "both halves"

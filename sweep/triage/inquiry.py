@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sweep.cases.expression import Expression
 from sweep.judge.reference import Expected
@@ -116,9 +117,8 @@ class Inquiry:
             prober.patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest or 5 * _LEAST_PATIENCE)
         for place in self.history.smallest(self.failing, _SEEDS_TRIED):
             start = Trial(self.history.case_at(place), self.tensor, self.signature)
-            trial = reproduce(
-                prober, start, str(self.history.rows["message"].iat[place]), self.history.before(place)
-            )
+            message = str(self.history.rows["message"].iat[place])
+            trial = reproduce(prober, start, message, partial(self.history.before, place))
             if trial or time.monotonic() > deadline:
                 prober.patience = prober.patience or max(
                     2 * _LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.devices.registry import load_class
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
@@ -47,7 +46,7 @@ class Prober:
     def __init__(self, process: DeviceProcess, info: DeviceInfo, setup: LaneSetup) -> None:
         self.process = process
         self.setup = setup
-        self.pack_size = min(_LARGEST_PACK, load_class(process.spec.back_end).pack_size)
+        self.pack_size = min(_LARGEST_PACK, process.spec.pack_size)
         # Seconds for a small case, where that is less than the run allowed.
         self.patience: float | None = None
         self.slowest = 0.0

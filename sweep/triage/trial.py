@@ -61,8 +61,8 @@ class Trial:
         return replace(self, processes=max(self.processes, 1))
 
 
-def reproduce(prober: Prober, trial: Trial, message: str, before: Sequence[Case]) -> Trial | None:
-    """The plainest conditions under which a row's failure shows. `before` ran before it, in order."""
+def reproduce(prober: Prober, trial: Trial, message: str, earlier: Callable[[], list[Case]]) -> Trial | None:
+    """The plainest conditions under which a row's failure shows. `earlier` gives what ran before it."""
 
     def shows(one: Trial) -> bool:
         return trial.shows_in(one.run(prober))
@@ -82,6 +82,7 @@ def reproduce(prober: Prober, trial: Trial, message: str, before: Sequence[Case]
     sometimes = replace(trial, processes=_FRESH_PROCESSES, repeats=_REPEATS // 8)
     if any(alone):
         return sometimes
+    before = earlier()
     if before and shows(in_company := replace(trial.afresh(), company=tuple(before))):
         # The shortest stretch that still brings it on starts with the likeliest cause.
         lengths = range(1, len(before))

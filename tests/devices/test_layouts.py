@@ -5,18 +5,16 @@ import torch
 from sweep.devices.tensors import Operand
 from sweep.model.keys import LAYOUTS
 
-CPU = torch.device("cpu")
-
 
 def operand(shape, layout, dtype="float32"):
-    return Operand(np.arange(np.prod(shape), dtype=np.float32).reshape(shape), dtype, layout, CPU)
+    return Operand(np.arange(np.prod(shape), dtype=np.float32).reshape(shape), dtype, layout)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(2, 3, 4), (2, 3, 4, 5), (1, 1, 2, 1, 3), (0, 2, 3, 3)])
 def test_a_layout_keeps_the_values(layout, shape):
     assert torch.equal(
-        operand(shape, layout, "bfloat16").tensor, operand(shape, "contiguous", "bfloat16").tensor
+        operand(shape, layout, "bfloat16").view(), operand(shape, "contiguous", "bfloat16").view()
     )
 
 
@@ -31,12 +29,12 @@ def test_a_layout_keeps_the_values(layout, shape):
     ],
 )
 def test_strides_differ_even_with_one_channel(layout, strides):
-    assert operand((2, 1, 4, 5), layout).tensor.stride() == strides
+    assert operand((2, 1, 4, 5), layout).view().stride() == strides
 
 
 def test_the_gaps_of_a_strided_view_are_poisoned_and_watched():
     strided = operand((1, 1, 2, 2), "strided")
-    gap = strided.tensor.as_strided((1,), (1,), strided.tensor.storage_offset() + 1)
+    gap = strided.view().as_strided((1,), (1,), strided.view().storage_offset() + 1)
     assert gap.isnan()
     assert not strided.changed()
     gap.zero_()

@@ -40,8 +40,8 @@ def test_the_api_leaves_no_process_and_no_open_file(kernel):
 def test_lanes_run_side_by_side(kernel):
     source = """
         def conv2d(x, *arguments, **named):
-            open(f"at{x.shape[-1]}", "w").close()
-            while not (os.path.exists("at4") and os.path.exists("at5")):
+            open("lane" + os.environ["SWEEP_LANE"], "w").close()
+            while not (os.path.exists("lane0") and os.path.exists("lane1")):
                 time.sleep(0.01)
             return F.conv2d(x, *arguments, **named)
     """
@@ -66,3 +66,20 @@ def test_scarce_hardware_is_held_by_one_process_at_a_time(kernel):
 def test_a_module_in_the_working_directory_cannot_shadow_a_library(workdir):
     Path("numpy.py").write_text("raise SystemExit")
     assert statuses(sweep.run(sizes(4), ["cpu"])) == ["exact"] * 3
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="only Linux tells a worker's size")
+@pytest.mark.parametrize("megabytes", [0, 20])
+def test_a_worker_is_replaced_when_it_has_grown(kernel, megabytes):
+    source = f"""
+        kept = []
+        def conv2d(x, *arguments, **named):
+            kept.append(b"x" * {megabytes} * 2**20)
+            time.sleep(0.1)
+            print(os.getpid(), file=open("workers", "a"))
+            return F.conv2d(x, *arguments, **named)
+    """
+    assert set(statuses(sweep.run(sizes(*range(4, 36)), [kernel(source)], jobs=1), unstable=False)) == {
+        "exact"
+    }
+    assert (len(set(Path("workers").read_text().split())) > 1) == bool(megabytes)

@@ -1,13 +1,15 @@
 import json
 import resource
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import sweep
-from tests.support import cli, sizes, start_cli, wait_until, write_cases
+from tests.support import ROOT, cli, environment, sizes, start_cli, wait_until, write_cases
 
 # It stalls at one case while the file `stall` exists, and has faults of its own to be stored.
 STALLS = """
@@ -133,3 +135,22 @@ def test_two_runs_cannot_write_to_one_folder(command):
     first.communicate()
     assert second.returncode == 2
     assert "another run is writing" in second.stderr
+
+
+def test_no_csv_leaves_none_behind(command):
+    interrupt(command, signal.SIGINT)
+    assert Path("run/results.csv").exists()
+    assert cli("run", "run", "--resume", "--no-csv").returncode == 1
+    assert cli("merge", "run", "--out", "merged", "--no-csv").returncode == 0
+    for folder in ("run", "merged"):
+        assert sorted(path.name for path in Path(folder).iterdir()) == ["manifest.json", "results.parquet"]
+        assert sweep.load(folder).case.nunique() == len(CASES)
+
+
+def test_a_run_whose_processes_are_killed_at_random_ends_as_an_unbroken_one(workdir):
+    soak = [sys.executable, ROOT / "benchmarks" / "soak.py", "--parent-kills", "2", "--every", "0.4", "soak"]
+    part = ["--", "dense", "--where", "size == 12 and in_channels == 3"]
+    done = subprocess.run([*soak, *part], capture_output=True, text=True, env=environment(), timeout=280)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "parent 2" in done.stdout
+    assert "worker" in done.stdout

@@ -1,0 +1,61 @@
+import random
+
+import pandas as pd
+
+import sweep
+from sweep.devices.spec import parse_devices
+from sweep.runner import cutting
+from sweep.runner.cutting import Cutter
+from sweep.store.folder import RunFolder
+from sweep.triage.history import History
+from tests.support import ROOT, needs_xla, plan_of
+
+DENSE = (ROOT / "configs" / "dense.toml").read_text()
+ONE_BLOCK = "in_channels == 3 and out_channels == 6 and groups == 1"
+
+
+def chunks_of(cases, device):
+    return list(Cutter(len(cases), parse_devices([device])).chunks(cases, range(len(cases))))
+
+
+def operands(chunks):
+    return sum(len({kind for case in chunk.cases for kind in case.operand_kinds}) for chunk in chunks)
+
+
+def test_a_shuffled_list_packs_as_well_as_its_grid_and_keeps_its_numbers():
+    grid = list(plan_of(DENSE, where=ONE_BLOCK))
+    shuffled = random.Random(0).sample(grid, len(grid))
+    chunks = chunks_of(shuffled, "xla")
+    assert operands(chunks) <= 1.05 * operands(chunks_of(grid, "xla"))
+    assert operands(chunks) < 0.25 * operands(chunks_of(shuffled, "cpu"))
+    placed = [pair for chunk in chunks for pair in zip(chunk.numbers, chunk.cases, strict=True)]
+    assert sorted(placed, key=lambda pair: pair[0]) == list(enumerate(shuffled))
+
+
+def test_cases_that_share_little_keep_their_order_in_small_packs():
+    cases = list(plan_of('[[grid]]\nop = "conv2d"\nsize = 5\nkernel = 3\nseed = "range(5000, 0, -1)"'))
+    chunks = chunks_of(cases, "xla")
+    assert [case for chunk in chunks for case in chunk.cases] == cases
+    assert 100 < max(len(chunk.cases) for chunk in chunks) < 150
+
+
+@needs_xla
+def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(workdir, monkeypatch):
+    where = f"{ONE_BLOCK} and size == 12 and kernel == 2 and dilation == 1 and stride < 3 and padding < 4"
+    lines = [f"{case} seed={seed}" for case in plan_of(DENSE, where=where) for seed in (1, 2, 3, 4)]
+    random.Random(0).shuffle(lines)
+    devices = ["cpu", "xla,platform=cpu,compile=fast"]
+    monkeypatch.setattr(cutting, "WINDOW", 30)  # so that there are two
+    packed = sweep.run(lines, devices, out="packed")
+    assert list(packed.case.unique()) == lines
+    monkeypatch.undo()
+    monkeypatch.chdir(workdir)
+
+    cutter = Cutter(len(lines), parse_devices(devices))
+    ran = cutter.running_order(plan_of(f"cases = {lines}"))
+    assert [case.line for case in ran] != lines
+    place = 3 * lines.index(ran[20].line)
+    assert History(RunFolder(workdir / "packed"), "cpu", False, cutter).before(place) == ran[:20]
+
+    monkeypatch.setattr("sweep.devices.xla.Xla.pack_size_with", lambda options: 1)
+    pd.testing.assert_frame_equal(sweep.run(lines, devices, out="single"), packed)
