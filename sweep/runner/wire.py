@@ -19,7 +19,10 @@ _LENGTH = struct.Struct("Q")
 
 def flatten(values: Array) -> tuple[Any, str, tuple[int, ...]]:
     """As plain bytes: quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2."""
-    return bytearray(np.ascontiguousarray(values).data), values.dtype.str, values.shape
+    data = np.ascontiguousarray(values).data
+    # Either arrives as a bytearray. A read-only buffer would arrive read-only, which torch warns of.
+    buffer = bytearray(data) if data.readonly or not values.size else pickle.PickleBuffer(data)
+    return buffer, values.dtype.str, values.shape
 
 
 def unflatten(data: bytearray, dtype: str, shape: tuple[int, ...]) -> Array:
