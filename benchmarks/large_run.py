@@ -45,7 +45,8 @@ def write_shards(run, rows, out):
     manifest["plan"]["cases"] *= copies
     for index in (1, 2):
         (folder := out / f"shard-{index}").mkdir(parents=True)
-        (folder / "manifest.json").write_text(json.dumps(manifest | {"shard": {"index": index, "of": 2}}))
+        shard = {"index": index, "of": 2, "cases": cases * len(range(index, copies + 1, 2))}
+        (folder / "manifest.json").write_text(json.dumps(manifest | {"shard": shard}))
         with pyarrow.parquet.ParquetWriter(folder / "results.parquet", SCHEMA, compression="zstd") as writer:
             for group in regroup(copy_of(table, n, cases) for n in range(index, copies + 1, 2)):
                 writer.write_table(group)
@@ -77,7 +78,11 @@ def main():
     measure("show", "all")
     measure("show", "all", "--where", "failed and stride > 1", "--sort", "-error_ratio")
     measure("show", "all", "--group-by", "device,dtype")
+    measure("show", "all", "--where", "error_ratio > 0.05", "--sort", "case")
+    measure("show", "all", "--sort", "message,-case")
+    measure("show", "all", "--group-by", "case", "--sort", "-worst_ratio")
     measure("diff", "all", "all")
+    measure("diff", "shard-1", "all")
     measure("report", "all", "--html", "r.html", "--junit", "r.xml", "--markdown", "r.md")
     for path in sorted(Path().glob("r.*")):
         print(f"{path}: {path.stat().st_size / 1e6:.2f} MB")

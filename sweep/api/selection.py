@@ -10,7 +10,7 @@ from sweep.cases.expression import Expression
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.status import Status
-from sweep.store.query import GROUP_FIGURES, Condition, Order, Query, sort_order
+from sweep.store.query import GROUP_FIGURES, Condition, Order, Query
 from sweep.store.results import Results
 from sweep.store.view import IMPLEMENTATION, NAMES, PER_AXIS, stored_columns, view
 
@@ -40,9 +40,8 @@ def select(
     if keys := _names("--group-by", group_by, NAMES):
         offered = [*keys, *GROUP_FIGURES]
         names = _names("--columns", columns, offered) or offered
-        groups = query.groups(keys)
-        groups = groups.take(sort_order(groups, [*_order(sort, offered), *((key, False) for key in keys)]))
-        return Selection(names, iter([view(groups.slice(0, limit), names)]), len(groups))
+        count, groups = query.groups(keys, _order(sort, offered), limit)
+        return Selection(names, iter([view(groups, names)]), count)
     order, names = _order(sort, NAMES), _names("--columns", columns, NAMES)
     if not names and brief and "case" in results.columns:
         usual = [name for name in _FOR_READING if name in results.columns]

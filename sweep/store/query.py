@@ -1,7 +1,8 @@
 """Filtering, sorting and grouping rows, a batch at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sweep.store.schema import SCHEMA
 from sweep.store.view import stored_columns
 
 _ROWS_A_PASS = 250_000
+_PLACE = "place"
 # What a group's row tells beside its keys, and how the figures of two batches combine.
 GROUP_FIGURES = {
     "rows": "sum",
@@ -55,31 +57,35 @@ class Query:
 
     def rows(self, columns: Sequence[str], order: Order, limit: int | None) -> tuple[int, Iterator[pa.Table]]:
         """How many rows match, and the first `limit` of them."""
-        keys = stored_columns(name for name, _ in order)
-        masks, parts = [np.zeros(0, bool)], [SCHEMA.empty_table().select(keys)]
-        for table in self.results.tables([*keys, *self._read, columns[0]]):
-            masks.append(self._mask(table))
-            parts.append(table.select(keys).filter(masks[-1]))
-        matching = np.concatenate(masks)
-        numbers = np.flatnonzero(matching)
         if not order:
+            masks = map(self._mask, self.results.tables([*self._read, columns[0]]))
+            matching = np.concatenate([np.zeros(0, bool), *masks])
+            numbers = np.flatnonzero(matching)
             return len(numbers), self._in_file_order(matching, numbers[:limit], columns)
-        numbers = numbers[sort_order(pa.concat_tables(parts), order)]
-        shown = numbers[:limit]
+        keys = stored_columns(name for name, _ in order)
+        count, first = _first(self._numbered(keys), order, limit, [_PLACE])
+        shown = first[_PLACE].to_numpy()
         blocks = (shown[start : start + _ROWS_A_PASS] for start in range(0, len(shown), _ROWS_A_PASS))
-        return len(numbers), (self.results.take(block, columns) for block in blocks)
+        return count, (self.results.take(block, columns) for block in blocks)
 
-    def groups(self, names: Sequence[str]) -> pa.Table:
-        """With the stored columns of these names, and GROUP_FIGURES."""
+    def groups(self, names: Sequence[str], order: Order, limit: int | None) -> tuple[int, pa.Table]:
+        """How many there are, and the first `limit`: the stored columns of these names, and GROUP_FIGURES."""
         keys = stored_columns(names)
         columns = list(dict.fromkeys([*keys, *self._read, "failed", "known", "error_ratio", "case"]))
-        parts = [_figures(SCHEMA.empty_table(), keys)]
-        parts += [
-            _figures(table.filter(self._mask(table)), keys) for table in self.results.whole_cases(columns)
-        ]
-        return _aggregate(
-            pa.concat_tables(parts), keys, {name: (name, how) for name, how in GROUP_FIGURES.items()}
-        )
+        matching = (table.filter(self._mask(table)) for table in self.results.whole_cases(columns))
+        parts: Iterable[pa.Table] = (_figures(one, keys) for one in chain([SCHEMA.empty_table()], matching))
+        # A group within one case is whole in its part.
+        if not {"case", "case_id", "case_number"} & set(keys):
+            sums = {name: (name, how) for name, how in GROUP_FIGURES.items()}
+            parts = [_aggregate(pa.concat_tables(parts), keys, sums)]
+        return _first(parts, [*order, *((name, False) for name in names)], limit, [*keys, *GROUP_FIGURES])
+
+    def _numbered(self, keys: Sequence[str]) -> Iterator[pa.Table]:
+        yield SCHEMA.empty_table().select(keys).append_column(_PLACE, pa.array([], pa.int64()))
+        start = 0
+        for table in self.results.tables([*keys, *self._read]):
+            places = pa.array(np.arange(start, start := start + len(table)))
+            yield table.select(keys).append_column(_PLACE, places).filter(self._mask(table))
 
     @property
     def _read(self) -> list[str]:
@@ -101,15 +107,23 @@ class Query:
             start += len(table)
 
 
-def sort_order(table: pa.Table, order: Order) -> Array:
-    """Stable, with nulls last."""
+def _first(
+    tables: Iterable[pa.Table], order: Order, limit: int | None, columns: Sequence[str]
+) -> tuple[int, pa.Table]:
+    """The number of all rows, and the first `limit` in a stable order with nulls last. Few more are held."""
     keys = [
         (column, "descending" if descends else "ascending")
         for name, descends in order
         for column in stored_columns([name])
     ]
-    places: Array = pc.sort_indices(table, keys).to_numpy()
-    return places
+    count, held = 0, []
+    for table in tables:
+        count += len(table)
+        held.append(table)
+        if limit is not None and sum(map(len, held)) > 2 * limit:
+            held = [(some := pa.concat_tables(held)).take(pc.sort_indices(some, keys)[:limit])]
+    rows = pa.concat_tables(held)
+    return count, rows.select(columns).take(pc.sort_indices(rows, keys)[:limit])
 
 
 def _figures(table: pa.Table, keys: Sequence[str]) -> pa.Table:
