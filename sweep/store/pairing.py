@@ -73,8 +73,9 @@ class Pairing:
 
 def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
     """For each of these devices, a few bytes of each row."""
-    parts: dict[str, list[Array]] = defaultdict(list)
-    start = 0
+    # Memory that is never filled costs nothing, and joining pieces would hold every row twice.
+    kept = {label: np.empty(results.count, _ROW) for label in labels}
+    counts, start = dict.fromkeys(labels, 0), 0
     for table in results.tables(
         ["case_id", "device", "tensor", "status", "failed", "known", "digest", "error_ratio"]
     ):
@@ -88,9 +89,11 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
         rows["status"] = _codes(table["status"], [status.value for status in _STATUSES])
         rows["failed"], rows["known"] = table["failed"].to_numpy(), table["known"].to_numpy()
         for label in labels:
-            parts[label].append(rows[pc.equal(table["device"], label).to_numpy()])
+            own = rows[pc.equal(table["device"], label).to_numpy()]
+            kept[label][counts[label] : counts[label] + len(own)] = own
+            counts[label] += len(own)
         start += len(table)
-    return {label: np.concatenate([NO_ROWS, *parts.pop(label, [])]) for label in labels}
+    return {label: kept[label][: counts[label]] for label in labels}
 
 
 def pair(old: Array, new: Array) -> Pairing:
@@ -100,7 +103,7 @@ def pair(old: Array, new: Array) -> Pairing:
     for tensor in range(len(TENSORS)):
         sides = [rows[rows["key"] % len(TENSORS) == tensor] for rows in (old, new)]
         keys = _distinct([side["key"] for side in sides])
-        before, after = (_spread(side, keys) for side in sides)
+        before, after = _spread(sides.pop(0), keys), _spread(sides.pop(), keys)
         kinds, cases = _classify(before, after), keys >> _TENSOR_BITS
         for number, change in enumerate(Change):
             if (mask := kinds == number).any():
@@ -108,6 +111,7 @@ def pair(old: Array, new: Array) -> Pairing:
         was, now = before["status"] < _UNSUPPORTED, after["status"] < _UNSUPPORTED
         for some, mask in zip(checked, (was & now, was, now), strict=True):
             some[:] = [_distinct([*some, cases[mask]])]
+        del before, after, kinds, cases, keys  # or the next tensor's would be made beside them
     changes, counted = {}, NO_ROWS["key"]
     for change in filter(found.__contains__, Change):
         olds, news, all_cases = zip(*found.pop(change), strict=True)
