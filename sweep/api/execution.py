@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +17,7 @@ from sweep.judge.diff import Tolerance
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
+from sweep.runner.chunks import Chunk
 from sweep.runner.cluster import open_cluster
 from sweep.runner.cutting import Cutter
 from sweep.runner.limits import TimeLimits
@@ -139,12 +140,12 @@ def _run_chunks(
         journal = Journal(folder.journal, create=True)
     with closing(journal):
         with disk_errors(folder.path):
-            done, progress = journal.whole_chunks(), journal.progress()
+            progress = journal.progress()
         devices = [spec for spec in request.devices if spec.label in standing.infos]
+        planned = Cutter(total, devices).chunks(request.plan, shard.numbers(census.cases))
         chunks = (
             replace(chunk, known=known.expectations(chunk.cases))
-            for chunk in Cutter(total, devices).chunks(request.plan, shard.numbers(census.cases))
-            if chunk.index not in done
+            for chunk in _still_to_run(planned, journal, folder, display)
         )
         announced: set[str] = set()
         kills: Counter[str] = Counter()
@@ -154,6 +155,7 @@ def _run_chunks(
                 with disk_errors(folder.path):
                     journal.add(
                         result.index,
+                        result.cut,
                         result.cases,
                         result.rows,
                         result.blames,
@@ -169,6 +171,30 @@ def _run_chunks(
             display.end()
     for label, count in kills.items():
         display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
+
+
+def _still_to_run(
+    chunks: Iterable[Chunk], journal: Journal, folder: RunFolder, display: Progress
+) -> Iterator[Chunk]:
+    """A stored chunk counts only for the very cases that it had: a device may pack otherwise by now."""
+
+    def forget_from(index: int) -> None:
+        with disk_errors(folder.path):
+            cases, failures = journal.forget_from(index)
+        display.say(f"the chunks are cut otherwise now; running {counted(cases, 'case')} again")
+        display.advance(-cases, -failures)
+        stored.clear()
+
+    with disk_errors(folder.path):
+        stored = journal.chunks()
+    for chunk in chunks:
+        cut, whole = stored.pop(chunk.index, (chunk.cut, False))
+        if cut != chunk.cut:
+            forget_from(chunk.index)
+        if cut != chunk.cut or not whole:
+            yield chunk
+    if stored:
+        forget_from(min(stored))
 
 
 def _finish(

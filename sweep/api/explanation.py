@@ -18,7 +18,6 @@ from sweep.model.keys import OWN_DATA
 from sweep.model.row import join_notes
 from sweep.model.status import Status
 from sweep.model.text import counted, one_line, printable
-from sweep.runner.cutting import Cutter
 from sweep.runner.process import DeviceProcess
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.tally import tally
@@ -27,6 +26,7 @@ from sweep.triage.files import write_findings, write_repro
 from sweep.triage.grouping import Bug, find_bugs
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
+from sweep.triage.order import RunningOrder
 from sweep.triage.probe import Prober
 from sweep.triage.repro import Script, write_script
 from sweep.triage.signature import CHANGED_OPERANDS
@@ -58,11 +58,11 @@ def explain(
         raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder):
         tallies = tally(folder.tables)
-        cutter = Cutter(manifest["shard"]["cases"], stored_devices(manifest))
         for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
             if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
-                history = History(folder, spec.label, effort.with_known, cutter)
+                order = RunningOrder(manifest, stored_devices(manifest), spec.label)
+                history = History(folder, spec.label, effort.with_known, order)
                 with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
                     for finding, script in explainer.findings(history):
                         result.findings.append(finding)

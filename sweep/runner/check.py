@@ -40,7 +40,7 @@ class ChunkCheck:
         self._standing = standing
         self._setup = setup
         self._known = KnownFailures(chunk.known, devices, self._judge_afresh)
-        self._result = ChunkResult(chunk.index, len(chunk.cases))
+        self._result = ChunkResult.of(chunk)
 
     def run(self) -> ChunkResult:
         self._check_own_operands()

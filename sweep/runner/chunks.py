@@ -1,5 +1,6 @@
 """A chunk of neighbouring cases: the unit of a lane's work, and of resuming."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,10 +23,16 @@ class Chunk:
     # The places of the cases in the plan, where the rows are kept.
     numbers: Sequence[int] = ()
 
+    @property
+    def cut(self) -> int:
+        """A checksum of which cases it has."""
+        return zlib.crc32(repr(list(self.numbers)).encode())
+
 
 @dataclass
 class ChunkResult:
     index: int
+    cut: int
     cases: int
     rows: list[Row] = field(default_factory=list)
     blames: list[Blame] = field(default_factory=list)
@@ -36,6 +43,10 @@ class ChunkResult:
     answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.
     lost: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> "ChunkResult":
+        return cls(chunk.index, chunk.cut, len(chunk.cases))
 
     @classmethod
     def joined(cls, parts: Sequence["ChunkResult"], labels: Sequence[str]) -> "ChunkResult":

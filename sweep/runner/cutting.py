@@ -42,9 +42,6 @@ class Cutter:
         for index, pack in enumerate(packs):
             yield Chunk(index, [case for case, _ in pack], numbers=[number for _, number in pack])
 
-    def running_order(self, window: Iterable[Case]) -> list[Case]:
-        return [case for chunk in self.chunks(window, itertools.count()) for case in chunk.cases]
-
     def _packs(self, window: list[tuple[Case, int]]) -> list[list[tuple[Case, int]]]:
         orders = (window, sorted(window, key=lambda item: _sharers_together(item[0])))
         as_planned, as_sorted = (list(batches(one, self._size, _case_of, _MOST_OPERANDS)) for one in orders)

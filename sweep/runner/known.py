@@ -30,9 +30,8 @@ class KnownFailures:
     def run(self, label: str, jobs: Sequence[Job]) -> list[Outcome]:
         """As `Supervisor.run`, but a case that may corrupt its process gets one of its own."""
         alone = [any(rule.alone for rule in self._rules(label, job.planned).values()) for job in jobs]
-        others = iter(
-            self._devices[label].run([job for job, own in zip(jobs, alone, strict=True) if not own])
-        )
+        together = [job for job, own in zip(jobs, alone, strict=True) if not own]
+        others = iter(self._devices[label].run(together, lambda job: bool(self._rules(label, job.planned))))
         outcomes = []
         for job, own in zip(jobs, alone, strict=True):
             if (outcome := self._run_alone(label, job) if own else next(others, None)) is None:

@@ -99,7 +99,7 @@ class Pool:
             lost = {label: standing.lost[label] for label in team}
             while schedule.queues[team]:
                 task = schedule.queues[team].popleft()
-                schedule.settle(task, ChunkResult(task.chunk.index, len(task.chunk.cases), lost=lost))
+                schedule.settle(task, replace(ChunkResult.of(task.chunk), lost=lost))
             return
         own = replace(standing, infos={label: standing.infos[label] for label in team})
         while self._site.has_room(team) and (next_task := schedule.next_task(team)):

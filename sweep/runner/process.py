@@ -86,6 +86,11 @@ class DeviceProcess:
         self._replaceable_at = 0.0
         self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether there is a worker, and it has run something."""
+        return self._worker is not None and bool(self._history)
+
     def launch(self) -> Child:
         """Begin importing the framework, without waiting for it."""
         if self._template is None:
@@ -151,7 +156,7 @@ class DeviceProcess:
             cases = [job.case for job in pack]
             answers: list[Answers] = [{} for _ in pack]
             try:
-                self._collect(answers, limit or self._limits.for_pack(cases, warm=bool(self._history)))
+                self._collect(answers, limit or self._limits.for_pack(cases, self.is_warm))
             except _Ended as ended:
                 if ended.fault.waited and not limit:
                     self.close()  # the template too, as only that takes along what the worker started

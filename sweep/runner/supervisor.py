@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 
 from sweep.devices.base import Unavailable
 from sweep.judge.operands import make_job
@@ -23,7 +24,7 @@ _SECONDS_A_STRIKE = 4
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError")
-# A pack hung if it took so many times as long as its cases take one by one, and was no worker's first.
+# A pack hung if it took so many times as long as its cases take one by one.
 _SURELY_A_HANG = 4
 
 
@@ -40,11 +41,14 @@ class Supervisor:
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[Job], excusable: Callable[[Job], bool] = lambda _: False) -> list[Outcome]:
         """An outcome for each job, or for the first ones if the device is lost on the way."""
         outcomes: list[Outcome] = []
-        size = self.process.spec.pack_size
-        packs = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+        spec, packs = self.process.spec, []
+        # In turn a pack ends at its first fault, which a known failure in the same pack would explain away.
+        for single, group in groupby(jobs, excusable) if spec.packs_in_turn else [(False, iter(jobs))]:
+            some, size = list(group), 1 if single else spec.pack_size
+            packs += [some[start : start + size] for start in range(0, len(some), size)]
         try:
             self._run_packs(packs if self.lost is None else [], outcomes)
         except SweepError as error:
@@ -77,6 +81,9 @@ class Supervisor:
     def _run_packs(self, packs: Sequence[Sequence[Job]], outcomes: list[Outcome]) -> None:
         while packs:
             self._give_up_if_hopeless()
+            if len(packs[0]) > 1 and self.process.spec.packs_in_turn and not self.process.is_warm:
+                # A slow first call is forgiven, and that must not cover a whole pack.
+                packs = [packs[0][:1], packs[0][1:], *packs[1:]]
             attempt = self.process.attempt(packs)
             for pack, answers in zip(packs, attempt.finished, strict=False):
                 for job, some in zip(pack, answers, strict=True):
@@ -88,29 +95,28 @@ class Supervisor:
             if len(failed) == 1:
                 self._record(investigate(self.process, failed[0], attempt), outcomes)
             else:
-                self._split(failed, attempt.fault, bool(attempt.company), outcomes)
+                self._split(failed, attempt.fault, outcomes)
 
-    def _split(self, pack: Sequence[Job], fault: Fault, was_warm: bool, outcomes: list[Outcome]) -> None:
+    def _split(self, pack: Sequence[Job], fault: Fault, outcomes: list[Outcome]) -> None:
         self.process.start()
         first, middle, began = len(outcomes), len(pack) // 2, time.monotonic()
         in_turn = self.process.spec.packs_in_turn
         # One by one, jobs that ran in turn keep their company, and a fault finds its case.
         self._run_packs([[job] for job in pack] if in_turn else [pack[:middle], pack[middle:]], outcomes)
-        if fault.killed or any(outcome.fault or outcome.unstable for outcome in outcomes[first:]):
+        if fault.killed or any(outcome.fault or outcome.blames for outcome in outcomes[first:]):
             return
         # A pack may run out of time or memory through our own packing, and a graph may be too much for a
         # compiler. All else is the device's doing: on a GPU a stray access is an error, and may be rare.
         is_the_devices = {
             Status.CRASH: True,
             Status.ERROR: in_turn and not _OUT_OF_MEMORY.search(fault.message),
-            Status.TIMEOUT: in_turn
-            and was_warm
-            and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
+            Status.TIMEOUT: in_turn and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
         }
         if is_the_devices[fault.status]:
             parts = "all cases" if in_turn else "both halves"
             note = f"only sometimes or in company: {parts} pass of the pack from here to `{pack[-1].case}`"
-            outcomes[first] = Outcome.of(pack[0], outcomes[first].answers, fault, note)
+            # In turn it may have been any call, so a rerun that heeds one tensor must see it too.
+            outcomes[first] = Outcome.of(pack[0], {} if in_turn else outcomes[first].answers, fault, note)
 
     def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
         outcomes.append(outcome)

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -84,8 +85,11 @@ class RunFolder:
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows in the order of the plan, a piece at a time; also of a run that is still going."""
         if self.journal.exists():
-            with closing(Journal(self.journal)) as journal:
-                yield from (table.select(columns) if columns else table for table in journal.tables())
+            try:
+                with closing(Journal(self.journal)) as journal:
+                    yield from (table.select(columns) if columns else table for table in journal.tables())
+            except sqlite3.DatabaseError as error:
+                raise damaged(self.journal, error) from None
         elif self.parquet.exists() or self.read_manifest().get("finished"):
             yield from self.exported_tables(columns)
 
@@ -94,6 +98,8 @@ class RunFolder:
             with pyarrow.parquet.ParquetFile(self.parquet) as file:
                 yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(columns=columns))
         except (OSError, pa.ArrowException) as error:
-            raise BadInput(
-                f"{self.parquet} cannot be read ({error}); restore it or start a new run"
-            ) from None
+            raise damaged(self.parquet, error) from None
+
+
+def damaged(path: Path, error: Exception) -> BadInput:
+    return BadInput(f"{path} cannot be read ({error}); restore it or start a new run")

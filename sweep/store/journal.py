@@ -13,7 +13,7 @@ from sweep.model.text import printable
 from sweep.store.schema import SCHEMA, to_table
 
 _TABLES = """
-CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cases INT, failures INT, whole INT);
+CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cut INT, cases INT, failures INT, whole INT);
 CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, first_case INT, arrow BLOB);
 CREATE TABLE IF NOT EXISTS rule_counts (number INT, rule INT, device TEXT, kind TEXT, cases INT);
 CREATE INDEX IF NOT EXISTS rule_counts_by_chunk ON rule_counts (number);
@@ -40,19 +40,20 @@ class Journal:
     def add(
         self,
         number: int,
+        cut: int,
         cases: int,
         rows: Sequence[Row],
         blames: Sequence[Blame],
         counts: RuleCounts,
         whole: bool,
     ) -> None:
-        """A chunk is `whole` when every device has its rows; any other is run again on resuming."""
+        """`cut` tells which cases it has. Unless it is `whole`, with every device's rows, it is run again."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, SCHEMA, options=_WRITING) as writer:
             writer.write_table(to_table(rows))
         with self._database as database:
             database.execute(
-                "REPLACE INTO chunks VALUES (?, ?, ?, ?)", (number, cases, failing_cases(rows), whole)
+                "REPLACE INTO chunks VALUES (?, ?, ?, ?, ?)", (number, cut, cases, failing_cases(rows), whole)
             )
             first_case = rows[0].case_number if rows else None
             database.execute(
@@ -71,8 +72,18 @@ class Journal:
                 ],
             )
 
-    def whole_chunks(self) -> set[int]:
-        return {number for (number,) in self._database.execute("SELECT number FROM chunks WHERE whole")}
+    def chunks(self) -> dict[int, tuple[int, bool]]:
+        """By its number, the cut of each and whether it is whole."""
+        rows = self._database.execute("SELECT number, cut, whole FROM chunks")
+        return {number: (cut, bool(whole)) for number, cut, whole in rows}
+
+    def forget_from(self, number: int) -> tuple[int, int]:
+        """Drop this chunk and all later ones. Returns by how much that sets `progress` back."""
+        cases, failures = self.progress()
+        with self._database as database:
+            for table in ("chunks", "rows", "rule_counts"):
+                database.execute(f"DELETE FROM {table} WHERE number >= ?", (number,))
+        return cases - (left := self.progress())[0], failures - left[1]
 
     def progress(self) -> tuple[int, int]:
         """How many cases are done, and how many of them fail."""

@@ -1,7 +1,6 @@
 """The rows of a run's folder, a parquet file or a CSV file, behind one face."""
 
 import itertools
-import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ import pyarrow.parquet
 from sweep.model.errors import BadInput, located
 from sweep.model.job import Array
 from sweep.store.export import regroup
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import Manifest, RunFolder, damaged
 from sweep.store.foreign import read_csv, read_parquet
 from sweep.store.schema import SCHEMA
 from sweep.store.writer import disk_errors
@@ -62,7 +61,7 @@ class Results:
             for batch in self._file.iter_batches(rows, columns=columns):
                 yield pa.Table.from_batches([batch])
         except (OSError, pa.ArrowException) as error:
-            raise _damaged(self.path, error) from None
+            raise damaged(self.path, error) from None
 
     def whole_cases(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """Tables that also have `case`, and that each hold all the rows of their cases."""
@@ -121,7 +120,7 @@ def open_results(path: Path) -> Iterator[Results]:
         try:
             file = pyarrow.parquet.ParquetFile(source)
         except (OSError, pa.ArrowException) as error:
-            raise _damaged(source, error) from None
+            raise damaged(source, error) from None
         with file:
             yield Results(path, file, folder, manifest)
 
@@ -139,9 +138,9 @@ def _of_run(folder: RunFolder, copy: Path) -> Path:
     if folder.journal.exists() or not folder.read_manifest()["finished"]:
         try:
             return _write(folder.tables(), copy)
-        except sqlite3.DatabaseError as error:
+        except BadInput:
             if folder.journal.exists():  # else the run has just finished
-                raise _damaged(folder.journal, error) from None
+                raise
     return folder.parquet
 
 
@@ -163,7 +162,3 @@ def _write(tables: Iterable[pa.Table], path: Path, keep_columns: bool = False) -
             with disk_errors(path.parent):
                 writer.write_table(table)
     return path
-
-
-def _damaged(path: Path, error: Exception) -> BadInput:
-    return BadInput(f"{path} cannot be read ({error}); restore it or start a new run")

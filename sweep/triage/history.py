@@ -11,21 +11,20 @@ from sweep.model.case import TENSORS, Case
 from sweep.model.job import Array
 from sweep.model.line import parse_line
 from sweep.model.status import Status
-from sweep.runner.cutting import WINDOW, Cutter
 from sweep.store.folder import RunFolder
 from sweep.triage.columns import KEY_COLUMNS, Columns
+from sweep.triage.order import RunningOrder
 from sweep.triage.signature import Signature
 
-_ROW_COLUMNS = ("case", "device", "tensor", "status", "failed", "known", "message")
+_ROW_COLUMNS = ("case", "case_number", "device", "tensor", "status", "failed", "known", "message")
 _MOST_FAILING, _MOST_PASSING = 700, 1500
-_REMEMBERED_CASES = 256
 
 
 class History:
     """Masks are boolean arrays over `rows`."""
 
-    def __init__(self, folder: RunFolder, label: str, with_known: bool, cutter: Cutter) -> None:
-        self._cutter = cutter
+    def __init__(self, folder: RunFolder, label: str, with_known: bool, order: RunningOrder) -> None:
+        self._order = order
         tables = (t.filter(pc.field("device") == label) for t in folder.tables([*_ROW_COLUMNS, *KEY_COLUMNS]))
         self.rows: pd.DataFrame = pa.concat_tables(tables).to_pandas()
         rows = self.rows
@@ -80,12 +79,9 @@ class History:
         return [self.case_at(place) for place in _spread(mask, count)]
 
     def before(self, place: int) -> list[Case]:
-        """The cases that ran before a row's. The cutter may have changed the plan's order."""
-        numbers, lines = pd.factorize(self.rows["case"])
-        start = numbers[place] // WINDOW * WINDOW
-        earlier = [parse_line(line) for line in lines[max(0, start - _REMEMBERED_CASES) : start]]
-        window = self._cutter.running_order(map(parse_line, lines[start : start + WINDOW]))
-        return (earlier + window[: window.index(self.case_at(place))])[-_REMEMBERED_CASES:]
+        """The cases that ran before a row's."""
+        numbers = self.rows["case_number"].tolist()
+        return self._order.before(numbers[place], dict(zip(numbers, self.rows["case"], strict=True)))
 
     def examples(self, failing: Array, passing: Array) -> pd.DataFrame:
         """Few enough that new cases near a boundary count beside them."""

@@ -8,7 +8,7 @@ from sweep.devices.spec import parse_devices
 from sweep.model.errors import BadInput
 from sweep.model.job import DeviceInfo
 from sweep.runner.cluster import luggage
-from sweep.runner.cluster.placement import Node, accelerators_of, form_teams
+from sweep.runner.cluster.placement import Node, accelerators_of, form_teams, team_of
 
 
 def node(name, cores, resources=(), **devices):
@@ -31,6 +31,15 @@ def test_each_device_gets_one_kind_of_hardware_and_as_much_company_as_a_node_has
     hardware = {team: [info.hardware for info in infos.values()] for team, infos in teams.items()}
     assert hardware == {("cpu", "cuda"): ["xeon", "h100"], ("xla",): ["v5"]}
     assert "on tpu: no mps on tpu" in str(found["mps"])
+
+
+def test_a_node_that_holds_two_teams_serves_the_one_that_has_no_other():
+    nodes = [
+        node("gpu", 8, {"GPU": 1}, file="cpu xeon", tvm=""),
+        node("plain", 8, file="cpu xeon", tvm="cpu xeon"),
+    ]
+    _, teams = form_teams(nodes, {"file": {"GPU"}, "tvm": set()})
+    assert [team_of(one, teams, nodes) for one in nodes] == [("file",), ("tvm",)]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def logged(name):
     return [line.split() for line in Path(name).read_text().splitlines()] if Path(name).exists() else []
 
 
-def test_a_file_travels_and_a_node_that_dies_loses_no_case_and_doubles_none(cluster, kernel, workdir):
+def test_a_file_travels_and_a_dead_node_loses_no_case_and_doubles_none(cluster, kernel, workdir, monkeypatch):
     Path("faults.py").write_text("import json, pathlib\nAT = json.loads(pathlib.Path('at.json').read_text())")
     Path("at.json").write_text('{"wrong": 11, "crash": 30}')
     source = f"""
@@ -75,6 +75,7 @@ def test_a_file_travels_and_a_node_that_dies_loses_no_case_and_doubles_none(clus
         assert not Path(package).is_relative_to(Path(sweep.__file__).parent)
     assert '"MKL_CBWR": "AUTO"' in Path("run/manifest.json").read_text()
 
+    monkeypatch.setenv("MKL_CBWR", "AUTO")  # it changes the rounding on some processors
     rows, local = sweep.load("run"), sweep.run(CASES, [device])
     assert set(rows.status) >= {"close", "wrong", "crash"}
     # A crash's message names the file where it ran.
@@ -118,6 +119,27 @@ def test_devices_that_no_node_holds_together_get_lanes_of_their_own(cluster, ker
     assert list(zip(rows.case, rows.device, strict=True))[::3] == [(c, d) for c in CASES for d in devices]
     compared = rows.groupby("device").baseline_n_diff.count()
     assert compared.to_dict() == {"cpu": 0, "gpu.py": 3 * len(CASES), "tpu.py": 0}
+
+
+def test_a_broken_gpu_costs_only_its_lane(cluster, kernel, workdir):
+    source = f"""
+        gpu = os.environ["CUDA_VISIBLE_DEVICES"]
+        with open("{workdir}/gpus", "a") as log:
+            print(gpu, file=log)
+        if gpu != open("{workdir}/gpus").read().split()[0]:
+            raise RuntimeError("it has fallen off the bus")
+        def conv2d(x, *arguments, **named):
+            while not os.path.exists("{workdir}/told"):
+                time.sleep(0.1)
+            return F.conv2d(x, *arguments, **named)
+    """
+    cluster.add("head", gpus=2)
+    run = start(cluster, "-d", kernel(source), "--jobs", "2")
+    assert "fallen off the bus" in next(line for line in run.stderr if "is left idle" in line)
+    Path("told").touch()
+    run.communicate(timeout=240)
+    assert run.returncode == 0
+    assert sweep.load("run").case.nunique() == len(CASES)
 
 
 def test_a_local_cluster_stays_on_loopback_and_ends_with_the_run(kernel):

@@ -110,6 +110,23 @@ def test_a_fault_in_a_pack_costs_only_its_case_and_a_rare_one_is_not_lost(workdi
     rows = run_in_turn(workdir, body, "--jobs", 1, "--timeout", 2)
     assert statuses(rows, size_h=6) == ["crash"] * 3
     assert rows[rows.size_h == 9].message.str.contains("changed its operands: input").all()
-    stray, hang = rows[rows.failed & ~rows.size_h.isin([6, 9])].itertuples()
-    assert (stray.size_h, stray.status, hang.size_h, hang.status) == (12, "error", 20, "timeout")
-    assert "all cases pass of the pack from here to `conv2d size=15 kernel=3`" in stray.message
+    rare = rows[rows.failed & ~rows.size_h.isin([6, 9])].drop_duplicates("case")
+    assert list(zip(rare.size_h, rare.status, strict=True)) == [(13, "error"), (20, "timeout")]
+    assert "all cases pass of the pack from here to `conv2d size=15 kernel=3`" in rare.message.iloc[0]
+
+
+def test_neither_a_known_failure_nor_a_fresh_worker_hides_a_rare_fault_in_a_pack(workdir):
+    body = """
+        if size == 6 and once("hung"):
+            __import__("time").sleep(999)
+        if size == 13 and once("strayed"):
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        if size == 15:
+            raise RuntimeError("a limit")
+    """
+    rule = '[[known]]\nreason = "limit"\ndevice = "packing"\nwhere = "size == 15"\nstatuses = "error"'
+    Path("known.toml").write_text(rule)
+    rows = run_in_turn(workdir, body, "--jobs", 1, "--timeout", 2, "--known", "known.toml")
+    assert set(rows[rows.known].size_h) == {15}
+    rare = rows[rows.failed].drop_duplicates("case")
+    assert list(zip(rare.size_h, rare.status, strict=True)) == [(5, "timeout"), (12, "error")]

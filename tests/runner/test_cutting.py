@@ -3,11 +3,11 @@ import random
 import pandas as pd
 
 import sweep
+from sweep.cases.shard import Shard
 from sweep.devices.spec import parse_devices
 from sweep.runner import cutting
 from sweep.runner.cutting import Cutter
-from sweep.store.folder import RunFolder
-from sweep.triage.history import History
+from sweep.triage.order import RunningOrder
 from tests.support import ROOT, needs_xla, plan_of
 
 DENSE = (ROOT / "configs" / "dense.toml").read_text()
@@ -50,12 +50,25 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     assert list(packed.case.unique()) == lines
     monkeypatch.undo()
     monkeypatch.chdir(workdir)
-
-    cutter = Cutter(len(lines), parse_devices(devices))
-    ran = cutter.running_order(plan_of(f"cases = {lines}"))
-    assert [case.line for case in ran] != lines
-    place = 3 * lines.index(ran[20].line)
-    assert History(RunFolder(workdir / "packed"), "cpu", False, cutter).before(place) == ran[:20]
-
     monkeypatch.setattr("sweep.devices.xla.Xla.pack_size_with", lambda options: 1)
     pd.testing.assert_frame_equal(sweep.run(lines, devices, out="single"), packed)
+
+
+def test_explain_knows_the_order_in_which_each_part_of_a_merged_run_met_its_cases(monkeypatch):
+    monkeypatch.setattr(cutting, "WINDOW", 200)
+    grid = list(plan_of(DENSE, where=ONE_BLOCK))[:600]
+    cases = random.Random(0).sample(grid, len(grid))
+    lines, devices = dict(enumerate(case.line for case in cases)), parse_devices(["cpu", "xla", "cuda"])
+    runs = [("a", "cpu", 1, 1), *((f"b{n}", label, n, 2) for n in (1, 2) for label in ("xla", "cuda"))]
+    manifest = {
+        "plan": {"cases": 600},
+        "shard": {"index": 1, "of": 1},
+        "merged_from": [dict(zip(("run", "device", "shard", "of"), run, strict=True)) for run in runs],
+    }
+    assert RunningOrder(manifest, devices, "cpu").before(30, lines) == cases[:30]
+
+    numbers = list(Shard(2, 2).numbers(600))
+    chunks = Cutter(300, devices[1:]).chunks([cases[number] for number in numbers], numbers)
+    ran = [number for chunk in chunks for number in chunk.numbers]
+    assert ran != numbers
+    assert RunningOrder(manifest, devices, "cuda").before(ran[210], lines) == [cases[n] for n in ran[:210]]

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import sweep
+from sweep.runner import cutting
 from tests.support import ROOT, cli, environment, sizes, start_cli, wait_until, write_cases
 
 # It stalls at one case while the file `stall` exists, and has faults of its own to be stored.
@@ -154,3 +155,20 @@ def test_a_run_whose_processes_are_killed_at_random_ends_as_an_unbroken_one(work
     assert done.returncode == 0, done.stdout + done.stderr
     assert "parent 2" in done.stdout
     assert "worker" in done.stdout
+
+
+def test_a_run_that_is_cut_otherwise_on_resuming_skips_no_case(command, monkeypatch, capsys):
+    interrupt(command, signal.SIGKILL)
+    with monkeypatch.context() as patch:
+        patch.setattr(cutting, "CHUNK_ELEMENTS", 0)  # one case a chunk, where there were two
+        sweep.run("run", resume=True)
+    assert "cut otherwise" in capsys.readouterr().err
+    assert_equals_an_unbroken_run()
+
+
+def test_a_damaged_journal_is_named(command):
+    interrupt(command, signal.SIGKILL)
+    Path("run/progress.sqlite").write_text("not a database" * 100)
+    for reader in ("show", "explain"):
+        done = cli(reader, "run")
+        assert (done.returncode, "progress.sqlite cannot be read" in done.stderr) == (2, True)

@@ -26,8 +26,12 @@ class RemoteLane:
     node: Node
     team: Team
     handle: Any
+    # How many lanes had died on its node, one after another, when it was started.
+    generation: int
     # Ray has found room for it, and it has unpacked.
     started: bool = False
+    # Whether its own probe found the team's devices. One that did not stays, to keep its GPU from the next.
+    fit: bool | None = None
     ticket: object = None
 
 
@@ -48,7 +52,7 @@ class Actors:
         nodes = [Node.of(described) for described in ray.nodes() if described["Alive"]]
         return {node.id: node for node in nodes if node.cores}
 
-    def start(self, node: Node, team: Team, shares: Mapping[str, float]) -> RemoteLane:
+    def start(self, node: Node, team: Team, shares: Mapping[str, float], generation: int) -> RemoteLane:
         others = dict(shares)
         handle = self._class.options(
             num_cpus=others.pop("CPU"),
@@ -57,7 +61,7 @@ class Actors:
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
         ).remote()
         setup = replace(self._setup, devices=[spec for spec in self._setup.devices if spec.label in team])
-        self.lanes.append(lane := RemoteLane(node, team, handle))
+        self.lanes.append(lane := RemoteLane(node, team, handle, generation))
         call = handle.start.remote(self._luggage, bytes(wire.dumps(setup)), str(Path.cwd()), self._here)
         self._calls[call] = lane
         return lane

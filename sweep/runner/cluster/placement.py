@@ -94,6 +94,12 @@ def form_teams(
     return {label: found[label] for label in needs}, teams
 
 
+def team_of(node: Node, teams: Mapping[Team, Mapping[str, DeviceInfo]], nodes: Sequence[Node]) -> Team | None:
+    """Of those that it holds, the one that the fewest nodes could serve."""
+    held = (team for team, infos in teams.items() if node.holds(infos))
+    return min(held, key=lambda team: sum(one.holds(teams[team]) for one in nodes), default=None)
+
+
 def _homes(label: str, kinds: set[str], nodes: Sequence[Node]) -> dict[Node, DeviceInfo]:
     """A device that falls back on the CPU, as `xla` does, belongs where it need not."""
     held = {node: info for node in nodes if isinstance(info := node.found[label], DeviceInfo)}

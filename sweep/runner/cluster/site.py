@@ -12,7 +12,7 @@ from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
 from sweep.runner.cluster import luggage
 from sweep.runner.cluster.connection import LOCAL, connected
-from sweep.runner.cluster.placement import GPU, Node, accelerators_of, form_teams
+from sweep.runner.cluster.placement import GPU, Node, accelerators_of, form_teams, team_of
 from sweep.runner.orders import PROBE, LaneSetup
 from sweep.runner.site import TRIES, Death, Demand, Found, Site, Team
 
@@ -40,7 +40,7 @@ class RaySite(Site):
         self._nodes: dict[str, Node] = {}
         self._teams: dict[Team, dict[str, DeviceInfo]] = {}
         self._last_staffed: dict[Team, float] = {}
-        # Lanes in a row that died on a node without an answer.
+        # Lanes that died on a node one after another, with no chunk done in between.
         self._failures: Counter[Node] = Counter()
         self._surveyed = self._began = time.monotonic()
 
@@ -55,8 +55,7 @@ class RaySite(Site):
                 for lane in waiting:
                     self._say(f"other jobs hold what {lane.node.name} has; it may join in later")
                 break
-            if any(isinstance(reply, Death) for _, _, reply in self._news()):
-                self._survey()
+            self._news()
         if not (probed := [node for node in self._nodes.values() if node.found]):
             raise IncompleteRun("no node of the cluster has room for a lane; see `ray status`")
         found, self._teams = form_teams(probed, self._needs)
@@ -85,7 +84,9 @@ class RaySite(Site):
         replies = [(ticket, reply) for _, ticket, reply in self._news() if ticket not in (None, PROBE)]
         now = time.monotonic()
         self._last_staffed |= {
-            lane.team: now for lane in self._actors.lanes if lane.started and lane.node.found
+            lane.team: now
+            for lane in self._actors.lanes
+            if lane.started and lane.node.found and lane.fit is not False
         }
         if now > self._surveyed + _SURVEY_SECONDS:
             self._survey()
@@ -100,51 +101,78 @@ class RaySite(Site):
         self._connection.close()
 
     def _free_lane(self, team: Team) -> "RemoteLane | None":
-        idle = (lane for lane in self._actors.lanes if lane.started and lane.ticket is None)
-        return next((lane for lane in idle if lane.team == team and lane.node.found), None)
+        idle = (lane for lane in self._actors.lanes if lane.fit and lane.ticket is None)
+        return next((lane for lane in idle if lane.team == team), None)
 
     def _news(self) -> list[tuple["RemoteLane", object, object]]:
         news = self._actors.news()
         for lane, ticket, reply in news:
-            node = lane.node
             if isinstance(reply, Death):
-                self._failures[node] += 1
-                if self._failures[node] == TRIES:
-                    self._say(f"no more lanes are started there, as one after another {reply.how}")
-                    node.found = node.found or dict.fromkeys(self._needs, Unavailable(f"a lane {reply.how}"))
-            elif ticket == PROBE:
-                node.found = dict.fromkeys(self._needs, reply) if isinstance(reply, SweepError) else reply
-                self._actors.end([lane])
-                self._say_if_idle(node)
-            elif ticket is not None:
-                self._failures[node] = 0
-            elif not node.found:
+                self._count_death(lane, reply)
+            elif ticket is None:
                 self._actors.ask(lane, PROBE, PROBE)
+            elif ticket == PROBE:
+                self._take_probe(
+                    lane, dict.fromkeys(lane.team, reply) if isinstance(reply, SweepError) else reply
+                )
+            else:
+                self._failures[lane.node] = lane.generation = 0
+        if any(isinstance(reply, Death) for _, _, reply in news):
+            self._survey()  # before its chunk goes to another lane of a node that has gone
         return news
+
+    def _count_death(self, lane: "RemoteLane", death: Death) -> None:
+        """Lanes that die together count once."""
+        node = lane.node
+        if lane.generation == self._failures[node]:
+            self._failures[node] += 1
+            if self._failures[node] == TRIES:
+                self._say(f"no more lanes are started there, as one after another {death.how}")
+                node.found = node.found or dict.fromkeys(self._needs, Unavailable(f"a lane {death.how}"))
+
+    def _take_probe(self, lane: "RemoteLane", found: Found) -> None:
+        """A node's first lane speaks for it. Each later one may have been given a broken or another GPU."""
+        node = lane.node
+        if not node.found:
+            node.found = found
+            self._actors.end([lane])
+            self._say_if_idle(node)
+            return
+        unlike = {
+            label: found[label] for label, info in self._teams[lane.team].items() if found[label] != info
+        }
+        lane.fit = not unlike
+        for label, answer in unlike.items():
+            why = f"it has {answer.hardware}" if isinstance(answer, DeviceInfo) else answer
+            self._say(f"a lane on {node.name} is left idle, as it lacks the run's {label}: {why}")
 
     def _survey(self) -> None:
         """Probe the nodes that are new, and give the others the lanes that they lack."""
         self._surveyed, alive = time.monotonic(), self._actors.living_nodes()
         for gone in self._nodes.keys() - alive.keys():
             self._say(f"the node {self._nodes.pop(gone).name} has gone; its cases go to the others")
+        # A busy lane's call fails by itself, and an idle one has none.
+        idle = [lane for lane in self._actors.lanes if lane.fit is not None and lane.ticket is None]
+        self._actors.end([lane for lane in idle if lane.node.id not in alive])
         self._nodes = alive | self._nodes
         running = Counter(lane.node for lane in self._actors.lanes)
         for node in self._nodes.values():
-            if self._failures[node] >= TRIES:
+            if (failures := self._failures[node]) >= TRIES:
                 continue
             if not node.found and not running[node]:
                 shares = node.shares(1, self._accelerators(self._needs)) | {"CPU": 0}
-                self._actors.start(node, tuple(self._needs), shares | {GPU: _PROBES_SHARE * (GPU in shares)})
+                shares[GPU] = _PROBES_SHARE * (GPU in shares)
+                self._actors.start(node, tuple(self._needs), shares, failures)
             elif team := self._team_of(node):
                 lanes = self._demand.lanes(self._teams[team].values(), node.cores, node.memory)
                 for _ in range(lanes - running[node]):
-                    self._actors.start(node, team, node.shares(lanes, self._accelerators(team)))
+                    self._actors.start(node, team, node.shares(lanes, self._accelerators(team)), failures)
 
     def _accelerators(self, labels: Iterable[str]) -> set[str]:
         return {kind for label in labels for kind in self._needs[label]}
 
     def _team_of(self, node: Node) -> Team | None:
-        return next((team for team, infos in self._teams.items() if node.holds(infos)), None)
+        return team_of(node, self._teams, list(self._nodes.values()))
 
     def _say_if_idle(self, node: Node) -> None:
         if self._teams and node.found and not self._team_of(node):
