@@ -38,6 +38,11 @@ class DeviceSpec:
     def packs_in_turn(self) -> bool:
         return registry.load_class(self.back_end).packs_in_turn
 
+    @property
+    def graph_size(self) -> int:
+        """How many cases it compiles together."""
+        return 1 if self.packs_in_turn else self.pack_size
+
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
         key, _, value = (part.strip() for part in item.partition("="))

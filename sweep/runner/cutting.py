@@ -24,7 +24,7 @@ class Cutter:
     """The cuts do not depend on the number of lanes, so a run can be resumed with any --jobs."""
 
     def __init__(self, total: int, devices: Sequence[DeviceSpec]) -> None:
-        graph = max((spec.pack_size for spec in devices if not spec.packs_in_turn), default=1)
+        graph = max((spec.graph_size for spec in devices), default=1)
         self._compiles = graph > 1
         # A short plan gets short chunks, to keep every lane busy and to lose little to an interruption.
         self._size = min(max(total // 32, 1), max(min(total // _MOST_CASES, _MOST_CASES), _USUAL_CASES))

@@ -31,6 +31,12 @@ def keep_freed_memory() -> None:
     _set(M_TRIM_THRESHOLD, 2**26)
 
 
+def return_freed_memory() -> None:
+    """A compiler's threads leave holes all over their heaps, which glibc does not give back by itself."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def collect_garbage_rarely() -> None:
     """A chunk's rows live until it is done, and Python would walk them again and again."""
     gc.freeze()

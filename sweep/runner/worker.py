@@ -25,7 +25,7 @@ from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
-from sweep.runner.memory import keep_freed_memory, poison_fresh_memory
+from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
 from sweep.runner.replies import PACK_DONE, Raised, encode
 
 
@@ -82,7 +82,8 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
             keep_freed_memory()
             poison_fresh_memory()
             while _serve(device, connection, wire.receive(connection)):
-                pass
+                if spec.graph_size > 1:
+                    return_freed_memory()
         connection.poll(None)  # the lane ends a worker, so that an exit always means a crash
     except Exception:
         traceback.print_exc()
