@@ -1,4 +1,5 @@
 import os
+import signal
 import textwrap
 from pathlib import Path
 
@@ -11,6 +12,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # On a core of its own, a test's runs default to one lane, and so import each framework once.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
