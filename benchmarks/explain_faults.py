@@ -50,7 +50,7 @@ def failing_lines(name, cases):
     fault, process = CATALOGUE[name], correct_kernel()
     with process.acting_as(replace(process.spec, target=f"planted:{name}")):
         prober = Prober(process, process.start(), LaneSetup([], {}, strict=fault.needs_strict))
-        return {one.job.planned.line for one in prober.look(cases, fault.tensor) if one.failed}
+        return {one.job.planned.line for one in prober.look(cases, fault.tensor) if one.row.failed}
 
 
 def passes(script):

@@ -40,6 +40,7 @@ def run(
     dim: int | Mapping[str, int] | None = None,
     no_csv: bool | None = None,
     ray: str | None = None,
+    require_checked: float | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
@@ -77,6 +78,7 @@ def run(
         "dim": dim,
         "no_csv": no_csv,
         "ray": ray,
+        "require_checked": require_checked,
     }
     source: str | Source | None = None
     if isinstance(config, str | os.PathLike):
@@ -93,17 +95,20 @@ def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
     """The rows of a run: one for each case, device and tensor.
 
     `attrs["path"]` is the run's folder and `attrs["complete"]` says whether everything was checked. A run
-    that is incomplete, or still going, gives the rows so far and a warning.
+    that is incomplete, or still going, gives the rows so far and a warning. Raises BadInput if the files
+    have lost rows or doubled them.
     """
     import pandas as pd
     import pyarrow as pa
 
+    from sweep.store.audit import audit_run
     from sweep.store.folder import RunFolder
     from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
 
     folder = RunFolder(Path(run_dir))
-    complete = folder.read_manifest().get("complete", False)
-    if not complete:
+    manifest = folder.read_manifest()
+    audit_run(folder.path, folder.tables, manifest)
+    if not (complete := manifest["complete"]):
         warnings.warn(
             f"the run in {folder.path} is incomplete: it does not check all that it names", stacklevel=2
         )

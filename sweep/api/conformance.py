@@ -17,11 +17,12 @@ from sweep.model.job import Computed, DeviceInfo
 from sweep.model.line import parse_line
 from sweep.model.status import Status
 from sweep.model.text import one_line
+from sweep.runner.check import Sighting
 from sweep.runner.orders import LaneSetup
 from sweep.runner.process import DeviceProcess
 from sweep.triage.files import run_script
 from sweep.triage.inquiry import Evidence
-from sweep.triage.probe import Prober, Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.repro import BUG, write_script
 from sweep.triage.rules import Rule
 from sweep.triage.signature import Signature
@@ -72,20 +73,23 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
         if prober.pack_size > 1:
             yield Check("a pack gives what its cases give alone", _packing_fault(prober, passed))
         # One of the output, and one of a gradient.
-        for sighting in {one.tensor == "output": one for one in reversed(passed)}.values():
-            yield Check(f"a repro script for {sighting.tensor}", _script_fault(spec, info, sighting, setup))
+        for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():
+            yield Check(
+                f"a repro script for {sighting.row.tensor}", _script_fault(spec, info, sighting, setup)
+            )
 
 
 def _verdict(name: str, seen: Sequence[Sighting]) -> Check:
+    rows = [one.row for one in seen]
     failures = [
-        f"{one.tensor} {one.status.value}: {one.message} (`{one.job.case}`)" for one in seen if one.failed
+        f"{row.tensor} {row.status.value}: {row.message} (`{row.case}`)" for row in rows if row.failed
     ]
-    limits = [f"{one.tensor}: {one.message}" for one in seen if one.status is Status.UNSUPPORTED]
+    limits = [f"{row.tensor}: {row.message}" for row in rows if row.status is Status.UNSUPPORTED]
     return Check(name, one_line(failures[0]) if failures else "", limits[0] if limits else "")
 
 
 def _packing_fault(prober: Prober, passed: Sequence[Sighting]) -> str:
-    alone = {(one.job.case, one.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
+    alone = {(one.job.case, one.row.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
     cases: list[Case] = list(dict.fromkeys(case for case, _ in alone))[: prober.pack_size]
     attempt = prober.process.attempt([[make_job(case) for case in cases]])
     if attempt.fault:
@@ -102,7 +106,7 @@ def _packing_fault(prober: Prober, passed: Sequence[Sighting]) -> str:
 
 def _script_fault(spec: DeviceSpec, info: DeviceInfo, sighting: Sighting, setup: LaneSetup) -> str:
     """It must pass as it is. With the reference put off, it must say that it found a bug."""
-    trial = Trial(sighting.job.case, sighting.tensor, Signature(Status.WRONG, ""))
+    trial = Trial(sighting.job.case, sighting.row.tensor, Signature(Status.WRONG, ""))
     text = write_script(Evidence(trial, "", Rule(())), spec, info, None, setup).text
     comparison = text[text.index("\nactual, dtype, changed =") :]
     with tempfile.TemporaryDirectory() as folder:

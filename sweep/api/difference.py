@@ -9,6 +9,7 @@ from sweep.api.stored import stored_devices
 from sweep.devices.spec import find_label
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.store.comparison import Comparison, compare
+from sweep.store.nights import NightState
 from sweep.store.results import Results, open_results
 
 
@@ -33,7 +34,9 @@ def open_comparison(
         chosen = (_label(names[0], before or after), _label(names[-1], after)) if names else None
         if chosen and not new and chosen[0] == chosen[1]:
             raise BadInput(f"both devices are {quote(chosen[0])}; name another, or a second run")
-        yield compare(before, after, chosen)
+        state = NightState(old.expanduser().parent)
+        is_a_night = new is not None and state.good.path == old.expanduser()
+        yield compare(before, after, state.read_carried() if is_a_night else {}, chosen)
 
 
 def _label(name: str, results: Results) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from sweep.api.known import Matcher
 from sweep.api.manifest import check_same_cases, check_same_run, describe_run
@@ -25,10 +26,13 @@ from sweep.runner.local import LocalSite
 from sweep.runner.orders import LaneSetup, Standing
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand, Site
+from sweep.store.audit import audit_rows, audit_run
 from sweep.store.export import export
+from sweep.store.failures import unchecked
 from sweep.store.folder import Manifest, RunFolder, now
 from sweep.store.journal import Journal, failing_cases
-from sweep.store.tally import DeviceTally, idle_devices, tally
+from sweep.store.ledger import make_ledger, shortfalls
+from sweep.store.tally import DeviceTally, tally
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
 # No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
@@ -77,20 +81,23 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
                 check_same_run(request, stored, manifest)
                 manifest = stored | {"ray": manifest["ray"]}
                 if manifest["finished"] and not folder.journal.exists():
+                    audit_run(folder.path, folder.tables, manifest)
                     return Finished(folder, manifest, tally(folder.tables))
             standing = Standing(infos, manifest["judging"]["baseline"])
-            finish = partial(_finish, folder, manifest, known, standing.lost, not request.settings.no_csv)
+            finish = partial(_finish, folder, manifest, standing.lost, not request.settings.no_csv)
             try:
                 with disk_errors(folder.path):
                     folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
                 _run_chunks(request, pool, standing, known, folder, display)
+                met = _rules_met(folder, known)
+                met = [one | {"example_passes": known.example_passes(one, pool, standing)} for one in met]
                 pool.close()
-                return finish()
+                return finish(met)
             except (KeyboardInterrupt, IncompleteRun) as error:
                 pool.close()
                 if folder.journal.exists():
                     with suppress(IncompleteRun, KeyboardInterrupt):
-                        finish(stopped_by=str(error) or "interrupted")
+                        finish(_rules_met(folder, known), stopped_by=str(error) or "interrupted")
                     error.add_note(f"The rows so far are kept. To go on: {folder.resume_command(manifest)}")
                 raise
 
@@ -197,12 +204,17 @@ def _still_to_run(
         forget_from(min(stored))
 
 
+def _rules_met(folder: RunFolder, known: Matcher) -> list[dict[str, Any]]:
+    with disk_errors(folder.path), closing(Journal(folder.journal)) as journal:
+        return known.findings(journal.rule_counts())
+
+
 def _finish(
     folder: RunFolder,
     manifest: Manifest,
-    known: Matcher,
     lost: Mapping[str, str],
     with_csv: bool,
+    met: list[dict[str, Any]],
     stopped_by: str = "",
 ) -> Finished:
     with disk_errors(folder.path):
@@ -210,19 +222,30 @@ def _finish(
         if not with_csv:
             folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
         tallies = tally(folder.exported_tables)
-        with closing(Journal(folder.journal)) as journal:
-            met = known.findings(journal.rule_counts())
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
-        labels = [device["label"] for device in manifest["devices"] if device["label"] not in lost]
-        problems += [stopped_by] if stopped_by else idle_devices(labels, tallies)
-        resumable = bool(lost or stopped_by)
+        problems += [stopped_by] * bool(stopped_by)
         manifest = manifest | {
             "known": manifest["known"] | {"met": met},
-            "complete": not problems,
-            "problems": problems,
-            "finished": None if resumable else now(),
+            "ledger": make_ledger(manifest, tallies),
+            "finished": None if problems else now(),
         }
+        problems = problems or _left_unchecked(folder, manifest)
+        manifest |= {"complete": not problems, "problems": problems}
         folder.write_manifest(manifest)
-        if not resumable:
+        if manifest["finished"]:
             folder.journal.unlink()
     return Finished(folder, manifest, tallies)
+
+
+def _left_unchecked(folder: RunFolder, manifest: Manifest) -> list[str]:
+    """The problems of a run that has reached its end."""
+    audit = audit_rows(folder.exported_tables, manifest["plan"]["cases"], manifest)
+    declined, _ = unchecked(manifest.get("failed_before", {}), folder.exported_tables)
+    return [
+        *(f"an internal error; please report it: {fault}" for fault in audit.missing + audit.surplus),
+        *shortfalls(manifest, manifest["ledger"]),
+        *(
+            f"{label} no longer checks what failed in {counted(len(cases), 'case')}, which is no fix"
+            for label, cases in declined.items()
+        ),
+    ]

@@ -1,32 +1,34 @@
 """Carrying out `sweep explain`: start each failing device again, and turn its bugs into findings."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sweep.api.execution import lane_setup
 from sweep.api.known import Matcher
-from sweep.api.stored import stored_devices, stored_rules, stored_settings
+from sweep.api.stored import stored_devices, stored_info, stored_rules, stored_settings
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import TENSORS, Case
 from sweep.model.errors import BadInput, SweepError
 from sweep.model.finding import Finding
-from sweep.model.job import DeviceInfo
 from sweep.model.keys import OWN_DATA
 from sweep.model.row import join_notes
 from sweep.model.status import Status
 from sweep.model.text import counted, one_line, printable
 from sweep.runner.process import DeviceProcess
+from sweep.store.audit import audit_run
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.tally import tally
 from sweep.store.writer import disk_errors, locked
-from sweep.triage.files import write_findings, write_repro
+from sweep.triage.files import read_findings, write_findings, write_repro
 from sweep.triage.grouping import Bug, find_bugs
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.order import RunningOrder
+from sweep.triage.paperwork import FLAKY, Failure
 from sweep.triage.probe import Prober
 from sweep.triage.repro import Script, write_script
 from sweep.triage.signature import CHANGED_OPERANDS
@@ -51,34 +53,33 @@ class Effort:
 def explain(
     folder: RunFolder, labels: Sequence[str], effort: Effort, say: Callable[[str], None]
 ) -> Explanation:
-    """Of the devices with these labels. Findings reach the disk one by one."""
+    """Of the devices with these labels; the others keep their findings. Each reaches the disk at once."""
     manifest, result = folder.read_manifest(), Explanation()
     if f"fill={OWN_DATA} " in manifest["config"]["text"]:
         cure = "run the same line without --data, with --out, and explain that"
         raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder):
-        tallies = tally(folder.tables)
-        for spec, stored in zip(stored_devices(manifest), manifest["devices"], strict=True):
+        audit_run(folder.path, folder.tables, manifest)
+        tallies, specs = tally(folder.tables), stored_devices(manifest)
+        explains_all = all(spec.label in labels for spec in specs)
+        kept = [] if explains_all else [one for one in read_findings(folder) if one.device not in labels]
+        numbers = (n for n in itertools.count(1) if all(one.number != n for one in kept))
+        for spec, stored in zip(specs, manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
             if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
-                order = RunningOrder(manifest, stored_devices(manifest), spec.label)
-                history = History(folder, spec.label, effort.with_known, order)
+                history = History(
+                    folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
+                )
                 with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
-                    for finding, script in explainer.findings(history):
+                    for finding, script, failures in explainer.findings(history):
                         result.findings.append(finding)
+                        facts = explainer.facts, manifest["host"]["system"]
                         with disk_errors(folder.path):
-                            write_repro(
-                                folder,
-                                len(result.findings),
-                                finding,
-                                script,
-                                explainer.facts,
-                                manifest["host"]["system"],
-                            )
-                            write_findings(folder, result.findings)
+                            write_repro(folder, next(numbers), finding, script, failures, *facts)
+                            write_findings(folder, [*kept, *result.findings])
                     result.problems += [f"{spec.label}: {explainer.problem}"] if explainer.problem else []
         with disk_errors(folder.path):
-            write_findings(folder, result.findings)
+            write_findings(folder, [*kept, *result.findings])
     return result
 
 
@@ -94,7 +95,7 @@ class _DeviceExplainer:
         self._spec, self._effort, self._say = spec, effort, say
         self._setup = lane_setup([spec], stored_settings(manifest))
         self._process = DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
-        self._info = DeviceInfo(**{one.name: stored[one.name] for one in fields(DeviceInfo)})
+        self._info = stored_info(stored)
         self._prober: Prober | None = None
         self._inquiries = 0
         self.problem = ""
@@ -114,14 +115,15 @@ class _DeviceExplainer:
     def close(self) -> None:
         self._process.close()
 
-    def findings(self, history: History) -> Iterator[tuple[Finding, Script]]:
+    def findings(self, history: History) -> Iterator[tuple[Finding, Script, list[Failure]]]:
         for bug in find_bugs(history, self._investigate, self._is_harmful):
             try:
                 script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
             except SweepError as error:
                 self._lose(error)
                 script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
-            yield _finding(bug, self._spec.label, history), script
+            rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
+            yield _finding(bug, self._spec.label, history), script, list(map(Failure._make, rows))
 
     def _is_harmful(self, case: Case) -> bool:
         return bool(self._harmful.expectations([case]))
@@ -149,7 +151,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     evidence, trial = bug.evidence, bug.evidence.trial
     notes = list(evidence.notes)
     if trial.is_flaky:
-        notes.append("It shows only sometimes, so the rule tells where it can.")
+        notes.append(FLAKY)
     if trial.company:
         notes.append(
             "It shows only after another call in the same process, as a stale cache or a corrupted heap does."

@@ -11,6 +11,7 @@ from typing import Any
 
 from sweep.cases.config import Config, parse_config
 from sweep.cases.importers.descriptor import DESCRIPTOR
+from sweep.cases.importers.miopen import commands_in
 from sweep.cases.loading import config_of, harvest_from
 from sweep.cases.nearby import activations, reshaped
 from sweep.cases.plan import Plan
@@ -55,7 +56,7 @@ def _config(name: str, given: Mapping[str, Any], stack: ExitStack) -> Config:
 
 def _path(name: str, stack: ExitStack) -> Path | None:
     """A regular file, which can be read twice. None for a shipped config."""
-    is_text = bool(DESCRIPTOR.fullmatch(name.split()[-1] if name.split() else "")) or "MIOpenDriver " in name
+    is_text = bool(DESCRIPTOR.fullmatch(name.split()[-1] if name.split() else "")) or bool(commands_in(name))
     path = Path(name).expanduser()
     if not is_text and path.is_dir():
         if not (path / "results.parquet").is_file():

@@ -1,5 +1,6 @@
 """Matching the rules for known failures to a run's devices and cases."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -7,14 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.expression import Expression
-from sweep.cases.known import SHIPPED_RULES, read_rules
-from sweep.cases.versions import satisfies
+from sweep.cases.known import shipped_rules
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.known import Expectations, KnownRule, RuleCounts
+from sweep.model.line import parse_line
+from sweep.model.status import Status
+from sweep.model.versions import satisfies
+from sweep.runner.chunks import Chunk
+from sweep.runner.orders import Standing
+from sweep.runner.pool import Pool
 
 _ANY_FILE = "*.py"
 
@@ -31,23 +37,22 @@ class Matcher:
                 labels = [label for label, spec in self._specs.items() if _is_about(rule, spec, infos[label])]
             if labels:
                 where = Expression(rule.where, f"the known failure {quote(rule.reason)}: where")
-                self._in_force.append((number, where, labels))
+                self._in_force.append((number, where, set(rule.cases), labels))
 
     def expectations(self, cases: Sequence[Case]) -> Expectations:
         found: Expectations = {}
         for case in cases if self._in_force else ():
             keys = case.flat()
-            for number, where, labels in self._in_force:
-                for label in labels if where.holds(keys) else ():
+            for number, where, listed, labels in self._in_force:
+                for label in labels if case.line in listed or where.holds(keys) else ():
                     found.setdefault((case.line, label), {})[number] = self._rules[number]
         return found
 
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
-        in_force = {number for number, _, _ in self._in_force}
+        in_force = {number for number, *_ in self._in_force}
         idle = [rule for number, rule in enumerate(self._rules) if number not in in_force]
-        shipped = read_rules(SHIPPED_RULES) if idle else []
-        return [rule for rule in idle if rule not in shipped]
+        return [rule for rule in idle if rule not in shipped_rules()]
 
     def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
         """For the manifest: what became of each rule's cases on each device."""
@@ -60,6 +65,18 @@ class Matcher:
             if cases["known"] or by_name:
                 findings.append({"rule": number, "text": str(rule), "device": label, **cases})
         return findings
+
+    def example_passes(self, finding: Mapping[str, Any], pool: Pool, standing: Standing) -> bool:
+        """Cases that a rule covers need not meet its bug, so only its examples can show that it has gone."""
+        rule = self._rules[finding["rule"]]
+        if finding["failed"] or not rule.examples:
+            return False
+        cases = [parse_line(line) for line in rule.examples]
+        chunk = Chunk(0, cases, self.expectations(cases), only=finding["device"])
+        # A device that an example kills is not lost to the run, whose rows are all there.
+        rows = [row for result in pool.run([chunk], copy.deepcopy(standing)) for row in result.rows]
+        shown = {row.case for row in rows if rule.concerns(row) and row.status is not Status.UNSUPPORTED}
+        return shown == set(cases) and not any(row.failed or row.known for row in rows if rule.concerns(row))
 
 
 def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:

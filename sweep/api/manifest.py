@@ -52,7 +52,16 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         },
         "host": {"system": platform.platform(), "processor": host.processor()},
         "ray": settings.ray,
-        "devices": [dataclasses.asdict(spec) | dataclasses.asdict(infos[spec.label]) for spec in specs],
+        # With each device, as a merged run keeps what each of its parts required.
+        "devices": [
+            {
+                **dataclasses.asdict(spec),
+                **dataclasses.asdict(infos[spec.label]),
+                "require_checked": settings.require_checked,
+            }
+            for spec in specs
+        ],
+        "failed_before": request.failed_before,
         "absent_devices": dict(absent),
         "notes": request.config.notes,
     }

@@ -1,13 +1,14 @@
 """From a config and options to a checked request, before any process starts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.api.stored import stored_devices
+from sweep.api.known import describe_rules
+from sweep.api.stored import stored_devices, stored_rules
 from sweep.cases.config import Config, parse_config
-from sweep.cases.known import locate_rules, read_rules
+from sweep.cases.known import locate_rules, read_rules, shipped_rules
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
@@ -16,6 +17,7 @@ from sweep.devices.registry import DEFAULT_DEVICES
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.errors import BadInput, located
 from sweep.model.known import KnownRule
+from sweep.store.failures import Failures
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
 
@@ -32,6 +34,8 @@ class Request:
     folder: RunFolder | None
     stored: Manifest | None  # of the run to resume
     rules: list[KnownRule]
+    # For --failed: what the run is to check again.
+    failed_before: Failures = field(default_factory=dict)
 
 
 def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
@@ -78,6 +82,10 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
     rules = _rules(parsed, given, settings.no_known)
+    if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
+        # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
+        rules = stored_rules(stored)
+        stored["known"]["rules"] = describe_rules(rules)
     plan = Plan(parsed, settings)
     return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
 
@@ -88,6 +96,12 @@ def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[K
         locate_rules(name, _beside(config)) for name in config.options.get("known", []) if not only_given
     ]
     return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
+
+
+def _by_origin(rules: list[KnownRule]) -> tuple[list[KnownRule], bool]:
+    """The user's own, and whether there are shipped ones."""
+    own = [rule for rule in rules if rule not in shipped_rules()]
+    return own, own != rules
 
 
 def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:

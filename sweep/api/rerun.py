@@ -14,6 +14,8 @@ from sweep.cases.source import Source
 from sweep.devices.spec import find_label
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.text import counted
+from sweep.store.audit import audit_run
+from sweep.store.failures import failures_in
 from sweep.store.folder import RunFolder
 
 
@@ -25,12 +27,12 @@ def request_failures(
         raise BadInput("--failed starts a new run from a finished one; write `sweep run FOLDER --failed`")
     folder = RunFolder(Path(run).expanduser())
     manifest, given = folder.read_manifest(), read_options(options)
+    audit_run(folder.path, folder.tables, manifest)
     lines: dict[str, None] = {}
-    labels, unstable = set(), set()
-    for table in folder.tables(["case", "device", "failed", "unstable"]):
+    failures, unstable = failures_in(folder.tables), set()
+    for table in folder.tables(["case", "failed", "unstable"]):
         failed = table.filter(pc.field("failed"))
         lines.update(dict.fromkeys(failed["case"].to_pylist()))
-        labels.update(failed["device"].to_pylist())
         unstable.update(failed.filter(pc.field("unstable"))["case"].to_pylist())
     if not lines:
         if not manifest["complete"]:
@@ -43,7 +45,7 @@ def request_failures(
     source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
     request = make_request(source, judging | given | {"baseline": None})
     if "devices" not in given:
-        wanted = labels | (
+        wanted = failures.keys() | (
             {find_label(given["baseline"], stored_devices(manifest))} if "baseline" in given else set()
         )
         devices = [spec for spec in stored_devices(manifest) if spec.label in wanted]
@@ -54,4 +56,4 @@ def request_failures(
         else [*dict.fromkeys([*stored_rules(manifest), *request.rules])]
     )
     baseline = find_label(given["baseline"], request.devices) if "baseline" in given else None
-    return replace(request, rules=rules, baseline=baseline)
+    return replace(request, rules=rules, baseline=baseline, failed_before=failures)

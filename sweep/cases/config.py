@@ -37,8 +37,9 @@ class Config:
     cases: list[Case] = field(default_factory=list)
     grids: list[GridTable] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
-    # What an import found and skipped.
+    # What an import found and skipped, in words and in counts.
     notes: list[str] = field(default_factory=list)
+    imported: dict[str, int] = field(default_factory=dict)
 
 
 def parse_config(source: Source) -> Config:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,17 @@ from sweep.cases import settings
 from sweep.cases.config import read_toml
 from sweep.cases.expression import Expression
 from sweep.cases.source import Source, read_file, shipped_folder
-from sweep.cases.versions import read_condition
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.known import KnownRule
+from sweep.model.line import parse_line
 from sweep.model.status import ALWAYS_FAILING, Status
+from sweep.model.versions import read_condition
 
 SHIPPED_RULES = "upstream"
 _REQUIRED = [field.name for field in dataclasses.fields(KnownRule) if field.default is dataclasses.MISSING]
 _FAILING = [status.value for status in Status if status in ALWAYS_FAILING or status is Status.IMPRECISE]
-_SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses"}
+_SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses", "example": "examples"}
 
 
 def locate_rules(name: str, folder: Path = Path()) -> str:
@@ -33,6 +35,11 @@ def read_rules(name: str) -> list[KnownRule]:
         return parse_rules(read_file(path, name, "a TOML file of [[known]] rules"))
     except FileNotFoundError:
         raise BadInput(f"there is no file {name} of known failures; check the path") from None
+
+
+@cache
+def shipped_rules() -> list[KnownRule]:
+    return read_rules(SHIPPED_RULES)
 
 
 def parse_rules(source: Source) -> list[KnownRule]:
@@ -58,7 +65,12 @@ def _rule(table: dict[str, Any], origin: str) -> KnownRule:
     for key in _REQUIRED:
         if key not in values:
             raise BadInput(f"{origin}: {key} is missing; every rule needs {', '.join(_REQUIRED)}")
-    Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
+    where = Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
+    for line in values.get("examples", ()):
+        if line not in values.get("cases", ()) and not where.holds(parse_line(line).flat()):
+            raise BadInput(
+                f"{origin}: where does not hold for the example {quote(line)}; correct one of them"
+            )
     if "timeout" in values and not values.get("alone"):
         raise BadInput(f"{origin}: timeout is for cases that run alone; add alone = true")
     return KnownRule(**values)
@@ -88,6 +100,10 @@ def _option(value: object) -> str:
     return value
 
 
+def _lines(value: object) -> tuple[str, ...]:
+    return tuple(parse_line(line).line for line in settings.texts(value))
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(
         ("reason", "where", "link", "platform", "hardware", "kernel", "message", "same_as"), settings.TEXT
@@ -97,6 +113,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tensors": _among(TENSORS),
     "statuses": _among(_FAILING),
     "cured_by": _option,
-    "alone": settings.FLAG,
+    **dict.fromkeys(("alone", "in_library"), settings.FLAG),
+    **dict.fromkeys(("examples", "cases"), _lines),
     "timeout": settings.SECONDS,
 }

@@ -32,4 +32,5 @@ def config_of(harvest: Harvest, name: str) -> Config:
         )
     found = f"{counted(len(harvest.cases), 'distinct case')} among {counted(harvest.problems, 'problem')}"
     source = Source(name, "\n".join(case.line for case in harvest.cases))
-    return Config(source, list(harvest.cases), notes=[f"Read {name} as {kinds}: {found}.", *harvest.notes()])
+    notes = [f"Read {name} as {kinds}: {found}.", *harvest.notes()]
+    return Config(source, list(harvest.cases), notes=notes, imported=harvest.counts())

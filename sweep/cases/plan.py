@@ -15,10 +15,10 @@ from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling import take_sample
 from sweep.cases.settings import Settings
-from sweep.cases.shard import Shard
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.keys import OWN_DATA
+from sweep.model.shard import Shard
 from sweep.model.validity import why_invalid
 
 MAX_SAMPLE = 1_000_000
@@ -32,6 +32,11 @@ class Census:
     """What became of the combinations."""
 
     cases: int = 0
+    tensors: int = 0
+    # Of a model, log or table: its `problems`, and how many of them were `skipped` or `repeated`.
+    imported: dict[str, int] = field(default_factory=dict)
+    # The grids, and the ops of other grids, of which `set` and `where` left no case.
+    emptied: list[str] = field(default_factory=list)
     by_op: Counter[str] = field(default_factory=Counter)
     invalid: Counter[str] = field(default_factory=Counter)
     filtered: int = 0
@@ -62,7 +67,10 @@ class Plan:
         self._grids = [grid for _, grids in self._tables for grid in grids]
         for table, grids in () if self._overrides else self._tables:
             _check_has_a_case(grids, table)
-        self.census = Census()
+        self.census = Census(imported=config.imported)
+        self._tensors_of_cases = bytearray()
+        self._grids_with_a_case: set[Grid] = set()
+        self._has_a_listed_case = False
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
         self._also = [case for name in settings.also for case in read_case_file(name)]
@@ -70,6 +78,7 @@ class Plan:
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
         self._count(self._cases(self.census))
+        self.census.emptied = self._emptied()
         check_axes(self._overrides, self.census.by_op)
         self.shard = Shard.parse(settings.shard)
         if self.shard.of > self.census.cases:
@@ -84,7 +93,17 @@ class Plan:
 
     def describe_shard(self) -> dict[str, int]:
         """As a manifest holds it."""
-        return vars(self.shard) | {"cases": self.shard.size(self.census.cases)}
+        stretches = self.shard.stretches(self.census.cases)
+        tensors = sum(sum(self._tensors_of_cases[one.start : one.stop]) for one in stretches)
+        return vars(self.shard) | {"cases": self.shard.size(self.census.cases), "tensors": tensors}
+
+    def _emptied(self) -> list[str]:
+        names = ["the listed cases"] if self._config.cases and not self._has_a_listed_case else []
+        for number, (table, grids) in enumerate(self._tables, 1):
+            name = f"grid {number}" + f" ({table.name})" * bool(table.name)
+            empty = [grid.op for grid in grids if grid not in self._grids_with_a_case]
+            names += [name] if len(empty) == len(grids) else [f"{op} in {name}" for op in empty]
+        return names
 
     def _cases(self, census: Census) -> Iterator[Case]:
         added, own = dict.fromkeys(self._also), 0
@@ -113,10 +132,11 @@ class Plan:
             if len(self.landmarks) > _LANDMARKS:
                 self.landmarks, spacing = self.landmarks[::2], spacing * 2
             census.cases += 1
+            self._tensors_of_cases.append(len(case.tensors))
             census.by_op[case.op] += 1
             census.largest_elements = max(census.largest_elements, case.elements)
             digest.update(f"{case.line}\n".encode())
-        census.digest = digest.hexdigest()
+        census.digest, census.tensors = digest.hexdigest(), sum(self._tensors_of_cases)
         if not census.cases:
             raise _nothing_left(self._config.source.name, census, self._filters)
 
@@ -129,6 +149,7 @@ class Plan:
         census.sampled_from = len(listed) + sample.outcomes.pop(KEPT, 0)
         census.filtered += sample.outcomes.pop(FILTERED, 0)
         census.invalid += sample.outcomes
+        self._grids_with_a_case = sample.grids
         census.estimated, census.coverage = not sample.whole, sample.coverage
         if sample.whole and len(sample.cases) < size:
             census.sampled_from = len(sample.cases)  # less those that two grids have
@@ -148,6 +169,7 @@ class Plan:
                     raise _too_large(grid, f"over {MAX_COMBINATIONS:,}")
                 if combination is None or not _admit(combination, grid.where, self._filters, census):
                     continue
+                self._grids_with_a_case.add(grid)
                 # Asking the earlier grids, rather than remembering their cases, keeps memory flat.
                 if combination in listed or any(combination in other for other in earlier):
                     census.duplicates += 1
@@ -166,6 +188,7 @@ class Plan:
                 census.duplicates += 1
             elif case is not None and _admit(case, None, self._filters, census):
                 seen.add(case)
+                self._has_a_listed_case = True
                 yield case
 
     def _variants(self, listed: Case) -> Iterator[Case | None]:

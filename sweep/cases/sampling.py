@@ -22,6 +22,8 @@ class Sample:
     # Of the grids' combinations, as `Space.outcomes`; estimates unless `whole`.
     outcomes: Counter[str] = field(default_factory=Counter)
     whole: bool = True
+    # Those that have a valid case, whether or not one is taken.
+    grids: set[Grid] = field(default_factory=set)
     # For each grid: its name, its cases and what they cover.
     coverage: list[dict[str, Any]] = field(default_factory=list)
 
@@ -58,6 +60,7 @@ def take_sample(
             sample.outcomes += space.outcomes()
             sample.whole &= space.whole
         if spaces := [space for space in spaces if space.found]:
+            sample.grids.update(space.grid for space in spaces)
             sources.append(_Source(table.name or f"grid {number}", table.share, Covering(spaces, dice)))
     _take_turns(sources, size)
 

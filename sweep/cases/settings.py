@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from sweep.cases.shard import Shard
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.keys import AXIS_KEYS
+from sweep.model.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Settings:
     dim: list[str] = field(default_factory=list)
     no_csv: bool = False
     ray: str | None = None
+    require_checked: float | None = None
 
 
 NAMES = tuple(option.name for option in fields(Settings))
@@ -163,6 +164,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "deconv": FLAG,
     "dim": _dimensions,
     "no_csv": FLAG,
+    "require_checked": _checked(
+        lambda value: _is_number(value) and value <= 100, "a percentage from 0 to 100"
+    ),
     "ray": _checked(
         lambda value: isinstance(value, str) and bool(re.fullmatch(r"local|auto|[^\s/]+:[0-9]{1,5}", value)),
         "HOST:PORT of the cluster's head, auto for the cluster that this machine is in, or local",

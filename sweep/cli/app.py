@@ -1,5 +1,6 @@
 """The `sweep` command."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -9,7 +10,7 @@ from sweep.cli import night
 from sweep.cli.case import case
 from sweep.cli.devices import devices
 from sweep.cli.diff import diff
-from sweep.cli.exits import with_exit_codes
+from sweep.cli.exits import Exit, unwritten, with_exit_codes
 from sweep.cli.explain import explain
 from sweep.cli.importing import import_cases
 from sweep.cli.merge import merge
@@ -18,6 +19,7 @@ from sweep.cli.report import report
 from sweep.cli.run import run
 from sweep.cli.selftest import selftest
 from sweep.cli.show import show
+from sweep.cli.streams import discard, prepare_streams
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,7 +42,7 @@ app.add_typer(_night, name="night")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"sweep {sweep.__version__}")
+        print(f"sweep {sweep.__version__}", flush=True)
         raise typer.Exit
 
 
@@ -54,4 +56,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="sweep")
+    prepare_streams()
+    try:
+        app(prog_name="sweep")
+    except OSError as error:  # only the help and the version are printed outside a command
+        discard(sys.stdout.fileno())
+        print(f"error: {unwritten(error)}", file=sys.stderr)
+        sys.exit(Exit.INCOMPLETE)

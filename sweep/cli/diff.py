@@ -32,8 +32,8 @@ def diff(
 ) -> Exit:
     """Say what broke, what got fixed and what is no longer covered.
 
-    Exits with 1 only for a regression: a failure that is not known and that OLD lacks, a pass turned
-    unsupported, or a lost device.
+    Exits with 1 only for a regression: a failure that is not known and that OLD lacks, a result
+    that turned unsupported, or a lost device. Exits with 3 if NEW is incomplete or covers a fraction of OLD.
     """
     from sweep.api.difference import open_comparison
     from sweep.report.diff import DiffSummary

@@ -1,6 +1,6 @@
 """Exit codes, and what is printed on the way out."""
 
-import contextlib
+import errno
 import functools
 import os
 import signal
@@ -12,9 +12,12 @@ from typing import TextIO
 
 import typer
 
-from sweep.model.errors import BadInput, SweepError
+from sweep.cli.streams import discard
+from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.text import printable
 
+# Any look at a path that the user gave may raise these.
+_BAD_PATH = (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES, errno.ENOTDIR)
 _COLOURS = {"PASSED": "green", "FAILED": "red", "INCOMPLETE": "yellow"}
 
 
@@ -39,8 +42,14 @@ def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
             colour = coloured and _COLOURS.get(line.partition(":")[0])
             print(typer.style(line, fg=colour, bold=True) if colour else line, file=stream)
         stream.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError as error:
+        discard(stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise IncompleteRun(unwritten(error)) from None
+
+
+def unwritten(error: OSError) -> str:
+    return f"cannot write to standard output ({error.strerror}); free some space, or send it elsewhere"
 
 
 def with_exit_codes(command: Callable[..., Exit]) -> Callable[..., None]:
@@ -59,6 +68,9 @@ def with_exit_codes(command: Callable[..., Exit]) -> Callable[..., None]:
                 f"error: {error}", error, Exit.BAD_INPUT if isinstance(error, BadInput) else Exit.INCOMPLETE
             )
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in _BAD_PATH and error.filename:
+                problem = f"error: {quote(os.fsdecode(error.filename))}: {error.strerror}; name another path"
+                raise typer.Exit(_complain(problem, error, Exit.BAD_INPUT)) from None
             code = _complain(
                 f"{traceback.format_exc()}internal error; please report it", error, Exit.INCOMPLETE
             )
@@ -68,6 +80,5 @@ def with_exit_codes(command: Callable[..., Exit]) -> Callable[..., None]:
 
 
 def _complain(text: str, error: BaseException, code: Exit) -> Exit:
-    with contextlib.suppress(OSError):  # the log may be on the disk that is full
-        print(printable("\n".join([text, *getattr(error, "__notes__", [])])), file=sys.stderr)
+    print(printable("\n".join([text, *getattr(error, "__notes__", [])])), file=sys.stderr)
     return code

@@ -42,6 +42,6 @@ def explain(
     result = explanation.explain(
         folder, labels, explanation.Effort(budget, limit, with_known), Progress(True).say
     )
-    show(findings_lines(folder, result.findings))
+    show(findings_lines(folder, result.findings, labels))
     show(f"INCOMPLETE: {problem}" for problem in result.problems)
     return Exit.of(complete=not result.problems, failed=False)

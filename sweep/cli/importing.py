@@ -15,8 +15,8 @@ def import_cases(
         str,
         Argument(
             metavar="SOURCE",
-            help="An ONNX file, a oneDNN or MIOpen log, a benchdnn batch file or descriptor, a CSV, TSV or "
-            "parquet table, a run or a config; - for standard input.",
+            help="An ONNX file, a oneDNN or MIOpen log, a benchdnn batch file or descriptor, a CSV, TSV, "
+            ".xlsx or parquet table, a run or a config; - for standard input.",
         ),
     ],
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the lines to this new file.")] = None,

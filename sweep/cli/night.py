@@ -37,12 +37,14 @@ def keep(
     run: Annotated[Path, Argument(metavar="RUN", help="The folder of tonight's whole run.")],
     state: State,
     accept: Annotated[
-        bool, Option("--accept", help="Take a complete run as good even though it has regressions.")
+        bool,
+        Option("--accept", help="Take a complete run as good even though it regressed or has fewer cases."),
     ] = False,
 ) -> Exit:
     """Carry a night's failing cases forward, and keep it as DIR/good if nothing regressed."""
     from sweep.api.night import keep_night
     from sweep.store.nights import NightState
 
-    show(keep_night(run, NightState(state.expanduser()), accept))
-    return Exit.OK
+    lines, is_a_part = keep_night(run, NightState(state.expanduser()), accept)
+    show(lines)
+    return Exit.of(complete=not is_a_part, failed=False)

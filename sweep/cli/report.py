@@ -1,12 +1,13 @@
 """`sweep report`"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from sweep.cli import options
-from sweep.cli.exits import Exit
+from sweep.cli.exits import Exit, show
 from sweep.model.errors import BadInput
 
 
@@ -32,4 +33,5 @@ def report(
         for path, render in ((junit, junit_xml), (markdown, run_markdown), (html, html_page)):
             if path:
                 write_report(path, render(overview))
-    return Exit.OK
+        show((f"INCOMPLETE: {gap}" for gap in results.gaps), sys.stderr)
+        return Exit.of(complete=not results.gaps, failed=False)

@@ -38,6 +38,10 @@ def run(
     rtol: options.Rtol = None,
     strict: options.Strict = None,
     repeat: options.Repeat = None,
+    require_checked: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Exit with 3 if a device checks less than this share of its tensors."),
+    ] = None,
     known: Annotated[
         list[str] | None,
         Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),

@@ -52,7 +52,7 @@ def show(
     with open_results(run) as results:
         if as_table and not (where or columns or sort or group_by) and limit is None:
             exits.show(Summary.of(results).lines())
-            return Exit.OK
+            return Exit.of(complete=not results.gaps, failed=False)
         most = _SCREENFUL if limit is None and as_table else limit or None
         found = select(results, where or [], columns or [], sort or [], group_by or [], most, brief=as_table)
         exits.show(row_lines(format.value, found.names, found.tables))

@@ -42,7 +42,9 @@ def narrow(values: Array, dtype: str) -> Array:
     if dtype != "bfloat16":
         return np.array(values, dtype, order="C")
     bits = np.array(values, np.float32, order="C").view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    # Rounding a NaN's bits could carry into its sign, and cutting them could leave an infinity.
+    return np.where(np.isnan(values), bits >> 16 | 0x40, rounded).astype(np.uint16)
 
 
 def widen(array: Array) -> Array:

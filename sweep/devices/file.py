@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.devices import torch_script
+from sweep.devices.near_names import near_misses
 from sweep.devices.pytorch import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.torch_helpers import call_as_it_takes
 from sweep.devices.user_module import load_module
@@ -29,14 +30,16 @@ class FileDevice(TorchDevice):
         for name in defined:
             if not callable(getattr(self._module, name)):
                 raise BadInput(f"{name} is {quote(getattr(self._module, name))}; make it a function")
+        remarks = tuple(near_misses(self._module, (*_FUNCTIONS, "supports")))
         if not set(defined) & set(_FUNCTIONS):
-            raise BadInput(f"the file defines nothing to check; define one of {', '.join(_FUNCTIONS)}")
+            cure = " ".join(remarks) or f"define one of {', '.join(_FUNCTIONS)}"
+            raise BadInput(f"the file defines nothing to check; {cure}")
         limit = getattr(self._module, "MAX_PROCESSES", None)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
-        return dataclasses.replace(info, files=files, max_processes=limit)
+        return dataclasses.replace(info, files=files, max_processes=limit, remarks=remarks)
 
     def limit(self, job: Job) -> str | None:
         verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True

@@ -14,15 +14,32 @@ _LIBRARY_SWITCHES = re.compile(
     r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR"
     r"|NVIDIA_TF32_OVERRIDE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCH_CUDNN_V8_API_DISABLED"
     r"|XLA_FLAGS|XLA_(USE|DOWNCAST)_(BF16|FP16)|LIBTPU_INIT_ARGS"
+    r"|MIOPEN_\w+|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY|ONEAPI_DEVICE_SELECTOR"
 )
+# The widest first, each with its flag in /proc/cpuinfo.
+_INSTRUCTION_SETS = {"AVX512": "avx512bw", "AVX2": "avx2", "AVX": "avx", "SSE41": "sse4_1"}
 
 
 def processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    found = (
-        re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
+    return _cpuinfo("model name") or platform.processor() or platform.machine()
+
+
+def onednn_instruction_set() -> str | None:
+    """The widest that this x86 processor has and that ONEDNN_MAX_CPU_ISA allows. None on any other."""
+    flags, cap = (
+        _cpuinfo("flags").split(),
+        os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA")),
     )
-    return found[1] if found else platform.processor() or platform.machine()
+    present = [name for name, flag in _INSTRUCTION_SETS.items() if flag in flags]
+    # A cap such as AVX2_VNNI adds to its family, and one that oneDNN does not know caps nothing.
+    family = (cap or "").upper().partition("_")[0]
+    return family if family in present else next(iter(present), None)
+
+
+def _cpuinfo(field: str) -> str:
+    path = Path("/proc/cpuinfo")
+    found = re.search(rf"^{field}\s*: (.+)$", path.read_text(), re.MULTILINE) if path.exists() else None
+    return found[1] if found else ""
 
 
 def library_switches() -> dict[str, str]:

@@ -78,7 +78,10 @@ class TorchDevice(Device):
         versions = {"torch": str(torch.__version__)}
         # From the build's summary, which every release of torch has.
         capability = re.search(r"CPU capability usage: (.+)", torch.__config__.show())
-        hardware = host.processor() + (f" ({capability[1]})" if capability else "")
+        # oneDNN picks its own, and each library has its own switch to lower it.
+        by_onednn = self.settings.get(ONEDNN.name) == "on" and host.onednn_instruction_set()
+        instructions = by_onednn or (capability and capability[1])
+        hardware = host.processor() + (f" ({instructions})" if instructions else "")
         if self.device.type == "cuda":
             hardware = _gpu(self.device.index or 0, self.spreads_over_gpus and self.device.index is None)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}

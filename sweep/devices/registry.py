@@ -38,7 +38,7 @@ def back_end_of(target: str) -> str:
         return FILE
     if target.startswith("planted:"):
         return PLANTED
-    name = re.sub(r"^(cuda|xla):\d+$", r"\1", target)
+    name = re.sub(r"^(cpu|cuda|xla):\d+$", r"\1", target)
     return _BUILT_IN.get(name) or named_back_ends().get(name, OTHER_TORCH)
 
 

@@ -12,6 +12,7 @@ from sweep.devices.backward.function import ByFunction
 from sweep.devices.backward.option import BACKWARD, DECOMPOSED, located_backward, read_backward
 from sweep.devices.base import Device
 from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.text import printable
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class DeviceSpec:
     def graph_size(self) -> int:
         """How many cases it compiles together."""
         return 1 if self.packs_in_turn else self.pack_size
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether a failure may be the user's doing: it is a file, or has a function for `backward=`."""
+        return self.back_end == registry.FILE or self.options.get(BACKWARD, DECOMPOSED) != DECOMPOSED
 
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
@@ -81,7 +87,7 @@ def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpe
 def find_label(written: str, specs: Sequence[DeviceSpec], role: str = "baseline") -> str:
     """The device meant by its label, its items in any order, or its name alone where that is unique."""
     for matches in (
-        [spec for spec in specs if spec.label == written],
+        [spec for spec in specs if spec.label == printable(written)],
         [spec for spec in specs if set(spec.argument.split(",")) == set(written.split(","))],
         [spec for spec in specs if spec.argument.partition(",")[0] == written],
     ):
@@ -117,7 +123,7 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
     reach = chosen | {"python": python} if folder == Path() else placed | {"python": interpreter}
     argument = _with_options(reachable, reach)
     argument += f",name={name}" if name else ""
-    return DeviceSpec(name or label, argument, back_end, target, placed, interpreter)
+    return DeviceSpec(name or printable(label), argument, back_end, target, placed, interpreter)
 
 
 def _read_options(back_end: str, options: Mapping[str, str]) -> dict[str, str]:

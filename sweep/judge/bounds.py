@@ -37,15 +37,20 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
     drift = terms / 2 if expected.repeats_terms else terms / 32
-    # The last term is for Winograd and FFT kernels, whose error follows the whole tensor.
-    summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * max(expected.largest_sum, expected.largest_product)
+    scale: float | Array = expected.scale
+    flushed: float | Array = 0
+    if case.fill == OWN_DATA:
+        # A user's filters and samples differ in size, and no algorithm carries rounding from one to another.
+        planes = np.arange(part.start, part.start + sums.size) // prod(expected.values.shape[2:])
+        scale = expected.plane_scales[planes]
+        # Only a user's values come near the subnormals, which hardware may flush to zero.
+        smallest = (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal
+        flushed = (terms + 1) * np.maximum(expected.plane_factors[planes], 1) * smallest
+    # The last term is for Winograd and FFT kernels, whose error follows the largest values around.
+    summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * scale
     # In float64 the reference errs as much as the device does.
     accumulator = 2 * FLOAT64.unit if format is FLOAT64 else FLOAT32.unit
-    close = format.unit * stored + accumulator * summing + format.smallest_subnormal
-    if case.fill == OWN_DATA:
-        # Only a user's values come near the subnormals, which hardware may flush to zero.
-        largest = max(1, *expected.largest_factors)
-        close = close + (terms + 1) * largest * (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal
+    close = format.unit * stored + accumulator * summing + format.smallest_subnormal + flushed
 
     if format.is_half:
         underflow = format.smallest_normal + terms * format.smallest_subnormal

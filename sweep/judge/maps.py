@@ -70,8 +70,11 @@ class _Block:
             patch = np.zeros(part.shape[:3] + self.patch)
             patch[self.in_patch] = part
         steps = patch.strides[3:]
-        between_taps = tuple(step * d for step, d in zip(steps, geometry.dilation, strict=True))
-        between_windows = tuple(step * s for step, s in zip(steps, geometry.stride, strict=True))
+        # A step past the patch is never taken, and in bytes it could overflow.
+        between_taps, between_windows = (
+            tuple(step * min(n, span) for step, n, span in zip(steps, numbers, self.patch, strict=True))
+            for numbers in (geometry.dilation, geometry.stride)
+        )
         shape = part.shape[:3] + geometry.kernel + self.positions
         view = np.ndarray(shape, patch.dtype, patch, 0, patch.strides[:3] + between_taps + between_windows)
         return np.ascontiguousarray(view, np.float64).reshape(*part.shape[:2], -1, prod(self.positions))

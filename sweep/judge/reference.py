@@ -1,6 +1,6 @@
 """What a case should give, in float64, by code that no device shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -39,6 +39,17 @@ def compute(case: Case, operands: Mapping[str, Array], tensor: str) -> Array:
     return values
 
 
+def _pointwise(case: Case) -> Case:
+    """With one element for each plane: a sample's channel, or a pair of channels in the weight."""
+    channels = ("batch", "in_channels", "out_channels", "groups")
+    return Case.of(op=case.op, size=1, kernel=1, **{key: getattr(case, key) for key in channels})
+
+
+def _largest_of_planes(array: Array) -> Array:
+    largest: Array = np.abs(array).max(tuple(range(2, array.ndim)), keepdims=True, initial=0)
+    return largest
+
+
 @dataclass(frozen=True)
 class Taint:
     """Where the NaNs and infinities of the operands go."""
@@ -50,8 +61,7 @@ class Taint:
     @classmethod
     def of(cls, job: Job, tensor: str) -> "Taint":
         case = replace(job.case, bias=False)
-        channels = ("batch", "in_channels", "out_channels", "groups")
-        pointwise = Case.of(op=case.op, size=1, kernel=1, **{key: getattr(case, key) for key in channels})
+        pointwise = _pointwise(case)
         space = tuple(range(2, 2 + case.rank))
         required = np.zeros(case.shapes[OPERAND_OF[tensor]], bool)
         allowed = required.copy()
@@ -137,10 +147,34 @@ class Expected:
     def largest_factors(self) -> list[float]:
         return [float(np.abs(self.operands[role]).max(initial=0)) for role in FACTORS[self.tensor]]
 
-    @property
-    def largest_product(self) -> float:
-        """Of any two values of the factors, whether or not they meet in a term."""
-        return prod(self.largest_factors)
+    @cached_property
+    def scale(self) -> float:
+        """The largest sum, or product of two values of the factors, whether or not they meet in a term."""
+        return max(self.largest_sum, prod(self.largest_factors))
+
+    @cached_property
+    def plane_scales(self) -> Array:
+        """As `scale`, for each plane of the tensor and from only the operands' planes that reach it."""
+        products = self._reaching(FACTORS[self.tensor])
+        return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale)
+
+    @cached_property
+    def plane_factors(self) -> Array:
+        """For each plane, at least the largest value of any factor that reaches it."""
+        each = (self._reaching([role]) for role in FACTORS[self.tensor])
+        factors: Array = np.maximum.reduce(list(map(np.minimum, each, self.largest_factors)))
+        return factors
+
+    def _reaching(self, roles: Sequence[str]) -> Array:
+        """The tensor of one element a plane, where these factors are at their largest and the others 1."""
+        pointwise = _pointwise(self.job.case)
+        planes = {
+            role: _largest_of_planes(self.operands[role])
+            if role in roles
+            else np.ones(pointwise.shapes[role])
+            for role in FACTORS[self.tensor]
+        }
+        return compute(pointwise, planes, self.tensor).reshape(-1)
 
     @cached_property
     def terms(self) -> int:

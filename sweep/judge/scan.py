@@ -14,6 +14,8 @@ from sweep.model.job import Array
 class Scan:
     past_close: int = 0
     past_narrow: int = 0
+    # Infinities that a partial sum's overflow explains.
+    overflows: int = 0
     worst_ratio: float = 0.0
     worst_at: int = 0
     # Totals over the elements, to compare the usual bound with the usual term.
@@ -38,11 +40,13 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
             error[got == rounded] = 0
             ratio = error / bounds.close
             # A narrow accumulator may also overflow on its way to a sum that fits, given terms of that sign.
-            excused = np.isinf(got) & (sums + np.sign(got) * value > largest)
+            of_that_sign = (sums + np.sign(got) * value) / 2
+            excused = np.isinf(got) & (of_that_sign + bounds.narrow > largest)
             wide = got.astype(np.float64)
             products += (wide @ value, wide @ wide, value @ value)
         scan.past_close += int(np.count_nonzero(error > bounds.close))
         scan.past_narrow += int(np.count_nonzero((error > bounds.narrow) & ~excused))
+        scan.overflows += int(np.count_nonzero((error > bounds.close) & excused))
         scan.close_total += float(bounds.close.sum())
         scan.sums_total += float(sums.sum())
         worst = int(ratio.argmax())

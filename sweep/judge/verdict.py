@@ -19,7 +19,7 @@ from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
 from sweep.model.keys import OWN_DATA
 from sweep.model.poison import count_poison
-from sweep.model.row import join_notes
+from sweep.model.row import OVERFLOW, SPREAD, join_notes
 from sweep.model.status import ALWAYS_FAILING, Status
 from sweep.model.text import counted
 
@@ -109,7 +109,7 @@ def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) ->
     if spread := int(np.count_nonzero(excused & ~taint.required)):
         verdict.status = Status.CLOSE if verdict.status is Status.EXACT else verdict.status
         verdict.figures["n_diff"] += spread
-        note = f"non-finite values spread to {counted(spread, 'more element')} of their samples and channels"
+        note = f"{SPREAD} to {counted(spread, 'more element')} of their samples and channels"
         verdict.message = join_notes(verdict.message, note)
     if actual.size and excused.all():
         verdict.doubt = NOTHING_FINITE
@@ -144,6 +144,10 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         return Verdict(Status.CLOSE, "", figures)
     if blunder := _blunder(actual, expected, scan):
         return Verdict(Status.WRONG, errors(diff.n_diff, f"wrong, {blunder}"), figures)
+    if expected.job.case.fill == OWN_DATA and (blank := _blank_planes(actual, expected)):
+        return Verdict(
+            Status.WRONG, errors(diff.n_diff, f"wrong, with {counted(blank, 'plane')} all zero"), figures
+        )
     if scan.past_narrow:
         return Verdict(Status.WRONG, errors(scan.past_close, "wrong"), figures)
 
@@ -153,7 +157,9 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
         doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
     if scan.past_close:
-        return Verdict(Status.IMPRECISE, errors(scan.past_close, "off by more than rounding"), figures, doubt)
+        overflow = f"{OVERFLOW} made {counted(scan.overflows, 'element')} infinite" * bool(scan.overflows)
+        message = join_notes(errors(scan.past_close, "off by more than rounding"), overflow)
+        return Verdict(Status.IMPRECISE, message, figures, doubt)
     return Verdict(Status.CLOSE, "", figures, doubt)
 
 
@@ -171,6 +177,15 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
     if not actual.any():
         return "all zero"
     return "with the opposite sign" if scan.cosine < -0.9 else None
+
+
+def _blank_planes(actual: Array, expected: Expected) -> int:
+    """As `_blunder` for each sample's channel, as a stored result has no rerun on integers to convict it."""
+    space, size = tuple(range(2, actual.ndim)), np.abs(expected.values)
+    lasting = (size > 4 * BFLOAT16.unit * expected.sums) & (
+        size >= expected.format.smallest_normal * expected.terms
+    )
+    return int(np.count_nonzero((lasting.sum(space) >= _NO_ACCIDENT) & ~actual.any(space)))
 
 
 def _thinning_doubt(expected: Expected) -> str:

@@ -1,6 +1,7 @@
 """One bug, as `sweep explain` reports it. docs/explaining.md says what each field means."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,8 @@ class Finding:
     repro_fails: bool | None = None
     issue: str = ""
     known_rule: str = ""
+
+    @property
+    def number(self) -> int:
+        """That of its files."""
+        return int(PurePath(self.repro).name.partition("_")[0])

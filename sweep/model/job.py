@@ -10,6 +10,9 @@ from sweep.model.status import Status
 
 Array = NDArray[Any]
 
+# Of the switches in a device's `flags`, those that only pick a card or a folder on one machine.
+PLACEMENT_SWITCHES = r"ZE_AFFINITY_MASK|ONEAPI_DEVICE_SELECTOR|MIOPEN_\w+_(PATH|DIR)"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -64,3 +67,5 @@ class DeviceInfo:
     narrow_float32: bool = False
     # How many processes may hold this platform's hardware at once.
     max_processes: int | None = None
+    # Lines for the run's summary.
+    remarks: tuple[str, ...] = field(default=(), compare=False)

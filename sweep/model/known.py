@@ -25,6 +25,9 @@ class KnownRule:
     same_as: str = ""
     alone: bool = False
     timeout: float | None = None
+    in_library: bool = False
+    examples: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.link})" if self.link else self.reason

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from sweep.model.case import Case
 from sweep.model.status import Status
 
+# What a passing row's message says where its difference from the reference is not rounding.
+OVERFLOW = "overflow of a partial sum"
+SPREAD = "non-finite values spread"
+
 
 @dataclass
 class Row:

@@ -1,6 +1,7 @@
 """Making text from devices and users fit to store and to print."""
 
 import re
+from collections.abc import Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters would drive a terminal, and lone surrogates cannot be written as UTF-8.
@@ -22,3 +23,13 @@ def counted(number: int, noun: str) -> str:
 
 def one_line(text: str) -> str:
     return " ".join(printable(text).split())
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return "under 1%" if 0 < share < 0.01 else f"{int(100 * share + 1e-9)}%"
+
+
+def listed(names: Sequence[str], total: int) -> str:
+    """The first names of so many."""
+    return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")

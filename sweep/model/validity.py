@@ -3,6 +3,9 @@
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, axis_names
 
+# From here on, a step of so many float64 elements is more bytes than 64 bits can count.
+_AXIS_BITS = 60
+
 
 def why_invalid(case: Case) -> str | None:
     """The first rule that the case breaks. A reason holds no values, so that reasons can be counted."""
@@ -19,6 +22,8 @@ def _bad_number(case: Case) -> str | None:
             return f"{key} must have one number, or one for each axis of the op"
         if min(values) < least:
             return f"{key} must be at least {least}"
+        if max(values) >> _AXIS_BITS:
+            return f"{key} must be below the limit of 2**{_AXIS_BITS}"
     for key, least in (("batch", 0), ("in_channels", 1), ("out_channels", 1), ("groups", 1), ("seed", 0)):
         if getattr(case, key) < least:
             return f"{key} must be at least {least}"

@@ -2,10 +2,11 @@
 
 import itertools
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sweep.model.case import Case
+from sweep.model.row import OVERFLOW, SPREAD
 from sweep.model.status import Status
 from sweep.report.table import format_table
 
@@ -18,6 +19,10 @@ _FAILURES = {
     Status.TIMEOUT: "a bug, or a time limit that is too short: it gives no answer for {}",
     Status.ERROR: "a bug: it raises an error for {}",
     Status.IMPRECISE: "imprecise: the error in {} is that of arithmetic narrower than the dtype",
+}
+_NOT_ROUNDING = {
+    OVERFLOW: "overflow of a partial sum in {}: the whole sum fits, but the accumulator is too narrow",
+    SPREAD: "a NaN or an infinity spread in {}, within its sample and channel, past what depends on it",
 }
 
 
@@ -73,27 +78,31 @@ def _table(rows: Rows) -> list[str]:
 
 
 def _conclusion(rows: Rows, own_tolerance: bool) -> str:
-    def tensors(status: Status, failed: bool) -> str:
-        chosen = [row["tensor"] for row in rows if row["status"] == status.value and row["failed"] == failed]
-        return ", ".join(dict.fromkeys(chosen))
-
     wording = _FAILURES | ({Status.WRONG: "over your tolerance in {}"} if own_tolerance else {})
+    oddities = {note: [row for row in rows if note in row["message"]] for note in _NOT_ROUNDING}
+    plain = [row for row in rows if row["status"] != Status.IMPRECISE or row not in oddities[OVERFLOW]]
+
+    def tensors(status: Status, failed: bool) -> str:
+        return _tensors(row for row in plain if row["status"] == status and row["failed"] == failed)
+
     parts = [text.format(names) for status, text in wording.items() if (names := tensors(status, True))]
     if not parts:
+        parts = [_NOT_ROUNDING[note].format(_tensors(some)) for note, some in oddities.items() if some]
         if names := tensors(Status.IMPRECISE, False):
             parts.append(f"rounding, but narrower than the best for this dtype in {names}")
-        elif tensors(Status.CLOSE, False):
-            parts.append(
-                "within your tolerance"
-                if own_tolerance
-                else "correct: only rounding sets it apart from the reference"
-            )
-        elif tensors(Status.EXACT, False):
+        elif not parts and tensors(Status.CLOSE, False):
+            rounding = "correct: only rounding sets it apart from the reference"
+            parts.append("within your tolerance" if own_tolerance else rounding)
+        elif not parts and tensors(Status.EXACT, False):
             parts.append("correct: it equals the reference")
-        if weak := ", ".join(dict.fromkeys(row["tensor"] for row in rows if row["weak"])):
+        if weak := _tensors(row for row in rows if row["weak"]):
             parts.append(f"this case is only a weak check of {weak}")
     if any(row["unstable"] for row in rows):
         parts.append("reruns differed")
     if names := tensors(Status.UNSUPPORTED, False):
         parts.append(f"not checked: {names}")
     return "; ".join(parts)
+
+
+def _tensors(rows: Iterable[Mapping[str, Any]]) -> str:
+    return ", ".join(dict.fromkeys(row["tensor"] for row in rows))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sweep.model.text import counted, one_line, shorten
+from sweep.report.checked import tensors_checked
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.table import format_table
 from sweep.store.comparison import Comparison
@@ -57,12 +58,16 @@ class DiffSummary:
         lines += [
             f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.comparison.problems
         ]
+        matches, outcomes = self.comparison.matches, self.comparison.new.audit.outcomes
         if self.comparison.side_by_side:
-            return lines or ["PASSED: the second device has no failure that the first lacks"]
-        old = sum(match.cases(Change.STILL_FAILING) for match in self.comparison.matches)
-        return lines or [
-            "PASSED: no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
-        ]
+            shared = counted(matches[0].pairing.shared, "case")
+            return lines or [
+                f"PASSED: the second device has no failure that the first lacks; both checked {shared}"
+            ]
+        old = sum(match.cases(Change.STILL_FAILING) for match in matches)
+        passed = "PASSED: no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
+        counts = {label: outcomes[label] for match in matches if (label := match.new_label) in outcomes}
+        return lines or ["; ".join([passed, *tensors_checked(counts)])]
 
     def count_rows(self) -> list[list[str]]:
         matches = self.comparison.matches

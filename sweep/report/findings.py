@@ -10,12 +10,12 @@ from sweep.store.folder import RunFolder
 _LONGEST_SYMPTOM = 300
 
 
-def findings_lines(folder: RunFolder, findings: Sequence[Finding]) -> list[str]:
+def findings_lines(folder: RunFolder, findings: Sequence[Finding], labels: Sequence[str]) -> list[str]:
     if not findings:
-        return [f"Nothing to explain: no case of {folder.path} fails the run."]
+        return [f"Nothing to explain: no case of {folder.path} fails on {' or '.join(labels)}."]
     lines = []
-    for number, finding in enumerate(findings, 1):
-        lines += [*_finding(number, finding, folder), ""]
+    for finding in findings:
+        lines += [*_finding(finding, folder), ""]
     return [
         *lines,
         f"{counted(len(findings), 'finding')} in {folder.findings}. Beside each script lie a report for a "
@@ -24,7 +24,7 @@ def findings_lines(folder: RunFolder, findings: Sequence[Finding]) -> list[str]:
     ]
 
 
-def _finding(number: int, finding: Finding, folder: RunFolder) -> list[str]:
+def _finding(finding: Finding, folder: RunFolder) -> list[str]:
     facts = [("rule", finding.rule or "no short rule fits")]
     if finding.rule_on_run:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
@@ -38,7 +38,7 @@ def _finding(number: int, finding: Finding, folder: RunFolder) -> list[str]:
     facts += [("note", note) for note in finding.notes]
     facts.append(("repro", shlex.join(["python", str(folder.path / finding.repro)])))
     heading = (
-        f"{number}. {finding.device}: {finding.status} in {counted(finding.count, 'case')}: "
+        f"{finding.number}. {finding.device}: {finding.status} in {counted(finding.count, 'case')}: "
         f"{', '.join(finding.tensors)} of {', '.join(finding.ops)}"
     )
     return [heading, *(f"   {name:<9} {text}" for name, text in facts)]

@@ -8,6 +8,7 @@ from sweep.report.table import format_table
 
 _TUPLES = ("pairs", "triples")
 _LARGEST_IN_FULL = 10**12
+_LONGEST_LINE = 150
 
 
 def describe_cases(name: str, census: Mapping[str, Any], shard: Mapping[str, int] | None = None) -> str:
@@ -37,7 +38,19 @@ def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -
         )
     if census["duplicates"]:
         lines.append(f"Merged {counted(census['duplicates'], 'repeated case')}.")
+    lines += [f"Skipped: {line}" for line in emptied_lines(census)]
     return lines + _coverage(census["coverage"], census["estimated"])
+
+
+def emptied_lines(census: Mapping[str, Any]) -> list[str]:
+    """Every name stands whole in some line."""
+    lines: list[str] = []
+    for name in census.get("emptied", ()):
+        if lines and len(lines[-1]) + len(name) < _LONGEST_LINE:
+            lines[-1] += f", {name}"
+        else:
+            lines.append(f"no case is left of {name}")
+    return lines
 
 
 def _coverage(grids: Sequence[Mapping[str, Any]], estimated: bool) -> list[str]:

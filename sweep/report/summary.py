@@ -4,14 +4,17 @@ import itertools
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from sweep.model.status import Status
 from sweep.model.text import counted, one_line, shorten
+from sweep.report.checked import how_much_was_checked
 from sweep.report.commands import WIDTH, example_lines
-from sweep.report.plan import describe_cases
+from sweep.report.plan import describe_cases, emptied_lines
 from sweep.report.table import format_table
 from sweep.store.folder import Manifest, RunFolder
+from sweep.store.ledger import Ledger, make_ledger
 from sweep.store.results import Results
 from sweep.store.tally import DeviceTally, tally
 
@@ -55,15 +58,21 @@ class Summary:
             return f"{self.path.name}: {counted(rows, 'row')}"
         return describe_cases(self.manifest["config"]["name"], self.manifest["plan"], self.manifest["shard"])
 
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        return make_ledger(self.manifest, self.tallies) if self.manifest else None
+
     def verdict(self) -> list[str]:
         """Each line starts with a word in capitals."""
-        lines = [f"FAILED: {failing}"] if (failing := self._cases("failed")) else []
-        lines += [f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.problems]
-        if not self.manifest:
-            return lines or ["UNKNOWN: no row fails, but only the run's folder tells whether these are all"]
+        problems = [f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.problems]
+        checked = [how_much_was_checked(self.manifest, self.ledger)] if self.manifest and self.ledger else []
+        if failing := self._cases("failed"):
+            return [f"FAILED: {'; '.join([failing, *checked])}", *problems]
+        if not checked:
+            return [*problems, "UNKNOWN: no row fails, but only the run's folder tells whether it passed"]
         known = sum(one.cases["known"] for one in self.tallies.values())
-        return lines or [
-            f"PASSED: apart from known failures in {counted(known, 'case')}" if known else "PASSED"
+        return problems or [
+            f"PASSED: {checked[0]}" + f"; known failures in {counted(known, 'case')}" * bool(known)
         ]
 
     def status_rows(self) -> list[list[str]]:
@@ -101,16 +110,23 @@ class Summary:
                 )
         if weak := self._cases("weak"):
             lines.append(f"Weak checks, which cannot exclude every bug: {weak}.")
+        for device in self.manifest["devices"] if self.manifest else ():
+            lines += [f"{device['label']}: {remark}" for remark in device.get("remarks", ())]
         return [*lines, *(self.manifest or {}).get("notes", [])]
 
     def skipped(self) -> list[str]:
         lines = []
-        if self.manifest:
+        if self.manifest and self.ledger:
             lines = [f"{label} is absent: {why}" for label, why in self.manifest["absent_devices"].items()]
-            if (plan := self.manifest["plan"])["invalid"] and plan["sampled_from"] is None:
-                lines.append(
-                    f"{counted(sum(plan['invalid'].values()), 'invalid combination')}; `sweep plan` says why"
-                )
+            plan, cases = self.manifest["plan"], self.ledger["cases"]
+            # Of a sample's grids these are estimates, in the millions.
+            if cases["invalid"] and plan["sampled_from"] is None:
+                lines.append(f"{counted(cases['invalid'], 'invalid combination')}; `sweep plan` says why")
+            if cases["filtered"] and plan["sampled_from"] is None:
+                lines.append(f"{counted(cases['filtered'], 'combination')} filtered out by `where`")
+            lines += emptied_lines(plan)
+            if ops := self.ledger["unchecked_ops"]:
+                lines.append(f"no device checked {', '.join(ops)}")
         reasons = [
             (n, label, why) for label, one in self.tallies.items() for why, n in one.unsupported.items()
         ]
@@ -129,9 +145,9 @@ class Summary:
         for heading, kind, chosen in (
             ("Known failures:", "known", [one for one in met if one["known"]]),
             (
-                "Rules whose cases ran and no longer fail:",
+                "Rules whose example and cases no longer fail here:",
                 "covered",
-                [one for one in met if not one["failed"]],
+                [one for one in met if one.get("example_passes")],
             ),
         ):
             by_rule, lines = (

@@ -1,121 +1,105 @@
-"""Checking one chunk: operands and reference are made once, and serve every device."""
+"""The one way in which a case is checked. Runs, explanations and the tests of rules all ask here."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-
-from sweep.judge.diff import Tolerance, compare
-from sweep.judge.dtypes import FORMATS
-from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
-from sweep.model.job import Answer, Computed, Job
-from sweep.model.keys import OWN_DATA
+from sweep.model.job import Answer, Computed, DeviceInfo, Job
 from sweep.model.row import Row
 from sweep.model.status import ALWAYS_FAILING, Status
-from sweep.model.text import printable, shorten
+from sweep.model.text import printable
 from sweep.runner.blame import Outcome
-from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult
 from sweep.runner.cutting import batches
-from sweep.runner.known import KnownFailures
-from sweep.runner.orders import LaneSetup, Standing
-from sweep.runner.supervisor import Supervisor
+from sweep.runner.orders import LaneSetup
 
-_LONGEST_MESSAGE = 2500
 _REPEATS_DIFFER = "repeats differed, and this is the worst"
 
+# The tensors of one job that are to be judged.
+Question = list[Expected]
+# Gives an outcome for each job, or for the first ones if the device is lost on the way.
+Run = Callable[[Sequence[Job]], list[Outcome]]
 
-class ChunkCheck:
-    def __init__(
-        self, chunk: Chunk, devices: Mapping[str, Supervisor], standing: Standing, setup: LaneSetup
-    ) -> None:
-        self._cases = chunk.cases
-        self._numbers = {case.line: number for case, number in zip(chunk.cases, chunk.numbers, strict=False)}
-        self._devices = devices
-        # On a cluster the baseline may be in another lane.
-        self._turns = sorted(devices, key=lambda label: label != standing.baseline)
-        self._standing = standing
-        self._setup = setup
-        self._known = KnownFailures(chunk.known, devices, self._judge_afresh)
-        self._result = ChunkResult.of(chunk)
 
-    def run(self) -> ChunkResult:
-        self._check_own_operands()
-        self._settle_doubts()
-        result, labels = self._result, list(self._devices)
-        result.rule_counts = self._known.mark(result.rows)
-        order = {case.line: number for number, case in enumerate(self._cases)}
-        result.rows.sort(key=lambda row: (order[row.case.line], labels.index(row.device)))
-        for row in result.rows:
-            row.case_number = self._numbers.get(row.case.line)
-            row.message = row.message and shorten(printable(row.message), _LONGEST_MESSAGE)
-        result.answered = {label for label, device in self._devices.items() if device.has_answered}
-        result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
-        for label, device in self._devices.items():
-            result.kills[label], device.kills = device.kills, 0
-        return result
+def question_on(job: Job, tensors: Sequence[str] = ()) -> Question:
+    """By default on all its tensors."""
+    return [Expected(job, tensor) for tensor in tensors or job.case.tensors]
 
-    def _check_own_operands(self) -> None:
-        jobs = [make_job(case) for case in self._cases]
-        references = [_reference(job) for job in jobs]
-        baseline: list[Outcome] = []
-        for label in self._turns:
-            outcomes = self._check_device(label, jobs, references, baseline)
-            baseline = outcomes if label == self._standing.baseline else baseline
 
-    def _check_device(
-        self, label: str, jobs: list[Job], references: list[dict[str, Expected]], baseline: list[Outcome]
-    ) -> list[Outcome]:
-        outcomes = self._run_jobs(label, jobs)
-        last_use = label == self._turns[-1] and self._setup.repeat == 1
+@dataclass
+class Sighting:
+    """The verdict on one tensor, with what it rests on."""
 
-        def rows_of(number: int, outcome: Outcome) -> list[Row]:
-            rows = [self._row(label, outcome, expected) for expected in references[number].values()]
-            for row in rows if number < len(baseline) else ():
-                self._compare(row, outcome.answers[row.tensor], baseline[number].answers[row.tensor])
-            for expected in references[number].values() if last_use else ():
-                expected.release()
-            return rows
+    row: Row
+    # The job that was asked about, and what the device made of it.
+    asked: Job
+    outcome: Outcome
+    # The job and the answer that decided: the same, unless a rerun on integers convicted the tensor.
+    job: Job
+    answer: Answer
 
-        judged = [rows_of(number, outcome) for number, outcome in enumerate(outcomes)]
-        # A case that broke its process has had its reruns.
-        sound = [number for number, outcome in enumerate(outcomes) if not outcome.fault]
-        for _ in range(self._setup.repeat - 1):
-            again = dict(zip(sound, self._run_jobs(label, [jobs[number] for number in sound]), strict=False))
-            for number, outcome in again.items():
-                pairs = zip(judged[number], rows_of(number, outcome), strict=True)
-                judged[number] = [_worse(kept, new) for kept, new in pairs]
-            sound = [number for number, outcome in again.items() if not outcome.fault]
-        for number in sound:
-            failures = [row for row in judged[number] if row.failed and not row.unstable]
-            self._recheck([row for row in failures if self._known.excuse(row) is None], references[number])
-        self._result.rows += [row for rows in judged for row in rows]
-        return outcomes
+    @property
+    def passed(self) -> bool:
+        return not self.row.failed and self.row.status is not Status.UNSUPPORTED
 
-    def _judge_afresh(self, label: str, job: Job, outcome: Outcome) -> list[Row]:
-        return [self._row(label, outcome, expected) for expected in _reference(job).values()]
 
-    def _run_jobs(self, label: str, jobs: Sequence[Job]) -> list[Outcome]:
-        if not jobs:
-            return []
-        infos = self._standing.infos
-        for other, info in infos.items():
-            if other != label and info.max_processes and info.platform == infos[label].platform:
-                self._devices[other].process.stop()  # devices that share scarce hardware take turns
-        outcomes = self._known.run(label, jobs)
-        self._result.blames += [blame for outcome in outcomes for blame in outcome.blames]
-        if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
-            self._devices[label].process.stop()  # a framework keeps the memory of a large case
-        return outcomes
+@dataclass(frozen=True)
+class Checker:
+    """Callers differ only in `run`: how long they wait, and what they spend on blaming a crash."""
 
-    def _row(self, label: str, outcome: Outcome, expected: Expected) -> Row:
-        case, info, answer = expected.job.case, self._standing.infos[label], outcome.answers[expected.tensor]
-        verdict = judge(answer, expected, self._setup.tolerance)
-        failed = fails(verdict.status, case.dtype, info, self._setup.strict)
-        row = Row(case, label, info.platform, expected.tensor, verdict.status, failed, verdict.message)
+    label: str
+    info: DeviceInfo
+    setup: LaneSetup
+    run: Run
+
+    def check(self, questions: Sequence[Question], last_use: bool = False) -> list[list[Sighting]]:
+        """The sightings of each question. At their `last_use`, references are let go as soon as can be."""
+        seen = self._worst_of_repeats(questions, last_use)
+        self._rerun_on_integers([one for some in seen for one in some if one.row.weak], len(questions))
+        return seen
+
+    def judge(self, question: Question, outcome: Outcome) -> list[Sighting]:
+        """Of one call. Only `check` may say that a case passes."""
+        return [self._sighting(expected, outcome) for expected in question]
+
+    def _worst_of_repeats(self, questions: Sequence[Question], last_use: bool) -> list[list[Sighting]]:
+        seen: dict[int, list[Sighting]] = {}
+        sound = list(range(len(questions)))
+        for repeats_left in reversed(range(self.setup.repeat)):
+            jobs = [questions[number][0].job for number in sound]
+            outcomes = dict(zip(sound, self.run(jobs) if jobs else [], strict=False))
+            for number, outcome in outcomes.items():
+                new = self.judge(questions[number], outcome)
+                seen[number] = list(map(_worse, seen[number], new)) if number in seen else new
+                for expected in questions[number] if last_use and not repeats_left else ():
+                    expected.release()
+            # A case that broke its process has had its reruns.
+            sound = [number for number, outcome in outcomes.items() if not outcome.fault]
+        return list(seen.values())
+
+    def _rerun_on_integers(self, weak: Sequence[Sighting], batch_size: int) -> None:
+        """It may convict, never acquit."""
+        doubts: dict[Rerun, list[Sighting]] = defaultdict(list)
+        for one in weak:
+            if not one.asked.rerun_of and (rerun := Rerun.of(one.row.case, one.row.tensor)):
+                doubts[rerun].append(one)
+        for batch in batches(doubts, batch_size, lambda rerun: rerun.case):
+            questions = [question_on(one.job(), [doubt.row.tensor for doubt in doubts[one]]) for one in batch]
+            for rerun, seen in zip(batch, self._worst_of_repeats(questions, True), strict=False):
+                for first, second in zip(doubts[rerun], seen, strict=True):
+                    _reconsider(first, second)
+
+    def _sighting(self, expected: Expected, outcome: Outcome) -> Sighting:
+        job, answer, tolerance = expected.job, outcome.answers[expected.tensor], self.setup.tolerance
+        verdict = judge(answer, expected, tolerance)
+        failed = fails(verdict.status, job.case.dtype, self.info, self.setup.strict)
+        message = verdict.message and printable(verdict.message)
+        row = Row(
+            job.planned, self.label, self.info.platform, expected.tensor, verdict.status, failed, message
+        )
         vars(row).update(verdict.figures)
         if isinstance(output := outcome.answers["output"], Computed):
             row.kernel = output.kernel
@@ -124,84 +108,35 @@ class ChunkCheck:
         row.unstable = outcome.unstable and not (outcome.fault and isinstance(answer, Computed))
         row.weak = bool(verdict.doubt)
         row.note(verdict.doubt)
-        if self._setup.verbose and row.failed:
-            row.message += _symptom(answer, expected, self._setup.tolerance)
-        return row
-
-    def _compare(self, row: Row, ours: Answer, theirs: Answer) -> None:
-        if (
-            isinstance(ours, Computed)
-            and isinstance(theirs, Computed)
-            and ours.values.shape == theirs.values.shape
-        ):
-            values = [ours.values, theirs.values]
-            if row.case.fill in ("nonfinite", OWN_DATA):  # any kind of non-finite value will do there
-                values = [np.where(np.isfinite(one), one, np.nan) for one in values]
-            diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
-            row.baseline = self._standing.baseline
-            row.baseline_n_diff = diff.n_diff
-            row.baseline_n_over_tolerance = diff.n_over_tolerance
-            row.baseline_max_abs_diff = diff.max_abs_diff
-
-    def _recheck(self, failures: list[Row], reference: Mapping[str, Expected]) -> None:
-        """A stale cache gives wrong values that `sweep case` will not show, so the row has to say so."""
-        again = self._devices[failures[0].device].recheck(reference["output"].job) if failures else None
-        if again is None or again.fault:
-            return
-        for row in failures:
-            status = judge(again.answers[row.tensor], reference[row.tensor], self._setup.tolerance).status
-            if not fails(status, row.case.dtype, self._standing.infos[row.device], self._setup.strict):
-                row.unstable = True
-                row.note("only sometimes or in company: it passed when rerun alone in a fresh process")
-
-    def _settle_doubts(self) -> None:
-        """A rerun on integers may convict, never acquit."""
-        reruns: dict[Rerun, list[Row]] = defaultdict(list)
-        for row in self._result.rows:
-            if row.weak and (rerun := Rerun.of(row.case, row.tensor)):
-                reruns[rerun].append(row)
-        for batch in batches(reruns, len(self._cases), lambda rerun: rerun.case):
-            self._rerun([(rerun.job(), reruns[rerun]) for rerun in batch])
-
-    def _rerun(self, batch: list[tuple[Job, list[Row]]]) -> None:
-        work = [(job, _reference(job), rows) for job, rows in batch]
-        for label in self._devices:
-            needed = [item for item in work if any(row.device == label for row in item[2])]
-            outcomes = self._run_jobs(label, [job for job, _, _ in needed])
-            for (_, reference, rows), outcome in zip(needed, outcomes, strict=False):
-                for row in rows:
-                    if row.device == label:
-                        self._reconsider(row, outcome.answers[row.tensor], reference[row.tensor])
-
-    def _reconsider(self, row: Row, answer: Answer, expected: Expected) -> None:
-        verdict = judge(answer, expected, self._setup.tolerance)
-        rerun = "a rerun on other integers" if row.case.fill == "integers" else "a rerun on integers"
-        if verdict.status in ALWAYS_FAILING:
-            row.status, row.failed, row.weak = verdict.status, True, False
-            row.message = f"in {rerun}, {verdict.message}; before that, {row.message}"
-            row.message += _symptom(answer, expected, self._setup.tolerance) if self._setup.verbose else ""
-        elif isinstance(answer, Computed):
-            row.note(f"{rerun} found no bug")
+        if self.setup.verbose and failed and isinstance(answer, Computed):
+            symptom = diagnose(answer.values, expected, tolerance)
+            row.message += f"\nsymptom: {symptom}\n{symptom.picture}" if symptom else ""
+        return Sighting(row, job, outcome, job, answer)
 
 
-def _symptom(answer: Answer, expected: Expected, tolerance: Tolerance) -> str:
-    symptom = isinstance(answer, Computed) and diagnose(answer.values, expected, tolerance)
-    return f"\nsymptom: {symptom}\n{symptom.picture}" if symptom else ""
+def _reconsider(first: Sighting, second: Sighting) -> None:
+    row = first.row
+    rerun = "a rerun on other integers" if row.case.fill == "integers" else "a rerun on integers"
+    if second.row.status in ALWAYS_FAILING:
+        before = row.message.partition("\nsymptom: ")[0]
+        row.status, row.failed, row.weak = second.row.status, True, False
+        row.unstable |= second.row.unstable
+        row.message = f"in {rerun}, {second.row.message}"
+        row.note(f"before that, {before}")
+        first.job, first.answer = second.job, second.answer
+    elif isinstance(second.answer, Computed):
+        row.note(f"{rerun} found no bug")
 
 
-def _worse(kept: Row, new: Row) -> Row:
+def _worse(kept: Sighting, new: Sighting) -> Sighting:
     """Of the verdict so far on a tensor and that of one more repeat."""
 
-    def badness(row: Row) -> tuple[bool, int, float]:
-        return row.failed, list(Status).index(row.status), row.error_ratio or 0
+    def badness(one: Sighting) -> tuple[bool, int, float]:
+        return one.row.failed, list(Status).index(one.row.status), one.row.error_ratio or 0
 
-    worse = max(kept, new, key=badness)
-    if (kept.status, kept.digest) != (new.status, new.digest) or kept.unstable or new.unstable:
-        worse.unstable = True
-        if _REPEATS_DIFFER not in worse.message:
-            worse.note(_REPEATS_DIFFER)
+    worse, one, other = max(kept, new, key=badness), kept.row, new.row
+    if (one.status, one.digest) != (other.status, other.digest) or one.unstable or other.unstable:
+        worse.row.unstable = True
+        if _REPEATS_DIFFER not in worse.row.message:
+            worse.row.note(_REPEATS_DIFFER)
     return worse
-
-
-def _reference(job: Job) -> dict[str, Expected]:
-    return {tensor: Expected(job, tensor) for tensor in job.case.tensors}

@@ -22,6 +22,8 @@ class Chunk:
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.
     numbers: Sequence[int] = ()
+    # The label of the one device that is to run it.
+    only: str | None = None
 
     @property
     def cut(self) -> int:

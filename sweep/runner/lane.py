@@ -11,7 +11,7 @@ from sweep.judge.operands import own_data
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runner import wire
-from sweep.runner.check import ChunkCheck
+from sweep.runner.chunk_run import ChunkRun
 from sweep.runner.chunks import Chunk, ChunkResult
 from sweep.runner.memory import collect_garbage_rarely, keep_freed_memory
 from sweep.runner.orders import LAUNCH, PROBE, LaneSetup, Standing
@@ -51,7 +51,7 @@ class Lane:
         with contextlib.ExitStack() as stack:
             if chunk.stand_in:
                 stack.enter_context(devices[chunk.stand_in.label].process.acting_as(chunk.stand_in))
-            result = ChunkCheck(chunk, devices, standing, self._setup).run()
+            result = ChunkRun(chunk, devices, standing, self._setup).run()
         for device in devices.values():
             device.process.stop_if_bloated()
         return result

@@ -1,5 +1,6 @@
 """The end of what a device's processes print."""
 
+import contextlib
 import os
 import re
 import sys
@@ -35,7 +36,8 @@ class Output:
             return
         self._kept = (self._kept + data)[-_KEPT_BYTES:]
         if self._echo:
-            sys.stderr.buffer.write(data)
+            with contextlib.suppress(OSError):  # the log may be on a full disk
+                sys.stderr.buffer.write(data)
 
     def forget(self) -> None:
         self.drain()

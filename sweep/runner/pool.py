@@ -62,6 +62,7 @@ class Pool:
 
     def __init__(self, site: Site) -> None:
         self._site = site
+        self._teams: list[Team] = []
 
     def __enter__(self) -> "Pool":
         return self
@@ -77,7 +78,8 @@ class Pool:
 
     def run(self, chunks: Iterable[Chunk], standing: Standing) -> Iterator[ChunkResult]:
         """Results come as they finish. `standing` is kept up to date, and sent with each chunk."""
-        queues: dict[Team, deque[_Task]] = {team: deque() for team in self._site.staff(standing.infos)}
+        self._teams = self._teams or self._site.staff(standing.infos)
+        queues: dict[Team, deque[_Task]] = {team: deque() for team in self._teams}
         schedule = _Schedule(iter(chunks), queues)
         while True:
             for team in queues:

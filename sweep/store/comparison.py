@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from sweep.model.job import Array
 from sweep.model.text import counted
 from sweep.store.conditions import changes, device_conditions, run_conditions
+from sweep.store.failures import Failures, joined, unchecked
 from sweep.store.pairing import NO_ROWS, Change, Pairing, pair, read_rows
 from sweep.store.results import Results
 
@@ -17,6 +19,8 @@ _BOTH = ("case", "tensor")
 _EACH = ("device", "status", "error_ratio", "digest", "message")
 CHANGE_COLUMNS = ("change", *_BOTH, *(f"{side}_{name}" for name in _EACH for side in ("old", "new")))
 _ROWS_A_PASS = 250_000
+# Of the old run's cases. A config that loses a few in an edit still gives a comparison.
+_LEAST_COVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Comparison:
     matches: list[Match]
     # Two devices, where one lacking what the other supports is no regression.
     side_by_side: bool
+    # The failures that a nightly job carries, if OLD is its last good night.
+    carried: Failures
 
     @property
     def regressions(self) -> list[str]:
@@ -58,7 +64,52 @@ class Comparison:
                 found.append(f"{counted(cases, 'passing case')} now unsupported on {match.new_label}")
             if match.is_lost and not self.side_by_side:
                 found.append(f"the device {match.old_label} is lost")
+            cases = max(match.pairing.declined, len(self._unchecked.get(match.new_label, ())))
+            if cases and not self.side_by_side and match.new_label in self.new.labels:
+                found.append(f"{counted(cases, 'failing case')} no longer checked on {match.new_label}")
         return found
+
+    @cached_property
+    def _unchecked(self) -> Failures:
+        """Of the carried failures. One that was unsupported in the last good night has been accepted so."""
+        declined, absent = unchecked(self.carried, self.new.tables)
+        accepted = unchecked(declined, self.old.tables)[0] if self.old else {}
+        for label, cases in accepted.items():
+            declined[label] = {
+                line: some for line, some in declined[label].items() if some != cases.get(line)
+            }
+        return joined(declined, absent)
+
+    @property
+    def narrowings(self) -> list[str]:
+        """A problem for each device on which the new run covers only a fraction of the old one."""
+        found = []
+        for match in self.matches:
+            pairing = match.pairing
+            covered = max(pairing.old_own_kept, pairing.new_own if self._may_be_another_sample else 0)
+            if covered < self._least_coverage * pairing.old_own and match.new_label in self.new.labels:
+                found.append(
+                    f"{self.new.path} has only {pairing.old_own_kept:,} of the old run's "
+                    f"{counted(pairing.old_own, 'case')} on {match.name}; run the same config and options"
+                )
+        return found
+
+    @property
+    def _least_coverage(self) -> float:
+        """A file that does not tell the size of its plan may have lost its end."""
+        return _LEAST_COVERAGE if "case_count" in self.new.columns else 1
+
+    @property
+    def _may_be_another_sample(self) -> bool:
+        """As many other cases will then do. A bare file does not tell its fixed cases from a night's own."""
+        if not (self.old and self.old.manifest):
+            return True
+        if not (new := self.new.manifest) or not new["plan"]["sampled_from"]:
+            return False
+        return all(
+            self.old.manifest[part].get(key) == new[part].get(key)
+            for part, key in (("config", "name"), ("options", "set"), ("options", "where"))
+        )
 
     @property
     def problems(self) -> list[str]:
@@ -66,7 +117,7 @@ class Comparison:
         problems = [f"{self.new.path}: {problem}" for problem in self.new.problems]
         if self.side_by_side and not self.matches[0].pairing.shared:
             problems.append("the two devices checked no case in common; run both on the same config and seed")
-        return problems
+        return problems or self.narrowings
 
     @property
     def differences(self) -> list[str]:
@@ -109,7 +160,9 @@ class Comparison:
                     yield self.rows([(change, changed.old[block], changed.new[block])])
 
 
-def compare(old: Results | None, new: Results, labels: tuple[str, str] | None = None) -> Comparison:
+def compare(
+    old: Results | None, new: Results, carried: Failures, labels: tuple[str, str] | None = None
+) -> Comparison:
     """Each device with itself, or else just the old run's first label with the new run's second."""
     pairs = (
         [labels]
@@ -119,4 +172,4 @@ def compare(old: Results | None, new: Results, labels: tuple[str, str] | None = 
     before = read_rows(old, [label for label, _ in pairs]) if old else {}
     after = read_rows(new, [label for _, label in pairs])
     matches = [Match(one, other, pair(before.pop(one, NO_ROWS), after.pop(other))) for one, other in pairs]
-    return Comparison(old, new, matches, side_by_side=pairs != [] and pairs[0][0] != pairs[0][1])
+    return Comparison(old, new, matches, pairs != [] and pairs[0][0] != pairs[0][1], carried)

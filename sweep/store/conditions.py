@@ -12,12 +12,15 @@ def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
         **{name: device[name] for name in ("back_end", "platform", "hardware")},
         **{f"the version of {name}": value for name, value in device["versions"].items()},
         **device["flags"],
+        "--require-checked": device.get("require_checked"),
         **{f"the file {name}": value[:16] for name, value in device["files"].items()},
     }
 
 
 def run_conditions(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    rules = json.dumps(manifest["known"]["rules"]).encode()
+    # Without the keys that a rule leaves out, which an earlier release may not have had.
+    stated = [{key: value for key, value in rule.items() if value} for rule in manifest["known"]["rules"]]
+    rules = json.dumps(stated).encode()
     return {
         **manifest["judging"],
         **{f"the version of {name}": value for name, value in manifest["versions"].items()},

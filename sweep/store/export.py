@@ -46,6 +46,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
+@contextmanager
+def open_parquet(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
+    """Given a name, Arrow takes `night:1/` for a URL and refuses what is not UTF-8."""
+    with pa.OSFile(os.fsencode(path)) as source, pyarrow.parquet.ParquetFile(source) as file:
+        yield file
+
+
 def export(tables: Iterable[pa.Table], parquet: Path, csv: Path | None) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(replacing(path)) for path in (parquet, csv) if path]

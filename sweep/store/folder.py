@@ -4,23 +4,45 @@ import json
 import os
 import shlex
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet
 
 from sweep.model.errors import BadInput
-from sweep.store.export import replacing
+from sweep.store.export import open_parquet, replacing
 from sweep.store.journal import Journal
+from sweep.store.schema import SCHEMA
 
 FORMAT_VERSION = 1
 
 Manifest = dict[str, Any]
+
+_DEVICE = dict.fromkeys(("label", "argument", "back_end", "target", "platform", "hardware"), str)
+_DEVICE_TABLES = dict.fromkeys(("options", "versions", "flags", "files"), dict)
+# What every manifest has, with the types.
+_FORM = {
+    "complete": bool,
+    "problems": [str],
+    "started": str,
+    "finished": str | None,
+    "config": {"name": str},
+    "plan": {
+        **dict.fromkeys(("cases", "added", "filtered", "duplicates"), int),
+        "invalid": dict,
+        "digest": str,
+    },
+    "shard": dict.fromkeys(("index", "of", "cases"), int),
+    "judging": {"strict": bool, "repeat": int},
+    "known": {"rules": [dict], "met": [dict]},
+    "devices": [{**_DEVICE, **_DEVICE_TABLES}],
+    **dict.fromkeys(("options", "versions", "host", "absent_devices"), dict),
+}
 
 
 def now() -> str:
@@ -63,6 +85,8 @@ class RunFolder:
         try:
             manifest: Manifest = json.loads(self.manifest.read_text(encoding="utf-8-sig"))
             newer = manifest["format_version"] > FORMAT_VERSION
+            if not newer and not _fits(manifest, _FORM):
+                raise ValueError
         except OSError as error:
             raise BadInput(
                 f"{self.manifest}: {error.strerror}; name a folder that `sweep run` wrote"
@@ -87,18 +111,38 @@ class RunFolder:
         if self.journal.exists():
             try:
                 with closing(Journal(self.journal)) as journal:
-                    yield from (table.select(columns) if columns else table for table in journal.tables())
+                    yield from self._in_todays_form(journal.tables(), columns)
             except sqlite3.DatabaseError as error:
                 raise damaged(self.journal, error) from None
-        elif self.parquet.exists() or self.read_manifest().get("finished"):
+        elif self.parquet.exists() or self.read_manifest()["finished"]:
             yield from self.exported_tables(columns)
 
     def exported_tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         try:
-            with pyarrow.parquet.ParquetFile(self.parquet) as file:
-                yield from (pa.Table.from_batches([batch]) for batch in file.iter_batches(columns=columns))
-        except (OSError, pa.ArrowException) as error:
+            with open_parquet(self.parquet) as file:
+                batches = file.iter_batches(columns=columns)
+                yield from self._in_todays_form((pa.Table.from_batches([one]) for one in batches), columns)
+        except (OSError, KeyError, pa.ArrowException) as error:
             raise damaged(self.parquet, error) from None
+
+    def _in_todays_form(
+        self, tables: Iterable[pa.Table], columns: Sequence[str] | None
+    ) -> Iterator[pa.Table]:
+        """A journal and an earlier release's file lack `case_count`, and pandas saves other types."""
+        schema = pa.schema(map(SCHEMA.field, columns or SCHEMA.names))
+        cases = cache(lambda: self.read_manifest()["plan"]["cases"])
+        for table in tables:
+            if "case_count" in schema.names and "case_count" not in table.column_names:
+                table = table.append_column("case_count", pa.repeat(cases(), len(table)))
+            yield table.select(schema.names).cast(schema)
+
+
+def _fits(value: Any, form: Any) -> bool:
+    if isinstance(form, dict):
+        return isinstance(value, dict) and all(key in value and _fits(value[key], form[key]) for key in form)
+    if isinstance(form, list):
+        return isinstance(value, list) and all(_fits(item, form[0]) for item in value)
+    return isinstance(value, form)
 
 
 def damaged(path: Path, error: Exception) -> BadInput:

@@ -6,18 +6,18 @@ Each reader yields at least one table, with those of our columns that the file h
 import codecs
 import csv
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.status import Status
-from sweep.store.export import unguard_formulas
+from sweep.store.export import open_parquet, unguard_formulas
 from sweep.store.schema import SCHEMA
 
 _HEAD_BYTES = 2**16
@@ -29,7 +29,7 @@ _KINDS = {pa.bool_(): "true or false", pa.int64(): "a whole number", pa.float64(
 
 def read_parquet(path: Path) -> Iterator[pa.Table]:
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with open_parquet(path) as file:
             names = [name for name in file.schema_arrow.names if name in SCHEMA.names]
             if not names:
                 raise _not_ours()
@@ -50,7 +50,7 @@ def read_csv(path: Path) -> Iterator[pa.Table]:
         raise BadInput(f"two columns are called {doubled[0]}; remove one")
     try:
         reader = pyarrow.csv.open_csv(
-            path,
+            pa.OSFile(os.fsencode(path)),
             pyarrow.csv.ReadOptions(
                 skip_rows=skipped, column_names=header, encoding=encoding, block_size=_BLOCK_BYTES
             ),

@@ -1,5 +1,6 @@
 """Whether some runs are the parts of one, and the manifest of that one."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -7,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from sweep.model.errors import BadInput
+from sweep.model.job import PLACEMENT_SWITCHES
+from sweep.model.text import listed
 from sweep.store.conditions import changes, device_conditions
 from sweep.store.folder import FORMAT_VERSION, Manifest
 
 _VERDICT_OPTIONS = ("atol", "rtol", "strict", "repeat")
+_SIZES = ("cases", "tensors")
+_MIXED = "ran on different hardware"
 _NAMED_SHARDS = 20
+# Hardware is checked apart, and each shard may have a card and a cache folder of its own.
+_MAY_DIFFER = re.compile(f"hardware|{PLACEMENT_SWITCHES}")
 
 
 @dataclass(frozen=True)
@@ -48,12 +55,12 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
         "options": {
             name: value for name, value in first["options"].items() if name not in ("shard", "devices")
         },
-        "shard": {"index": 1, "of": 1, "cases": first["plan"]["cases"]},
+        "shard": {"index": 1, "of": 1, **{key: first["plan"][key] for key in _SIZES if key in first["plan"]}},
         "known": _known(manifests),
         "devices": devices,
         "absent_devices": {label: why for label, why in absent.items() if label not in by_device},
         "merged_from": [asdict(part) for parts in by_device.values() for part in parts],
-        "notes": notes,
+        "notes": [*(note for note in first.get("notes", []) if _MIXED not in note), *notes],
     }
 
 
@@ -108,7 +115,7 @@ def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> Iterator[str]:
     if len(kinds := Counter(part.hardware for part in parts)) > 1:
         shards = {kind: sorted(part.shard for part in parts if part.hardware == kind) for kind in kinds}
         places = "; ".join(f"{kind} for shard {_listed(numbers)}" for kind, numbers in shards.items())
-        yield f"{label} ran on different hardware: {places}."
+        yield f"{label} {_MIXED}: {places}."
 
 
 def _gaps(parts: Sequence[Part]) -> Iterator[str]:
@@ -119,8 +126,7 @@ def _gaps(parts: Sequence[Part]) -> Iterator[str]:
 
 
 def _listed(items: Sequence[object]) -> str:
-    more = f" and {len(items) - _NAMED_SHARDS:,} more" if len(items) > _NAMED_SHARDS else ""
-    return ", ".join(map(str, items[:_NAMED_SHARDS])) + more
+    return listed(list(map(str, items[:_NAMED_SHARDS])), len(items))
 
 
 def _devices(runs: Sequence[tuple[Path, Manifest]]) -> list[dict[str, Any]]:
@@ -128,7 +134,14 @@ def _devices(runs: Sequence[tuple[Path, Manifest]]) -> list[dict[str, Any]]:
     for path, manifest in runs:
         for device in manifest["devices"]:
             first_path, first = firsts.setdefault(device["label"], (path, device))
-            before, after = (device_conditions(one | {"hardware": ""}) for one in (first, device))
+            before, after = (
+                {
+                    name: value
+                    for name, value in device_conditions(one).items()
+                    if not _MAY_DIFFER.fullmatch(name)
+                }
+                for one in (first, device)
+            )
             if differences := changes(before, after):
                 raise BadInput(
                     f"{device['label']} is not one device: from {first_path} to {path}, "
@@ -147,5 +160,6 @@ def _known(manifests: Sequence[Manifest]) -> dict[str, Any]:
             number = rules.index(known["rules"][one["rule"]])
             earlier = met.get((number, one["device"]), {})
             counts = {kind: one[kind] + earlier.get(kind, 0) for kind in ("covered", "failed", "known")}
-            met[number, one["device"]] = one | counts | {"rule": number}
+            passes = all(part.get("example_passes") for part in (one, earlier or one))
+            met[number, one["device"]] = one | counts | {"rule": number, "example_passes": passes}
     return {"rules": rules, "met": [met[key] for key in sorted(met)]}

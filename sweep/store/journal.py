@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from sweep.model.known import RuleCounts
 from sweep.model.row import Blame, Row, join_notes
 from sweep.model.text import printable
-from sweep.store.schema import SCHEMA, to_table
+from sweep.store.schema import ROW_SCHEMA, to_table
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cut INT, cases INT, failures INT, whole INT);
@@ -49,7 +49,7 @@ class Journal:
     ) -> None:
         """`cut` tells which cases it has. Unless it is `whole`, with every device's rows, it is run again."""
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, SCHEMA, options=_WRITING) as writer:
+        with pa.ipc.new_stream(sink, ROW_SCHEMA, options=_WRITING) as writer:
             writer.write_table(to_table(rows))
         with self._database as database:
             database.execute(
@@ -134,4 +134,4 @@ def _amend(table: pa.Table, blames: dict[tuple[str, str], tuple[str, str]]) -> p
         if row["tensor"] == "output" and (blame := blames.get((row["case_id"], row["device"]))):
             row["status"] = row["status"] if row["failed"] else blame[0]
             row.update(failed=True, known=False, unstable=True, message=join_notes(blame[1], row["message"]))
-    return pa.Table.from_pylist(rows, SCHEMA)
+    return pa.Table.from_pylist(rows, ROW_SCHEMA)

@@ -13,9 +13,10 @@ from sweep.model.errors import BadInput
 from sweep.store.export import export
 from sweep.store.folder import Manifest, RunFolder, now
 from sweep.store.joining import join
+from sweep.store.ledger import make_ledger, shortfalls
 from sweep.store.results import Results, open_results
 from sweep.store.schema import SCHEMA
-from sweep.store.tally import idle_devices, tally
+from sweep.store.tally import tally
 from sweep.store.writer import check_destination, disk_errors, locked
 
 _ROWS_IN_HAND = 2**17
@@ -31,8 +32,9 @@ def merge(paths: Sequence[Path], folder: RunFolder, mixed_hardware: bool, with_c
         with locked(folder), disk_errors(folder.path):
             _check_is_free(folder)
             export(_interleave(runs, labels), folder.parquet, folder.csv if with_csv else None)
+            manifest["ledger"] = make_ledger(manifest, tally(folder.tables))
             # A device may have nothing to check in one shard, so only the whole can tell.
-            problems = manifest["problems"] or idle_devices(labels, tally(folder.tables))
+            problems = manifest["problems"] or list(shortfalls(manifest, manifest["ledger"]))
             folder.write_manifest(
                 manifest
                 | {"complete": not problems, "problems": problems, "finished": now(), "command": sys.argv}

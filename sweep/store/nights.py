@@ -5,17 +5,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput
-from sweep.model.status import Status
 from sweep.store.export import replacing
+from sweep.store.failures import Failures
 from sweep.store.folder import FORMAT_VERSION, RunFolder
-from sweep.store.results import Results
-
-# The lines of the failing cases, by the device that they fail on.
-Carried = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -30,12 +24,17 @@ class NightState:
     def _carried(self) -> Path:
         return self.path / "carried.json"
 
-    def read_carried(self) -> Carried:
+    def read_carried(self) -> Failures:
+        """An earlier release did not store which tensors failed, so of its cases all count."""
         try:
-            failing = json.loads(self._carried.read_bytes())["failing"]
+            stored = json.loads(self._carried.read_bytes())
+            failing, tensors = stored["failing"], stored.get("tensors", {})
             if not all(isinstance(lines, list) for lines in failing.values()):
                 raise TypeError
-            return {label: list(map(str, lines)) for label, lines in failing.items()}
+            return {
+                label: {str(line): list(tensors.get(label, {}).get(line, TENSORS)) for line in lines}
+                for label, lines in failing.items()
+            }
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -45,11 +44,11 @@ class NightState:
                 f"{self._carried} is damaged; restore it, or remove it to forget its cases"
             ) from None
 
-    def write_carried(self, carried: Carried) -> None:
+    def write_carried(self, carried: Failures) -> None:
+        failing = {label: list(cases) for label, cases in carried.items()}
+        stored = {"format_version": FORMAT_VERSION, "failing": failing, "tensors": carried}
         with replacing(self._carried) as file:
-            file.write(
-                json.dumps({"format_version": FORMAT_VERSION, "failing": carried}, indent=2).encode() + b"\n"
-            )
+            file.write(json.dumps(stored, indent=2).encode() + b"\n")
 
     def keep_as_good(self, run: RunFolder) -> None:
         """The first one appears whole, so that a night which is cut short leaves no folder without a run."""
@@ -59,19 +58,3 @@ class NightState:
             with source.open("rb") as original, replacing(copy) as file:
                 shutil.copyfileobj(original, file)
         target.path.rename(self.good.path)
-
-
-def carry_forward(carried: Carried, tonight: Results) -> Carried:
-    """A case leaves only when the device that failed it has checked it again and nothing failed."""
-    lines = pa.array([line for some in carried.values() for line in some], pa.string())
-    failing: dict[str, dict[str, None]] = {label: {} for label in (*carried, *tonight.labels)}
-    checked = set()
-    for table in tonight.tables(["case", "device", "status", "failed"]):
-        for row in table.filter(pc.field("failed") | pc.field("case").isin(lines)).to_pylist():
-            if row["status"] != Status.UNSUPPORTED:
-                checked.add((row["device"], row["case"]))
-            if row["failed"]:
-                failing[row["device"]][row["case"]] = None
-    for label, some in carried.items():
-        failing[label] |= dict.fromkeys(line for line in some if (label, line) not in checked)
-    return {label: list(some) for label, some in failing.items() if some}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
 
 import numpy as np
@@ -21,6 +21,7 @@ _ABSENT = len(_STATUSES)
 _RATIO_GROWTH = 4
 _TENSOR_BITS = np.uint64(2)
 # `key` is most of the case's id, then the tensor. A `digest` of 0 is none. `number` is the row's place.
+# `own` says that the case is the config's, and not one of `--also`.
 _ROW = np.dtype(
     [
         ("key", "u8"),
@@ -30,10 +31,11 @@ _ROW = np.dtype(
         ("status", "i1"),
         ("failed", "?"),
         ("known", "?"),
+        ("own", "?"),
     ]
 )
 NO_ROWS = np.zeros(0, _ROW)
-_NO_ROW = np.array([(0, 0, -1, np.nan, _ABSENT, False, False)], _ROW)
+_NO_ROW = np.array([(0, 0, -1, np.nan, _ABSENT, False, False, False)], _ROW)
 
 
 class Change(Enum):
@@ -69,6 +71,12 @@ class Pairing:
     shared: int
     old_checked: int
     new_checked: int
+    # How many cases failed the old run in a tensor that is now unsupported.
+    declined: int
+    # How many cases of its own config each side has, and how many of the old side's the new one has too.
+    old_own: int
+    new_own: int
+    old_own_kept: int
 
 
 def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
@@ -76,9 +84,9 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
     # Memory that is never filled costs nothing, and joining pieces would hold every row twice.
     kept = {label: np.empty(results.count, _ROW) for label in labels}
     counts, start = dict.fromkeys(labels, 0), 0
-    for table in results.tables(
-        ["case_id", "device", "tensor", "status", "failed", "known", "digest", "error_ratio"]
-    ):
+    plan = results.manifest and results.manifest["plan"]
+    columns = ["case_id", "device", "tensor", "status", "failed", "known", "digest", "error_ratio"]
+    for table in results.tables(columns + ["case_number"] * bool(plan)):
         rows = np.empty(len(table), _ROW)
         tensors = _codes(table["tensor"], TENSORS).astype(np.uint64)
         rows["key"] = hex_numbers(table["case_id"]) << _TENSOR_BITS | tensors
@@ -88,6 +96,7 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
             rows["ratio"] = table["error_ratio"].to_numpy()
         rows["status"] = _codes(table["status"], [status.value for status in _STATUSES])
         rows["failed"], rows["known"] = table["failed"].to_numpy(), table["known"].to_numpy()
+        rows["own"] = table["case_number"].to_numpy() < plan["cases"] - plan["added"] if plan else True
         for label in labels:
             own = rows[pc.equal(table["device"], label).to_numpy()]
             kept[label][counts[label] : counts[label] + len(own)] = own
@@ -99,7 +108,8 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
 def pair(old: Array, new: Array) -> Pairing:
     """One tensor at a time, which keeps the working copies small."""
     found: dict[Change, list[tuple[Array, Array, Array]]] = defaultdict(list)
-    checked: list[list[Array]] = [[], [], []]
+    # The cases behind each count of a Pairing.
+    checked: list[list[Array]] = [[] for _ in fields(Pairing)[1:]]
     for tensor in range(len(TENSORS)):
         sides = [rows[rows["key"] % len(TENSORS) == tensor] for rows in (old, new)]
         keys = _distinct([side["key"] for side in sides])
@@ -109,16 +119,18 @@ def pair(old: Array, new: Array) -> Pairing:
             if (mask := kinds == number).any():
                 found[change].append((before["number"][mask], after["number"][mask], cases[mask]))
         was, now = before["status"] < _UNSUPPORTED, after["status"] < _UNSUPPORTED
-        for some, mask in zip(checked, (was & now, was, now), strict=True):
+        declined = before["failed"] & (after["status"] == _UNSUPPORTED)
+        own = before["own"], after["own"], before["own"] & (after["status"] != _ABSENT)
+        for some, mask in zip(checked, (was & now, was, now, declined, *own), strict=True):
             some[:] = [_distinct([*some, cases[mask]])]
-        del before, after, kinds, cases, keys  # or the next tensor's would be made beside them
+        del before, after, kinds, cases, keys, own  # or the next tensor's would be made beside them
     changes, counted = {}, NO_ROWS["key"]
     for change in filter(found.__contains__, Change):
         olds, news, all_cases = zip(*found.pop(change), strict=True)
-        own, earlier = _distinct(all_cases), len(counted)
-        counted = _distinct([counted, own])
+        its, earlier = _distinct(all_cases), len(counted)
+        counted = _distinct([counted, its])
         # It comes last, and a case is the same only if all its tensors are.
-        count = len(counted) - earlier if change is Change.SAME else len(own)
+        count = len(counted) - earlier if change is Change.SAME else len(its)
         changes[change] = Changed(np.concatenate(olds), np.concatenate(news), count)
     return Pairing(changes, *(len(some[0]) for some in checked))
 

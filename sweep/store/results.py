@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,7 +14,8 @@ import pyarrow.parquet
 
 from sweep.model.errors import BadInput, located
 from sweep.model.job import Array
-from sweep.store.export import regroup
+from sweep.store.audit import AUDITED_COLUMNS, Audit, audit_rows, audit_run
+from sweep.store.export import open_parquet, regroup
 from sweep.store.folder import Manifest, RunFolder, damaged
 from sweep.store.foreign import read_csv, read_parquet
 from sweep.store.schema import SCHEMA
@@ -38,13 +39,21 @@ class Results:
         self.columns: list[str] = file.schema_arrow.names
         self.count: int = file.metadata.num_rows
         self._file = file
+        self.audit = audit_run(path, self.tables, manifest) if manifest else self._audit_bare_file()
 
     @property
     def problems(self) -> list[str]:
-        """Why the run is incomplete. A bare file cannot tell."""
+        """Why the run is incomplete."""
         if not self.manifest or self.manifest["complete"]:
-            return []
-        return self.manifest["problems"] or ["it is still going, or was killed"]
+            return self.gaps
+        return [*(self.manifest["problems"] or ["it is still going, or was killed"]), *self.gaps]
+
+    @property
+    def gaps(self) -> list[str]:
+        """The problems that `sweep run` could not report: this is only a part of a run."""
+        if self.manifest and (shard := self.manifest["shard"])["of"] > 1:
+            return [f"it is only shard {shard['index']}/{shard['of']}; join all shards with `sweep merge`"]
+        return self.audit.missing
 
     @cached_property
     def labels(self) -> list[str]:
@@ -89,6 +98,28 @@ class Results:
                 break
         return pa.concat_tables(parts).take(pa.array(np.searchsorted(wanted, numbers), mask=numbers < 0))
 
+    def _audit_bare_file(self) -> Audit:
+        """Rows may have been filtered on purpose, so those that are missing are named and not refused."""
+        if not {*AUDITED_COLUMNS, "case"} <= set(self.columns):
+            return Audit()
+        beside = RunFolder(self.path.parent)
+        manifest = beside.read_manifest() if self.path == beside.csv and beside.manifest.exists() else None
+        if manifest:
+            cases = manifest["plan"]["cases"]
+        elif "case_count" in self.columns:
+            cases = self._largest("case_count")
+        else:
+            cases = self._largest("case_number") + 1
+        audit = audit_rows(self.tables, cases, manifest)
+        if audit.surplus:
+            raise BadInput(
+                f"{self.path}: {'; '.join(audit.surplus)}; name the rows of one run, or its folder"
+            )
+        return audit if self.count else Audit(missing=["it has no rows"])
+
+    def _largest(self, name: str) -> int:
+        return max((pc.max(table[name]).as_py() or 0 for table in self.tables([name])), default=0)
+
     @cached_property
     def _is_scattered(self) -> bool:
         """A run keeps a case's rows together, but someone may have sorted a file."""
@@ -114,15 +145,14 @@ def open_results(path: Path) -> Iterator[Results]:
     folder = _folder_of(path)
     # Before the rows, so that a run which ends meanwhile cannot pass for complete on some of them.
     manifest = folder.read_manifest() if folder else None
-    with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch, "rows.parquet")
+    with ExitStack() as stack:
+        copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "rows.parquet")
         source = _of_run(folder, copy) if folder else _of_file(path, copy)
         try:
-            file = pyarrow.parquet.ParquetFile(source)
+            file = stack.enter_context(open_parquet(source))
         except (OSError, pa.ArrowException) as error:
             raise damaged(source, error) from None
-        with file:
-            yield Results(path, file, folder, manifest)
+        yield Results(path, file, folder, manifest)
 
 
 def _folder_of(path: Path) -> RunFolder | None:
@@ -141,7 +171,10 @@ def _of_run(folder: RunFolder, copy: Path) -> Path:
         except BadInput:
             if folder.journal.exists():  # else the run has just finished
                 raise
-    return folder.parquet
+    with suppress(OSError, pa.ArrowException), open_parquet(folder.parquet) as file:
+        if file.schema_arrow == SCHEMA:
+            return folder.parquet
+    return _write(folder.exported_tables(), copy)
 
 
 def _of_file(path: Path, copy: Path) -> Path:
@@ -157,7 +190,7 @@ def _of_file(path: Path, copy: Path) -> Path:
 def _write(tables: Iterable[pa.Table], path: Path, keep_columns: bool = False) -> Path:
     tables = iter(tables)
     first = next(tables) if keep_columns else SCHEMA.empty_table()
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
         for table in regroup(itertools.chain([first], tables)):
             with disk_errors(path.parent):
                 writer.write_table(table)

@@ -32,7 +32,9 @@ _VERDICT = pa.schema(
 )
 _KEYS = pa.schema(_key_fields())
 # The verdict comes before the keys, which the line already spells out for a reader.
-SCHEMA = pa.schema([("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS])
+ROW_SCHEMA = pa.schema([("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS])
+# The size of the plan stands in every row, so that a file which has left its folder can tell what it lacks.
+SCHEMA = ROW_SCHEMA.append(pa.field("case_count", pa.int64()))
 # The whole numbers that are never missing.
 PLAIN_INTEGERS = [field.name for field in _KEYS if field.type == pa.int64() and field.name in DEFAULTS]
 
@@ -48,7 +50,7 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
         *_table([vars(row) for row in rows], _VERDICT).columns,
         *keys.take(places).columns,
     ]
-    return pa.Table.from_arrays(columns, schema=SCHEMA)
+    return pa.Table.from_arrays(columns, schema=ROW_SCHEMA)
 
 
 def _table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:

@@ -1,7 +1,7 @@
 """What a run's rows add up to."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from sweep.model.status import Status
 
+OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
-_COLUMNS = ("case", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
+_COLUMNS = ("case", "op", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
 _NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
 _BASELINE_COLUMNS = ("baseline", "baseline_n_diff", "baseline_n_over_tolerance")
 
@@ -20,19 +21,15 @@ _BASELINE_COLUMNS = ("baseline", "baseline_n_diff", "baseline_n_over_tolerance")
 @dataclass
 class DeviceTally:
     tensors: Counter[str] = field(default_factory=Counter)  # by status
+    outcomes: Counter[str] = field(default_factory=Counter)  # tensors, by OUTCOMES
+    ops: set[str] = field(default_factory=set)
+    checked_ops: set[str] = field(default_factory=set)
     # How many cases have a row of each kind that `_kinds` names.
     cases: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)  # tensors, by reason
     baselines: set[str] = field(default_factory=set)
     # The first failing row of the first failing cases.
     failures: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def checked_nothing(self) -> bool:
-        """It gave no tensor to judge, and nothing that fails the run either."""
-        return not self.cases["failed"] and not any(
-            n for name, n in self.tensors.items() if name not in _NO_TENSOR
-        )
 
 
 def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, DeviceTally]:
@@ -44,6 +41,9 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
         for label in table["device"].unique().to_pylist():
             rows, device = table.filter(pc.field("device") == label), devices[label]
             device.tensors.update(count_values(rows["status"]))
+            device.outcomes.update(count_outcomes(rows))
+            device.ops.update(rows["op"].unique().to_pylist())
+            device.checked_ops.update(rows["op"].filter(_outcomes(rows)["checked"]).unique().to_pylist())
             device.baselines.update(rows["baseline"].drop_null().unique().to_pylist())
             for kind, condition in _kinds(rows).items():
                 if cases := rows["case"].filter(condition).unique():
@@ -53,14 +53,16 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
     return devices
 
 
-def idle_devices(labels: Iterable[str], tallies: Mapping[str, DeviceTally]) -> list[str]:
-    """A problem for each device that ran all its cases and checked nothing."""
-    causes = ("it supports none of these cases", "every case that it ran is a known fault")
-    return [
-        f"{label} checked nothing, as {causes[tallies[label].cases['known'] > 0]}"
-        for label in labels
-        if tallies[label].checked_nothing
-    ]
+def count_outcomes(rows: pa.Table) -> dict[str, int]:
+    return {name: pc.sum(marks, min_count=0).as_py() for name, marks in _outcomes(rows).items()}
+
+
+def _outcomes(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """A row has one of the first four. A known crash or error gave no tensor, so it is not `checked`."""
+    unsupported = pc.equal(rows["status"], Status.UNSUPPORTED.value)
+    passed = pc.invert(pc.or_(unsupported, pc.or_(rows["failed"], rows["known"])))
+    checked = pc.or_(rows["failed"], pc.invert(pc.is_in(rows["status"], pa.array(_NO_TENSOR))))
+    return dict(zip(OUTCOMES, (unsupported, passed, rows["known"], rows["failed"], checked), strict=True))
 
 
 def count_values(column: pa.ChunkedArray) -> dict[str, int]:
@@ -70,6 +72,8 @@ def count_values(column: pa.ChunkedArray) -> dict[str, int]:
 def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     return {
         "run": rows["case"].is_valid(),
+        "taken": pc.not_equal(rows["status"], Status.UNSUPPORTED.value),
+        "failed or known": pc.or_(rows["failed"], rows["known"]),
         "failed": rows["failed"],
         "known": rows["known"],
         "unstable": rows["unstable"],

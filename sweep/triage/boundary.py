@@ -15,9 +15,10 @@ from sweep.cases.expression import Expression
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
 from sweep.model.finding import Agreement
+from sweep.runner.check import Sighting
 from sweep.triage import neighbours
 from sweep.triage.columns import Columns, frame_of
-from sweep.triage.probe import Prober, Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, agreement, learn_rule
 from sweep.triage.trial import Trial
 

@@ -12,18 +12,25 @@ from typing import Any
 
 import numpy as np
 
+from sweep.model.errors import BadInput
 from sweep.model.finding import Finding
 from sweep.runner.child import describe_exit
 from sweep.store.export import replacing
 from sweep.store.folder import RunFolder
-from sweep.triage.paperwork import issue_text, known_rule_text
+from sweep.triage.paperwork import Failure, issue_text, known_rule_text
 from sweep.triage.repro import BUG, Script
 
 _SCRIPT_SECONDS = 180
 
 
 def write_repro(
-    folder: RunFolder, number: int, finding: Finding, script: Script, device: Mapping[str, Any], system: str
+    folder: RunFolder,
+    number: int,
+    finding: Finding,
+    script: Script,
+    failures: Sequence[Failure],
+    device: Mapping[str, Any],
+    system: str,
 ) -> None:
     """Sets the finding's paths, and for one that the device showed again, whether its script does."""
     stem = f"repro/{number:02}_{finding.op}_{finding.tensor}_{finding.status}"
@@ -43,12 +50,24 @@ def write_repro(
         if not finding.repro_fails:
             finding.notes.append("The script did not show the bug when it was tried.")
     _write(folder.path / finding.issue, issue_text(finding, device, system, script.text, output).encode())
-    _write(folder.path / finding.known_rule, known_rule_text(finding, device).encode())
+    _write(folder.path / finding.known_rule, known_rule_text(finding, device, failures).encode())
+
+
+def read_findings(folder: RunFolder) -> list[Finding]:
+    try:
+        stored = json.loads(folder.findings.read_bytes()) if folder.findings.exists() else []
+        findings = [Finding(**one) for one in stored]
+        return sorted(findings, key=lambda finding: finding.number)
+    except (OSError, ValueError, TypeError):
+        raise BadInput(f"{folder.findings} is damaged; remove it, or explain all devices again") from None
 
 
 def write_findings(folder: RunFolder, findings: Sequence[Finding]) -> None:
     """Also removes the files of an earlier explanation that these do not replace."""
-    text = json.dumps([dataclasses.asdict(finding) for finding in findings], indent=2)
+    text = json.dumps(
+        [dataclasses.asdict(finding) for finding in sorted(findings, key=lambda finding: finding.number)],
+        indent=2,
+    )
     _write(folder.findings, text.encode() + b"\n")
     kept = {Path(finding.repro).stem for finding in findings}
     for path in (folder.path / "repro").glob("*"):

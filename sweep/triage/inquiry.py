@@ -14,10 +14,11 @@ from sweep.model.case import Case
 from sweep.model.finding import Agreement
 from sweep.model.job import Array, Computed
 from sweep.model.status import Status
+from sweep.runner.check import Sighting
 from sweep.triage.boundary import Explorer
 from sweep.triage.history import History
 from sweep.triage.neighbours import in_other_ranks, work_of
-from sweep.triage.probe import Prober, Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, learn_rule
 from sweep.triage.shrink import shrink
 from sweep.triage.signature import Signature
@@ -83,7 +84,7 @@ class Inquiry:
             shrunk = shrink(prober, trial.afresh(), deadline, self.avoid)
             sighting = shrunk.trial.run(prober)
         trial = shrunk.trial
-        evidence = Evidence(trial, sighting.message, Rule(()), None, sighting, shrunk.finished)
+        evidence = Evidence(trial, sighting.row.message, Rule(()), None, sighting, shrunk.finished)
         evidence.seconds = prober.limit_for([trial.case])
         # A pass proves little where the failure needs luck or company.
         passing = self.passing & (not trial.is_flaky)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sweep.cases.shard import Shard
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.line import parse_line
+from sweep.model.shard import Shard
 from sweep.runner import cutting
 from sweep.store.folder import Manifest
 

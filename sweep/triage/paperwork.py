@@ -2,14 +2,26 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from sweep.cases.expression import Expression
 from sweep.model.finding import Finding
+from sweep.model.line import parse_line
 from sweep.model.markdown import code, fenced
 from sweep.model.text import one_line, shorten
 
+FLAKY = "It shows only sometimes, so the rule tells where it can."
 _LONGEST_OUTPUT = 3000
+_LONGEST_LINE = 100
+
+
+class Failure(NamedTuple):
+    """A row of the run that a finding takes in."""
+
+    case: str
+    status: str
+    message: str
 
 
 def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script: str, output: str) -> str:
@@ -54,25 +66,43 @@ def title(finding: Finding) -> str:
     return f"{finding.tensor} of {finding.op} {verbs[finding.status]}"
 
 
-def known_rule_text(finding: Finding, device: Mapping[str, Any]) -> str:
-    """Where no short rule fits, it covers the op, and says so."""
+def known_rule_text(finding: Finding, device: Mapping[str, Any], failures: Sequence[Failure]) -> str:
+    """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
+    where = Expression(finding.rule or "false", "a rule")
+    shows_alone = finding.reproduced and not finding.after and FLAKY not in finding.notes
+    lines = [*(one.case for one in failures), *[finding.minimal_case] * shows_alone]
     keys: dict[str, Any] = {
         "reason": shorten(one_line(f"{title(finding)}: {finding.symptom}"), 200),
         "device": finding.device,
-        "where": finding.rule or f"op == {finding.op}",
+        "where": finding.rule or "false",
+        "cases": [line for line in dict.fromkeys(lines) if not where.holds(parse_line(line).flat())],
+        "example": finding.minimal_case if shows_alone else "",
         "tensors": finding.tensors,
-        "statuses": [finding.status],
+        "statuses": list(dict.fromkeys(one.status for one in failures)),
+        "message": _shared_words(finding.cause, failures) if finding.status == "error" else "",
+        "alone": finding.status in ("crash", "timeout"),
     }
-    if finding.status == "error":
-        keys["message"] = max(re.split(r"\bN\b| \(.*, line ", finding.cause), key=len).strip()
-    if finding.status in ("crash", "timeout"):
-        keys["alone"] = True
-    lines = [
-        "[[known]]",
-        *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items() if value),
-    ]
+    text = ["[[known]]", *(f"{key} = {_toml(value)}" for key, value in keys.items() if value)]
     releases = {name: re.match(r"[0-9]+(\.[0-9]+)*", device["versions"][name]) for name in device["versions"]}
     if pins := [f'{json.dumps(name)} = "{release[0]}"' for name, release in releases.items() if release]:
-        lines.append(f"versions = {{ {', '.join(pins)} }}")
-    warning = [] if finding.rule else ["# No short rule fits this failure: narrow `where` before you use it."]
-    return "\n".join([*warning, *lines]) + "\n"
+        text.append(f"versions = {{ {', '.join(pins)} }}")
+    warning = (
+        []
+        if finding.rule
+        else ["# No short rule fits this failure, so this covers only the cases that failed."]
+    )
+    return "\n".join([*warning, *text]) + "\n"
+
+
+def _shared_words(cause: str, failures: Sequence[Failure]) -> str:
+    """The longest stretch of the cause that every message has, and that no number can change."""
+    pieces = (
+        piece.strip() for piece in re.split(r" \(\S+, line .*|\S*(?:(?<![A-Z])N(?![a-z])|[0-9])\S*", cause)
+    )
+    shared = (piece for piece in pieces if all(piece in one.message for one in failures))
+    return max(shared, key=len, default="")
+
+
+def _toml(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) < _LONGEST_LINE else json.dumps(value, ensure_ascii=False, indent=4)

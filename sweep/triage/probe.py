@@ -1,47 +1,23 @@
-"""Trying cases on the real device, one tensor at a time."""
+"""Trying cases on the real device, in a hurry."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from sweep.judge.operands import make_job
-from sweep.judge.reference import Expected
-from sweep.judge.rerun import Rerun
-from sweep.judge.verdict import fails, judge
 from sweep.model.case import Case
-from sweep.model.job import Answer, DeviceInfo, Job
-from sweep.model.status import ALWAYS_FAILING, Status
+from sweep.model.job import DeviceInfo, Job
 from sweep.runner.blame import Outcome
+from sweep.runner.check import Checker, Sighting, question_on
 from sweep.runner.limits import seconds_of_work
 from sweep.runner.orders import LaneSetup
 from sweep.runner.process import DeviceProcess
-from sweep.triage.signature import Signature
 
 _LARGEST_PACK = 32
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """One tensor of one call."""
-
-    job: Job
-    tensor: str
-    answer: Answer
-    status: Status
-    message: str
-    failed: bool
-
-    @property
-    def signature(self) -> Signature | None:
-        return Signature.of(self.status, self.message) if self.failed else None
-
-    @property
-    def passed(self) -> bool:
-        return not self.failed and self.status is not Status.UNSUPPORTED
-
-
 class Prober:
-    """Unlike a run it spends no reruns on settling blame, and it gives up on a hang early."""
+    """It checks as a run does, but spends no reruns on settling blame, and gives up on a hang early."""
 
     def __init__(self, process: DeviceProcess, info: DeviceInfo, setup: LaneSetup) -> None:
         self.process = process
@@ -50,31 +26,20 @@ class Prober:
         # Seconds for a small case, where that is less than the run allowed.
         self.patience: float | None = None
         self.slowest = 0.0
-        self._info = info
+        # A trial asks for its repeats one by one, since its script must make as many calls.
+        self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
     def look(
         self, cases: Sequence[Case], tensor: str, make: Callable[[Case], Job] = make_job
     ) -> Iterator[Sighting]:
-        """Lazily, in the worker that is there."""
+        """At one tensor of each case. Lazily, in the worker that is there."""
         for start in range(0, len(cases), self.pack_size):
-            jobs = [make(case) for case in cases[start : start + self.pack_size]]
-            for job, outcome in zip(jobs, self._run(jobs), strict=True):
-                sighting, doubt = self._judge(job, outcome, tensor)
-                if (
-                    doubt
-                    and not sighting.failed
-                    and make is make_job
-                    and (rerun := Rerun.of(job.case, tensor))
-                ):
-                    second, _ = self._judge(other := rerun.job(), self._run([other])[0], tensor)
-                    sighting = second if second.status in ALWAYS_FAILING else sighting
-                yield sighting
+            questions = [question_on(make(case), [tensor]) for case in cases[start : start + self.pack_size]]
+            yield from (one for (one,) in self._checker.check(questions))
 
     def look_at_all(self, case: Case) -> list[Sighting]:
         """Every tensor of one case."""
-        job = make_job(case)
-        (outcome,) = self._run([job])
-        return [self._judge(job, outcome, tensor)[0] for tensor in case.tensors]
+        return self._checker.check([question_on(make_job(case))])[0]
 
     def refresh(self, company: Sequence[Job] = ()) -> None:
         """A new worker that has run only these."""
@@ -97,9 +62,3 @@ class Prober:
             return self._run(jobs[: len(jobs) // 2]) + self._run(jobs[len(jobs) // 2 :])
         answers = attempt.partial or attempt.finished[0]
         return [Outcome.of(job, some, attempt.fault) for job, some in zip(jobs, answers, strict=True)]
-
-    def _judge(self, job: Job, outcome: Outcome, tensor: str) -> tuple[Sighting, str]:
-        answer = outcome.answers[tensor]
-        verdict = judge(answer, Expected(job, tensor), self.setup.tolerance)
-        failed = fails(verdict.status, job.case.dtype, self._info, self.setup.strict)
-        return Sighting(job, tensor, answer, verdict.status, verdict.message, failed), verdict.doubt

@@ -16,11 +16,12 @@ from sweep.model.job import Array, Computed, DeviceInfo, Job
 from sweep.model.poison import count_poison
 from sweep.model.status import Status
 from sweep.model.text import one_line
+from sweep.runner.check import Sighting
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
 from sweep.triage.data import simple_data
 from sweep.triage.inquiry import Evidence
-from sweep.triage.probe import Prober, Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.signature import CHANGED_OPERANDS
 
 BUG = "BUG:"
@@ -83,7 +84,7 @@ def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Sighting
         return None, 0
     for seed in range(_SEEDS_TRIED if isinstance(evidence.sighting.answer, Computed) else 1):
         sighting = evidence.trial.afresh().run(prober, partial(_simple_job, seed))
-        if evidence.trial.shows_in(sighting):
+        if evidence.trial.shows_in(sighting) and sighting.job is sighting.asked:
             return sighting, seed
     return evidence.sighting, None
 
@@ -98,7 +99,9 @@ def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
     if (
         unwritten
         or evidence.trial.is_flaky
-        or (sighting and not isinstance(sighting.answer, Computed) and sighting.status is not Status.ERROR)
+        or (
+            sighting and not isinstance(sighting.answer, Computed) and sighting.row.status is not Status.ERROR
+        )
     ):
         lines += [
             "",

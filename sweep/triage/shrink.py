@@ -8,7 +8,8 @@ from typing import Any
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, CHOICES, DEFAULTS
 from sweep.model.validity import why_invalid
-from sweep.triage.probe import Prober, Sighting
+from sweep.runner.check import Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.trial import Trial
 
 # Up to here every smaller number is tried, since a bug at 17 channels may spare 18 to 32.

@@ -15,7 +15,11 @@ _FRAMING = re.compile(
 )
 _NOTES = re.compile(r"; (before that|repeats differed|only sometimes)|\n")
 _NUMBERS = re.compile(
-    r"(?<=\w)<[^ ]*>|0x[0-9a-f]+|[\[(][-0-9, ]*[\])]|(?<![A-Za-z])(?<!line )(?<![0-9])-?[0-9][0-9.x]*"
+    r"(?<=\w)<[^ ]*>|0[xX][0-9a-fA-F]+|[\[(][-0-9, ]*[\])]"
+    # Hexadecimal with no prefix, but not a short name such as f32.
+    r"|(?<![^\W_])(?<!line )-?(?!b?f[0-9]{1,2}\b)"
+    r"((?=[a-fA-F]*[0-9])[0-9a-fA-F]+|[a-fA-F]{6,})(?![^\W_]|\.[0-9])"
+    r"|(?<![A-Za-z])(?<!line )(?<![0-9])-?[0-9][0-9.x]*"
 )
 
 

@@ -9,7 +9,8 @@ from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.job import Job
 from sweep.model.line import parse_line
-from sweep.triage.probe import Prober, Sighting
+from sweep.runner.check import Sighting
+from sweep.triage.probe import Prober
 from sweep.triage.signature import Signature
 
 _TRIES_ALONE = 4
@@ -44,12 +45,13 @@ class Trial:
                 seen.append(sighting)
                 if self.shows_in(sighting):
                     return sighting
-                if sighting.failed:
+                if sighting.row.failed:
                     break
-        return max(reversed(seen), key=lambda sighting: sighting.failed)
+        return max(reversed(seen), key=lambda sighting: sighting.row.failed)
 
     def shows_in(self, sighting: Sighting) -> bool:
-        return sighting.signature == self.signature
+        row = sighting.row
+        return row.failed and Signature.of(row.status, row.message) == self.signature
 
     def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Sighting]:
         """Trials like this one, packed where nothing stands against that."""

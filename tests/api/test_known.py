@@ -7,10 +7,10 @@ import sweep
 from sweep.api.known import Matcher
 from sweep.cases.known import parse_rules
 from sweep.cases.source import Source
-from sweep.cases.versions import satisfies
 from sweep.devices.spec import parse_devices
 from sweep.model.job import DeviceInfo
 from sweep.model.line import parse_line
+from sweep.model.versions import satisfies
 from tests.support import cli, sizes, statuses, write_cases
 
 WRONG_FROM_5 = "def conv2d(x, *rest, **named): return F.conv2d(x, *rest, **named) + (x.shape[-1] >= 5)"

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.cases.shard import Shard
 from sweep.model.errors import BadInput
+from sweep.model.shard import Shard
 from tests.runs import invoke
 from tests.support import lines_of, plan_of, sizes
 

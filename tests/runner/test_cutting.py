@@ -3,8 +3,8 @@ import random
 import pandas as pd
 
 import sweep
-from sweep.cases.shard import Shard
 from sweep.devices.spec import parse_devices
+from sweep.model.shard import Shard
 from sweep.runner import cutting
 from sweep.runner.cutting import Cutter
 from sweep.triage.order import RunningOrder

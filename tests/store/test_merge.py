@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.cases.shard import Shard
+from sweep.model.shard import Shard
 from sweep.store import merge
 from tests.runs import STORED, edit_manifest, invoke, stored_rows, write_run
 from tests.support import sizes, write_cases

@@ -10,6 +10,7 @@ from typing import Any
 from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
 from sweep.cases.importers.harvest import Skip, dtype_named, grads_for
 from sweep.model.case import Case
+from sweep.model.errors import BadInput
 from sweep.model.keys import DEFAULTS
 
 CHANNELS_LAST_TAGS = {"axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"}
@@ -40,6 +41,7 @@ class Knobs:
     stag: str = ""
     wtag: str = ""
     dtag: str = ""
+    match: str = ""
 
     def after(self, option: str) -> "Knobs":
         name, _, value = option.removeprefix("--").partition("=")
@@ -49,6 +51,27 @@ class Knobs:
         if name in ("conv", "deconv", *_OTHER_DRIVERS):
             return replace(self, driver=name)
         return replace(self, **{name: value}) if name in vars(self) and name != "driver" else self
+
+
+def is_selected(descriptor: str, knobs: Knobs) -> bool:
+    """benchdnn looks for `--match`, a POSIX basic expression, in a problem's options, descriptor and name."""
+    if not knobs.match:
+        return True
+    # In that syntax these characters are special only after a backslash.
+    pattern = re.sub(
+        r"(\\?)([+?(){}|])", lambda found: found[2] if found[1] else f"\\{found[2]}", knobs.match
+    )
+    options = [
+        f"--{name}={value}"
+        for name, value in vars(knobs).items()
+        if value and name not in ("driver", "match")
+    ]
+    text = " ".join([f"--{knobs.driver}", *options, descriptor])
+    try:
+        # benchdnn spells the problem out first, so in its text the kernel is never the end.
+        return bool(re.search(pattern, text) or re.search(pattern, f"{text}p"))
+    except re.error as error:
+        raise BadInput(f"--match={knobs.match} is no regular expression ({error}); correct it") from None
 
 
 @lru_cache(maxsize=2**14)

@@ -3,10 +3,12 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sweep.cases.importers.harvest import (
     DTYPE_NAMES,
+    Irrelevant,
     Skip,
     case_with_output,
     dtype_named,
@@ -16,7 +18,17 @@ from sweep.cases.importers.harvest import (
 from sweep.cases.importers.headings import squash
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.keys import AXES, AXIS_KEYS, CHOICES, DEFAULTS, OWN_DATA, PADDING_WORDS, read_value
+from sweep.model.keys import (
+    AXES,
+    AXIS_KEYS,
+    CHOICES,
+    DEFAULTS,
+    ONE_AXIS_KEYS,
+    OWN_DATA,
+    PADDING_WORDS,
+    join_axes,
+    read_value,
+)
 from sweep.model.line import parse_line
 
 _EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-"}
@@ -27,16 +39,23 @@ _LAYOUTS |= dict.fromkeys(["nhwc", "ndhwc", "channelslast", "channelslast3d"], "
 _OP = re.compile(
     r"(?:torch|aten)?(?:nn)?(?:functional|f)?(de|transposed?)?conv(?:olution)?(transposed?)?(?:([123])d)?(transposed?)?"
 )
+_DEPTHWISE = re.compile(r"depthwise|dw(?=conv|$)|(?<=conv)dw|(?<=conv[123]d)dw")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]00?)?")
 _SEVERAL = re.compile(
     r"(?:torch\.size\()?[(\[]([-0-9, ;]*)[)\]]+|([0-9]+(?: *[x*\N{MULTIPLICATION SIGN}] *[0-9]+)+)"
 )
+_OUTPUT = ("output_size", "output_shape")
+# Above this a number is a count of parameters or of operations sooner than a key's value.
+_LARGEST_USUAL = 4096
+_WORDS = {*_FLAGS, *_LAYOUTS, *DTYPE_NAMES, *PADDING_WORDS}
+# Excel saves CSV in Windows-1252, whose times sign and no-break space are not UTF-8.
+_WINDOWS_SIGNS = {0xDCD7: "x", 0xDCA0: " "}
 
 
 def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[str]) -> Case | None:
     """None for a row with no convolution's keys in it. A bad cell raises BadInput, with its column."""
     texts = [
-        (key, heading, cell.strip())
+        (key, heading, _tidy(cell))
         for key, heading, cell in zip(keys, headings, cells, strict=True)
         if not is_empty(key, cell)
     ]
@@ -54,14 +73,50 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
                 sources.setdefault(name, heading)
     if len(texts) == 1 and "case" not in values and texts[0][0] == "case":
         return None  # a remark
-    case = _assemble(values, sources)
+    try:
+        case = _assemble(values, sources)
+    except BadInput as error:
+        if values.get("depthwise"):  # tables give these rows in too many ways to stop at one
+            raise Skip(str(error)) from None
+        raise
     if case.fill == OWN_DATA:
         raise Skip("it ran on tensors from a file; give that to `sweep case --data`")
+    _check_output(case, values, sources)
     return case
 
 
+def could_be_a_value(cell: str) -> bool:
+    """Of some key, as far as one cell tells."""
+    word = _tidy(cell).lower()
+    with suppress(BadInput):
+        return max(map(abs, _numbers(cell, word, several=True))) <= _LARGEST_USUAL
+    return squash(word.removeprefix("torch.")) in _WORDS - {"0", "1"} or bool(
+        _OP.fullmatch(squash(word.partition(" ")[0])) and "=" in word
+    )
+
+
+def _tidy(cell: str) -> str:
+    return cell.translate(_WINDOWS_SIGNS).strip()
+
+
+def _check_output(case: Case, values: Mapping[str, Any], sources: Mapping[str, str]) -> None:
+    """An output that the keys do not give shows that a stride or a padding is missing."""
+    flat, size = case.flat(), case.output_size
+    for key, written in values.items():
+        if key in _OUTPUT:
+            stretches = (written[start : start + case.rank] for start in range(len(written)))
+            fits = not written or size in stretches or set(size) == set(written)
+        else:
+            fits = not key.startswith("output_size") or flat.get(key, 1) == written
+        if not fits:
+            raise BadInput(
+                f"column {quote(sources[key])}: the other columns give an output of {join_axes(size)}; "
+                "add the stride or the padding that is missing, or remove this column"
+            )
+
+
 def is_empty(key: str, cell: str) -> bool:
-    word = cell.strip().lower()
+    word = _tidy(cell).lower()
     return word in _EMPTY and (key, word) != ("grads", "none")
 
 
@@ -71,7 +126,9 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
         return {key: parse_line(cell)} if alone or re.match(r"conv\w+ +\w+ ?=", cell) else {}
     if key == "op":
         return _op(cell)
-    if key in ("bias", "transposed"):
+    if key in _OUTPUT:  # as a model summary prints it, with None or -1 for the batch
+        return {key: tuple(map(int, re.findall(r"[0-9]{1,18}", re.sub(r"[.,]0+$", "", word))))}
+    if key in ("bias", "transposed", "depthwise"):
         if word not in _FLAGS:
             raise BadInput(f"{quote(cell)} is neither true nor false; use one of those")
         return {key: _FLAGS[word]}
@@ -111,13 +168,18 @@ def _from_input_shape(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _op(cell: str) -> dict[str, Any]:
     name = re.sub(r"[-:] *[0-9]+(-[0-9]+)?$", "", cell)  # model summaries number their layers
-    found = _OP.fullmatch(squash(name))
+    bare, depthwise = _DEPTHWISE.subn("", squash(name))
+    found = _OP.fullmatch(bare or "conv" * depthwise)
     if not found:
         if difflib.get_close_matches(name.lower(), CHOICES["op"], 1, 0.8):
             raise BadInput(f"{quote(cell)} is no op; {suggest(name, CHOICES['op'])}")
-        raise Skip(f"{quote(name)} is not one of PyTorch's convolutions")
+        raise (Skip if "conv" in bare else Irrelevant)(f"{quote(name)} is not one of PyTorch's convolutions")
     transposed = {"transposed": True} if found[1] or found[2] or found[4] else {"plain": True}
-    return transposed | ({"rank": int(found[3])} if found[3] else {})
+    return (
+        transposed
+        | ({"rank": int(found[3])} if found[3] else {})
+        | ({"depthwise": True} if depthwise else {})
+    )
 
 
 def _numbers(cell: str, word: str, several: bool) -> tuple[int, ...]:
@@ -136,10 +198,11 @@ def _numbers(cell: str, word: str, several: bool) -> tuple[int, ...]:
 def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
     if line := values.pop("case", None):
         return _agreeing(line, values, sources)
-    named = [3 - AXES.index(key[-1]) for key in values if key[-2:] in ("_d", "_h", "_w")]
+    named = [3 - AXES.index(key[-1]) for key in values if key in ONE_AXIS_KEYS]
     lengths = [len(values[key]) for key in ("size", "kernel") if len(values.get(key, ())) > 1]
     rank = values.get("rank") or max([*named, *lengths], default=1 if "1d" in values else 2)
     keys = {key: value for key, value in values.items() if key in DEFAULTS and key not in AXIS_KEYS}
+    keys |= _depthwise(values, sources) if _is_depthwise(values) else {}
     for key in AXIS_KEYS:
         keys[key] = _on_axes(key, rank, values, sources)
     transposed, mode = values.get("transposed", False), values.get("padding_mode")
@@ -157,6 +220,25 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
     return case_with_output(
         False, tuple(max((o - 1) * s + e - n, 0) // 2 for n, e, s, o in axes), output, **keys
     )
+
+
+def _is_depthwise(values: Mapping[str, Any]) -> bool:
+    """Beside an op or a number of groups, a multiplier of 1 is only a default."""
+    implied = "multiplier" in values and (values["multiplier"] != 1 or not {"plain", "groups"} & set(values))
+    return bool(values.get("depthwise", implied))
+
+
+def _depthwise(values: Mapping[str, Any], sources: Mapping[str, str]) -> dict[str, int]:
+    """It has a group for each input channel, and by default as many output channels."""
+    channels = values.get("in_channels", values.get("groups"))
+    if channels is None:
+        raise BadInput("a depthwise layer needs its in_channels; add them")
+    keys = {"in_channels": channels, "groups": channels}
+    keys["out_channels"] = channels * values.get("multiplier", 1)
+    for key in ("groups", *["out_channels"] * ("multiplier" in values)):
+        if values.get(key, keys[key]) != keys[key]:
+            raise BadInput(f"column {quote(sources[key])}: this depthwise layer has {keys[key]}; correct it")
+    return keys | {key: values[key] for key in keys if key in values}
 
 
 def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[str, str]) -> tuple[int, ...]:
@@ -189,6 +271,8 @@ def _agreeing(case: Case, values: Mapping[str, Any], sources: Mapping[str, str])
     own = case.flat() | {"rank": case.rank, "transposed": case.transposed, "plain": not case.transposed}
     own["1d"] = case.rank == 1
     for key, value in values.items():
+        if key in (*_OUTPUT, "depthwise", "multiplier"):
+            continue
         if key in AXIS_KEYS:
             value, own[key] = value * (case.rank // len(value)), case.numbers(key)
         # A spreadsheet rounds the long seed of a case on the user's data.

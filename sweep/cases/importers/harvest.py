@@ -23,12 +23,17 @@ class Skip(Exception):
     """A problem that is no case. The reason holds few values, so that reasons can be counted."""
 
 
+class Irrelevant(Skip):
+    """It is no convolution, or its source leaves it out, so nothing goes unchecked without it."""
+
+
 @dataclass
 class Harvest:
     kinds: dict[str, None] = field(default_factory=dict)
     cases: dict[Case, None] = field(default_factory=dict)
     problems: int = 0
     remarks: dict[str, None] = field(default_factory=dict)
+    _irrelevant: int = 0
     _skipped: Counter[str] = field(default_factory=Counter)
     _first_places: dict[str, str] = field(default_factory=dict)
 
@@ -38,11 +43,17 @@ class Harvest:
         if isinstance(found, Case):
             self.cases[found] = None
             return
+        self._irrelevant += isinstance(found, Irrelevant)
         reason = str(found)
         if reason not in self._skipped and len(self._skipped) >= _MOST_REASONS:
             reason = "other reasons"
         self._skipped[reason] += 1
         self._first_places.setdefault(reason, place)
+
+    def counts(self) -> dict[str, int]:
+        """Of the convolutions."""
+        problems, skipped = self.problems - self._irrelevant, self._skipped.total() - self._irrelevant
+        return {"problems": problems, "skipped": skipped, "repeated": problems - skipped - len(self.cases)}
 
     def notes(self) -> list[str]:
         skips = [

@@ -5,32 +5,48 @@ import re
 from collections.abc import Sequence
 
 from sweep.model.errors import BadInput, quote
-from sweep.model.keys import AXIS_KEYS, DEFAULTS
+from sweep.model.keys import DEFAULTS
 
 _SYNONYMS = {
     "case": "",
     "op": "operation operator op_type type layer_type kind",
-    "transposed": "transpose is_transposed",
+    "transposed": "transpose is_transposed deconv is_deconv",
+    "depthwise": "is_depthwise",
     "input_shape": "in_shape",
     "batch": "batch_size n mb bs minibatch",
-    "in_channels": "input_channels channels_in c_in in_c in_ch ic c",
-    "out_channels": "output_channels channels_out c_out out_c out_ch oc filters num_filters",
+    "in_channels": "input_channels channels_in c_in in_c in_ch ic c ci in_chans in_planes channels channel",
+    "out_channels": "output_channels channels_out c_out out_c out_ch oc co out_chans out_planes filters "
+    "num_filters num_filter n_filters num_output",
+    "multiplier": "depth_multiplier channel_multiplier",
     "size": "input_size in_size image_size spatial_size resolution hw",
     "size_w": "length seq_len",
     "kernel": "kernel_size kernel_shape filter_size ksize ks",
-    "stride": "strides",
+    "stride": "strides str",
     "padding": "pad pads",
-    "padding_mode": "",
+    "padding_mode": "pad_mode",
     "output_padding": "output_pad out_padding out_pad",
-    "dilation": "dilations dilation_rate",
-    "groups": "group group_count g",
+    "dilation": "dilations dilation_rate dil",
+    "groups": "group group_count num_groups n_groups grp g",
     "bias": "has_bias use_bias",
     "dtype": "data_type precision",
     "input_layout": "layout memory_format data_format",
+    # These follow from the keys, and are read to show that none is missing.
+    "output_size": "out_size",
+    "output_shape": "out_shape",
 }
 # What comes before an axis's name.
-_STEMS = {"size": ("", "i", "in", "input"), "kernel": ("k", "filter", "fil"), "stride": ("s",)}
-_STEMS |= {"padding": ("p", "pad"), "output_padding": ("outputpad",), "dilation": ("d",)}
+_STEMS = {"size": ("", "i", "in", "input", "ifmap"), "kernel": ("k", "f", "filter", "fil")}
+_STEMS |= {"stride": ("s", "convstride"), "padding": ("p", "pad"), "output_padding": ("outputpad",)}
+_STEMS |= {"dilation": ("d", "dil"), "output_size": ("o", "out", "output", "ofmap")}
+# Columns that name, count or measure a row.
+_REMARK = re.compile(
+    r"^#|\b(unnamed|id|idx|index|no|nr|num|number|row|line|layer|block|stage|level|name|label|notes?|comments?"
+    r"|counts?|calls|repeats?|times|occurrences|iter(ation)?s?|runs?|rank|priority|version|year|threads|gpus?"
+    r"|[gmkt]?(fl)?ops|[gmk]?macs|param(eter)?s|time|latency|duration|[mun]?s|sec(ond)?s|[kmg]i?b|bytes|memory"
+    r"|cycles|score|accuracy|cost|price|speedup|pass(ed)?|fail(ed)?|ok|relu|bn|act(ivation)?|trainable)\b"
+)
+# Unless they name a part of the convolution too, as in `num_kernels` or `layer_step`.
+_GEOMETRY = re.compile(r"strid|step|pad|dil|rate|group|kernel|filter|chan|width|height|batch|bias|transp")
 
 
 def squash(heading: str) -> str:
@@ -43,7 +59,7 @@ _KEYS = {
 }
 _KEYS |= {
     squash(stem + spelling): f"{key}_{axis[0]}"
-    for key in AXIS_KEYS
+    for key in _STEMS
     for stem in (key, *_STEMS[key])
     for axis in ("depth", "height", "width")
     for spelling in (axis, axis[0])
@@ -60,10 +76,25 @@ def is_header(cells: Sequence[str], lenient: bool) -> bool:
     return len(keys) >= 2 if lenient else has_kernel and (len(keys) >= 3 or "size" in keys)
 
 
+def is_a_remark(heading: str) -> bool:
+    """Whether its name says that a column which is no key changes no case."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_", " ", heading).lower()
+    return heading.startswith("_") or bool(_REMARK.search(words) and not _GEOMETRY.search(words))
+
+
 def keys_of(headings: Sequence[str]) -> list[str | None]:
     """None for a column that is left out."""
     names = [squash(heading) for heading in headings]
     keys = [_KEYS.get(name) for name in names]
+    for place, name in enumerate(names):
+        # `id` is a row's number unless the kernel has a depth too, and `Channels` yields to `in_channels`.
+        is_a_number = name == "id" and "kernel_d" not in keys
+        if is_a_number or (name in ("channels", "channel") and keys.count("in_channels") > 1):
+            keys[place] = None
+        elif name in ("channels", "channel") and not ("out_channels" in keys or "k" in names):
+            raise BadInput(
+                f"column {quote(headings[place])} is ambiguous; call it in_channels or out_channels"
+            )
     present = {re.sub("_[dhw]$", "", key) for key in keys if key}
     # In sweep's own results this column names the implementation.
     if "kernel_w" in keys and {"tensor", "status", "digest", "caseid"} & set(names):
@@ -71,6 +102,10 @@ def keys_of(headings: Sequence[str]) -> list[str | None]:
     by_letter = {"r": "kernel_h", "s": "kernel_w", "k": "out_channels"} if {"r", "s"} <= set(names) else {}
     if not by_letter and ("kernel" in present) != ("out_channels" in present):
         by_letter["k"] = "out_channels" if "kernel" in present else "kernel"
+    # The letters of cuDNN and MIOpen.
+    by_letter |= {"u": "stride_h", "v": "stride_w"} if {"u", "v"} <= set(names) else {}
+    if {"p", "q"} <= set(names) and "padding" in present:
+        by_letter |= {"p": "output_size_h", "q": "output_size_w"}
     for letter, key in (("s", "stride"), ("p", "padding")):
         if key not in present and not {"r", "q"} & set(names):
             by_letter[letter] = key

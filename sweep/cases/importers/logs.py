@@ -7,7 +7,7 @@ from pathlib import Path
 from sweep.cases.importers import benchdnn, miopen, onednn
 from sweep.cases.importers.benchdnn import Knobs
 from sweep.cases.importers.descriptor import DESCRIPTOR
-from sweep.cases.importers.harvest import Harvest, Skip
+from sweep.cases.importers.harvest import Harvest, Irrelevant, Skip
 from sweep.cases.importers.text import lines_of, open_text
 from sweep.model.errors import BadInput, located, quote
 
@@ -20,6 +20,9 @@ _LIKE_A_DESCRIPTOR = re.compile(r"_*(g|mb|ic|oc|[iokspd][dhw])-?[0-9]+_*[a-z]+-?
 _FIELD_END = re.compile(r",+(?=--)|(?<=[a-z0-9\"]{2}),(?=[0-9.e+-]+,[0-9.e+-]*[.])")
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*"|")+""")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
+_AN_OPTION_THAT_LASTS = re.compile(r"\s*--((dt|cfg|bia-dt)=[bfsu]f?[0-9]|dir=[FB]WD_|[swd]tag=|reset\s+--)")
+_CHANGES_A_PROBLEM = re.compile(r"(--(strides|attr-(post-ops|scales|zero-points|fpmath)))=.")
+_NOT_MATCHED = Irrelevant("--match leaves it out")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -49,10 +52,10 @@ class LogReader:
             if "_verbose," in line:
                 if found := onednn.LINE.search(line):
                     add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
-            elif "MIOpenDriver" in line:
-                for command in [] if line.startswith("#") else miopen.LINE.findall(line):
+            elif commands := "conv" in line and miopen.commands_in(line):
+                for command in commands:
                     add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(command))
-            elif _MAY_BE_BENCHDNN.search(line):
+            elif _MAY_BE_BENCHDNN.search(line) and "MIOpenDriver" not in line:
                 knobs = self._benchdnn(line, path, f"{prefix}line {number}", knobs)
         return knobs
 
@@ -61,6 +64,14 @@ class LogReader:
         # Options last from line to line in a batch file. A command, or a log's line, stands for itself.
         in_batch = all(word.startswith("-") or _LIKE_A_DESCRIPTOR.match(word) for word in words)
         is_command = "benchdnn" in line or bool({"--conv", "--deconv"} & set(words))
+        if not (in_batch or is_command) and _AN_OPTION_THAT_LASTS.match(line):
+            stray = next(
+                word for word in words if not word.startswith("-") and not _LIKE_A_DESCRIPTOR.match(word)
+            )
+            cure = "remove it, or the space before it"
+            raise BadInput(
+                f"{place}: {quote(stray)} is neither an option nor a problem of benchdnn's; {cure}"
+            )
         own = knobs if in_batch else self._fresh
         for word in words:
             if word.endswith("benchdnn"):
@@ -69,11 +80,15 @@ class LogReader:
                 own = self._include(path, word.removeprefix("--batch=").strip("\"'"), place, own, in_batch)
             elif word.startswith("--") and (in_batch or is_command):
                 own = own.after(word.replace('"', "").replace("'", ""))
+                if changing := _CHANGES_A_PROBLEM.match(word):
+                    self._harvest.remarks[f"A case has no {changing[1]}, so that option was left out."] = None
             elif (found := DESCRIPTOR.fullmatch(word.strip(".,;:()[]"))) and (
                 in_batch or is_command or _SURELY_A_CONVOLUTION.search(word)
             ):
+                with located(place):
+                    selected = benchdnn.is_selected(word, own)
                 for problem in benchdnn.problems(found[0].partition("n")[0], own):
-                    self._harvest.add("benchdnn problems", place, problem)
+                    self._harvest.add("benchdnn problems", place, problem if selected else _NOT_MATCHED)
             elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.driver.endswith("conv"):
                 self._harvest.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
         return own if in_batch else knobs
@@ -100,17 +115,32 @@ def _is_file(path: Path) -> bool:
 
 
 def _joined_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Without colours, and with a shell's continued lines as one."""
-    begun: list[str] = []
+    """Without colours, and with continued lines as one."""
+    begun, first, count = "", 0, 0
     with open_text(path) as file:
         for number, line in enumerate(lines_of(file), 1):
             line = _COLOUR.sub("", line) if "\x1b" in line else line
-            if line.endswith("\\\n") and len(begun) < _MOST_CONTINUED:
-                begun.append(line[:-2])
-            elif begun:
-                yield number - len(begun), " ".join([*begun, line])
-                begun = []
+            if begun and line.lstrip().startswith("#"):
+                continue
+            first, line = (first, _continued(begun, line)) if begun else (number, line)
+            goes_on = "\\" in line and _COMMENT.sub("", line).rstrip().endswith("\\")
+            if goes_on and count < _MOST_CONTINUED:
+                begun, count = _COMMENT.sub("", line).rstrip()[:-1] or " ", count + 1
             else:
-                yield number, line
+                yield first, line
+                begun, count = "", 0
         if begun:
-            yield number - len(begun) + 1, " ".join(begun)
+            yield first, begun
+
+
+def _continued(begun: str, line: str) -> str:
+    """benchdnn joins the words at the break with no space. Options and whole problems stay apart here."""
+    last, following = begun.split()[-1:], line.split()[:1]
+    if not (last and following) or following[0].startswith("-"):
+        return f"{begun} {line}"
+    ends_a_value = last[0].startswith("--") and last[0].endswith(tuple(",:+="))
+    ends_a_problem = DESCRIPTOR.fullmatch(last[0] + following[0]) and not all(
+        _SURELY_A_CONVOLUTION.search(word) for word in (last[0], following[0])
+    )
+    is_one_word = ends_a_value and not _SURELY_A_CONVOLUTION.search(following[0])
+    return begun.rstrip() + line.lstrip() if is_one_word or ends_a_problem else f"{begun} {line}"

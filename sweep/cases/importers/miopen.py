@@ -7,7 +7,9 @@ from typing import Any
 from sweep.cases.importers.harvest import Skip, dtype_named, grads_for, valid_case
 from sweep.model.case import Case
 
-LINE = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(conv\w*(?:\s(?:(?!MIOpenDriver)[^;|&>])*|$))""")
+_LINE = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(conv\w*(?:\s(?:(?!MIOpenDriver)[^;|&>])*|$))""")
+# Lists such as IREE's leave out the driver's name.
+_BARE_LINE = re.compile(r"""\s*["']?(conv(?:b?fp\d+|int\d+)?\s+--?[^\s-]+[\s=][^;|&>]*)""")
 # The long name of each flag that matters, its letter and the driver's default.
 _FLAGS: dict[str, tuple[str, Any]] = {
     "spatial_dim": ("_", 2),
@@ -38,6 +40,12 @@ _FLAGS |= {
 }
 _NAMES = {spelling: name for name, (letter, _) in _FLAGS.items() for spelling in (f"--{name}", f"-{letter}")}
 _LAYOUTS = {"input_layout": "in_layout", "weight_layout": "fil_layout", "grad_layout": "out_layout"}
+
+
+def commands_in(line: str) -> list[str]:
+    if "MIOpenDriver" in line:
+        return [] if line.startswith("#") else _LINE.findall(line)
+    return [bare[1]] if (bare := _BARE_LINE.match(line)) and _NAMES.keys() & bare[1].split() else []
 
 
 @lru_cache(maxsize=2**14)

@@ -8,18 +8,20 @@ from pathlib import Path
 from sweep.cases.importers.harvest import Harvest
 from sweep.cases.importers.logs import LogReader
 from sweep.cases.importers.onnx_model import read_onnx
-from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv, read_parquet
+from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv, read_parquet, read_workbook
 from sweep.cases.importers.text import lines_of, open_text
+from sweep.cases.importers.workbook import is_workbook
 from sweep.model.errors import BadInput
 
 _CASE_LINE = re.compile(r"(op\s*=\s*)?conv\w*(\s+\w+\s*=|[123]d$)")
 # The first field of a model is its IR version, and the next one its producer, its graph or the like.
 _ONNX = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _COMMENTS_AT_MOST = 10_000
 _ARCHIVES = {
     ".npz": "this holds tensors; give it to `sweep case --data`",
-    ".xlsx": "this is a workbook; save its sheet as CSV",
-    ".ods": "this is a workbook; save its sheet as CSV",
+    ".xlsx": "it cannot be read as a workbook; save it again, without a password",
+    **dict.fromkeys((".ods", ".xls", ".xlsb"), "this is another kind of workbook; save it as .xlsx or CSV"),
 }
 _CHECKPOINT = (
     "sweep never unpickles or unpacks a file; run the model under sweep.capture(), or export it to ONNX"
@@ -41,7 +43,9 @@ def harvest_of(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Ha
         read_onnx(path, dims, harvest)
     elif magic == b"PAR1":
         read_parquet(path, harvest)
-    elif magic.startswith((b"PK\x03\x04", b"\x80")) or suffix == ".safetensors":
+    elif magic.startswith(b"PK") and is_workbook(path):
+        read_workbook(path, harvest)
+    elif magic.startswith((b"PK\x03\x04", b"\x80", _OLD_OFFICE)) or suffix == ".safetensors":
         raise BadInput(_ARCHIVES.get(suffix, _CHECKPOINT))
     elif suffix == ".toml" or _starts_with_a_case(path):
         return None

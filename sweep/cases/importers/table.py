@@ -1,24 +1,27 @@
-"""A CSV, TSV or parquet file with a column for each key."""
+"""A CSV, TSV, .xlsx or parquet file with a column for each key."""
 
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from sweep.cases.importers.cells import case_of_row, is_empty
-from sweep.cases.importers.harvest import Harvest, Skip
-from sweep.cases.importers.headings import is_header, keys_of
+from sweep.cases.importers.cells import case_of_row, could_be_a_value, is_empty
+from sweep.cases.importers.harvest import Harvest, Irrelevant, Skip
+from sweep.cases.importers.headings import is_a_remark, is_header, keys_of
 from sweep.cases.importers.text import lines_of, open_text
+from sweep.cases.importers.workbook import sheets_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.keys import DEFAULTS
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx")
 _LINES_BEFORE_A_HEADER = 50
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _LONGEST_HEADER = 2**16
+# So many rows that count up by one are numbered.
+_NUMBERED_ROWS = 3
 
 Rows = Iterator[tuple[int, Sequence[str]]]
 
@@ -39,16 +42,32 @@ def read_csv(path: Path, skipped: int, delimiter: str, harvest: Harvest) -> None
         lines = itertools.islice(lines_of(file), skipped, None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            headings = [cell.strip() for cell in next(reader)]
-            # As a spreadsheet numbers them.
-            _read_rows(headings, _of_width(len(headings), enumerate(reader, skipped + 2)), harvest)
+            _read_from_header(reader, skipped, harvest)
         except csv.Error as error:
             raise BadInput(f"line {skipped + reader.line_num}: {error}; check its quotes") from None
 
 
+def read_workbook(path: Path, harvest: Harvest) -> None:
+    for name, rows in sheets_of(path):
+        head = list(enumerate(rows[:_LINES_BEFORE_A_HEADER]))
+        headers = [number for lenient in (False, True) for number, cells in head if is_header(cells, lenient)]
+        if headers:
+            with located(f"sheet {quote(name)}"):
+                _read_from_header(iter(rows[headers[0] :]), headers[0], harvest, f"sheet {quote(name)}, ")
+        elif any(map(any, rows)):
+            harvest.remarks[f"Sheet {quote(name)} was left out, as no row of it names the keys."] = None
+
+
+def _read_from_header(rows: Iterator[list[str]], skipped: int, harvest: Harvest, sheet: str = "") -> None:
+    headings = [cell.strip() for cell in next(rows)]
+    # As a spreadsheet numbers them.
+    _read_rows(headings, _of_width(len(headings), enumerate(rows, skipped + 2)), harvest, sheet)
+
+
 def _of_width(width: int, rows: Iterator[tuple[int, list[str]]]) -> Rows:
     for number, cells in rows:
-        if cells and cells[0].startswith("#") and not any(cell.strip().isdecimal() for cell in cells):
+        # A row's name may start with a hash too, as in #1.
+        if cells and cells[0].startswith("#") and not any(map(could_be_a_value, cells[1:])):
             continue
         if any(cell.strip() for cell in cells[width:]):
             cure = 'put quotes around a value with a comma in it, as in "(3, 5)", or write 3x5'
@@ -60,21 +79,21 @@ def read_parquet(path: Path, harvest: Harvest) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
-    def rows(file: pyarrow.parquet.ParquetFile, names: list[str], keys: list[str | None]) -> Rows:
-        used = [name for name, key in zip(names, keys, strict=True) if key]
-        batches = (batch.to_pylist() for batch in file.iter_batches(2**12, columns=used))
+    def rows(file: pyarrow.parquet.ParquetFile, names: list[str]) -> Rows:
+        keys = keys_of(names)
+        places = [place for place, key in enumerate(keys) if key] + _doubtful_columns(names, keys)
+        batches = (one.to_pylist() for one in file.iter_batches(2**12, columns=[names[n] for n in places]))
         for number, row in enumerate(itertools.chain.from_iterable(batches), 1):
             yield number, ["" if (value := row.get(name)) is None else str(value) for name in names]
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            names = file.schema_arrow.names
-            _read_rows(names, rows(file, names, keys_of(names)), harvest)
+        with path.open("rb") as source, pyarrow.parquet.ParquetFile(source) as file:
+            _read_rows(file.schema_arrow.names, rows(file, file.schema_arrow.names), harvest)
     except (OSError, pa.ArrowException) as error:
         raise BadInput(f"it cannot be read as parquet ({error}); save it again") from None
 
 
-def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest) -> None:
+def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest, sheet: str = "") -> None:
     keys = keys_of(headings)
     places = [place for place, key in enumerate(keys) if key]
     used = [headings[place] for place in places], [key for key in keys if key]
@@ -96,10 +115,39 @@ def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest) -> None:
                 harvest.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
         return case
 
+    # The distinct cells of each column that could still be a key under a name that we do not know.
+    doubtful: dict[int, dict[str, None]] = {place: {} for place in _doubtful_columns(headings, keys)}
     for number, cells in rows:
         if cells and _TOTAL.fullmatch(cells[0].strip()):
-            harvest.add("a table", f"row {number}", Skip("it is a row of totals"))
+            harvest.add("a table", f"{sheet}row {number}", Irrelevant("it is a row of totals"))
             continue
         with located(f"row {number}"):
             if found := problem(tuple(cells[place] for place in places)):
-                harvest.add("a table", f"row {number}", found)
+                harvest.add("a table", f"{sheet}row {number}", found)
+        for place in list(doubtful) if found and not isinstance(found, Irrelevant) else ():
+            if could_be_a_value(cells[place]):
+                doubtful[place][cells[place].strip()] = None
+            elif not is_empty("", cells[place]):
+                del doubtful[place]
+    for place, values in doubtful.items():
+        if values and not (place == 0 and _count_up(values)):
+            name, value = quote(headings[place] or place + 1), quote(next(iter(values)))
+            raise BadInput(
+                f"column {name} holds values such as {value}, so it may change the cases; "
+                "give it a key's name, or start its name with _ to leave it out"
+            )
+
+
+def _doubtful_columns(headings: Sequence[str], keys: Sequence[str | None]) -> list[int]:
+    """A column of whole case lines leaves nothing for another to change, and sweep's own have an id."""
+    if "case_id" in headings or ("case" in keys and not any(key and "kernel" in key for key in keys)):
+        return []
+    unnamed_index = [0] * (not headings[0])
+    others = (place for place, key in enumerate(keys) if not key and place not in unnamed_index)
+    return [place for place in others if not is_a_remark(headings[place])]
+
+
+def _count_up(values: Iterable[str]) -> bool:
+    values = list(values)
+    counts = ([str(start + n) for n in range(len(values))] for start in (0, 1))
+    return len(values) >= _NUMBERED_ROWS and values in counts

@@ -23,8 +23,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
             # Windows PowerShell's `>` and Excel's "Unicode text" write UTF-16.
             wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="replace")
-    except (OSError, EOFError, zlib.error) as error:
+            yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="surrogateescape")
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise BadInput(
             f"it cannot be read ({getattr(error, 'strerror', None) or error}); check the file"
         ) from None

@@ -1,8 +1,15 @@
 """Compilers and runtimes. An adapter passes a call on as it is: its job is to expose the library's faults."""
 
-from sweep.devices.base import Option
+import contextlib
+from collections.abc import Mapping
+from importlib import metadata
+from typing import ClassVar
+
+from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Call
 from sweep.devices.runtime import Runtime
+from sweep.model.job import DeviceInfo
+from sweep.model.versions import satisfies
 
 # Both report home by default.
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
@@ -12,8 +19,30 @@ WEIGHTS = Option("weights", ("constant", "input"), "constant, as in a model, let
 class Shipped(Runtime):
     """One that has an extra of its own name."""
 
+    # By package: the first release that has all that the adapter calls.
+    oldest: ClassVar[Mapping[str, str]] = {}
+
+    def load(self) -> None:
+        # Before the import too, which may be what an old release fails at.
+        for package, oldest in self.oldest.items():
+            with contextlib.suppress(metadata.PackageNotFoundError):
+                require_release(package, metadata.version(package), oldest)
+        super().load()
+
+    def start(self) -> DeviceInfo:
+        info = super().start()
+        for package, oldest in self.oldest.items():
+            require_release(package, info.versions[package], oldest)
+        return info
+
     def cure(self) -> str:
         return install_extra(self.target)
+
+
+def require_release(package: str, version: str, oldest: str) -> None:
+    """An adapter that calls what a release lacks would fail in the library's name."""
+    if satisfies(version, f"<{oldest}"):
+        raise Unavailable(f"{package} {version} is too old for sweep; install {oldest} or newer")
 
 
 def install_extra(name: str) -> str:

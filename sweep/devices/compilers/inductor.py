@@ -8,7 +8,7 @@ from typing import Any
 
 from sweep.devices import host
 from sweep.devices.base import Option, Reply, Unavailable
-from sweep.devices.compilers import install_extra
+from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.pytorch import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.model.job import DeviceInfo, Job
 
@@ -17,6 +17,7 @@ _SWITCHES = {
     "fast": {"layout_optimization": False},
     "autotune": {"max_autotune": True},
 }
+_OLDEST_TORCH = "2.6"
 _NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_threads": 1}
 
 
@@ -63,6 +64,7 @@ class Inductor(TorchDevice):
         # Or each fresh worker would first spend seconds on trial builds for each instruction set.
         os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
         super().load()
+        require_release("torch", importlib.import_module("torch").__version__, _OLDEST_TORCH)
         try:
             for module in ("setuptools", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"):
                 importlib.import_module(module)

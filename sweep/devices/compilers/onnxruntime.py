@@ -61,7 +61,13 @@ def run_on_onnxruntime(calls: list[Call], target: str, weights: str) -> list[Arr
         binding.bind_ortvalue_input(name, value)
     for output in outputs:
         binding.bind_output(output.name)
-    session.run_with_iobinding(binding)
+    try:
+        session.run_with_iobinding(binding)
+    except Exception as error:
+        # Older releases take these cases, so only its own refusal makes a limit.
+        if "may be too large for stride" in str(error) and any(map(overhangs, calls)):
+            raise NotImplementedError("ONNX Runtime refuses an output_padding from the stride up") from error
+        raise
     return [
         np.frombuffer(
             ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes()), call.operands["x"].dtype
@@ -76,6 +82,7 @@ class OnnxRuntime(Shipped):
         WEIGHTS,
     )
     packages = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
+    oldest = {"onnxruntime": "1.23"}
     environment = NO_TELEMETRY
     compute = run_on_onnxruntime
 
@@ -89,6 +96,4 @@ class OnnxRuntime(Shipped):
         return target, host.processor()
 
     def limit(self, call: Call) -> str | None:
-        if call.tensor != "output":
-            return "ONNX Runtime has no gradients; see backward=decomposed"
-        return "ONNX Runtime takes no output_padding from the stride up" if overhangs(call) else None
+        return None if call.tensor == "output" else "ONNX Runtime has no gradients; see backward=decomposed"

@@ -58,6 +58,7 @@ class OpenVino(Shipped):
         WEIGHTS,
     )
     packages = {"openvino": "openvino"}
+    oldest = {"openvino": "2025.0"}
     environment = NO_TELEMETRY
     compute = run_on_openvino
     pack_size = 32

@@ -98,12 +98,13 @@ class Tvm(Shipped):
         Option("gradients", ("relax", "topi"), "Relax's Gradient pass, or TOPI's depthwise NHWC kernels"),
     )
     packages = {"tvm.relax": "apache-tvm"}
+    oldest = {"apache-tvm": "0.26"}
     environment = {"TVM_NUM_THREADS": "2"}
     compute = run_on_tvm
     pack_size = 8
 
     def load(self) -> None:
-        with contextlib.suppress(ImportError):  # the second try says why
+        with contextlib.suppress(ImportError, OSError):  # the second try says why
             import_tvm()
         super().load()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweep.devices.host import library_switches
+from sweep.model.job import PLACEMENT_SWITCHES
 from sweep.runner import wire
 from sweep.runner.cluster import actor, luggage
 from sweep.runner.cluster.placement import Node
@@ -38,7 +40,12 @@ class RemoteLane:
 class Actors:
     def __init__(self, setup: LaneSetup, packed: luggage.Luggage, here: bool) -> None:
         """Of the parent's environment only the libraries' switches leave its machine."""
-        self._setup = setup if here else replace(setup, environment=library_switches())
+        sent = {
+            name: one
+            for name, one in library_switches().items()
+            if not re.fullmatch(PLACEMENT_SWITCHES, name)
+        }
+        self._setup = setup if here else replace(setup, environment=sent)
         self._here = here
         self._luggage = ray.put(packed)
         ray.cloudpickle.register_pickle_by_value(actor)

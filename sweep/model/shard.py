@@ -1,5 +1,6 @@
 """One machine's part of a plan."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -33,13 +34,16 @@ class Shard:
 
     def numbers(self, total: int) -> Iterator[int]:
         """The places of its cases in the plan."""
+        return itertools.chain.from_iterable(self.stretches(total))
+
+    def stretches(self, total: int) -> Iterator[range]:
         sizes = [Shard(index, self.of).size(total) for index in range(1, self.of + 1)]
         rounds, start = -(-sizes[0] // _LONGEST_STRETCH), 0
         for turn in range(rounds):
             for index, size in enumerate(sizes, 1):
                 length = size * (turn + 1) // rounds - size * turn // rounds
                 if index == self.index:
-                    yield from range(start, start + length)
+                    yield range(start, start + length)
                 start += length
 
     def take(self, cases: Iterable[Case], total: int) -> Iterator[Case]:

@@ -1,0 +1,110 @@
+"""A chunk on all of a lane's devices: operands and reference are made once, and serve them all."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from sweep.judge.diff import compare
+from sweep.judge.dtypes import FORMATS
+from sweep.judge.operands import make_job
+from sweep.model.job import Answer, Computed, Job
+from sweep.model.keys import OWN_DATA
+from sweep.model.row import Row
+from sweep.model.text import shorten
+from sweep.runner.blame import Outcome
+from sweep.runner.check import Checker, Question, Sighting, question_on
+from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult
+from sweep.runner.known import KnownFailures
+from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.supervisor import Supervisor
+
+_LONGEST_MESSAGE = 2500
+
+
+class ChunkRun:
+    def __init__(
+        self, chunk: Chunk, devices: Mapping[str, Supervisor], standing: Standing, setup: LaneSetup
+    ) -> None:
+        self._chunk = chunk
+        self._devices = devices
+        self._standing = standing
+        self._setup = setup
+        self._result = ChunkResult.of(chunk)
+        # The baseline's outcome of each case. On a cluster the baseline may be in another lane.
+        self._baseline: list[Outcome] = []
+
+    def run(self) -> ChunkResult:
+        chunk, result, labels = self._chunk, self._result, list(self._devices)
+        questions = [question_on(make_job(case)) for case in chunk.cases]
+        turns = [label for label in labels if chunk.only in (None, label)]
+        for label in (turns := sorted(turns, key=lambda label: label != self._standing.baseline)):
+            self._check_device(label, questions, last_use=label == turns[-1])
+        order = {case.line: number for number, case in enumerate(chunk.cases)}
+        numbers = dict(zip(order, chunk.numbers, strict=False))
+        result.rows.sort(key=lambda row: (order[row.case.line], labels.index(row.device)))
+        for row in result.rows:
+            row.case_number = numbers.get(row.case.line)
+            row.message = shorten(row.message, _LONGEST_MESSAGE)
+        result.answered = {label for label, device in self._devices.items() if device.has_answered}
+        result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
+        for label, device in self._devices.items():
+            result.kills[label], device.kills = device.kills, 0
+        return result
+
+    def _check_device(self, label: str, questions: Sequence[Question], last_use: bool) -> None:
+        device, info = self._devices[label], self._standing.infos[label]
+        for other, theirs in self._standing.infos.items():
+            if other != label and theirs.max_processes and theirs.platform == info.platform:
+                self._devices[other].process.stop()  # devices that share scarce hardware take turns
+        known = KnownFailures(self._chunk.known, device, info, self._setup)
+        checker = Checker(label, info, self._setup, partial(self._run_jobs, device, known))
+        seen = checker.check(questions, last_use)
+        sightings = [one for some in seen for one in some]
+        self._result.rule_counts += known.mark(sightings)
+        for some in seen:
+            _recheck_alone(some, device, checker)
+        for some, theirs_too in zip(seen, self._baseline, strict=False):
+            for one in some:
+                self._compare(
+                    one.row, one.outcome.answers[one.row.tensor], theirs_too.answers[one.row.tensor]
+                )
+        if label == self._standing.baseline:
+            self._baseline = [some[0].outcome for some in seen]
+        self._result.rows += [one.row for one in sightings]
+
+    def _run_jobs(self, device: Supervisor, known: KnownFailures, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes = known.run(jobs)
+        self._result.blames += [blame for outcome in outcomes for blame in outcome.blames]
+        if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
+            device.process.stop()  # a framework keeps the memory of a large case
+        return outcomes
+
+    def _compare(self, row: Row, ours: Answer, theirs: Answer) -> None:
+        if (
+            isinstance(ours, Computed)
+            and isinstance(theirs, Computed)
+            and ours.values.shape == theirs.values.shape
+        ):
+            values = [ours.values, theirs.values]
+            if row.case.fill in ("nonfinite", OWN_DATA):  # any kind of non-finite value will do there
+                values = [np.where(np.isfinite(one), one, np.nan) for one in values]
+            diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
+            row.baseline = self._standing.baseline
+            row.baseline_n_diff = diff.n_diff
+            row.baseline_n_over_tolerance = diff.n_over_tolerance
+            row.baseline_max_abs_diff = diff.max_abs_diff
+
+
+def _recheck_alone(of_a_case: Sequence[Sighting], device: Supervisor, checker: Checker) -> None:
+    """A stale cache gives wrong values that `sweep case` will not show, so the row has to say so."""
+    failures = [one for one in of_a_case if one.row.failed and not (one.row.unstable or one.outcome.fault)]
+    failures = [one for one in failures if one.job is failures[0].job]
+    again = device.recheck(failures[0].job) if failures else None
+    if again is None or again.fault:
+        return
+    question = question_on(failures[0].job, [one.row.tensor for one in failures])
+    for first, second in zip(failures, checker.judge(question, again), strict=True):
+        if not second.row.failed:
+            first.row.unstable = True
+            first.row.note("only sometimes or in company: it passed when rerun alone in a fresh process")
