@@ -34,6 +34,10 @@ def write_run(name, rows=None, **manifest):
     rows, folder = stored_rows() if rows is None else rows, Path(name)
     folder.mkdir(parents=True)
     stored = json.loads((STORED / "manifest.json").read_text())
+    if "shard" not in manifest:  # the plan is then just the cases of the rows
+        numbers, cases = pd.factorize(rows.case, sort=False)
+        rows = rows.assign(case_number=numbers, case_count=len(cases))
+        stored["plan"]["cases"] = stored["shard"]["cases"] = len(cases)
     by_label = {device["label"]: device for device in stored["devices"]}
     stored["devices"] = [
         by_label.get(label, by_label["cpu"] | {"label": label, "argument": label})
@@ -72,6 +76,7 @@ def many_rows(copies):
     many["seed"] = many.index // len(rows)
     many["case"] += " seed=" + many.seed.astype(str)
     many["case_number"] += many.seed * 18
+    many["case_count"] *= copies
     many["case_id"] = many.case_number.map("{:016x}".format)
     return many
 

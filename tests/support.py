@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from sweep.api.importing import import_source
 from sweep.cases.config import parse_config
+from sweep.cases.known import shipped_rules
 from sweep.cases.plan import Plan
 from sweep.cases.settings import combine, read_options
 from sweep.cases.source import Source
@@ -142,3 +143,12 @@ def install_entry_point(name, target):
     (folder := Path(f"{name}-1.dist-info")).mkdir()
     (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1\n")
     (folder / "entry_points.txt").write_text(f"[sweep.devices]\n{name} = {target}\n")
+
+
+def rules_for(device):
+    return [one for one in shipped_rules() if device in (name.partition(",")[0] for name in one.device)]
+
+
+def shows_its_bug(rule, rows):
+    own = rows[rows.case.isin(rule.examples)]
+    return own.message.str.startswith(f"known: {rule};").any()

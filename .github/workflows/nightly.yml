@@ -25,6 +25,8 @@ defaults:
 env:
   CONFIG: nightly
   NEW_CASES: 2000
+  # The share of its tensors, in percent, that each device must really check.
+  REQUIRE_CHECKED: 90
   HOSTED_DEVICES: cpu,xla
   GPU_DEVICES: cuda
 
@@ -75,7 +77,7 @@ jobs:
         # Whether a failure is new is for the diff to say.
         run: >
           sweep run "$CONFIG" --also extra.txt -d "$HOSTED_DEVICES" --shard "$SHARD/$SHARDS"
-          --out "parts/hosted-$SHARD" || test $? -eq 1
+          --require-checked "$REQUIRE_CHECKED" --out "parts/hosted-$SHARD" || test $? -eq 1
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
@@ -98,7 +100,9 @@ jobs:
         with:
           name: extra-cases
       - name: Run every case
-        run: sweep run "$CONFIG" --also extra.txt -d "$GPU_DEVICES" --out parts/gpu || test $? -eq 1
+        run: >
+          sweep run "$CONFIG" --also extra.txt -d "$GPU_DEVICES"
+          --require-checked "$REQUIRE_CHECKED" --out parts/gpu || test $? -eq 1
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:

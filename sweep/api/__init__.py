@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.paths import expanded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +128,7 @@ def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
     """
     from sweep.api.recorder import Recorder
 
-    folder = None if save is None else Path(save).expanduser()
+    folder = None if save is None else expanded(save)
     if folder:
         if any(folder.glob("[0-9]*_conv*.npz")):
             raise BadInput(f"{folder} holds captured tensors already; remove them, or name another folder")

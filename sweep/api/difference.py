@@ -8,6 +8,7 @@ from pathlib import Path
 from sweep.api.stored import stored_devices
 from sweep.devices.spec import find_label
 from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.paths import expanded
 from sweep.store.comparison import Comparison, compare
 from sweep.store.nights import NightState
 from sweep.store.results import Results, open_results
@@ -18,7 +19,7 @@ def open_comparison(
     old: Path, new: Path | None, devices: Sequence[str], missing_ok: bool
 ) -> Iterator[Comparison]:
     with ExitStack() as stack:
-        absent = missing_ok and new is not None and not old.expanduser().exists()
+        absent = missing_ok and new is not None and not expanded(old).exists()
         before = None if absent else stack.enter_context(open_results(old))
         after = stack.enter_context(open_results(new)) if new else before
         assert after is not None
@@ -34,8 +35,8 @@ def open_comparison(
         chosen = (_label(names[0], before or after), _label(names[-1], after)) if names else None
         if chosen and not new and chosen[0] == chosen[1]:
             raise BadInput(f"both devices are {quote(chosen[0])}; name another, or a second run")
-        state = NightState(old.expanduser().parent)
-        is_a_night = new is not None and state.good.path == old.expanduser()
+        state = NightState(expanded(old).parent)
+        is_a_night = new is not None and state.good.path == expanded(old)
         yield compare(before, after, state.read_carried() if is_a_night else {}, chosen)
 
 

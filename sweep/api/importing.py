@@ -19,6 +19,7 @@ from sweep.cases.settings import combine, read_options
 from sweep.cases.source import read_file, read_source, shipped_configs
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, quote
+from sweep.model.paths import expanded
 from sweep.model.text import counted, shorten
 
 _KINDS = "an ONNX file, a oneDNN or MIOpen log, benchdnn's problems, a table or case lines"
@@ -57,7 +58,7 @@ def _config(name: str, given: Mapping[str, Any], stack: ExitStack) -> Config:
 def _path(name: str, stack: ExitStack) -> Path | None:
     """A regular file, which can be read twice. None for a shipped config."""
     is_text = bool(DESCRIPTOR.fullmatch(name.split()[-1] if name.split() else "")) or bool(commands_in(name))
-    path = Path(name).expanduser()
+    path = expanded(name)
     if not is_text and path.is_dir():
         if not (path / "results.parquet").is_file():
             raise BadInput(f"{name} is a folder, and no finished run; name a file in it")

@@ -23,6 +23,8 @@ from sweep.runner.orders import Standing
 from sweep.runner.pool import Pool
 
 _ANY_FILE = "*.py"
+# What a stray write hits differs from process to process.
+_TRIES_OF_A_MEMORY_BUG = 8
 
 
 class Matcher:
@@ -73,10 +75,14 @@ class Matcher:
             return False
         cases = [parse_line(line) for line in rule.examples]
         chunk = Chunk(0, cases, self.expectations(cases), only=finding["device"])
-        # A device that an example kills is not lost to the run, whose rows are all there.
-        rows = [row for result in pool.run([chunk], copy.deepcopy(standing)) for row in result.rows]
-        shown = {row.case for row in rows if rule.concerns(row) and row.status is not Status.UNSUPPORTED}
-        return shown == set(cases) and not any(row.failed or row.known for row in rows if rule.concerns(row))
+        for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
+            # A device that an example kills is not lost to the run, whose rows are all there.
+            results = pool.run([chunk], copy.deepcopy(standing))
+            rows = [row for result in results for row in result.rows if rule.concerns(row)]
+            checked = {row.case for row in rows if row.status is not Status.UNSUPPORTED}
+            if checked != set(cases) or any(row.failed or row.known for row in rows):
+                return False
+        return True
 
 
 def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from sweep.devices.registry import DEFAULT_DEVICES
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.errors import BadInput, located
 from sweep.model.known import KnownRule
+from sweep.model.paths import expanded
 from sweep.store.failures import Failures
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
@@ -51,7 +52,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
         config, given["out"] = None, config
     parsed = None if config is None else _parse(config, given)
     out = given.get("out") or (parsed and "out" in parsed.options and _beside(parsed) / parsed.options["out"])
-    folder = RunFolder(Path(out).expanduser()) if out else None
+    folder = RunFolder(expanded(out)) if out else None
     resume = given.get("resume", parsed is not None and parsed.options.get("resume", False))
     if folder:
         check_destination(folder, resume)
@@ -110,7 +111,7 @@ def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
 
 def _beside(config: Config) -> Path:
     """The folder that paths in a config start from."""
-    return Path(config.source.name).expanduser().parent if config.source.path else Path()
+    return expanded(config.source.name).parent if config.source.path else Path()
 
 
 def _stored_source(stored: Manifest) -> str | Source:

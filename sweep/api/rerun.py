@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
@@ -13,6 +12,7 @@ from sweep.cases.settings import read_options
 from sweep.cases.source import Source
 from sweep.devices.spec import find_label
 from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.paths import expanded
 from sweep.model.text import counted
 from sweep.store.audit import audit_run
 from sweep.store.failures import failures_in
@@ -25,7 +25,7 @@ def request_failures(
     """On the devices that failed, judged as before unless `options` say otherwise. None if nothing failed."""
     if run is None or options.get("resume"):
         raise BadInput("--failed starts a new run from a finished one; write `sweep run FOLDER --failed`")
-    folder = RunFolder(Path(run).expanduser())
+    folder = RunFolder(expanded(run))
     manifest, given = folder.read_manifest(), read_options(options)
     audit_run(folder.path, folder.tables, manifest)
     lines: dict[str, None] = {}

@@ -15,6 +15,7 @@ from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.known import KnownRule
 from sweep.model.line import parse_line
+from sweep.model.paths import expanded
 from sweep.model.status import ALWAYS_FAILING, Status
 from sweep.model.versions import read_condition
 
@@ -26,7 +27,7 @@ _SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses", "e
 
 def locate_rules(name: str, folder: Path = Path()) -> str:
     """A name that finds the same file from any working directory."""
-    return name if name == SHIPPED_RULES else str((folder / Path(name).expanduser()).absolute())
+    return name if name == SHIPPED_RULES else str((folder / expanded(name)).absolute())
 
 
 def read_rules(name: str) -> list[KnownRule]:

@@ -9,11 +9,12 @@ from sweep.cases.importers.harvest import Harvest
 from sweep.cases.importers.recognise import harvest_of
 from sweep.cases.source import Source, read_source
 from sweep.model.errors import BadInput, located
+from sweep.model.paths import expanded
 from sweep.model.text import counted
 
 
 def load_config(name: str, given: Mapping[str, Any]) -> Config:
-    path = Path(name).expanduser()
+    path = expanded(name)
     harvest = harvest_from(path, name, given) if path.is_file() else None
     return config_of(harvest, name) if harvest else parse_config(read_source(name))
 

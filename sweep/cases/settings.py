@@ -10,6 +10,7 @@ from typing import Any
 
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.keys import AXIS_KEYS
+from sweep.model.paths import expanded
 from sweep.model.shard import Shard
 
 
@@ -102,7 +103,7 @@ def texts(value: Any) -> list[str]:
 
 
 def paths(value: Any, folder: Path = Path()) -> list[str]:
-    return [str((folder / Path(text).expanduser()).absolute()) for text in texts(value)]
+    return [str((folder / expanded(text)).absolute()) for text in texts(value)]
 
 
 def _storable(key: str, item: object) -> object:

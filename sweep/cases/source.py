@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Array
+from sweep.model.paths import expanded
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"
@@ -35,7 +36,7 @@ def shipped_configs() -> dict[str, Path]:
 
 def read_source(name: str) -> Source:
     shipped = shipped_configs()
-    path = Path(name).expanduser()
+    path = expanded(name)
     if name in shipped and not path.is_file():
         return Source(name, shipped[name].read_text(encoding="utf-8"))
     try:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from sweep.cli.exits import Exit, show
 from sweep.model.errors import BadInput
+from sweep.model.paths import expanded
 
 
 def explain(
@@ -36,7 +37,7 @@ def explain(
 
     if not 0 < budget < float("inf"):
         raise BadInput(f"--budget {budget}: use a number of seconds above 0")
-    folder = RunFolder(run.expanduser())
+    folder = RunFolder(expanded(run))
     specs = stored_devices(folder.read_manifest())
     labels = [find_label(name, specs, "device") for name in devices or []] or [spec.label for spec in specs]
     result = explanation.explain(

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from sweep.cli import options
 from sweep.cli.exits import Exit, show
+from sweep.model.paths import expanded
 
 
 def merge(
@@ -26,7 +27,7 @@ def merge(
     from sweep.store.folder import RunFolder
     from sweep.store.results import open_results
 
-    merging.merge(runs, RunFolder(out.expanduser()), mixed_hardware, with_csv=not no_csv)
+    merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, with_csv=not no_csv)
     with open_results(out) as results:
         show(Summary.of(results).lines())
         return Exit.of(complete=not results.problems, failed=False)

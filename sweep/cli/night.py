@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sweep.cli.exits import Exit, show
+from sweep.model.paths import expanded
 
 State = Annotated[
     Path, Option(metavar="DIR", help="The folder that lasts from night to night; none at first.")
@@ -29,7 +30,7 @@ def cases(
     from sweep.store.nights import NightState
 
     seed = int(f"{date.today():%Y%m%d}") if sample_seed is None else sample_seed
-    show(extra_lines(config, NightState(state.expanduser()), sample, seed))
+    show(extra_lines(config, NightState(expanded(state)), sample, seed))
     return Exit.OK
 
 
@@ -45,6 +46,6 @@ def keep(
     from sweep.api.night import keep_night
     from sweep.store.nights import NightState
 
-    lines, is_a_part = keep_night(run, NightState(state.expanduser()), accept)
+    lines, is_a_part = keep_night(run, NightState(expanded(state)), accept)
     show(lines)
     return Exit.of(complete=not is_a_part, failed=False)

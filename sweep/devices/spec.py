@@ -12,6 +12,7 @@ from sweep.devices.backward.function import ByFunction
 from sweep.devices.backward.option import BACKWARD, DECOMPOSED, located_backward, read_backward
 from sweep.devices.base import Device
 from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.paths import expanded
 from sweep.model.text import printable
 
 
@@ -102,7 +103,7 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
     back_end = registry.back_end_of(written)
     target = reachable = written
     if back_end == registry.FILE:
-        path = folder / Path(written).expanduser()
+        path = folder / expanded(written)
         if not path.is_file():
             raise BadInput(f"there is no file {path.absolute()}; check the path")
         target, reachable = str(path.absolute()), written if folder == Path() else str(path)
@@ -147,7 +148,7 @@ def _with_options(device: str, options: Mapping[str, str | None]) -> str:
 
 def _interpreter(written: str, folder: Path) -> str:
     """From its path, its environment's folder or a command. Links stay: they make a venv what it is."""
-    path = (folder / Path(written).expanduser()).absolute()
+    path = (folder / expanded(written)).absolute()
     found = written and (shutil.which(path / "bin" / "python") or shutil.which(path))
     if not found and "/" not in written:
         found = shutil.which(written)

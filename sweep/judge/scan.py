@@ -41,7 +41,7 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
             ratio = error / bounds.close
             # A narrow accumulator may also overflow on its way to a sum that fits, given terms of that sign.
             of_that_sign = (sums + np.sign(got) * value) / 2
-            excused = np.isinf(got) & (of_that_sign + bounds.narrow > largest)
+            excused = np.isinf(got) & (of_that_sign + np.minimum(bounds.narrow, of_that_sign) > largest)
             wide = got.astype(np.float64)
             products += (wide @ value, wide @ wide, value @ value)
         scan.past_close += int(np.count_nonzero(error > bounds.close))

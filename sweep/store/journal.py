@@ -50,7 +50,7 @@ class Journal:
         """`cut` tells which cases it has. Unless it is `whole`, with every device's rows, it is run again."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, ROW_SCHEMA, options=_WRITING) as writer:
-            writer.write_table(to_table(rows))
+            writer.write_table(to_table(rows).select(ROW_SCHEMA.names))
         with self._database as database:
             database.execute(
                 "REPLACE INTO chunks VALUES (?, ?, ?, ?, ?)", (number, cut, cases, failing_cases(rows), whole)

@@ -14,6 +14,7 @@ import pyarrow.parquet
 
 from sweep.model.errors import BadInput, located
 from sweep.model.job import Array
+from sweep.model.paths import expanded
 from sweep.store.audit import AUDITED_COLUMNS, Audit, audit_rows, audit_run
 from sweep.store.export import open_parquet, regroup
 from sweep.store.folder import Manifest, RunFolder, damaged
@@ -141,7 +142,7 @@ def hex_numbers(column: pa.ChunkedArray) -> Array:
 
 @contextmanager
 def open_results(path: Path) -> Iterator[Results]:
-    path = path.expanduser()
+    path = expanded(path)
     folder = _folder_of(path)
     # Before the rows, so that a run which ends meanwhile cannot pass for complete on some of them.
     manifest = folder.read_manifest() if folder else None

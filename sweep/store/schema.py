@@ -40,6 +40,7 @@ PLAIN_INTEGERS = [field.name for field in _KEYS if field.type == pa.int64() and 
 
 
 def to_table(rows: Sequence[Row]) -> pa.Table:
+    """With `case_count` empty, which only the run knows."""
     cases = {row.case.line: row.case for row in rows}
     numbers = {line: number for number, line in enumerate(cases)}
     places = pa.array([numbers[row.case.line] for row in rows], pa.int64())
@@ -49,8 +50,9 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
         pa.array(cases, pa.string()).take(places),
         *_table([vars(row) for row in rows], _VERDICT).columns,
         *keys.take(places).columns,
+        pa.nulls(len(rows), pa.int64()),
     ]
-    return pa.Table.from_arrays(columns, schema=ROW_SCHEMA)
+    return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 
 def _table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:

@@ -11,6 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.paths import expanded
 from sweep.store.folder import RunFolder
 
 RESULTS = Path("results")
@@ -30,9 +31,9 @@ def check_destination(folder: RunFolder, resume: bool) -> None:
 
 def check_report_paths(paths: Iterable[Path | None], reading: Iterable[Path | None]) -> None:
     """A report replaces an earlier one, but never rows or another report of the same command."""
-    taken = {path.expanduser().resolve() for path in reading if path}
+    taken = {expanded(path).resolve() for path in reading if path}
     for path in filter(None, paths):
-        real = path.expanduser().resolve()
+        real = expanded(path).resolve()
         run = RunFolder(real.parent)
         own = run.holds_a_run() and real in (run.manifest, run.parquet, run.csv, run.journal, run.findings)
         if own or real in taken or real.is_dir():
@@ -45,7 +46,7 @@ def check_report_paths(paths: Iterable[Path | None], reading: Iterable[Path | No
 
 def write_report(path: Path, text: str) -> None:
     """In place, so that a device file works, and one that a CI server has made."""
-    path = path.expanduser()
+    path = expanded(path)
     with disk_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         # Opening it afresh would empty the log that standard output goes to.

@@ -30,7 +30,7 @@ def write_rules(*rules):
 def test_a_known_failure_stays_in_the_results_and_a_stale_rule_is_named(kernel):
     rules = write_rules(
         rule(where="size >= 5", link="https://bugs.example/1"),
-        rule(reason="old", where="size == 4"),
+        rule(reason="old", where="size == 4", example=sizes(4)[0]),
         rule(reason="typo", device="cpuu"),
     )
     done = cli(
@@ -39,7 +39,7 @@ def test_a_known_failure_stays_in_the_results_and_a_stale_rule_is_named(kernel):
     assert done.returncode == 0
     assert "the rule 'typo'" in done.stderr
     assert "Known failures:\n  2 cases on kernel.py: a bug (https://bugs.example/1)\n" in done.stdout
-    assert "no longer fail:\n  1 case on kernel.py: old\n" in done.stdout
+    assert "no longer fail here:\n  1 case on kernel.py: old\n" in done.stdout
     rows = sweep.load("run")
     assert statuses(rows, known=True) == ["wrong"] * 2
     assert not rows.failed.any()
@@ -172,6 +172,8 @@ def test_conditions_on_versions(version, condition, holds):
         (rule(mesage="x"), "did you mean 'message'"),
         (rule(where="strid > 1"), "did you mean 'stride'"),
         (rule(versions='{ torch = "new" }'), "no condition on a version"),
+        (rule(where="size == 5", example=sizes(4)), "where does not hold for the example"),
+        (rule(cases=["conv2d size=4"]), "kernel is missing"),
         (rule(timeout=1), "add alone = true"),
         ('[[known]]\nreason = "x"\ndevice = "cpu"', "where is missing"),
         ('[[rule]]\nreason = "x"', "'rule' is no rule"),

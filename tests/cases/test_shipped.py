@@ -1,11 +1,12 @@
-import re
+import json
+from pathlib import Path
 
 import pytest
 
 import sweep
 from sweep.cases.expression import Expression
 from sweep.cases.source import read_source
-from tests.support import ROOT, cli, lines_of, plan_of
+from tests.support import ROOT, cli, lines_of, plan_of, rules_for, shows_its_bug
 
 
 def test_dense_has_its_published_size():
@@ -52,13 +53,18 @@ def test_a_part_of_quick_passes_on_the_default_devices_and_on_a_correct_kernel(w
     assert set(rows.status) == {"exact", "close"}
 
 
-@pytest.mark.parametrize("cast", ["", ".double()"])
-def test_a_file_that_only_calls_pytorch_is_not_blamed_for_its_bugs(kernel, cast):
-    source = f"""
+def test_each_example_shows_its_bug_on_cpu_and_in_a_file_that_only_calls_pytorch(kernel):
+    source = """
         def conv2d(x, w, bias, **named):
-            return F.conv2d(x{cast}, w{cast}, bias if bias is None else bias{cast}, **named).to(x.dtype)
+            return F.conv2d(x{0}, w{0}, bias if bias is None else bias{0}, **named).to(x.dtype)
+        conv1d, conv3d = F.conv1d, F.conv3d
     """
-    lines = re.findall(r"^\| `cpu.*`(conv2d .*?)`", (ROOT / "docs" / "bugs.md").read_text(), re.MULTILINE)
-    rows = sweep.run(lines, [kernel(source)], known="upstream")
-    assert rows.case.nunique() == 5
+    devices = ["cpu:0", kernel(source.format("")), kernel(source.format(".double()"), "wide.py")]
+    rules = rules_for("cpu")
+    rows = sweep.run([line for one in rules for line in one.examples], devices, known="upstream", out="run")
     assert not rows.failed.any()
+    hardware = json.loads(Path("run/manifest.json").read_text())["devices"][0]["hardware"]
+    # The first two were seen with AVX2, and need not show where oneDNN takes other kernels.
+    here = [one for one in rules[0 if "(AVX2)" in hardware else 2 :] if one.hardware in hardware]
+    for label in devices[:2]:
+        assert [one.reason for one in here if not shows_its_bug(one, rows[rows.device == label])] == []

@@ -14,6 +14,7 @@ from sweep.judge.reference import Expected
 from sweep.judge.verdict import judge
 from sweep.model.job import Computed, Job
 from sweep.model.line import parse_line
+from tests.runs import invoke
 from tests.support import cli
 
 LINE = "conv2d batch=2 in_channels=3 out_channels=4 size={} kernel=3"
@@ -131,3 +132,46 @@ def test_cuda_is_also_tried_with_tf32():
     assert labels("cuda:1,name=gpu,cpu") == ["gpu", "cuda:1,tf32=on", "cpu"]
     assert labels("cuda,cuda,tf32=on") == ["cuda", "cuda,tf32=on"]
     assert labels("cuda", "conv2d size=4 kernel=3 dtype=float16") == ["cuda"]
+
+
+def verdict_on(arrays, line, tensor, values):
+    own = read(line, **arrays)
+    return judge(Computed(values, own.case.dtype), Expected(Job(own.case, own.operands), tensor), Tolerance())
+
+
+@pytest.mark.parametrize(("role", "clean"), [("weight", np.s_[:, 1]), ("input", np.s_[1])])
+@pytest.mark.parametrize("factor", [1e5, 1e36])
+def test_one_large_filter_or_sample_does_not_widen_the_others_bounds(workdir, role, clean, factor):
+    arrays = tensors()
+    arrays[role][0] *= factor
+    output = torch.conv2d(torch.tensor(arrays["input"]), torch.tensor(arrays["weight"])).numpy()
+    assert verdict_on(arrays, LINE.format("7x8"), "output", output).status.value in ("exact", "close")
+    output[clean][..., -1] += 1
+    assert verdict_on(arrays, LINE.format("7x8"), "output", output).status.value == "wrong"
+
+
+def test_a_blank_channel_is_wrong_under_a_bound_of_any_width(workdir):
+    rng = np.random.default_rng(0)
+    x, w = (torch.tensor(rng.normal(size=shape)).bfloat16() for shape in ((1, 64, 9, 9), (4, 64, 3, 3)))
+    output = torch.conv2d(x.double(), w.double()).bfloat16().float().numpy()
+    output[:, 1] = 0
+    line = "conv2d in_channels=64 out_channels=4 size=9 kernel=3 dtype=bfloat16"
+    verdict = verdict_on({"input": x.float(), "weight": w.float()}, line, "output", output)
+    assert (verdict.status.value, "1 plane all zero" in verdict.message) == ("wrong", True)
+
+
+@pytest.mark.parametrize(
+    ("values", "output", "conclusion"),
+    [
+        ([200, 200, -200, 0], [np.inf, 0], "overflow of a partial sum in output"),
+        ([100, 50, 50, 0], [np.inf, 20000], "a bug"),
+        ([np.nan, 1, 1, 1], [np.nan, np.nan], "a NaN or an infinity spread in output"),
+    ],
+)
+def test_what_is_not_rounding_is_not_called_so(workdir, values, output, conclusion):
+    x, w = np.float16([[values]]), np.full((1, 1, 3), 200, np.float16)
+    np.savez("data.npz", input=x, weight=w, output=np.float16([[output]]))
+    said = invoke("case", "conv1d size=4 kernel=3", "--data", "data.npz", "-d", "file").stdout.splitlines()[
+        -1
+    ]
+    assert said.startswith(f"file: {conclusion}")

@@ -27,7 +27,7 @@ def run_with(name, verdict):
     rows = stored_rows().query("device == 'cpu'")
     for column, value in ROWS.get(verdict, {}).items():
         rows.loc[0, column] = value
-    return write_run(name, rows.drop(0) if verdict == "absent" else rows)
+    return write_run(name, rows[rows.case != rows.case[0]] if verdict == "absent" else rows)
 
 
 def counts(text):
@@ -56,7 +56,8 @@ def counts(text):
         ("wrong", "known", "known_failure", 0),
         ("wrong", "close", "fixed", 0),
         ("known", "exact", "fixed", 0),
-        ("wrong", "unsupported", "failure_not_covered", 0),
+        ("wrong", "unsupported", "failure_not_covered", 1),
+        ("known", "unsupported", "failure_not_covered", 0),
         ("wrong", "absent", "failure_not_covered", 0),
         ("exact", "close", "less_precise", 0),
         ("close", "looser", "less_precise", 0),
@@ -69,9 +70,10 @@ def counts(text):
 def test_each_change_of_a_row_has_its_name_and_exit_code(workdir, old, new, change, code):
     runs = run_with("old", old), run_with("new", new)
     done = invoke("diff", *runs, "--format", "json")
-    assert [(row["change"], row["case"]) for row in json.loads(done.stdout)] == [
-        (change, "conv1d size=6 kernel=3")
-    ] * bool(change)
+    outputs = [row for row in json.loads(done.stdout) if row["tensor"] == "output"]
+    assert [(row["change"], row["case"]) for row in outputs] == [(change, "conv1d size=6 kernel=3")] * bool(
+        change
+    )
     assert done.exit_code == invoke("diff", *runs).exit_code == code
 
 

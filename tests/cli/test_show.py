@@ -74,7 +74,9 @@ def test_a_table_says_what_it_cut_and_no_match_is_no_error():
 
 
 def test_infinities_are_valid_json_and_text_is_no_formula(workdir):
-    rows = stored_rows().head(1).assign(error_ratio=float("inf"), message="=1+1", device="-mine")
+    rows = (
+        stored_rows().head(1).assign(grads="none", error_ratio=float("inf"), message="=1+1", device="-mine")
+    )
     run = write_run("run", rows)
     assert shown(run, "--where", "error_ratio / 2 > 1", "--columns", "error_ratio") == [
         {"error_ratio": "inf"}
@@ -104,6 +106,7 @@ def test_a_file_that_was_saved_again_gives_the_same_rows(workdir, save):
 def test_a_bare_file_never_says_passed(workdir):
     stored_rows().query("not failed").to_csv("rows.csv")
     assert "UNKNOWN: no row fails" in invoke("show", "rows.csv").stdout
+    assert len(shown("rows.csv")) == 86
 
 
 @pytest.mark.parametrize("name", ["", "results.parquet", "results.csv"])

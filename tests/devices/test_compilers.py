@@ -4,35 +4,50 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import sweep
+from sweep.devices.call import narrow, widen
 from sweep.devices.calls import call_of
 from sweep.devices.compilers.torch_dialect import torch_function
 from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
 from sweep.model.line import parse_line
-from tests.support import ROOT, cli, environment, needs, sizes, statuses, write_cases
+from sweep.model.poison import count_poison
+from tests.support import (
+    ROOT,
+    cli,
+    environment,
+    needs,
+    rules_for,
+    shows_its_bug,
+    sizes,
+    statuses,
+    write_cases,
+)
 
-MODULES = {"tvm": "tvm", "torch-mlir": "torch_mlir", "iree": "iree", "jax": "jax", "inductor": "setuptools"}
+MODULES = {
+    "tvm": "tvm",
+    "torch-mlir": "torch_mlir",
+    "iree": "iree",
+    "jax": "jax",
+    "inductor": "setuptools",
+    "xla": "torch_xla",
+}
 GOOD = "conv2d in_channels=2 out_channels=3 size=5x4 kernel=2"
 
 
-def documented_bugs(device):
-    rows = [line.split(" | ") for line in (ROOT / "docs" / "bugs.md").read_text().splitlines()]
-    return [row[3].strip("` |") for row in rows if len(row) == 4 and f"`{device}`" in row[0]]
-
-
 @pytest.mark.parametrize("device", [pytest.param(name, marks=needs(MODULES[name])) for name in MODULES])
-def test_each_documented_bug_shows_is_known_and_spares_its_pack(workdir, device):
-    lines = documented_bugs(device)
-    assert lines
-    option = ",compile=fast" * (device == "inductor")
-    rows = sweep.run([GOOD, *lines], [device + option], known="upstream")
-    assert list(rows[rows.known].case.unique()) == [parse_line(line).line for line in lines]
+def test_each_rules_example_shows_its_bug_and_spares_its_pack(workdir, device):
+    # Inductor's share of oneDNN's bugs is slow to show, and is tested on cpu.
+    rules = [one for one in rules_for(device) if not one.cured_by]
+    lines = list(dict.fromkeys(line for one in rules for line in one.examples))
+    rows = sweep.run([GOOD, *lines], [device + ",compile=fast" * (device == "inductor")], known="upstream")
     assert not rows.failed.any()
     assert statuses(rows, case=GOOD) == ["exact"] * 3
+    assert [one.reason for one in rules if not shows_its_bug(one, rows)] == []
 
 
 @needs("tvm")
@@ -55,21 +70,25 @@ def test_topis_depthwise_kernels(workdir):
     assert statuses(rows) == ["exact"] * 3 + ["exact", "unsupported", "unsupported"] * 2
 
 
+OVERHANG = "conv_transpose1d size=3 kernel=2 dilation=2 output_padding=1"
+
+
 @pytest.mark.parametrize(
-    ("device", "line"),
+    ("device", "line", "refusal"),
     [
-        pytest.param(
-            "onnxruntime", "conv_transpose1d size=3 kernel=2 dilation=2 output_padding=1", marks=needs("onnx")
+        ("tvm", OVERHANG, "ValueError: Conv1dTranspose expects the output padding less than the strides"),
+        ("tvm", "conv2d size=3 kernel=2 dtype=bfloat16", "Only Tensors of floating point dtype"),
+        ("tvm", "conv1d size=3 kernel=2", "FPrimalGradient has not been registered for relax.nn.conv1d"),
+        (
+            "torch-mlir",
+            "conv_transpose2d size=3 kernel=2",
+            "failed to legalize operation 'torch.aten.convolution_backward'",
         ),
-        pytest.param(
-            "tvm", "conv_transpose1d size=3 kernel=2 dilation=2 output_padding=1", marks=needs("tvm")
-        ),
-        pytest.param("tvm", "conv2d size=3 kernel=2 dtype=bfloat16", marks=needs("tvm")),
-        pytest.param("tvm", "conv1d size=3 kernel=2", marks=needs("tvm")),
-        pytest.param("torch-mlir", "conv_transpose2d size=3 kernel=2", marks=needs("torch_mlir")),
     ],
 )
-def test_a_declared_limit_is_the_librarys_own(device, line):
+@needs("tvm")
+@needs("torch_mlir")
+def test_a_declared_limit_is_the_librarys_own(device, line, refusal):
     case = parse_line(line)
     tensor = "output" if any(case.output_padding) else "grad_input"
     assert parse_devices([device])[0].device().limit(call_of(make_job(case), tensor))
@@ -79,11 +98,44 @@ def test_a_declared_limit_is_the_librarys_own(device, line):
         from sweep.model.line import parse_line
         device = spec.parse_devices([{device!r}])[0].device()
         device.load()
-        print("loaded")
         type(device).compute([calls.call_of(make_job(parse_line({line!r})), {tensor!r})], **device.settings)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment())
-    assert (done.stdout, done.returncode) == ("loaded\n", 1)
+    assert (done.returncode, refusal in done.stderr) == (1, True), done.stderr
+
+
+@needs("onnxruntime")
+def test_onnxruntime_gets_an_overhanging_case_and_only_its_own_refusal_is_a_limit(workdir):
+    assert (
+        not parse_devices(["onnxruntime"])[0]
+        .device()
+        .limit(call_of(make_job(parse_line(OVERHANG)), "output"))
+    )
+    rows = sweep.run([GOOD, OVERHANG], ["onnxruntime"], set={"grads": "none"})
+    assert statuses(rows) == ["exact", "unsupported"]
+
+
+def test_a_release_that_is_too_old_is_absent_and_names_the_one_it_needs(workdir):
+    for package, version in {"onnxruntime": "1.22.1", "openvino": "2024.2.0", "apache_tvm": "0.25.0"}.items():
+        Path(f"{package}-{version}.dist-info").mkdir()
+        Path(f"{package}-{version}.dist-info/METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
+    done = cli(
+        "run",
+        "-d",
+        "onnxruntime,openvino,tvm",
+        "--sample",
+        1,
+        env=environment(PYTHONPATH=f"{ROOT}:{workdir}"),
+    )
+    assert done.returncode == 3
+    assert re.findall(r"too old for sweep; install (\S+) or newer", done.stderr) == ["1.23", "2025.0", "0.26"]
+
+
+def test_narrowing_to_bfloat16_keeps_every_nan():
+    nans = np.uint32([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7FC00000, 0xFF808000]).view(np.float32)
+    assert np.isnan(widen(narrow(nans, "bfloat16"))).all()
+    assert count_poison(widen(narrow(nans, "bfloat16"))) == 1
+    assert list(widen(narrow(np.float32([np.inf, 257, 259]), "bfloat16"))) == [np.inf, 256, 260]
 
 
 @needs("torch_mlir")

@@ -1,5 +1,7 @@
 import importlib.util
 import json
+import platform
+import re
 from pathlib import Path
 
 import pytest
@@ -124,3 +126,15 @@ def test_output_that_was_never_written_shows_on_a_gpu(kernel):
     """
     rows = sweep.run(sizes(9), [kernel(source)], set={"grads": "none"})
     assert "never written" in rows.message[0]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the switch is for x86")
+@pytest.mark.parametrize("cap", ["sse41", "AVX512_CORE_AMX"])
+def test_the_manifest_has_the_instruction_set_that_onednn_really_used(workdir, cap):
+    switches = {"ONEDNN_MAX_CPU_ISA": cap, "MIOPEN_FIND_MODE": "1", "ZE_AFFINITY_MASK": "0"}
+    line = "conv2d batch=2 in_channels=8 out_channels=8 size=9 kernel=3 fill=integers"
+    done = cli("case", line, "-d", "cpu", "--out", "run", env=environment(**switches, ONEDNN_VERBOSE="1"))
+    (device,) = json.loads(Path("run/manifest.json").read_text())["devices"]
+    used = re.sub("[-.]", "", re.search(r"isa:Intel ([\w.-]+)", done.stderr)[1])
+    assert device["hardware"].endswith(f"({'AVX512' if used.startswith('AVX10') else used})")
+    assert switches.items() <= device["flags"].items()

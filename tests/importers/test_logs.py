@@ -221,3 +221,40 @@ def test_commands_that_share_a_line_stay_apart(workdir):
         f"conv_transpose2d {TWO} size=8 kernel=3 dtype=float64",
         f"conv2d {TWO} size=7 kernel=3",
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--dt=f32,\\\n     bf16\nic2oc4ih8kh3",
+        "--dt=f32, \\ \r\n# two of them\r\n  bf16 \\\r\n  ic2oc4ih8kh3",
+        "# not continued \\\n--dt=f32,bf16 ic2oc4\\\n  ih8kh3",
+        "./benchdnn --conv \\\n  --dt=f32,bf16\\\n  ic2oc4ih8kh3",
+    ],
+)
+def test_continued_lines(workdir, text):
+    assert imported(text)[0] == [f"conv2d {TWO} size=8 kernel=3{more}" for more in ("", " dtype=bfloat16")]
+
+
+def test_an_option_that_a_space_has_cut_is_not_dropped(workdir):
+    with pytest.raises(BadInput, match="line 1: 'bf16' is neither an option nor a problem"):
+        imported("--dt=f32, bf16\nic2oc4ih8kh3")
+
+
+def test_match_selects_problems_until_a_reset(workdir):
+    Path("shapes").write_text('ic2oc4ih5kh3n"a+b" ic2oc4ih6kh3n"aab" ic2oc4ih7kh1')
+    lines, notes = imported(
+        "--match=a+b --batch=shapes --match=kh1[^0-9] --batch=shapes --reset ic2oc4ih8kh3"
+    )
+    assert lines == [f"conv2d {TWO} size={shape}" for shape in ("5 kernel=3", "7 kernel=1", "8 kernel=3")]
+    assert "Skipped 4 problems, first at shapes: line 1: --match leaves it out" in notes
+
+
+def test_miopen_commands_without_the_drivers_name(workdir):
+    commands = ["convbfp16 -n 2 -c 2 -k 4 -u 2 -v 2 -F 1 --iter 20", "conv --batchsize 2 -c 2 -k 4 -F 2"]
+    lines = [
+        f"conv2d {TWO} size=32 kernel=3 {more}"
+        for more in ("stride=2 dtype=bfloat16 grads=none", "grads=input")
+    ]
+    assert imported("\n".join(["# from a model", *commands, "conv - the slowest layer"]))[0] == lines
+    assert [case.line for case in import_source(commands[0], {})[0]] == lines[:1]

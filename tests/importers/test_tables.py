@@ -1,6 +1,7 @@
 import pickle
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -110,3 +111,89 @@ def test_a_pickle_is_never_opened(workdir):
     with pytest.raises(BadInput, match="never unpickles"):
         imported(pickle.dumps(Touch()), "model.pt")
     assert not Path("touched").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (
+            "N,C,H,W,K,R,S,pad_h,pad_w,u,v,P,Q\n2,3,20,30,8,3,5,1,2,2,1,10,30",
+            ["batch=2 in_channels=3 out_channels=8 size=20x30 kernel=3x5 stride=2x1 padding=1x2"],
+        ),
+        (
+            "Type,Input size,Kernel,Dil,Grp,Cin,Cout\nDepthwiseConv2D,9x9,3x3,2,4,4,4\ndwconv,9,3,,,4,",
+            [f"in_channels=4 out_channels=4 size=9 kernel=3 {more}groups=4" for more in ("dilation=2 ", "")],
+        ),
+        (
+            "op,size,kernel,cin,depth_multiplier\nDepthwiseConv2D,9,3,4,2\nConv2D,9,3,4,1",
+            ["in_channels=4 out_channels=8 size=9 kernel=3 groups=4", "in_channels=4 size=9 kernel=3"],
+        ),
+        (
+            "layer,size,kernel\n#1,8x8,3x3\n# made on Monday, 3 runs\n#2,9x9,3x3",
+            ["size=8 kernel=3", "size=9 kernel=3"],
+        ),
+        ("id,size,kernel\n1,8,3\n7,9,3", ["size=8 kernel=3", "size=9 kernel=3"]),
+        (
+            "Layer name, IFMAP Height, IFMAP Width, Filter Height, Filter Width, "
+            "Channels, Num Filter, Strides,\n"
+            "first, 30, 26, 5, 3, 3, 12, 2,",
+            ["in_channels=3 out_channels=12 size=30x26 kernel=5x3 stride=2"],
+        ),
+        (b"layer;size;kernel\r\nentr\xe9e;8\xd79\xa0;3 \xd7 3", ["size=8x9 kernel=3"]),
+        ('size,kernel,calls,time (ms),_mine,Output Shape\n8,3,2,4,2,"(None, 6, 6, 1)"', ["size=8 kernel=3"]),
+    ],
+)
+def test_the_tables_of_other_tools(workdir, text, lines):
+    assert imported(text, "layers.csv")[0] == [f"conv2d {line}" for line in lines]
+
+
+def test_id_is_a_depth_beside_a_kernels_depth(workdir):
+    assert imported("id,ih,iw,kd,kh,kw\n4,5,6,2,2,2", "t.csv")[0] == ["conv3d size=4x5x6 kernel=2"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [("Schritt", "2"), ("u", "2"), ("atrous", "2x2"), ("layer_step", "2"), ("dt", "bf16"), ("flip", "true")],
+)
+def test_a_column_that_may_change_the_cases_is_not_left_out(workdir, heading, cell):
+    with pytest.raises(BadInput, match=f"column '{heading}' holds values such as '{cell}'"):
+        imported(f"size,kernel,{heading}\n9,3,{cell}", "layers.csv")
+    pd.read_csv("layers.csv").to_parquet("layers.parquet")
+    with pytest.raises(BadInput, match="may change the cases"):
+        import_source("layers.parquet", {})
+
+
+def test_an_output_size_shows_a_stride_that_is_missing(workdir):
+    with pytest.raises(BadInput, match="row 2: column 'oh': the other columns give an output of 7"):
+        imported("ih,iw,kh,kw,oh,ow\n9,9,3,3,4,4", "layers.csv")
+
+
+def test_a_workbook_gives_the_cases_of_all_its_sheets(workdir):
+    book = openpyxl.Workbook()
+    for row in (
+        ["Our net"],
+        [],
+        ["size", "kernel", "stride", "bias"],
+        [8, "3x5", 2, True],
+        [9.0, 3, None, False],
+    ):
+        book.active.append(row)
+    book.active.merge_cells("C4:C5")
+    book.create_sheet("notes").append(["measured on Monday"])
+    more = book.create_sheet("more")
+    more.append(["size", "kernel", "padding"])
+    more.append([5, 3, 1])
+    book.save("layers.xlsx")
+    lines, notes = imported(Path("layers.xlsx").read_bytes(), "no suffix")
+    assert lines == [
+        "conv2d size=8 kernel=3x5 stride=2 bias=true",
+        "conv2d size=9 kernel=3 stride=2",
+        "conv2d size=5 kernel=3 padding=1",
+    ]
+    assert "Sheet 'notes' was left out" in notes
+    more["C2"] = "=INT(B2/2)"
+    book.save("layers.xlsx")
+    with pytest.raises(BadInput, match="sheet 'more': row 2: column 'padding': '=INT"):
+        import_source("layers.xlsx", {})
+    with pytest.raises(BadInput, match="cannot be read as a workbook"):
+        imported(Path("layers.xlsx").read_bytes()[:900], "cut.xlsx")

@@ -1,4 +1,5 @@
 import itertools
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -32,7 +33,16 @@ def test_a_failing_new_case_is_carried_and_keeps_the_nights_red_until_it_is_fixe
     assert (night("wrong"), carried()) == (1, [LUCKY])
     assert (night("wrong"), carried()) == (1, [LUCKY])
     assert (night(None, complete=False, problems=["cpu is missing shard 1/2"]), carried()) == (3, [LUCKY])
-    assert (night("unsupported"), carried()) == (0, [LUCKY])
+    assert (night(None), carried()) == (1, [LUCKY])
+    assert (night("unsupported"), carried()) == (1, [LUCKY])
+    assert (night("unsupported", "--accept"), night("unsupported"), carried()) == (1, 0, [LUCKY])
+    assert (night("exact"), carried()) == (0, [])
+
+
+def test_the_cases_that_an_earlier_release_carried_stay_until_they_pass(workdir):
+    Path("state").mkdir()
+    Path("state/carried.json").write_text(json.dumps({"format_version": 1, "failing": {"cpu": [LUCKY]}}))
+    assert (carried(), night("unsupported"), carried()) == ([LUCKY], 1, [LUCKY])
     assert (night("exact"), carried()) == (0, [])
 
 

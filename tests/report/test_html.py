@@ -50,7 +50,7 @@ def column(page, number):
 
 def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
     page = open_report(STORED)
-    assert page.inner_text("h1") == "FAILED 8 cases on kernel.py"
+    assert page.inner_text("h1").startswith("FAILED 8 cases on kernel.py; only 91 of 110 tensors checked")
     assert page.locator("h2").first.inner_text() == "Findings"
     assert "stride_w == 2" in page.inner_text("#findings")
     assert page.locator(".counts tbody tr").last.inner_text().split()[:5] == [
@@ -125,5 +125,5 @@ def test_a_large_run_keeps_its_rare_failure_and_says_what_it_left_out(open_repor
 
 def test_a_run_of_one_passing_case_has_a_page_too(open_report):
     page = open_report(write_run("run", stored_rows().head(3)))
-    assert page.inner_text("h1").strip() == "PASSED"
+    assert page.inner_text("h1").strip() == "PASSED 3 of 3 tensors checked"
     assert "nothing to map" in page.inner_text("#heat")

@@ -59,7 +59,8 @@ def test_text_stays_text_in_markdown(workdir, command):
 
 def test_markdown_stays_within_a_job_summary_and_says_so(workdir):
     rows = stored_rows().assign(status="error", failed=True, message="\N{SNOWMAN}" * 400)
-    rows = rows.query("device == 'cpu'").drop_duplicates(["op", "tensor"])
+    rows = rows.query("device == 'cpu'")
+    rows = rows[rows.case.isin(rows.drop_duplicates("op").case)]
     run = write_run("run", pd.concat(rows.assign(device=f"cuda:{number}") for number in range(120)))
     invoke("report", run, "--markdown", "out.md")
     text = Path("out.md").read_bytes()

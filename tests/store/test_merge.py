@@ -68,8 +68,6 @@ def test_an_unfinished_shard_makes_the_whole_incomplete(workdir):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda one: one["shard"].update(index=1), "shard 1/2 of cpu is doubled"),
-        (lambda one: one["shard"].update(of=3), "give all its shards the same N"),
         (lambda one: one["plan"].update(digest="other"), "2-of-2 has other cases than"),
         (lambda one: one["judging"].update(strict=True), "--strict changed from False to True"),
         (lambda one: one["devices"][0].update(hardware="Abacus"), "but Abacus in"),
@@ -82,6 +80,18 @@ def test_parts_that_do_not_belong_together_are_named_and_nothing_is_written(work
     edit_manifest(second, edit)
     done = invoke("merge", first, second, "--out", "all")
     assert (done.exit_code, message in done.stderr, Path("all").exists()) == (2, True, False)
+
+
+def test_shards_that_overlap_are_refused(workdir):
+    first = shard_of(1, 2)
+    assert "shard 1/2 of cpu is doubled" in invoke("merge", first, first, "--out", "all").stderr
+    assert "give all its shards the same N" in invoke("merge", first, shard_of(2, 3), "--out", "all").stderr
+
+
+def test_each_shard_may_have_a_card_of_its_own(workdir):
+    first, second = shard_of(1, 2), shard_of(2, 2)
+    edit_manifest(second, lambda manifest: manifest["devices"][0]["flags"].update(ZE_AFFINITY_MASK="1"))
+    assert invoke("merge", first, second, "--out", "all").exit_code == 0
 
 
 def test_mixed_hardware_is_on_record_and_a_run_is_never_overwritten(workdir):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sweep.model.errors import BadInput, quote
+from sweep.model.paths import expanded
 
 BACKWARD = "backward"
 DECOMPOSED = "decomposed"
@@ -26,7 +27,7 @@ def located_backward(value: str, folder: Path) -> str:
     source, _, name = value.rpartition(":")
     if not source.endswith(".py"):
         return value
-    path = (folder / Path(source).expanduser()).absolute()
+    path = (folder / expanded(source)).absolute()
     if not path.is_file():
         raise BadInput(f"{BACKWARD}={value}: there is no file {path}; check the path")
     return f"{path}:{name}"

@@ -1,0 +1,133 @@
+"""A fault that one plain run catches never comes out green, whatever way its run takes."""
+
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import sweep
+from sweep.api import execution
+from sweep.api.planning import make_plan
+from sweep.cases.expression import Expression
+from sweep.cases.known import shipped_rules
+from sweep.selftest.faults import CATALOGUE
+from tests.runs import invoke
+from tests.support import write_cases
+
+# A file, so that the shipped rules apply. Its fault hides without oneDNN, as theirs do.
+KERNEL = """
+    from sweep.devices import eager
+    from sweep.selftest.device import PlantedKernel
+
+    def run_planted(job, device, *_):
+        if os.environ["STATE"] == "declining" and job.case.line in os.environ["FAILING"].split(","):
+            return run_job(job, device, declined)
+        faulty = os.environ["STATE"] == "faulty" and torch.backends.mkldnn.enabled
+        kernel = PlantedKernel({name!r} if faulty else "none")
+        return run_job(job, device, kernel.forward, kernel.backward)
+
+    def declined(*_):
+        raise NotImplementedError
+
+    run_job, eager.run_job = eager.run_job, run_planted
+    conv2d = F.conv2d
+"""
+# These need other calls before them, which another cut of the plan may not give.
+STATEFUL = ("stale_packed_weight", "plan_without_dilation", "last_plan_reused", "lost_update")
+
+
+@pytest.fixture(scope="module")
+def small_cases():
+    return {case: case.flat() for case in make_plan("quick", {})[2] if case.elements < 5000}
+
+
+def some_cases(small_cases, dice):
+    """A fault, cases that it strikes under a shipped rule, and some that it spares."""
+    wheres = [
+        Expression(one.where, "") for one in shipped_rules() if "*.py" in one.device and not one.hardware
+    ]
+    ruled = [case for case, keys in small_cases.items() if any(where.holds(keys) for where in wheres)]
+    for name in dice.sample(sorted(set(CATALOGUE) - set(STATEFUL)), len(CATALOGUE) - len(STATEFUL)):
+        fault = CATALOGUE[name]
+        struck = [case for case in ruled if fault.strikes(case, small_cases[case])]
+        spared = [case for case, keys in small_cases.items() if not fault.strikes(case, keys)]
+        if fault.tensor != "output" and len(struck) > 1 and len(spared) > 6:
+            yield (
+                name,
+                [case.line for case in dice.sample([*dice.sample(struck, 2), *dice.sample(spared, 6)], 8)],
+            )
+
+
+def is_green(done):
+    return done.exit_code == 0 and "FAILED" not in done.output and "INCOMPLETE" not in done.output
+
+
+def interrupted_then_resumed(command, out, chunks, monkeypatch):
+    def advance(*_, left=iter(range(chunks))):  # noqa: B008
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(execution.Progress, "advance", advance)
+        assert invoke(*command, "--out", out).exit_code == 130
+    with closing(sqlite3.connect(f"{out}/progress.sqlite")) as journal:
+        assert journal.execute("SELECT count(*) FROM chunks").fetchone() == (chunks + 1,)
+    assert not is_green(invoke("show", out))
+    invoke("run", out, "--resume")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch, seed):
+    dice = random.Random(seed)
+    monkeypatch.setenv("STATE", "faulty")
+    for name, lines in some_cases(small_cases, dice):
+        plain = sweep.run(lines, [kernel(KERNEL.format(name=name))], progress=False)
+        if failing := set(plain[plain.failed].case):
+            break
+    command = ["run", write_cases(lines), "-d", "kernel.py", "--known", "upstream"]
+
+    if has_a_good_night := dice.random() < 0.5:
+        monkeypatch.setenv("STATE", "correct")
+        assert is_green(invoke(*command, "--out", "earlier"))
+        invoke("night", "keep", "earlier", "--state", "state")
+        assert is_green(invoke("diff", "state/good", "earlier"))
+        monkeypatch.setenv("STATE", "faulty")
+
+    shards = dice.choice([1, 2, 2])
+    parts = [f"part-{index}" for index in range(1, shards + 1)]
+    for index, part in enumerate(parts, 1):
+        if dice.random() < 0.4:
+            interrupted_then_resumed(
+                [*command, "--shard", f"{index}/{shards}"], part, dice.randrange(3), monkeypatch
+            )
+        else:
+            invoke(*command, "--shard", f"{index}/{shards}", "--out", part)
+    invoke("merge", *dice.sample(parts, shards), "--out", "tonight")
+    rows = sweep.load("tonight")
+    assert set(rows[rows.failed].case) == failing, name
+    if dice.random() < 0.5:
+        invoke("explain", "tonight", "--limit", 0)
+
+    # The whole run, and all that a lost shard or lost rows can make of it.
+    shutil.copytree("tonight", "thinned")
+    passing = pd.read_parquet("tonight/results.parquet").query("case not in @failing")
+    passing.to_parquet("thinned/results.parquet")
+    passing.to_csv("thinned.csv")
+    invoke("merge", dice.choice(parts), "--out", "one-part")
+    for run in dice.sample(runs := ["tonight", "thinned", "thinned.csv", "one-part", *parts], len(runs)):
+        assert not is_green(invoke("show", run)), (name, run)
+        assert not is_green(invoke("diff", "state/good", run, "--missing-ok")), (name, run)
+        invoke("night", "keep", run, "--state", "state")
+        assert Path("state/good").exists() == has_a_good_night
+
+    monkeypatch.setenv("STATE", "declining")
+    monkeypatch.setenv("FAILING", ",".join(failing))
+    invoke(*command, "--out", "tomorrow")
+    assert not is_green(invoke("diff", dice.choice(["state/good", "tonight"]), "tomorrow", "--missing-ok"))
+    invoke("night", "keep", "tomorrow", "--state", "state")
+    assert failing <= set(invoke("night", "cases", "--state", "state", "--sample", 0).stdout.splitlines())
+    assert not has_a_good_night or not (sweep.load("state/good").status == "unsupported").any()
