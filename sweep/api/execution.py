@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sweep.api.known import Matcher
+from sweep.api.known import Matcher, describe_rules
 from sweep.api.manifest import check_same_cases, check_same_run, describe_run
 from sweep.api.progress import Progress
 from sweep.api.request import Request
+from sweep.api.stored import stored_rules
 from sweep.cases.settings import Settings
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.diff import Tolerance
@@ -78,6 +79,7 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
             check_destination(folder, request.stored is not None)
             if request.stored:
                 stored = folder.read_manifest()
+                stored["known"]["rules"] = describe_rules(stored_rules(stored))
                 check_same_run(request, stored, manifest)
                 manifest = stored | {"ray": manifest["ray"]}
                 if manifest["finished"] and not folder.journal.exists():

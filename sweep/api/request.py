@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.api.known import describe_rules
 from sweep.api.stored import stored_devices, stored_rules
 from sweep.cases.config import Config, parse_config
 from sweep.cases.known import locate_rules, read_rules, shipped_rules
@@ -86,7 +85,6 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
         # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
         rules = stored_rules(stored)
-        stored["known"]["rules"] = describe_rules(rules)
     plan = Plan(parsed, settings)
     return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
 

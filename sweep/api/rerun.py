@@ -15,7 +15,7 @@ from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.paths import expanded
 from sweep.model.text import counted
 from sweep.store.audit import audit_run
-from sweep.store.failures import failures_in
+from sweep.store.failures import failures_in, joined
 from sweep.store.folder import RunFolder
 
 
@@ -56,4 +56,7 @@ def request_failures(
         else [*dict.fromkeys([*stored_rules(manifest), *request.rules])]
     )
     baseline = find_label(given["baseline"], request.devices) if "baseline" in given else None
+    # A device under a new name, such as a corrected copy of a file, answers for all of them.
+    for label in {spec.label for spec in request.devices} - {spec.label for spec in stored_devices(manifest)}:
+        failures = joined(failures, *({label: cases} for cases in failures.values()))
     return replace(request, rules=rules, baseline=baseline, failed_before=failures)

@@ -16,6 +16,7 @@ class Scan:
     past_narrow: int = 0
     # Infinities that a partial sum's overflow explains.
     overflows: int = 0
+    as_large_as_a_term: int = 0
     worst_ratio: float = 0.0
     worst_at: int = 0
     # Totals over the elements, to compare the usual bound with the usual term.
@@ -47,6 +48,7 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
         scan.past_close += int(np.count_nonzero(error > bounds.close))
         scan.past_narrow += int(np.count_nonzero((error > bounds.narrow) & ~excused))
         scan.overflows += int(np.count_nonzero((error > bounds.close) & excused))
+        scan.as_large_as_a_term += int(np.count_nonzero(error > sums / (2 * max(expected.terms, 1))))
         scan.close_total += float(bounds.close.sum())
         scan.sums_total += float(sums.sum())
         worst = int(ratio.argmax())

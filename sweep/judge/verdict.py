@@ -144,10 +144,9 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         return Verdict(Status.CLOSE, "", figures)
     if blunder := _blunder(actual, expected, scan):
         return Verdict(Status.WRONG, errors(diff.n_diff, f"wrong, {blunder}"), figures)
-    if expected.job.case.fill == OWN_DATA and (blank := _blank_planes(actual, expected)):
-        return Verdict(
-            Status.WRONG, errors(diff.n_diff, f"wrong, with {counted(blank, 'plane')} all zero"), figures
-        )
+    if expected.job.case.fill == OWN_DATA and (planes := _blundered_planes(actual, expected)):
+        how = f"wrong, with {counted(planes, 'plane')} all zero or of the opposite sign"
+        return Verdict(Status.WRONG, errors(diff.n_diff, how), figures)
     if scan.past_narrow:
         return Verdict(Status.WRONG, errors(scan.past_close, "wrong"), figures)
 
@@ -155,6 +154,8 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         doubt = _thinning_doubt(expected)
     else:
         hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
+        # One huge value of the user's widens its whole plane's bound, and the totals hide that.
+        hides_a_term |= expected.job.case.fill == OWN_DATA and scan.as_large_as_a_term > 0
         doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
     if scan.past_close:
         overflow = f"{OVERFLOW} made {counted(scan.overflows, 'element')} infinite" * bool(scan.overflows)
@@ -179,13 +180,14 @@ def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
     return "with the opposite sign" if scan.cosine < -0.9 else None
 
 
-def _blank_planes(actual: Array, expected: Expected) -> int:
+def _blundered_planes(actual: Array, expected: Expected) -> int:
     """As `_blunder` for each sample's channel, as a stored result has no rerun on integers to convict it."""
     space, size = tuple(range(2, actual.ndim)), np.abs(expected.values)
     lasting = (size > 4 * BFLOAT16.unit * expected.sums) & (
         size >= expected.format.smallest_normal * expected.terms
     )
-    return int(np.count_nonzero((lasting.sum(space) >= _NO_ACCIDENT) & ~actual.any(space)))
+    negated = ((np.abs(actual + expected.values) <= size / 4) | ~lasting).all(space)
+    return int(np.count_nonzero((lasting.sum(space) >= _NO_ACCIDENT) & (negated | ~actual.any(space))))
 
 
 def _thinning_doubt(expected: Expected) -> str:

@@ -66,6 +66,8 @@ class DiffSummary:
             ]
         old = sum(match.cases(Change.STILL_FAILING) for match in matches)
         passed = "PASSED: no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
+        lost = sum(match.pairing.dropped_failures for match in matches)
+        passed += f"; {counted(lost, 'failing case')} did not run again" * bool(lost)
         counts = {label: outcomes[label] for match in matches if (label := match.new_label) in outcomes}
         return lines or ["; ".join([passed, *tensors_checked(counts)])]
 

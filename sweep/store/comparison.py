@@ -83,38 +83,44 @@ class Comparison:
     @property
     def narrowings(self) -> list[str]:
         """A problem for each device on which the new run covers only a fraction of the old one."""
-        found = []
-        for match in self.matches:
-            pairing = match.pairing
-            covered = max(pairing.old_own_kept, pairing.new_own if self._may_be_another_sample else 0)
-            if covered < self._least_coverage * pairing.old_own and match.new_label in self.new.labels:
-                found.append(
-                    f"{self.new.path} has only {pairing.old_own_kept:,} of the old run's "
-                    f"{counted(pairing.old_own, 'case')} on {match.name}; run the same config and options"
-                )
-        return found
+        return [
+            f"{self.new.path} has only {match.pairing.old_own_kept:,} of the old run's "
+            f"{counted(match.pairing.old_own, 'case')} on {match.name}"
+            + f", and lacks {match.pairing.dropped_failures:,} that failed"
+            * bool(match.pairing.dropped_failures)
+            + "; run the same config and options"
+            for match in self.matches
+            if match.new_label in self.new.labels and not self._covers(match.pairing)
+        ]
+
+    def _covers(self, pairing: Pairing) -> bool:
+        # A file that does not tell the size of its plan may have lost its end.
+        least = (
+            _LEAST_COVERAGE if self.new.origin or "case_count" in self.new.columns else 1
+        ) * pairing.old_own
+        if self._is_another_sample:
+            return pairing.new_own >= least
+        if self.old and not self.old.origin and pairing.new_own >= least:
+            least /= 2  # a bare file does not tell a night's fixed cases from its new ones
+        return pairing.old_own_kept >= least and not pairing.dropped_failures
 
     @property
-    def _least_coverage(self) -> float:
-        """A file that does not tell the size of its plan may have lost its end."""
-        return _LEAST_COVERAGE if "case_count" in self.new.columns else 1
-
-    @property
-    def _may_be_another_sample(self) -> bool:
-        """As many other cases will then do. A bare file does not tell its fixed cases from a night's own."""
-        if not (self.old and self.old.manifest):
-            return True
-        if not (new := self.new.manifest) or not new["plan"]["sampled_from"]:
+    def _is_another_sample(self) -> bool:
+        if not (
+            self.old and (old := self.old.origin) and (new := self.new.origin) and new["plan"]["sampled_from"]
+        ):
             return False
-        return all(
-            self.old.manifest[part].get(key) == new[part].get(key)
-            for part, key in (("config", "name"), ("options", "set"), ("options", "where"))
-        )
+        same = [old["options"].get(key) == new["options"].get(key) for key in ("set", "where")]
+        return all(same) and old["config"]["name"] == new["config"]["name"]
 
     @property
     def problems(self) -> list[str]:
         """Why finding no regression would prove nothing."""
         problems = [f"{self.new.path}: {problem}" for problem in self.new.problems]
+        if columns := ", ".join(self.new.lacks_for_an_audit):
+            problems.append(
+                f"without {columns}, {self.new.path} cannot tell whether it lacks rows; name its run"
+            )
         if self.side_by_side and not self.matches[0].pairing.shared:
             problems.append("the two devices checked no case in common; run both on the same config and seed")
         return problems or self.narrowings

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 
 def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
     """Of one of a manifest's `devices`."""
+    # A switch that lowers the instruction set is compared itself, as older runs' hardware ignores it.
+    is_lowered = any(name.endswith(("_MAX_CPU_ISA", "_CPU_CAPABILITY")) for name in device["flags"])
     return {
-        **{name: device[name] for name in ("back_end", "platform", "hardware")},
+        **{name: device[name] for name in ("back_end", "platform")},
+        "hardware": re.sub(r" \(\w+\)$", "", device["hardware"]) if is_lowered else device["hardware"],
         **{f"the version of {name}": value for name, value in device["versions"].items()},
         **device["flags"],
         "--require-checked": device.get("require_checked"),

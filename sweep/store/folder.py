@@ -35,6 +35,7 @@ _FORM = {
     "plan": {
         **dict.fromkeys(("cases", "added", "filtered", "duplicates"), int),
         "invalid": dict,
+        "sampled_from": int | None,
         "digest": str,
     },
     "shard": dict.fromkeys(("index", "of", "cases"), int),

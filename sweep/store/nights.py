@@ -5,8 +5,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput
+from sweep.model.status import Status
 from sweep.store.export import replacing
 from sweep.store.failures import Failures
 from sweep.store.folder import FORMAT_VERSION, RunFolder
@@ -25,14 +28,18 @@ class NightState:
         return self.path / "carried.json"
 
     def read_carried(self) -> Failures:
-        """An earlier release did not store which tensors failed, so of its cases all count."""
+        """An earlier release did not store which tensors failed, so then all that the device has count."""
         try:
             stored = json.loads(self._carried.read_bytes())
             failing, tensors = stored["failing"], stored.get("tensors", {})
             if not all(isinstance(lines, list) for lines in failing.values()):
                 raise TypeError
+            usual = {} if "tensors" in stored else self._checked_when_good()
             return {
-                label: {str(line): list(tensors.get(label, {}).get(line, TENSORS)) for line in lines}
+                label: {
+                    str(line): list(tensors.get(label, {}).get(line, usual.get(label, TENSORS)))
+                    for line in lines
+                }
                 for label, lines in failing.items()
             }
         except FileNotFoundError:
@@ -43,6 +50,14 @@ class NightState:
             raise BadInput(
                 f"{self._carried} is damaged; restore it, or remove it to forget its cases"
             ) from None
+
+    def _checked_when_good(self) -> dict[str, list[str]]:
+        """For each device of the last good night, the tensors that it checked in any case."""
+        found: set[tuple[str, str]] = set()
+        for table in self.good.tables(["device", "tensor", "status"]) if self.good.path.exists() else ():
+            checked = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
+            found.update(zip(checked["device"].to_pylist(), checked["tensor"].to_pylist(), strict=True))
+        return {label: [name for name in TENSORS if (label, name) in found] for label, _ in found}
 
     def write_carried(self, carried: Failures) -> None:
         failing = {label: list(cases) for label, cases in carried.items()}

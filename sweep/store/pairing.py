@@ -77,6 +77,8 @@ class Pairing:
     old_own: int
     new_own: int
     old_own_kept: int
+    # How many of those failed the old run, and are missing from the new one.
+    dropped_failures: int
 
 
 def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
@@ -84,7 +86,7 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
     # Memory that is never filled costs nothing, and joining pieces would hold every row twice.
     kept = {label: np.empty(results.count, _ROW) for label in labels}
     counts, start = dict.fromkeys(labels, 0), 0
-    plan = results.manifest and results.manifest["plan"]
+    plan = results.origin["plan"] if results.origin and not results.lacks_for_an_audit else None
     columns = ["case_id", "device", "tensor", "status", "failed", "known", "digest", "error_ratio"]
     for table in results.tables(columns + ["case_number"] * bool(plan)):
         rows = np.empty(len(table), _ROW)
@@ -120,7 +122,8 @@ def pair(old: Array, new: Array) -> Pairing:
                 found[change].append((before["number"][mask], after["number"][mask], cases[mask]))
         was, now = before["status"] < _UNSUPPORTED, after["status"] < _UNSUPPORTED
         declined = before["failed"] & (after["status"] == _UNSUPPORTED)
-        own = before["own"], after["own"], before["own"] & (after["status"] != _ABSENT)
+        absent = after["status"] == _ABSENT
+        own = before["own"], after["own"], before["own"] & ~absent, before["own"] & before["failed"] & absent
         for some, mask in zip(checked, (was & now, was, now, declined, *own), strict=True):
             some[:] = [_distinct([*some, cases[mask]])]
         del before, after, kinds, cases, keys, own  # or the next tensor's would be made beside them

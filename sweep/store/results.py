@@ -40,21 +40,30 @@ class Results:
         self.columns: list[str] = file.schema_arrow.names
         self.count: int = file.metadata.num_rows
         self._file = file
+        # A run's own CSV may have been edited, so its manifest only tells what it ought to hold.
+        beside = RunFolder(path.parent)
+        self.origin = manifest or (
+            beside.read_manifest() if path == beside.csv and beside.manifest.exists() else None
+        )
         self.audit = audit_run(path, self.tables, manifest) if manifest else self._audit_bare_file()
 
     @property
     def problems(self) -> list[str]:
         """Why the run is incomplete."""
-        if not self.manifest or self.manifest["complete"]:
+        if not self.origin or self.origin["complete"]:
             return self.gaps
-        return [*(self.manifest["problems"] or ["it is still going, or was killed"]), *self.gaps]
+        return [*(self.origin["problems"] or ["it is still going, or was killed"]), *self.gaps]
 
     @property
     def gaps(self) -> list[str]:
         """The problems that `sweep run` could not report: this is only a part of a run."""
-        if self.manifest and (shard := self.manifest["shard"])["of"] > 1:
+        if self.origin and (shard := self.origin["shard"])["of"] > 1:
             return [f"it is only shard {shard['index']}/{shard['of']}; join all shards with `sweep merge`"]
         return self.audit.missing
+
+    @property
+    def lacks_for_an_audit(self) -> list[str]:
+        return [name for name in ("case", *AUDITED_COLUMNS) if name not in self.columns]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -101,17 +110,15 @@ class Results:
 
     def _audit_bare_file(self) -> Audit:
         """Rows may have been filtered on purpose, so those that are missing are named and not refused."""
-        if not {*AUDITED_COLUMNS, "case"} <= set(self.columns):
+        if self.lacks_for_an_audit:
             return Audit()
-        beside = RunFolder(self.path.parent)
-        manifest = beside.read_manifest() if self.path == beside.csv and beside.manifest.exists() else None
-        if manifest:
-            cases = manifest["plan"]["cases"]
+        if self.origin:
+            cases = self.origin["plan"]["cases"]
         elif "case_count" in self.columns:
             cases = self._largest("case_count")
         else:
             cases = self._largest("case_number") + 1
-        audit = audit_rows(self.tables, cases, manifest)
+        audit = audit_rows(self.tables, cases, self.origin)
         if audit.surplus:
             raise BadInput(
                 f"{self.path}: {'; '.join(audit.surplus)}; name the rows of one run, or its folder"

@@ -150,11 +150,21 @@ def test_one_large_filter_or_sample_does_not_widen_the_others_bounds(workdir, ro
     assert verdict_on(arrays, LINE.format("7x8"), "output", output).status.value == "wrong"
 
 
-def test_a_blank_channel_is_wrong_under_a_bound_of_any_width(workdir):
+def test_an_error_beside_one_huge_value_is_no_sure_pass(workdir):
+    arrays = tensors()
+    arrays["input"][:, :, 0, 0] = 1e6
+    output = torch.conv2d(torch.tensor(arrays["input"]), torch.tensor(arrays["weight"])).numpy()
+    assert not verdict_on(arrays, LINE.format("7x8"), "output", output).doubt
+    output[..., -1] += 1
+    assert verdict_on(arrays, LINE.format("7x8"), "output", output).doubt
+
+
+@pytest.mark.parametrize("factor", [0, -1])
+def test_a_blank_or_negated_channel_is_wrong_under_a_bound_of_any_width(workdir, factor):
     rng = np.random.default_rng(0)
     x, w = (torch.tensor(rng.normal(size=shape)).bfloat16() for shape in ((1, 64, 9, 9), (4, 64, 3, 3)))
     output = torch.conv2d(x.double(), w.double()).bfloat16().float().numpy()
-    output[:, 1] = 0
+    output[:, 1] *= factor
     line = "conv2d in_channels=64 out_channels=4 size=9 kernel=3 dtype=bfloat16"
     verdict = verdict_on({"input": x.float(), "weight": w.float()}, line, "output", output)
     assert (verdict.status.value, "1 plane all zero" in verdict.message) == ("wrong", True)

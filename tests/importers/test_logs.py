@@ -228,6 +228,7 @@ def test_commands_that_share_a_line_stay_apart(workdir):
     [
         "--dt=f32,\\\n     bf16\nic2oc4ih8kh3",
         "--dt=f32, \\ \r\n# two of them\r\n  bf16 \\\r\n  ic2oc4ih8kh3",
+        "--dt=f32,bf\\\n  16 ic2oc4ih8kh3",
         "# not continued \\\n--dt=f32,bf16 ic2oc4\\\n  ih8kh3",
         "./benchdnn --conv \\\n  --dt=f32,bf16\\\n  ic2oc4ih8kh3",
     ],
@@ -244,7 +245,7 @@ def test_an_option_that_a_space_has_cut_is_not_dropped(workdir):
 def test_match_selects_problems_until_a_reset(workdir):
     Path("shapes").write_text('ic2oc4ih5kh3n"a+b" ic2oc4ih6kh3n"aab" ic2oc4ih7kh1')
     lines, notes = imported(
-        "--match=a+b --batch=shapes --match=kh1[^0-9] --batch=shapes --reset ic2oc4ih8kh3"
+        "--match=a+b --batch=shapes --match=kh1[[:alpha:]] --batch=shapes --reset ic2oc4ih8kh3"
     )
     assert lines == [f"conv2d {TWO} size={shape}" for shape in ("5 kernel=3", "7 kernel=1", "8 kernel=3")]
     assert "Skipped 4 problems, first at shapes: line 1: --match leaves it out" in notes

@@ -153,7 +153,17 @@ def test_id_is_a_depth_beside_a_kernels_depth(workdir):
 
 @pytest.mark.parametrize(
     ("heading", "cell"),
-    [("Schritt", "2"), ("u", "2"), ("atrous", "2x2"), ("layer_step", "2"), ("dt", "bf16"), ("flip", "true")],
+    [
+        ("Schritt", "2"),
+        ("u", "2"),
+        ("atrous", "2x2"),
+        ("layer_step", "2"),
+        ("dt", "bf16"),
+        ("flip", "true"),
+        ("num_splits", "2"),
+        ("mode", "reflect"),
+        ("conv_type", "transposed"),
+    ],
 )
 def test_a_column_that_may_change_the_cases_is_not_left_out(workdir, heading, cell):
     with pytest.raises(BadInput, match=f"column '{heading}' holds values such as '{cell}'"):
@@ -181,8 +191,9 @@ def test_a_workbook_gives_the_cases_of_all_its_sheets(workdir):
     book.active.merge_cells("C4:C5")
     book.create_sheet("notes").append(["measured on Monday"])
     more = book.create_sheet("more")
-    more.append(["size", "kernel", "padding"])
+    more.append(["size", "kernel", "pad_h", "pad_w"])
     more.append([5, 3, 1])
+    more.merge_cells("C2:D2")
     book.save("layers.xlsx")
     lines, notes = imported(Path("layers.xlsx").read_bytes(), "no suffix")
     assert lines == [
@@ -193,7 +204,7 @@ def test_a_workbook_gives_the_cases_of_all_its_sheets(workdir):
     assert "Sheet 'notes' was left out" in notes
     more["C2"] = "=INT(B2/2)"
     book.save("layers.xlsx")
-    with pytest.raises(BadInput, match="sheet 'more': row 2: column 'padding': '=INT"):
+    with pytest.raises(BadInput, match="sheet 'more': row 2: column 'pad_h': '=INT"):
         import_source("layers.xlsx", {})
     with pytest.raises(BadInput, match="cannot be read as a workbook"):
         imported(Path("layers.xlsx").read_bytes()[:900], "cut.xlsx")

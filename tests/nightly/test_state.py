@@ -46,6 +46,16 @@ def test_the_cases_that_an_earlier_release_carried_stay_until_they_pass(workdir)
     assert (night("exact"), carried()) == (0, [])
 
 
+def test_an_earlier_releases_case_leaves_a_device_that_never_had_gradients(workdir):
+    rows = stored_rows().query("device == 'cpu'")
+    rows.loc[rows.tensor != "output", "status"] = "unsupported"
+    keep = ["night", "keep", write_run("forward", rows), "--state", "state"]
+    invoke(*keep)
+    Path("state/carried.json").write_text(json.dumps({"failing": {"cpu": [LUCKY]}}))
+    assert "is now the last good night" in invoke(*keep).stdout
+    assert carried() == []
+
+
 def test_a_red_first_night_is_no_baseline_until_it_is_accepted(workdir):
     assert [night("wrong"), night("wrong", "--accept"), night("wrong")] == [1, 1, 0]
     assert carried() == [LUCKY]

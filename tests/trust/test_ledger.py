@@ -132,7 +132,9 @@ def test_require_checked_holds_each_device_to_its_share_through_shards_and_merge
 
 
 def test_what_an_import_skipped_counts_as_unchecked(workdir):
-    Path("t.csv").write_text("type,size,kernel,dtype\nConv2d,8,3,\nConv2d,8,3,\nReLU,,,\nConv2d,9,3,int8\n")
+    Path("t.csv").write_text(
+        "type,size,kernel,dtype\nConv2d,8,3,\nConv2d,8,3,\nReLU,,,\nMaxPool2d,8,2,\nC2D,9,3,\n"
+    )
     done = invoke("run", "t.csv", "-d", "cpu", "--require-checked", 66, "--out", "run")
     assert "PASSED: 3 of 3 tensors checked; the import skipped 1 of 3 convolutions" in done.stdout
     assert without_zeros(ledger_of("run")["cases"]) == {
@@ -141,7 +143,7 @@ def test_what_an_import_skipped_counts_as_unchecked(workdir):
         "repeated": 1,
         "planned": 1,
     }
-    assert "Skipped 1 problem, at row 5" in invoke("merge", "run", "--out", "merged").stdout
+    assert "Skipped 1 problem, at row 6" in invoke("merge", "run", "--out", "merged").stdout
     with pytest.raises(sweep.IncompleteRun, match="66%, counting what the import skipped"):
         sweep.run("t.csv", ["cpu"], require_checked=67)
 
@@ -163,6 +165,7 @@ def test_a_lone_shard_passes_no_reader_and_all_shards_do(copies):
             command
         )
     assert not Path("state/good").exists()
+    assert invoke("diff", "none", "1/results.csv", "--missing-ok").exit_code == 3
     assert invoke("show", "1", "--format", "json").exit_code == 0
     assert "PASSED: 60 of 60 tensors checked" in invoke("merge", "merged", "2", "--out", "all").stdout
     assert invoke("diff", "whole", "all").exit_code == 0
@@ -183,6 +186,7 @@ def test_another_sample_of_a_config_may_stand_for_the_old_one_and_other_cases_ma
     for name, options in {"a": {}, "b": {"sample_seed": 1}, "c": {"set": "bias=true"}}.items():
         sweep.run(cases, ["cpu"], sample=5, out=name, **options)
     assert [invoke("diff", "a", new).exit_code for new in "bc"] == [0, 3]
+    assert invoke("diff", shutil.copy("a/results.csv", "a.csv"), "c").exit_code == 3
 
 
 @pytest.mark.parametrize(
@@ -228,6 +232,8 @@ def test_a_csv_that_is_cut_at_any_lines_end_says_what_it_lacks(copies, lines):
             command
         )
     assert invoke("diff", "whole", shutil.copy("whole/results.csv", "rows.csv")).exit_code == 0
+    pd.read_csv("cut.csv").drop(columns="bias").to_csv("cut.csv")
+    assert invoke("diff", "whole", "cut.csv").exit_code == 3
 
 
 def test_a_run_of_the_first_release_is_held_to_its_plan_too(workdir):
@@ -261,6 +267,6 @@ def test_a_failure_that_turns_unsupported_is_not_fixed(kernel, monkeypatch):
     code, said = night("declines")
     assert (code, "Carried forward: 1 failing case.\nNo longer checked on kernel.py" in said) == (1, True)
     assert "FAILED: 1 failing case no longer checked" in invoke("diff", "fails", "declines").stdout
-    assert invoke("run", "fails", "--failed").exit_code == 3
+    assert invoke("run", "fails", "--failed", "-d", "kernel.py,name=copy").exit_code == 3
     code, said = night("passes")
     assert (code, "No longer carried: 1." in said) == (0, True)

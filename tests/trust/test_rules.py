@@ -11,7 +11,7 @@ import sweep
 from sweep.api.stored import stored_rules
 from sweep.cases.known import shipped_rules
 from tests.api.test_known import rule, write_rules
-from tests.runs import STORED, invoke
+from tests.runs import STORED, edit_manifest, invoke
 from tests.support import environment, sizes, write_cases
 
 # The rule for oneDNN 6035 covers it, and it seldom meets that bug.
@@ -125,6 +125,19 @@ def test_each_shipped_rule_has_an_example_and_cannot_excuse_a_users_code():
     for one in shipped_rules():
         assert one.examples, one
         assert one.in_library or all("backward=own" in device for device in one.device), one
+
+
+def test_a_run_goes_on_with_the_shipped_rules_of_an_earlier_release(workdir):
+    sweep.run(sizes(4), ["cpu"], known="upstream", out="run")
+
+    def as_released(manifest):
+        for one in manifest["known"]["rules"]:
+            del one["in_library"], one["examples"], one["cases"]
+            one["versions"] = {}
+        manifest["known"]["rules"].pop()
+
+    edit_manifest("run", as_released)
+    assert invoke("run", "run", "--resume").exit_code == 0
 
 
 def test_a_shipped_rule_that_an_earlier_release_stored_comes_back_as_it_is_today():

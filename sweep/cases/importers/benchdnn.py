@@ -23,6 +23,14 @@ _GRADIENTS = {
     "BWD_DW": ["input", "weight"],
 }
 _SHORT_DTYPES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+_POSIX_CLASSES = {
+    "digit": "0-9",
+    "alpha": "a-zA-Z",
+    "alnum": "a-zA-Z0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "space": " ",
+}
 _OTHER_DRIVERS = {
     *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul"),
     *("pool", "prelu", "reduction", "reorder", "resampling", "rnn", "shuffle", "softmax", "sum", "zeropad"),
@@ -61,6 +69,8 @@ def is_selected(descriptor: str, knobs: Knobs) -> bool:
     pattern = re.sub(
         r"(\\?)([+?(){}|])", lambda found: found[2] if found[1] else f"\\{found[2]}", knobs.match
     )
+    pattern = re.sub(r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], ""), pattern)
+    pattern = "\\" * pattern.startswith("*") + pattern
     options = [
         f"--{name}={value}"
         for name, value in vars(knobs).items()

@@ -48,6 +48,7 @@ _OUTPUT = ("output_size", "output_shape")
 # Above this a number is a count of parameters or of operations sooner than a key's value.
 _LARGEST_USUAL = 4096
 _WORDS = {*_FLAGS, *_LAYOUTS, *DTYPE_NAMES, *PADDING_WORDS}
+_WORDS |= {"transposed", "transpose", "depthwise", "reflect", "replicate", "circular"}
 # Excel saves CSV in Windows-1252, whose times sign and no-break space are not UTF-8.
 _WINDOWS_SIGNS = {0xDCD7: "x", 0xDCA0: " "}
 
@@ -63,10 +64,11 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
         return None  # or the header again, as in joined files
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
+    has_kernel = any(key.startswith("kernel") for key, _, _ in texts)
     # The op first, as the other cells of a pooling layer need not make sense. A shape needs the others.
     for key, heading, cell in sorted(texts, key=lambda item: (item[0] != "op", item[0] == "input_shape")):
         with located(f"column {quote(heading)}"):
-            read = _read(key, cell, alone=len(keys) == 1)
+            read = _op(cell, has_kernel) if key == "op" else _read(key, cell, alone=len(keys) == 1)
             for name, value in (_from_input_shape(values | read) if key == "input_shape" else read).items():
                 if values.setdefault(name, value) != value:
                     raise BadInput(f"{quote(cell)} contradicts column {quote(sources[name])}; remove one")
@@ -90,9 +92,8 @@ def could_be_a_value(cell: str) -> bool:
     word = _tidy(cell).lower()
     with suppress(BadInput):
         return max(map(abs, _numbers(cell, word, several=True))) <= _LARGEST_USUAL
-    return squash(word.removeprefix("torch.")) in _WORDS - {"0", "1"} or bool(
-        _OP.fullmatch(squash(word.partition(" ")[0])) and "=" in word
-    )
+    is_an_op = _OP.fullmatch(squash(word.partition(" ")[0] if "=" in word else word))
+    return bool(is_an_op) or squash(word.removeprefix("torch.")) in _WORDS - {"0", "1"}
 
 
 def _tidy(cell: str) -> str:
@@ -124,8 +125,6 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
     word = cell.lower().removeprefix("torch.") if not cell.lower().startswith("torch.size") else cell.lower()
     if key == "case":  # or just a name for the row
         return {key: parse_line(cell)} if alone or re.match(r"conv\w+ +\w+ ?=", cell) else {}
-    if key == "op":
-        return _op(cell)
     if key in _OUTPUT:  # as a model summary prints it, with None or -1 for the batch
         return {key: tuple(map(int, re.findall(r"[0-9]{1,18}", re.sub(r"[.,]0+$", "", word))))}
     if key in ("bias", "transposed", "depthwise"):
@@ -166,14 +165,15 @@ def _from_input_shape(values: Mapping[str, Any]) -> dict[str, Any]:
     return first
 
 
-def _op(cell: str) -> dict[str, Any]:
+def _op(cell: str, has_kernel: bool) -> dict[str, Any]:
     name = re.sub(r"[-:] *[0-9]+(-[0-9]+)?$", "", cell)  # model summaries number their layers
     bare, depthwise = _DEPTHWISE.subn("", squash(name))
     found = _OP.fullmatch(bare or "conv" * depthwise)
     if not found:
         if difflib.get_close_matches(name.lower(), CHOICES["op"], 1, 0.8):
             raise BadInput(f"{quote(cell)} is no op; {suggest(name, CHOICES['op'])}")
-        raise (Skip if "conv" in bare else Irrelevant)(f"{quote(name)} is not one of PyTorch's convolutions")
+        may_be_one = "conv" in bare or (has_kernel and "pool" not in bare)
+        raise (Skip if may_be_one else Irrelevant)(f"{quote(name)} is not one of PyTorch's convolutions")
     transposed = {"transposed": True} if found[1] or found[2] or found[4] else {"plain": True}
     return (
         transposed

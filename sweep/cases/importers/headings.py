@@ -38,15 +38,15 @@ _SYNONYMS = {
 _STEMS = {"size": ("", "i", "in", "input", "ifmap"), "kernel": ("k", "f", "filter", "fil")}
 _STEMS |= {"stride": ("s", "convstride"), "padding": ("p", "pad"), "output_padding": ("outputpad",)}
 _STEMS |= {"dilation": ("d", "dil"), "output_size": ("o", "out", "output", "ofmap")}
-# Columns that name, count or measure a row.
-_REMARK = re.compile(
-    r"^#|\b(unnamed|id|idx|index|no|nr|num|number|row|line|layer|block|stage|level|name|label|notes?|comments?"
-    r"|counts?|calls|repeats?|times|occurrences|iter(ation)?s?|runs?|rank|priority|version|year|threads|gpus?"
-    r"|[gmkt]?(fl)?ops|[gmk]?macs|param(eter)?s|time|latency|duration|[mun]?s|sec(ond)?s|[kmg]i?b|bytes|memory"
-    r"|cycles|score|accuracy|cost|price|speedup|pass(ed)?|fail(ed)?|ok|relu|bn|act(ivation)?|trainable)\b"
+# A column with one of these words measures or describes a row, whatever else its name says.
+_MEASURES = re.compile(
+    r"unnamed|notes?|comments?|calls|repeats?|occurrences|freq(uency)?|iter(ation)?s?|runs?|priority|version|year"
+    r"|threads|gpus?|[gmkt]?(fl)?ops|[gmk]?macs|param(eter)?s|times?|latency|duration|[mun]s|sec(ond)?s|[kmg]i?b"
+    r"|bytes|memory|cycles|score|accuracy|cost|price|speedup|pass(ed)?|fail(ed)?|ok|relu|bn|act(ivation)?|trainable"
+    r"|id|idx|index|name|label"
 )
-# Unless they name a part of the convolution too, as in `num_kernels` or `layer_step`.
-_GEOMETRY = re.compile(r"strid|step|pad|dil|rate|group|kernel|filter|chan|width|height|batch|bias|transp")
+# These say so only among themselves: `layer no` numbers a row, and `num splits` may be its groups.
+_NUMBERING = re.compile(r"no|nr|num|number|row|line|layer|block|stage|level|counts?|rank|module|of")
 
 
 def squash(heading: str) -> str:
@@ -78,8 +78,9 @@ def is_header(cells: Sequence[str], lenient: bool) -> bool:
 
 def is_a_remark(heading: str) -> bool:
     """Whether its name says that a column which is no key changes no case."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_", " ", heading).lower()
-    return heading.startswith("_") or bool(_REMARK.search(words) and not _GEOMETRY.search(words))
+    words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", heading).lower())
+    numbers_a_row = bool(words or heading == "#") and all(map(_NUMBERING.fullmatch, words))
+    return heading.startswith("_") or numbers_a_row or any(map(_MEASURES.fullmatch, words))
 
 
 def keys_of(headings: Sequence[str]) -> list[str | None]:
@@ -104,7 +105,7 @@ def keys_of(headings: Sequence[str]) -> list[str | None]:
         by_letter["k"] = "out_channels" if "kernel" in present else "kernel"
     # The letters of cuDNN and MIOpen.
     by_letter |= {"u": "stride_h", "v": "stride_w"} if {"u", "v"} <= set(names) else {}
-    if {"p", "q"} <= set(names) and "padding" in present:
+    if {"p", "q"} <= set(names) and ("padding" in present or "r" in names):
         by_letter |= {"p": "output_size_h", "q": "output_size_w"}
     for letter, key in (("s", "stride"), ("p", "padding")):
         if key not in present and not {"r", "q"} & set(names):

@@ -138,7 +138,9 @@ def _continued(begun: str, line: str) -> str:
     last, following = begun.split()[-1:], line.split()[:1]
     if not (last and following) or following[0].startswith("-"):
         return f"{begun} {line}"
-    ends_a_value = last[0].startswith("--") and last[0].endswith(tuple(",:+="))
+    ends_a_value = (
+        last[0].startswith("--") and "=" in last[0] and (begun.endswith(last[0]) or last[0][-1] in ",:+=")
+    )
     ends_a_problem = DESCRIPTOR.fullmatch(last[0] + following[0]) and not all(
         _SURELY_A_CONVOLUTION.search(word) for word in (last[0], following[0])
     )

@@ -3,7 +3,8 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _LONGEST_HEADER = 2**16
 # So many rows that count up by one are numbered.
 _NUMBERED_ROWS = 3
+_MOST_DISTINCT_CELLS = 1000
 
 Rows = Iterator[tuple[int, Sequence[str]]]
 
@@ -115,8 +117,8 @@ def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest, sheet: str
                 harvest.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
         return case
 
-    # The distinct cells of each column that could still be a key under a name that we do not know.
-    doubtful: dict[int, dict[str, None]] = {place: {} for place in _doubtful_columns(headings, keys)}
+    # The cells of each column that may be a key under a name that we do not know.
+    doubtful: dict[int, Counter[str]] = {place: Counter() for place in _doubtful_columns(headings, keys)}
     for number, cells in rows:
         if cells and _TOTAL.fullmatch(cells[0].strip()):
             harvest.add("a table", f"{sheet}row {number}", Irrelevant("it is a row of totals"))
@@ -124,17 +126,19 @@ def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest, sheet: str
         with located(f"row {number}"):
             if found := problem(tuple(cells[place] for place in places)):
                 harvest.add("a table", f"{sheet}row {number}", found)
-        for place in list(doubtful) if found and not isinstance(found, Irrelevant) else ():
-            if could_be_a_value(cells[place]):
-                doubtful[place][cells[place].strip()] = None
-            elif not is_empty("", cells[place]):
-                del doubtful[place]
-    for place, values in doubtful.items():
-        if values and not (place == 0 and _count_up(values)):
-            name, value = quote(headings[place] or place + 1), quote(next(iter(values)))
+        for place, seen in doubtful.items() if found and not isinstance(found, Irrelevant) else ():
+            if len(seen) < _MOST_DISTINCT_CELLS and not is_empty("", cells[place]):
+                seen[cells[place].strip()] += 1
+    for place, seen in doubtful.items():
+        values = list(filter(could_be_a_value, seen))
+        if (
+            values
+            and 2 * sum(seen[cell] for cell in values) >= seen.total()
+            and not (place == 0 and _count_up(values))
+        ):
             raise BadInput(
-                f"column {name} holds values such as {value}, so it may change the cases; "
-                "give it a key's name, or start its name with _ to leave it out"
+                f"column {quote(headings[place] or place + 1)} holds values such as {quote(values[0])}, "
+                "so it may change the cases; give it a key's name, or start its name with _ to leave it out"
             )
 
 
@@ -147,7 +151,6 @@ def _doubtful_columns(headings: Sequence[str], keys: Sequence[str | None]) -> li
     return [place for place in others if not is_a_remark(headings[place])]
 
 
-def _count_up(values: Iterable[str]) -> bool:
-    values = list(values)
+def _count_up(values: list[str]) -> bool:
     counts = ([str(start + n) for n in range(len(values))] for start in (0, 1))
     return len(values) >= _NUMBERED_ROWS and values in counts

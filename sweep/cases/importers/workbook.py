@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sweep.cases.importers.cells import could_be_a_value
 from sweep.model.errors import BadInput, quote
 
 _MOST_CELLS = 10_000_000
@@ -25,10 +26,12 @@ def sheets_of(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
         if sheet.max_row * sheet.max_column > _MOST_CELLS:
             raise BadInput(f"sheet {quote(sheet.title)} has over {_MOST_CELLS:,} cells; save it as CSV")
         rows = [[_text(cell, formulas[sheet.title]) for cell in row] for row in sheet.iter_rows()]
-        # Merged cells of a column hold their value only in the first row.
+        # Merged cells hold their value only in the first. A title that spans the columns stays in that one.
         for block in sheet.merged_cells.ranges:
-            for row in rows[block.min_row : block.max_row]:
-                row[block.min_col - 1] = rows[block.min_row - 1][block.min_col - 1]
+            text = rows[block.min_row - 1][block.min_col - 1]
+            for row, column in block.cells:
+                if column == block.min_col or could_be_a_value(text):
+                    rows[row - 1][column - 1] = text
         yield sheet.title, rows
 
 
