@@ -2,7 +2,7 @@
 
     python benchmarks/large_run.py RUN ROWS OUT
 
-Each copy of RUN's cases gets another seed, and the copies are dealt to two shards. The page is then opened in
+Each copy of RUN's cases gets another seed, and the cases are dealt to two shards. The page is then opened in
 headless Chromium, and timed until its charts are drawn.
 """
 
@@ -16,16 +16,18 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 from playwright.sync_api import sync_playwright
 
+from sweep.model.shard import Shard
 from sweep.store.export import regroup
 from sweep.store.schema import SCHEMA
 
 
-def copy_of(table, number, cases):
+def copy_of(table, number, cases, total):
     lines = pc.replace_substring_regex(table["case"], " seed=", f" seed={number}000")
     lines = pc.if_else(
         pc.equal(lines, table["case"]), pc.binary_join_element_wise(lines, f"seed={number}", " "), lines
@@ -34,6 +36,7 @@ def copy_of(table, number, cases):
         "case": lines,
         "case_id": pa.array([hashlib.sha256(line.encode()).hexdigest()[:16] for line in lines.to_pylist()]),
         "case_number": pc.add(table["case_number"], number * cases),
+        "case_count": pa.repeat(total, len(table)),
     }
     return pa.table({name: columns.get(name, table[name]) for name in SCHEMA.names})
 
@@ -42,13 +45,18 @@ def write_shards(run, rows, out):
     table = pyarrow.parquet.read_table(run / "results.parquet")
     manifest = json.loads((run / "manifest.json").read_text())
     copies, cases = -(-rows // len(table)), manifest["plan"]["cases"]
-    manifest["plan"]["cases"] *= copies
+    total = manifest["plan"]["cases"] = cases * copies
+    manifest["plan"]["tensors"] *= copies
+    del manifest["ledger"]
     for index in (1, 2):
         (folder := out / f"shard-{index}").mkdir(parents=True)
-        shard = {"index": index, "of": 2, "cases": cases * len(range(index, copies + 1, 2))}
+        dealt = np.zeros(total, bool)
+        dealt[list(Shard(index, 2).numbers(total))] = True
+        shard = {"index": index, "of": 2, "cases": int(dealt.sum())}
         (folder / "manifest.json").write_text(json.dumps(manifest | {"shard": shard}))
         with pyarrow.parquet.ParquetWriter(folder / "results.parquet", SCHEMA, compression="zstd") as writer:
-            for group in regroup(copy_of(table, n, cases) for n in range(index, copies + 1, 2)):
+            parts = (copy_of(table, number, cases, total) for number in range(copies))
+            for group in regroup(part.filter(dealt[part["case_number"].to_numpy()]) for part in parts):
                 writer.write_table(group)
     print(f"{copies * len(table):,} rows")
 

@@ -10,9 +10,11 @@ from typing import Any
 from sweep.cases import settings
 from sweep.cases.config import read_toml
 from sweep.cases.expression import Expression
+from sweep.cases.plan import MAX_CASE_ELEMENTS
 from sweep.cases.source import Source, read_file, shipped_folder
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.keys import OWN_DATA
 from sweep.model.known import KnownRule
 from sweep.model.line import parse_line
 from sweep.model.paths import expanded
@@ -68,7 +70,11 @@ def _rule(table: dict[str, Any], origin: str) -> KnownRule:
             raise BadInput(f"{origin}: {key} is missing; every rule needs {', '.join(_REQUIRED)}")
     where = Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
     for line in values.get("examples", ()):
-        if line not in values.get("cases", ()) and not where.holds(parse_line(line).flat()):
+        case = parse_line(line)
+        if case.fill == OWN_DATA or case.elements > MAX_CASE_ELEMENTS:
+            cause = "needs your own tensors" if case.fill == OWN_DATA else "is too large to run"
+            raise BadInput(f"{origin}: the example {quote(line)} {cause}; choose another case")
+        if line not in values.get("cases", ()) and not where.holds(case.flat()):
             raise BadInput(
                 f"{origin}: where does not hold for the example {quote(line)}; correct one of them"
             )

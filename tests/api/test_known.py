@@ -173,6 +173,8 @@ def test_conditions_on_versions(version, condition, holds):
         (rule(where="strid > 1"), "did you mean 'stride'"),
         (rule(versions='{ torch = "new" }'), "no condition on a version"),
         (rule(where="size == 5", example=sizes(4)), "where does not hold for the example"),
+        (rule(example="conv2d size=4 kernel=3 fill=data"), "needs your own tensors"),
+        (rule(example="conv2d size=90000 kernel=3"), "is too large to run"),
         (rule(cases=["conv2d size=4"]), "kernel is missing"),
         (rule(timeout=1), "add alone = true"),
         ('[[known]]\nreason = "x"\ndevice = "cpu"', "where is missing"),
