@@ -21,11 +21,10 @@ from functools import cache, partial
 from pathlib import Path
 
 import sweep
-from sweep.api.planning import make_plan
-from sweep.cases.dice import Dice
 from sweep.cases.expression import Expression
-from sweep.runner.limits import TimeLimits
-from sweep.runner.orders import LaneSetup
+from sweep.cases.loading import make_plan
+from sweep.cases.stable_random import StableRandom
+from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runner.process import DeviceProcess
 from sweep.selftest.faults import CATALOGUE
 from sweep.selftest.trial import correct_device
@@ -70,7 +69,7 @@ def score(out, name):
     quick, fresh = plans()
     fault, folder = CATALOGUE[name], out / name
     options = {"devices": [f"planted:{name}"], "jobs": 1, "strict": fault.needs_strict, "progress": False}
-    mixed = Dice(name).shuffled(quick)
+    mixed = StableRandom(name).shuffled(quick)
     some = {*quick[:40], *mixed[:300], *[case for case in mixed if fault.strikes(case, case.flat())][:30]}
     if not sweep.run([case for case in quick if case in some], out=folder, **options).failed.any():
         sweep.run(quick, out=(folder := folder / "whole"), **options)
@@ -84,7 +83,7 @@ def score(out, name):
     rules = [Expression(one["rule"], name) for one in findings if one["rule"]]
     keys = {case: flat for case, flat in fresh.items() if fault.tensor in case.tensors}
     touched = [case for case in keys if fault.strikes(case, keys[case])]
-    tried = Dice(name).shuffled(touched)[:_MOST_RUN]
+    tried = StableRandom(name).shuffled(touched)[:_MOST_RUN]
     failed = failing_lines(name, tried)
     covered = {case for case in keys if any(rule.holds(keys[case]) for rule in rules)}
     hits = sum(case in covered for case in tried if case.line in failed)

@@ -40,12 +40,12 @@ def cases_done(out):
     return 0
 
 
-def kill_one(parent, dice):
-    (kind,), processes = dice.choices(list(VICTIMS), WEIGHTS), [parent]
+def kill_one(parent, rng):
+    (kind,), processes = rng.choices(list(VICTIMS), WEIGHTS), [parent]
     with contextlib.suppress(psutil.Error, IndexError):
         for _ in range(VICTIMS[kind]):
             processes = [child for one in processes for child in one.children() if child.name() != "sh"]
-        dice.choice(processes).kill()
+        rng.choice(processes).kill()
         return [kind]
     return []
 
@@ -61,7 +61,7 @@ def main():
     code = start(options.arguments, unbroken).wait()
     total = json.loads((unbroken / "manifest.json").read_text())["plan"]["cases"]
 
-    dice, kills, began = random.Random(0), Counter(), time.monotonic()
+    rng, kills, began = random.Random(0), Counter(), time.monotonic()
     for life in range(options.parent_kills + 1):
         parent, due, before = start(options.arguments, broken), 0, cases_done(broken)
         while parent.poll() is None:
@@ -72,8 +72,8 @@ def main():
                 parent.wait()
             elif done > before and time.monotonic() > due:
                 # Only once it has got further, since a case that is killed again and again is rightly blamed.
-                kills.update(kill_one(parent, dice))
-                due, before = time.monotonic() + dice.uniform(0, 2 * options.every), done
+                kills.update(kill_one(parent, rng))
+                due, before = time.monotonic() + rng.uniform(0, 2 * options.every), done
             time.sleep(0.05)
     same = parent.returncode == code and filecmp.cmp(unbroken / "results.csv", broken / "results.csv", False)
     print(f"{total:,} cases in {time.monotonic() - began:.0f} s, exit {parent.returncode}")

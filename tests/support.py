@@ -12,15 +12,15 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from sweep.api.importing import import_source
 from sweep.cases.config import parse_config
-from sweep.cases.known import shipped_rules
+from sweep.cases.loading import import_source
 from sweep.cases.plan import Plan
 from sweep.cases.settings import combine, read_options
 from sweep.cases.source import Source
+from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.keys import RANKS
-from sweep.model.validity import why_invalid
+from sweep.model.line import why_invalid
 
 ROOT = Path(__file__).parent.parent
 SWEEP = [sys.executable, "-m", "sweep"]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases import settings
-from sweep.cases.alternatives import Alternatives
 from sweep.cases.expression import Expression
+from sweep.cases.grid import Alternatives
 from sweep.cases.source import Source, read_file
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest

@@ -7,8 +7,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from sweep.cases.axes import collapse
-from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives, truth
+from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives, collapse, truth
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import (
     AXES,

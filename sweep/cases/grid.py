@@ -1,23 +1,106 @@
 """A grid: every combination of its keys' alternatives, produced lazily."""
 
 import graphlib
+import re
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from sweep.cases.alternatives import Alternatives
-from sweep.cases.dice import Dice
-from sweep.cases.expression import Expression, Keys
+from sweep.cases.expression import GRID_NAMES, Expression, Keys
+from sweep.cases.operations import Axes, check_alternatives
+from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
-from sweep.model.errors import BadInput
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, ONE_AXIS_KEYS, RANKS, REQUIRED, axis_names
-from sweep.model.validity import why_invalid
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.keys import (
+    AXIS_KEYS,
+    CHOICES,
+    DEFAULTS,
+    ONE_AXIS_KEYS,
+    RANKS,
+    REQUIRED,
+    axis_names,
+    read_value,
+)
+from sweep.model.line import why_invalid
 
+_ONE_WORD = re.compile(r"[\w.]*")
 # Keys that decide the operands change slowest, so that neighbouring cases share theirs.
 SLOWEST_FIRST = ("dtype", "fill", "seed", "batch", "in_channels", "out_channels", "groups", *DEFAULTS)
 _REMEMBERED_CHOICES = 256
 _SIZE_PROBES = 64
 
 Choice = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Plain values and expressions, as written at `origin`."""
+
+    key: str
+    origin: str
+    items: tuple[Any, ...]
+
+    @classmethod
+    def read(cls, key: str, written: object, origin: str) -> "Alternatives":
+        with located(origin):
+            if key not in GRID_NAMES:
+                raise BadInput(
+                    f"unknown key {quote(key)}; {suggest(key, [*GRID_NAMES, 'where', 'name', 'share'])}"
+                )
+            if written == []:
+                raise BadInput("an empty list gives no case; list a value or remove the key")
+        items = written if isinstance(written, list) else [written]
+        return cls(key, origin, tuple(_read_item(key, item, origin) for item in items))
+
+    @property
+    def names(self) -> set[str]:
+        """The keys that the expressions read."""
+        return {name for item in self.items if isinstance(item, Expression) for name in item.names}
+
+    def values(self, keys: Keys) -> list[Any]:
+        values = []
+        for item in self.items:
+            if not isinstance(item, Expression):
+                values.append(item)
+                continue
+            result = item(keys)
+            try:
+                values += [
+                    self._value(one, keys) for one in (result if isinstance(result, list) else [result])
+                ]
+                check_alternatives(len(values))
+            except BadInput as error:
+                raise item.error(str(error), keys) from None
+        return values
+
+    def _value(self, result: Any, keys: Keys) -> Any:
+        if isinstance(result, Axes) and self.key not in AXIS_KEYS:
+            if self.key not in ONE_AXIS_KEYS:
+                raise BadInput(f"it gives {result}, not one number; name an axis, as in size_h")
+            columns = axis_names(ONE_AXIS_KEYS[self.key], RANKS[keys["op"]])
+            if len(columns) == len(result):
+                result = result[columns.index(self.key)]
+        if isinstance(result, float):
+            raise BadInput(f"it gives {result}, not a whole number; divide with //")
+        return read_value(self.key, result)
+
+
+def _read_item(key: str, item: object, origin: str) -> Any:
+    if isinstance(item, str):
+        item = item.strip()
+    try:
+        return read_value(key, item)
+    except BadInput as error:
+        if not isinstance(item, str) or _is_misspelt_value(key, item):
+            raise BadInput(f"{origin}: {error}") from None
+    return Expression(item, origin, GRID_NAMES)
+
+
+def _is_misspelt_value(key: str, text: str) -> bool:
+    """One word is a try at a value, unless it is a key or could be a misspelt key among numbers."""
+    takes_words = key in CHOICES or key == "bias"
+    lone_word = _ONE_WORD.fullmatch(text) is not None and text not in GRID_NAMES
+    return lone_word and (takes_words or not text.isidentifier())
 
 
 class Step:
@@ -126,7 +209,7 @@ def walk(steps: Sequence[Step], keys: dict[str, Any], depth: int = 0) -> Iterato
     yield keys
 
 
-def draw(steps: Sequence[Step], keys: dict[str, Any], dice: Dice, keep: Container[Step] = ()) -> int:
+def draw(steps: Sequence[Step], keys: dict[str, Any], rng: StableRandom, keep: Container[Step] = ()) -> int:
     """Set `keys` at random, but for the steps to `keep` where their values are still allowed.
 
     Returns the inverse of the chance that the combination had, or 0 where a step has no choice.
@@ -138,14 +221,14 @@ def draw(steps: Sequence[Step], keys: dict[str, Any], dice: Dice, keep: Containe
         if not (choices := step.choices(keys)):
             return 0
         odds *= len(choices)
-        keys.update(zip(step.columns, dice.pick(choices), strict=True))
+        keys.update(zip(step.columns, rng.pick(choices), strict=True))
     return odds
 
 
 def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
     """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
-    dice = Dice("size")
-    return sum(draw(steps, dict(keys), dice) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
+    rng = StableRandom("size")
+    return sum(draw(steps, dict(keys), rng) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
 
 
 def columns_of(key: str, rank: int) -> tuple[str, ...]:

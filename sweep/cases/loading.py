@@ -1,37 +1,131 @@
-"""A config, or a model, log or table in the place of one."""
+"""From what a user names, be it a config, a model, a log or a table, to its cases."""
 
-from collections.abc import Mapping
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import Config, parse_config
-from sweep.cases.importers.harvest import Harvest
-from sweep.cases.importers.recognise import harvest_of
-from sweep.cases.source import Source, read_source
-from sweep.model.errors import BadInput, located
-from sweep.model.paths import expanded
-from sweep.model.text import counted
+from sweep.cases.importers.descriptor import DESCRIPTOR
+from sweep.cases.importers.imported import Imported
+from sweep.cases.importers.miopen import commands_in
+from sweep.cases.importers.recognise import import_file
+from sweep.cases.neighbours import activations, reshaped
+from sweep.cases.plan import Plan
+from sweep.cases.settings import Settings, combine, read_options
+from sweep.cases.source import DEFAULT_CONFIG, Source, read_file, read_source, shipped_configs
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, IncompleteRun, located, quote
+from sweep.model.files import expanded
+from sweep.model.text import counted, printable, shorten
+
+_KINDS = "an ONNX file, a oneDNN or MIOpen log, benchdnn's problems, a table or case lines"
 
 
 def load_config(name: str, given: Mapping[str, Any]) -> Config:
     path = expanded(name)
-    harvest = harvest_from(path, name, given) if path.is_file() else None
-    return config_of(harvest, name) if harvest else parse_config(read_source(name))
+    imported = _import_file(path, name, given) if path.is_file() else None
+    return config_of(imported, name) if imported else parse_config(read_source(name))
 
 
-def harvest_from(path: Path, name: str, given: Mapping[str, Any]) -> Harvest | None:
+def _import_file(path: Path, name: str, given: Mapping[str, Any]) -> Imported | None:
     with located(name):
-        return harvest_of(path, given.get("deconv", False), given.get("dim", []))
+        return import_file(path, given.get("deconv", False), given.get("dim", []))
 
 
-def config_of(harvest: Harvest, name: str) -> Config:
+def config_of(imported: Imported, name: str) -> Config:
     """Its source is the case lines, which a run keeps, so that resuming does not need the file."""
-    kinds = " and ".join(harvest.kinds)
-    if not harvest.cases:
+    kinds = " and ".join(imported.kinds)
+    if not imported.cases:
         raise BadInput(
-            "\n".join([f"{name}: it holds {kinds}, but no convolution to check", *harvest.notes()])
+            "\n".join([f"{name}: it holds {kinds}, but no convolution to check", *imported.notes()])
         )
-    found = f"{counted(len(harvest.cases), 'distinct case')} among {counted(harvest.problems, 'problem')}"
-    source = Source(name, "\n".join(case.line for case in harvest.cases))
-    notes = [f"Read {name} as {kinds}: {found}.", *harvest.notes()]
-    return Config(source, list(harvest.cases), notes=notes, imported=harvest.counts())
+    found = f"{counted(len(imported.cases), 'distinct case')} among {counted(imported.problems, 'problem')}"
+    source = Source(name, "\n".join(case.line for case in imported.cases))
+    notes = [f"Read {name} as {kinds}: {found}.", *imported.notes()]
+    return Config(source, list(imported.cases), notes=notes, imported=imported.counts())
+
+
+def make_plan(config: str | None, options: Mapping[str, Any]) -> tuple[str, Settings, Plan]:
+    """With the config's name."""
+    given = read_options(options)
+    parsed = load_config(DEFAULT_CONFIG if config is None else config, given)
+    for note in parsed.notes:
+        print(printable(note), file=sys.stderr)
+    settings = combine(parsed.options, given)
+    return parsed.source.name, settings, Plan(parsed, settings)
+
+
+def import_source(name: str, options: Mapping[str, Any]) -> tuple[list[Case], list[str]]:
+    """The distinct cases, and notes on them."""
+    given = read_options(options)
+    with ExitStack() as stack:
+        config = _config(name, given, stack)
+    listed = Plan(config, combine(config.options, {})) if config.grids else config.cases
+    limit = given.get("max_elements")
+    cases = list(dict.fromkeys(reshaped(listed, given.get("around", False), limit)))
+    notes = [*config.notes]
+    if given.get("around") or limit:
+        change = "their neighbours" if given.get("around") else "the cuts"
+        notes.append(f"With {change}: {counted(len(cases), 'case')}.")
+    if limit and (over := sum(activations(case) > limit for case in cases)):
+        notes.append(f"Over {limit:,} elements even at their smallest: {counted(over, 'case')}.")
+    return cases, notes
+
+
+def _config(name: str, given: Mapping[str, Any], stack: ExitStack) -> Config:
+    path = _path(name, stack)
+    if path is None:
+        return parse_config(read_source(name))
+    name = "standard input" if name == "-" else shorten(name, 200)
+    if imported := _import_file(path, name, given):
+        return config_of(imported, name)
+    try:
+        return parse_config(read_file(path, name, _KINDS))
+    except BadInput as error:
+        raise BadInput(f"{error}\nIt was read as a config, as it is none of these: {_KINDS}") from None
+
+
+def _path(name: str, stack: ExitStack) -> Path | None:
+    """A regular file, which can be read twice. None for a shipped config."""
+    is_text = bool(DESCRIPTOR.fullmatch(name.split()[-1] if name.split() else "")) or bool(commands_in(name))
+    path = expanded(name)
+    if not is_text and path.is_dir():
+        if not (path / "results.parquet").is_file():
+            raise BadInput(f"{name} is a folder, and no finished run; name a file in it")
+        return path / "results.parquet"
+    if os.path.isfile(path):  # noqa: PTH113 - pathlib raises for a name that is too long
+        return path
+    if name in shipped_configs():
+        return None
+    if name != "-" and not is_text and not path.exists():
+        raise BadInput(f"there is no file {quote(name)}; name {_KINDS}")
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "source")
+    with copy.open("wb") as file:
+        if is_text:
+            file.write(name.encode(errors="replace"))
+        else:
+            shutil.copyfileobj(
+                sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb")), file
+            )
+    return copy
+
+
+def write_cases(cases: Sequence[Case], path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("x", encoding="utf-8")
+    except FileExistsError:
+        raise BadInput(f"--out {path} exists; remove it, or name another file") from None
+    except OSError as error:
+        raise BadInput(f"--out {path}: {error.strerror}; name another file") from None
+    try:
+        with file:
+            file.writelines(f"{case}\n" for case in cases)
+    except OSError as error:
+        path.unlink()  # a part of the list would pass for the whole
+        raise IncompleteRun(f"{path} cannot be written ({error.strerror}); free some space") from None

@@ -4,14 +4,37 @@ import ast
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sweep.cases.axes import Axes, collapse, each_axis
 from sweep.model.errors import BadInput, quote
 from sweep.model.keys import MAX_INTEGER
 
 MAX_ALTERNATIVES = 100_000
+
+
+class Axes(tuple[Any, ...]):
+    """One value for each axis. Only unequal values are held this way: 3x3 is the plain number 3."""
+
+    def __repr__(self) -> str:
+        return "x".join(map(str, self))
+
+
+def collapse(values: Sequence[Any]) -> Any:
+    return values[0] if all(value == values[0] for value in values) else Axes(values)
+
+
+def each_axis(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """The function's result on each axis, or its one result where no argument differs between axes."""
+    ranks = {len(argument) for argument in arguments if isinstance(argument, Axes)}
+    if not ranks:
+        return [function(*arguments)]
+    if len(ranks) > 1:
+        raise BadInput("it mixes values for different numbers of axes; give each the op's number of axes")
+    return [
+        function(*(argument[axis] if isinstance(argument, Axes) else argument for argument in arguments))
+        for axis in range(ranks.pop())
+    ]
 
 
 def check_alternatives(count: int) -> None:

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from sweep.cases.alternatives import Alternatives
 from sweep.cases.config import GridTable
-from sweep.cases.grid import Grid
+from sweep.cases.grid import Alternatives, Grid
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.keys import ONE_AXIS_KEYS, RANKS, axis_names

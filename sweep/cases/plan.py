@@ -10,16 +10,16 @@ from typing import Any
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
-from sweep.cases.nearby import reshaped
+from sweep.cases.neighbours import reshaped
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
-from sweep.cases.parts import FILTERED, KEPT, MAX_COMBINATIONS
-from sweep.cases.sampling import take_sample
+from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
+from sweep.cases.sampling.sample import take_sample
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.keys import OWN_DATA
+from sweep.model.line import why_invalid
 from sweep.model.shard import Shard
-from sweep.model.validity import why_invalid
 
 MAX_SAMPLE = 1_000_000
 MAX_CASE_ELEMENTS = 2**28

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sweep.model.errors import BadInput, located, quote
+from sweep.model.files import expanded
 from sweep.model.keys import AXIS_KEYS
-from sweep.model.paths import expanded
 from sweep.model.shard import Shard
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.files import expanded
 from sweep.model.job import Array
-from sweep.model.paths import expanded
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"

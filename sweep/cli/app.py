@@ -7,19 +7,12 @@ import typer
 
 import sweep
 from sweep.cli import night
-from sweep.cli.case import case
+from sweep.cli.cases import import_cases, plan
+from sweep.cli.checking import case, explain, run
 from sweep.cli.devices import devices
-from sweep.cli.diff import diff
-from sweep.cli.exits import Exit, unwritten, with_exit_codes
-from sweep.cli.explain import explain
-from sweep.cli.importing import import_cases
-from sweep.cli.merge import merge
-from sweep.cli.plan import plan
-from sweep.cli.report import report
-from sweep.cli.run import run
+from sweep.cli.results import diff, merge, report, show
 from sweep.cli.selftest import selftest
-from sweep.cli.show import show
-from sweep.cli.streams import discard, prepare_streams
+from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sweep.cli.exits import Exit, show
+from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import SweepError
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ def devices(
             broken += [f"{name}: not available: {error}", ""]
     with Pool(LocalSite(LaneSetup(specs, dict(os.environ)))) as pool:
         found = pool.probe()
-    show(line for spec in specs for line in _describe(spec, found[spec.label]))
-    show([*broken, *_FOOTER])
+    print_lines(line for spec in specs for line in _describe(spec, found[spec.label]))
+    print_lines([*broken, *_FOOTER])
     return Exit.OK
 
 
 def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[str]:
     from sweep.devices.registry import load_class
-    from sweep.report.table import format_table
+    from sweep.model.text import format_table
 
     if isinstance(found, SweepError):
         yield f"{spec.label}: not available: {found}"

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sweep.cli.exits import Exit, show
-from sweep.model.paths import expanded
+from sweep.cli.terminal import Exit, print_lines
+from sweep.model.files import expanded
 
 State = Annotated[
     Path, Option(metavar="DIR", help="The folder that lasts from night to night; none at first.")
@@ -26,11 +26,11 @@ def cases(
     ] = None,
 ) -> Exit:
     """Print tonight's new cases and those carried forward, for `sweep run --also`."""
-    from sweep.api.night import extra_lines
-    from sweep.store.nights import NightState
+    from sweep.runs.nights import extra_lines
+    from sweep.store.failures import NightState
 
     seed = int(f"{date.today():%Y%m%d}") if sample_seed is None else sample_seed
-    show(extra_lines(config, NightState(expanded(state)), sample, seed))
+    print_lines(extra_lines(config, NightState(expanded(state)), sample, seed))
     return Exit.OK
 
 
@@ -43,9 +43,9 @@ def keep(
     ] = False,
 ) -> Exit:
     """Carry a night's failing cases forward, and keep it as DIR/good if nothing regressed."""
-    from sweep.api.night import keep_night
-    from sweep.store.nights import NightState
+    from sweep.runs.nights import keep_night
+    from sweep.store.failures import NightState
 
     lines, is_a_part = keep_night(run, NightState(expanded(state)), accept)
-    show(lines)
+    print_lines(lines)
     return Exit.of(complete=not is_a_part, failed=False)

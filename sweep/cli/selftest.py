@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from sweep.cli import options
-from sweep.cli.exits import Exit, show
+from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import BadInput
 
 
@@ -35,11 +35,11 @@ def selftest(
             raise BadInput("the conformance test has cases of its own; give only -d, or leave -d out")
         return _conformance(devices)
 
-    from sweep.api.execution import lane_setup
-    from sweep.api.planning import make_plan
-    from sweep.api.progress import Progress
+    from sweep.cases.loading import make_plan
     from sweep.report.plan import describe_cases
-    from sweep.report.selftest import selftest_lines
+    from sweep.runs.progress import Progress
+    from sweep.runs.request import lane_setup
+    from sweep.selftest.summary import selftest_lines
     from sweep.selftest.trial import correct_device, try_faults
 
     name, settings, plan = make_plan(config, given | {"shard": "1/1"})
@@ -49,20 +49,22 @@ def selftest(
         catches = try_faults(plan, lane_setup([correct_device()], settings), settings.jobs, display.advance)
     finally:
         display.end()
-    show(selftest_lines(describe_cases(name, vars(plan.census)), catches))
+    print_lines(selftest_lines(describe_cases(name, vars(plan.census)), catches))
     return Exit.of(complete=True, failed=any(one.is_blind_spot for one in catches))
 
 
 def _conformance(devices: list[str]) -> Exit:
-    from sweep.api.conformance import conformance
     from sweep.devices.spec import parse_devices
+    from sweep.selftest.conformance import conformance
 
     failing = []
     for spec in parse_devices(devices):
-        show([f"{spec.label}:"])
+        print_lines([f"{spec.label}:"])
         for check in conformance(spec):
             word = "FAILS" if check.failure else "limit" if check.limit else "ok"
-            show([f"  {word:5}  {': '.join(filter(None, [check.name, check.failure or check.limit]))}"])
+            print_lines(
+                [f"  {word:5}  {': '.join(filter(None, [check.name, check.failure or check.limit]))}"]
+            )
             failing += [spec.label] * bool(check.failure and spec.label not in failing)
-    show([f"FAILED: {'; '.join(failing)}" if failing else "PASSED"])
+    print_lines([f"FAILED: {'; '.join(failing)}" if failing else "PASSED"])
     return Exit.of(complete=True, failed=bool(failing))

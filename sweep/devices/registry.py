@@ -9,15 +9,15 @@ from sweep.devices.base import Device, Unavailable
 ENTRY_POINT = "sweep.devices"
 DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 
-FILE = "sweep.devices.file:FileDevice"
-OTHER_TORCH = "sweep.devices.pytorch:TorchDevice"
+FILE = "sweep.devices.pytorch.file:FileDevice"
+OTHER_TORCH = "sweep.devices.pytorch.device:TorchDevice"
 PLANTED = "sweep.selftest.device:Planted"
 STORED, STORED_NAME = "sweep.devices.stored:Stored", "file"
 _BUILT_IN = {
-    "cpu": "sweep.devices.cpu:Cpu",
-    "cuda": "sweep.devices.cuda:Cuda",
-    "xla": "sweep.devices.xla:Xla",
-    "inductor": "sweep.devices.compilers.inductor:Inductor",
+    "cpu": "sweep.devices.pytorch.cpu:Cpu",
+    "cuda": "sweep.devices.pytorch.cuda:Cuda",
+    "xla": "sweep.devices.pytorch.xla:Xla",
+    "inductor": "sweep.devices.pytorch.inductor:Inductor",
     "iree": "sweep.devices.compilers.iree:Iree",
     "jax": "sweep.devices.compilers.jax:Jax",
     "onnxruntime": "sweep.devices.compilers.onnxruntime:OnnxRuntime",

@@ -4,16 +4,17 @@ import importlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from importlib import metadata
 from typing import Any, ClassVar
 
-from sweep.devices import calls, host
+from sweep.devices import host
 from sweep.devices.base import Device, Reply, Unavailable
-from sweep.devices.call import Array, Call
-from sweep.devices.raised import describe
-from sweep.model.case import Case
-from sweep.model.job import Answer, DeviceInfo, Job, NoResult
-from sweep.model.status import Status
+from sweep.devices.call import Array, Call, dtype_of, narrow, op_of, widen
+from sweep.devices.user_code import describe
+from sweep.model.case import NAMES, Case
+from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
+from sweep.model.row import Status
 
 
 class Runtime(Device):
@@ -59,7 +60,7 @@ class Runtime(Device):
         packs: dict[Any, list[tuple[int, Call]]] = defaultdict(list)
         for index, job in enumerate(jobs):
             for tensor in job.case.tensors:
-                if limit := self.limit(call := calls.call_of(job, tensor)):
+                if limit := self.limit(call := call_of(job, tensor)):
                     yield index, {tensor: NoResult(Status.UNSUPPORTED, limit)}
                 else:
                     # A lone job is perhaps what is left of a pack that crashed: each tensor gets its chance.
@@ -70,7 +71,7 @@ class Runtime(Device):
 
     def _answers(self, pack: list[Call]) -> list[Answer]:
         """A pack that raises is halved, so that an error costs only its own tensor."""
-        before = [calls.snapshot(call) for call in pack]
+        before = [snapshot(call) for call in pack]
         try:
             results = type(self).compute(pack, **self.settings)
         except Exception as error:
@@ -83,7 +84,7 @@ class Runtime(Device):
                 return [NoResult(Status.UNSUPPORTED, str(error) or "NotImplementedError")]
             return [NoResult(Status.ERROR, self.describe(error))]
         return [
-            calls.computed(result, [role for role, now in calls.snapshot(call).items() if now != was[role]])
+            computed(result, [role for role, now in snapshot(call).items() if now != was[role]])
             for call, result, was in zip(pack, results, before, strict=True)
         ]
 
@@ -91,10 +92,10 @@ class Runtime(Device):
         return host.script_environment({**info.flags, **self.environment}, self.settings)
 
     def repro_needs(self) -> list[Any]:
-        return [*calls.SCRIPT_NEEDS, type(self).compute]
+        return [*SCRIPT_NEEDS, type(self).compute]
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return calls.script_lines(case, tensor, self.repro_result()[0])
+        return script_lines(case, tensor, self.repro_result()[0])
 
     def repro_result(self) -> tuple[str, list[Any]]:
         options = "".join(f", {name}={value!r}" for name, value in self.settings.items())
@@ -106,3 +107,74 @@ def _version(module: str, package: str) -> str:
         return metadata.version(package)
     except metadata.PackageNotFoundError:  # built from source, or under another name such as onnxruntime-gpu
         return str(getattr(importlib.import_module(module.partition(".")[0]), "__version__", "unknown"))
+
+
+def _form(case: Case, tensor: str, operands: dict[str, Array]) -> Call:
+    before, after = zip(*case.pads, strict=True)
+    numbers = case.stride, before, after, case.output_padding, case.dilation, case.groups
+    return Call(tensor, case.transposed, *numbers, case.shapes["grad_output"], operands)
+
+
+def _roles(case: Case, tensor: str) -> list[str]:
+    return [role for role in case.roles if role != "grad_output" or tensor != "output"]
+
+
+def call_of(job: Job, tensor: str) -> Call:
+    case = job.case
+    return _form(
+        case, tensor, {NAMES[role]: narrow(job.operands[role], case.dtype) for role in _roles(case, tensor)}
+    )
+
+
+def job_of(call: Call) -> Job:
+    """For a call whose padding is the same on both sides."""
+    x, w = call.operands["x"], call.operands["w"]
+    case = Case.of(
+        op=op_of(call),
+        batch=x.shape[0],
+        in_channels=x.shape[1],
+        out_channels=call.output_shape[1],
+        size=x.shape[2:],
+        kernel=w.shape[2:],
+        padding=call.before,
+        bias="b" in call.operands,
+        dtype=call.dtype,
+        grads="none" if call.tensor == "output" else call.tensor.removeprefix("grad_"),
+        **{key: getattr(call, key) for key in ("stride", "output_padding", "dilation", "groups")},
+    )
+    return Job(case, {role: widen(call.operands[NAMES[role]]) for role in case.roles})
+
+
+def snapshot(call: Call) -> dict[str, bytes]:
+    return {role: call.operands[name].tobytes() for role, name in NAMES.items() if name in call.operands}
+
+
+def computed(result: Array, changed: Sequence[str] = ()) -> Computed:
+    return Computed(widen(result), dtype_of(result), changed_operands=tuple(changed))
+
+
+def script_lines(case: Case, tensor: str, expression: str) -> list[str]:
+    """Defines a repro script's `run_case()`, from the expression that gives the result of `call`."""
+    form = _form(case, tensor, {})
+    names = [NAMES[role] for role in _roles(case, tensor)]
+    given = ", ".join(names)
+    rounding = f'{given} = (widen(narrow(one, "{case.dtype}")).astype(float) for one in [{given}])'
+    return [
+        *[rounding] * (case.fill in ("normal", "uniform") and case.dtype != "float64"),
+        "",
+        "",
+        "def run_case():",
+        f"    given = dict({', '.join(f'{name}={name}' for name in names)})",
+        "    call = Call(",
+        *(f"        {field.name}={getattr(form, field.name)!r}," for field in fields(Call)[:-1]),
+        f'        operands={{name: narrow(one, "{case.dtype}") for name, one in given.items()}},',
+        "    )",
+        f"    result = {expression}",
+        "    changed = [n for n in given if not np.array_equal(widen(call.operands[n]), given[n], True)]",
+        "    return widen(result).astype(float), dtype_of(result), changed",
+        "",
+    ]
+
+
+# What the lines of `script_lines` use.
+SCRIPT_NEEDS = (Call, dtype_of, narrow, widen)

@@ -9,11 +9,13 @@ from pathlib import Path
 from sweep.devices import registry
 from sweep.devices.backward.device import Decomposed
 from sweep.devices.backward.function import ByFunction
-from sweep.devices.backward.option import BACKWARD, DECOMPOSED, located_backward, read_backward
 from sweep.devices.base import Device
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.paths import expanded
+from sweep.model.files import expanded
 from sweep.model.text import printable
+
+BACKWARD = "backward"
+DECOMPOSED = "decomposed"
 
 
 @dataclass(frozen=True)
@@ -155,3 +157,27 @@ def _interpreter(written: str, folder: Path) -> str:
     if not found:
         raise BadInput(f"python={written}: {path} is no program; name an interpreter, as in .venv/bin/python")
     return str(found)
+
+
+def read_backward(written: str) -> str | None:
+    """None for the default, which is the device's own gradients."""
+    if written.lower() in ("own", DECOMPOSED):
+        return DECOMPOSED if written.lower() == DECOMPOSED else None
+    source, _, name = written.rpartition(":")
+    if not name.isidentifier() or not (
+        source.endswith(".py") or all(map(str.isidentifier, source.split(".")))
+    ):
+        cure = f"use own, {DECOMPOSED}, MODULE:FUNCTION or FILE.py:FUNCTION"
+        raise BadInput(f"{quote(written)} is no value for {BACKWARD}; {cure}")
+    return written
+
+
+def located_backward(value: str, folder: Path) -> str:
+    """With the full path of its file, if it names one."""
+    source, _, name = value.rpartition(":")
+    if not source.endswith(".py"):
+        return value
+    path = (folder / expanded(source)).absolute()
+    if not path.is_file():
+        raise BadInput(f"{BACKWARD}={value}: there is no file {path}; check the path")
+    return f"{path}:{name}"

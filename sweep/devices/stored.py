@@ -10,7 +10,7 @@ from sweep.devices.base import Device, Reply
 from sweep.model.case import TENSORS
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import OWN_DATA
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 
 class Stored(Device):

@@ -8,7 +8,7 @@ import numpy as np
 
 from sweep.judge.bounds import bounds_of
 from sweep.judge.diff import Tolerance
-from sweep.judge.likeness import find_likeness, narrow_by_size
+from sweep.judge.mistakes import find_resemblance, narrow_by_size
 from sweep.judge.reference import Expected
 from sweep.model.job import Array
 from sweep.model.text import counted
@@ -23,13 +23,13 @@ class Symptom:
     count: str
     # Empty where the errors are spread over the tensor.
     place: str
-    likeness: str | None
+    resemblance: str | None
     picture: str
 
     def __str__(self) -> str:
         if self.place:
-            return f"{self.place}: {self.likeness}" if self.likeness else self.place
-        return self.likeness or f"{self.count} wrong, in no particular place"
+            return f"{self.place}: {self.resemblance}" if self.resemblance else self.place
+        return self.resemblance or f"{self.count} wrong, in no particular place"
 
 
 def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom | None:
@@ -47,17 +47,17 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
             errors = errors & ~(expected.taint.allowed & ~finite) | expected.taint.required & finite
         if not errors.any():
             return None
-        likeness = find_likeness(actual, expected, errors, close)
+        resemblance = find_resemblance(actual, expected, errors, close)
         is_noise = bool((distance <= narrow).all())
-        if is_noise and not likeness:
-            likeness = narrow_by_size(actual, expected)
+        if is_noise and not resemblance:
+            resemblance = narrow_by_size(actual, expected)
     count = f"{np.count_nonzero(errors):,} of {counted(errors.size, 'element')}"
     # Rounding errors pass their bound here and there, which marks no place.
     places = [] if is_noise else list(_places(errors, expected))
     return Symptom(
         count,
         f"only {', '.join(places)}" if places else "",
-        likeness,
+        resemblance,
         _picture(errors, _axis_names(expected)),
     )
 

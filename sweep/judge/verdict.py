@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from sweep.judge.bounds import is_decisive
+from sweep.judge.bounds import Scan, is_decisive, scan_errors
 from sweep.judge.diff import Diff, Tolerance, compare, digest
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
-from sweep.judge.likeness import find_reordering
+from sweep.judge.mistakes import find_reordering
 from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
-from sweep.judge.scan import Scan, scan_errors
 from sweep.judge.terms import FACTORS
 from sweep.model.case import OPERAND_OF
-from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult
+from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
 from sweep.model.keys import OWN_DATA
-from sweep.model.poison import count_poison
-from sweep.model.row import OVERFLOW, SPREAD, join_notes
-from sweep.model.status import ALWAYS_FAILING, Status
+from sweep.model.row import ALWAYS_FAILING, OVERFLOW, SPREAD, Status, join_notes
 from sweep.model.text import counted
 
 WIDE_BOUND = "the bounds cannot exclude a bug here"

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from sweep.model.case import Case
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 Array = NDArray[Any]
 
 # Of the switches in a device's `flags`, those that only pick a card or a folder on one machine.
 PLACEMENT_SWITCHES = r"ZE_AFFINITY_MASK|ONEAPI_DEVICE_SELECTOR|MIOPEN_\w+_(PATH|DIR)"
+# Bytes of all ones are a NaN in each of the four dtypes, and not the one that arithmetic makes.
+POISON_BYTE = 0xFF
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,9 @@ class DeviceInfo:
     max_processes: int | None = None
     # Lines for the run's summary.
     remarks: tuple[str, ...] = field(default=(), compare=False)
+
+
+def count_poison(values: Array) -> int:
+    """By the first two bytes, which are all that a half type leaves when it is widened."""
+    bits = values[np.isnan(values)].view(f"u{values.itemsize}")
+    return int(np.count_nonzero(bits >> (8 * values.itemsize - 16) == POISON_BYTE * 0x101))

@@ -1,14 +1,69 @@
-"""Reading a case line."""
+"""Reading a case line, and telling whether its case is valid."""
 
 import re
 from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.keys import DEFAULTS, ONE_AXIS_KEYS, OWN_DATA, REQUIRED, read_value
-from sweep.model.validity import why_invalid
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, ONE_AXIS_KEYS, OWN_DATA, REQUIRED, axis_names, read_value
 
+# From here on, a step of so many float64 elements is more bytes than 64 bits can count.
+_AXIS_BITS = 60
 EXAMPLE = "conv2d size=8 kernel=3"
+
+
+def why_invalid(case: Case) -> str | None:
+    """The first rule that the case breaks. A reason holds no values, so that reasons can be counted."""
+    return _bad_number(case) or _bad_combination(case) or _bad_geometry(case)
+
+
+def _bad_number(case: Case) -> str | None:
+    for key in AXIS_KEYS:
+        values = getattr(case, key)
+        if isinstance(values, str):
+            continue
+        least = 0 if key.endswith("padding") else 1
+        if len(values) != case.rank:
+            return f"{key} must have one number, or one for each axis of the op"
+        if min(values) < least:
+            return f"{key} must be at least {least}"
+        if max(values) >> _AXIS_BITS:
+            return f"{key} must be below the limit of 2**{_AXIS_BITS}"
+    for key, least in (("batch", 0), ("in_channels", 1), ("out_channels", 1), ("groups", 1), ("seed", 0)):
+        if getattr(case, key) < least:
+            return f"{key} must be at least {least}"
+    return None
+
+
+def _bad_combination(case: Case) -> str | None:
+    if case.in_channels % case.groups:
+        return "in_channels must be a multiple of groups"
+    if case.out_channels % case.groups:
+        return "out_channels must be a multiple of groups"
+    if case.grads == "bias" and not case.bias:
+        return "grads=bias needs bias=true"
+    if case.transposed and isinstance(case.padding, str):
+        return "a transposed op takes its padding as numbers"
+    if not case.transposed and any(case.output_padding):
+        return "output_padding must be 0 unless the op is transposed"
+    if case.padding == "same" and max(case.stride) > 1:
+        return "padding=same needs stride 1"
+    return None
+
+
+def _bad_geometry(case: Case) -> str | None:
+    if not case.transposed:
+        return "the dilated kernel must fit in the padded input" if min(case.output_size) < 1 else None
+    axes = zip(case.output_padding, case.stride, case.dilation, strict=True)
+    if any(extra >= max(stride, dilation) for extra, stride, dilation in axes):
+        return "output_padding must be less than stride or dilation"
+    return "the padding must leave some output" if min(case.output_size) < 1 else None
+
+
+def tied_columns(rank: int) -> list[tuple[str, ...]]:
+    """No rule reads the keys of two of these sets, as long as the padding is in numbers."""
+    each_axis = zip(*(axis_names(key, rank) for key in AXIS_KEYS), strict=True)
+    return [("in_channels", "out_channels", "groups"), ("grads", "bias"), *each_axis]
 
 
 def read_keys(line: str) -> dict[str, Any]:

@@ -1,13 +1,35 @@
-"""One row of a result: a tensor of a case on a device."""
+"""One row of a result, which is a tensor of a case on a device, and the verdicts that it can have."""
 
+from collections import Counter
 from dataclasses import dataclass
+from enum import Enum
 
 from sweep.model.case import Case
-from sweep.model.status import Status
 
 # What a passing row's message says where its difference from the reference is not rounding.
 OVERFLOW = "overflow of a partial sum"
 SPREAD = "non-finite values spread"
+# How many cases a rule "covered", how many of those "failed" at all, and how many in the "known" way:
+# by the rule's number, the device's label and that word.
+RuleCounts = Counter[tuple[int, str, str]]
+
+
+class Status(str, Enum):
+    EXACT = "exact"
+    CLOSE = "close"
+    IMPRECISE = "imprecise"
+    WRONG = "wrong"
+    WRONG_SHAPE = "wrong_shape"
+    ERROR = "error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    UNSUPPORTED = "unsupported"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+ALWAYS_FAILING = frozenset({Status.WRONG, Status.WRONG_SHAPE, Status.ERROR, Status.CRASH, Status.TIMEOUT})
 
 
 @dataclass

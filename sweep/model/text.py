@@ -1,7 +1,7 @@
-"""Making text from devices and users fit to store and to print."""
+"""Text from devices and users, made fit to store and to print: plain, in tables and in Markdown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters would drive a terminal, and lone surrogates cannot be written as UTF-8.
@@ -33,3 +33,30 @@ def percent(share: float) -> str:
 def listed(names: Sequence[str], total: int) -> str:
     """The first names of so many."""
     return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")
+
+
+def code(text: str) -> str:
+    text = one_line(text)
+    if "`" in text:
+        return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}"
+    return f"`{text}`" if text else ""
+
+
+def fenced(text: str, language: str = "text") -> list[str]:
+    return [_ticks(text, 3) + language, printable(text).rstrip(), _ticks(text, 3)]
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def format_table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) -> list[str]:
+    """Columns are aligned right, but for those in `left`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if number in left else cell.rjust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sweep.model.case import Case
-from sweep.model.row import OVERFLOW, SPREAD
-from sweep.model.status import Status
-from sweep.report.table import format_table
+from sweep.model.row import OVERFLOW, SPREAD, Status
+from sweep.model.text import format_table
 
 Rows = Sequence[Mapping[str, Any]]
 

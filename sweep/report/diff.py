@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sweep.model.text import counted, one_line, shorten
-from sweep.report.checked import tensors_checked
+from sweep.model.text import counted, format_table, one_line, shorten
 from sweep.report.commands import WIDTH, example_lines
-from sweep.report.table import format_table
+from sweep.report.summary import tensors_checked
 from sweep.store.comparison import Comparison
 from sweep.store.pairing import Change
 from sweep.store.results import Results

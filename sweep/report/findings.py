@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from sweep.model.finding import Finding
 from sweep.model.text import counted, shorten
+from sweep.store.findings import Finding
 from sweep.store.folder import RunFolder
 
 _LONGEST_SYMPTOM = 300

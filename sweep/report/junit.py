@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.model.text import counted, one_line, printable, shorten
 from sweep.report.commands import WIDTH, example_lines
-from sweep.report.overview import Overview
+from sweep.report.overview import EXAMPLES, Group, Overview
 from sweep.store.folder import Manifest
-from sweep.store.groups import EXAMPLES, Group
 
 # Beside the control characters, XML forbids these two.
 _NOT_XML = re.compile("[\ufffe\uffff]")

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sweep.model.markdown import code, fenced
-from sweep.model.text import counted, one_line, shorten
+from sweep.model.text import code, counted, fenced, one_line, shorten
 from sweep.report.commands import WIDTH
 from sweep.report.diff import DiffSummary
 from sweep.report.overview import Overview

@@ -1,17 +1,21 @@
 """What the HTML, JUnit and Markdown reports all tell, read once."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweep.model.errors import BadInput
+from sweep.model.row import Status
 from sweep.report.commands import case_command
 from sweep.report.summary import Summary
-from sweep.store.groups import Group, read_groups
 from sweep.store.results import Results
 
+EXAMPLES = 10
 _FINDING_KEYS = (
     "device",
     "status",
@@ -24,6 +28,43 @@ _FINDING_KEYS = (
     "notes",
     "repro",
 )
+
+
+class Kind(NamedTuple):
+    device: str
+    op: str
+    dtype: str
+    tensor: str
+    status: str
+    failed: bool
+    known: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    """A case has one row here, so `rows` counts cases too. Only what did not pass has examples."""
+
+    kind: Kind
+    rows: int
+    examples: list[dict[str, Any]]
+
+
+def read_groups(results: Results) -> list[Group]:
+    keys = list(Kind._fields)
+    counts: Counter[Kind] = Counter()
+    kept = None
+    notable = pc.field("failed") | pc.field("known") | (pc.field("status") == Status.UNSUPPORTED.value)
+    for table in results.tables([*keys, "case", "message"]):
+        for row in table.group_by(keys, use_threads=False).aggregate([([], "count_all")]).to_pylist():
+            counts[Kind(*map(row.get, keys))] += row["count_all"]
+        if some := table.filter(notable):
+            some = pa.concat_tables([kept, some]) if kept else some
+            some = some.take(pc.sort_indices(pc.binary_length(some["case"])))
+            kept = some.filter(some.select(keys).to_pandas().groupby(keys).cumcount().to_numpy() < EXAMPLES)
+    examples: dict[Kind, list[dict[str, Any]]] = {kind: [] for kind in counts}
+    for row in kept.to_pylist() if kept else ():
+        examples[Kind(*map(row.get, keys))].append(row)
+    return [Group(kind, rows, examples[kind]) for kind, rows in counts.items()]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sweep.model.text import counted
-from sweep.report.table import format_table
+from sweep.model.text import counted, format_table
 
 _TUPLES = ("pairs", "triples")
 _LARGEST_IN_FULL = 10**12

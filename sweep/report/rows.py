@@ -8,8 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from sweep.model.text import one_line, shorten
-from sweep.report.table import format_table
+from sweep.model.text import format_table, one_line, shorten
 from sweep.store.export import guard_formulas
 
 _LONGEST_MESSAGE = 100

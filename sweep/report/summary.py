@@ -2,17 +2,15 @@
 
 import itertools
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sweep.model.status import Status
-from sweep.model.text import counted, one_line, shorten
-from sweep.report.checked import how_much_was_checked
+from sweep.model.row import Status
+from sweep.model.text import counted, format_table, one_line, percent, shorten
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.plan import describe_cases, emptied_lines
-from sweep.report.table import format_table
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.ledger import Ledger, make_ledger
 from sweep.store.results import Results
@@ -21,6 +19,9 @@ from sweep.store.tally import DeviceTally, tally
 _SHOWN_FAILURES = 3
 _SHOWN_REASONS = 3
 _SHOWN_RULES = 10
+# Below this share the verdict says "only".
+_NEARLY_ALL = 0.9
+_PARTS = ("not_run", "unsupported", "passed", "known", "failed")
 
 
 @dataclass(frozen=True)
@@ -186,3 +187,31 @@ class Summary:
 
 def _listing(heading: str, lines: Sequence[str], width: int) -> list[str]:
     return [heading, *(f"  {shorten(one_line(line), width - 2)}" for line in lines)] if lines else []
+
+
+def how_much_was_checked(manifest: Manifest, ledger: Ledger) -> str:
+    parts = list(tensors_checked({label: one["tensors"] for label, one in ledger["devices"].items()}))
+    if skipped := ledger["cases"]["skipped_by_import"]:
+        found = counted(manifest["plan"]["imported"]["problems"], "convolution")
+        parts.append(f"the import skipped {skipped:,} of {found}")
+    if (shard := manifest["shard"])["of"] > 1:
+        parts.append(f"this is only shard {shard['index']}/{shard['of']}")
+    return "; ".join(parts)
+
+
+def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
+    """In all, and then for each device that checked much less than its own."""
+    counts = {
+        label: (one["checked"], sum(one.get(part, 0) for part in _PARTS)) for label, one in by_device.items()
+    }
+    if counts:
+        checked, planned = map(sum, zip(*counts.values(), strict=True))
+        yield _words(checked, planned, " checked")
+    for label, (checked, planned) in counts.items() if len(counts) > 1 else ():
+        if checked < _NEARLY_ALL * planned:
+            yield f"{label} checked {_words(checked, planned)}"
+
+
+def _words(checked: int, planned: int, verb: str = "") -> str:
+    text = f"{checked:,} of {counted(planned, 'tensor')}{verb}"
+    return f"only {text} ({percent(checked / planned)})" if checked < _NEARLY_ALL * planned else text

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.job import Job, NoResult
-from sweep.model.row import Blame
-from sweep.model.status import Status
+from sweep.model.row import Blame, Status
 from sweep.runner.process import Answers, Attempt, DeviceProcess, Fault
 
 _RERUNS_ALONE = 3

@@ -9,11 +9,10 @@ from sweep.judge.rerun import Rerun
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job
-from sweep.model.row import Row
-from sweep.model.status import ALWAYS_FAILING, Status
+from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.model.text import printable
 from sweep.runner.blame import Outcome
-from sweep.runner.cutting import batches
+from sweep.runner.chunks import batches
 from sweep.runner.orders import LaneSetup
 
 _REPEATS_DIFFER = "repeats differed, and this is the worst"

@@ -8,6 +8,7 @@ import numpy as np
 from sweep.judge.diff import compare
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
+from sweep.known.excusing import KnownFailures
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.keys import OWN_DATA
 from sweep.model.row import Row
@@ -15,8 +16,7 @@ from sweep.model.text import shorten
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, Question, Sighting, question_on
 from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult
-from sweep.runner.known import KnownFailures
-from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.supervisor import Supervisor
 
 _LONGEST_MESSAGE = 2500
@@ -24,11 +24,11 @@ _LONGEST_MESSAGE = 2500
 
 class ChunkRun:
     def __init__(
-        self, chunk: Chunk, devices: Mapping[str, Supervisor], standing: Standing, setup: LaneSetup
+        self, chunk: Chunk, devices: Mapping[str, Supervisor], states: DeviceStates, setup: LaneSetup
     ) -> None:
         self._chunk = chunk
         self._devices = devices
-        self._standing = standing
+        self._states = states
         self._setup = setup
         self._result = ChunkResult.of(chunk)
         # The baseline's outcome of each case. On a cluster the baseline may be in another lane.
@@ -38,7 +38,7 @@ class ChunkRun:
         chunk, result, labels = self._chunk, self._result, list(self._devices)
         questions = [question_on(make_job(case)) for case in chunk.cases]
         turns = [label for label in labels if chunk.only in (None, label)]
-        for label in (turns := sorted(turns, key=lambda label: label != self._standing.baseline)):
+        for label in (turns := sorted(turns, key=lambda label: label != self._states.baseline)):
             self._check_device(label, questions, last_use=label == turns[-1])
         order = {case.line: number for number, case in enumerate(chunk.cases)}
         numbers = dict(zip(order, chunk.numbers, strict=False))
@@ -53,8 +53,8 @@ class ChunkRun:
         return result
 
     def _check_device(self, label: str, questions: Sequence[Question], last_use: bool) -> None:
-        device, info = self._devices[label], self._standing.infos[label]
-        for other, theirs in self._standing.infos.items():
+        device, info = self._devices[label], self._states.infos[label]
+        for other, theirs in self._states.infos.items():
             if other != label and theirs.max_processes and theirs.platform == info.platform:
                 self._devices[other].process.stop()  # devices that share scarce hardware take turns
         known = KnownFailures(self._chunk.known, device, info, self._setup)
@@ -69,7 +69,7 @@ class ChunkRun:
                 self._compare(
                     one.row, one.outcome.answers[one.row.tensor], theirs_too.answers[one.row.tensor]
                 )
-        if label == self._standing.baseline:
+        if label == self._states.baseline:
             self._baseline = [some[0].outcome for some in seen]
         self._result.rows += [one.row for one in sightings]
 
@@ -90,7 +90,7 @@ class ChunkRun:
             if row.case.fill in ("nonfinite", OWN_DATA):  # any kind of non-finite value will do there
                 values = [np.where(np.isfinite(one), one, np.nan) for one in values]
             diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
-            row.baseline = self._standing.baseline
+            row.baseline = self._states.baseline
             row.baseline_n_diff = diff.n_diff
             row.baseline_n_over_tolerance = diff.n_over_tolerance
             row.baseline_max_abs_diff = diff.max_abs_diff

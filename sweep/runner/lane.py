@@ -14,7 +14,7 @@ from sweep.runner import wire
 from sweep.runner.chunk_run import ChunkRun
 from sweep.runner.chunks import Chunk, ChunkResult
 from sweep.runner.memory import collect_garbage_rarely, keep_freed_memory
-from sweep.runner.orders import LAUNCH, PROBE, LaneSetup, Standing
+from sweep.runner.orders import LAUNCH, PROBE, DeviceStates, LaneSetup
 from sweep.runner.process import DeviceProcess
 from sweep.runner.supervisor import Supervisor
 
@@ -41,17 +41,17 @@ class Lane:
                 found[label] = error
         return found
 
-    def run(self, chunk: Chunk, standing: Standing) -> ChunkResult:
-        devices = {label: self._devices[label] for label in standing.infos}
+    def run(self, chunk: Chunk, states: DeviceStates) -> ChunkResult:
+        devices = {label: self._devices[label] for label in states.infos}
         for label, device in devices.items():
-            device.process.info = standing.infos[label]
-            device.has_answered |= label in standing.answered
-            device.lost = device.lost or standing.lost.get(label)
+            device.process.info = states.infos[label]
+            device.has_answered |= label in states.answered
+            device.lost = device.lost or states.lost.get(label)
         self._launch(devices.values())
         with contextlib.ExitStack() as stack:
             if chunk.stand_in:
                 stack.enter_context(devices[chunk.stand_in.label].process.acting_as(chunk.stand_in))
-            result = ChunkRun(chunk, devices, standing, self._setup).run()
+            result = ChunkRun(chunk, devices, states, self._setup).run()
         for device in devices.values():
             device.process.stop_if_bloated()
         return result

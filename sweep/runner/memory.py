@@ -7,7 +7,7 @@ import mmap
 from collections.abc import Mapping
 from pathlib import Path
 
-from sweep.model.poison import POISON_BYTE
+from sweep.model.job import POISON_BYTE
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_PERTURB = -1, -3, -6
 # glibc fills with the complement of the lowest byte. A higher bit keeps the value from meaning "off".

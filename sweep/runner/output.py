@@ -5,7 +5,7 @@ import os
 import re
 import sys
 
-from sweep.devices.raised import is_users_file
+from sweep.devices.user_code import is_users_file
 
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 1500

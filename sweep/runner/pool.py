@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.runner.chunks import Chunk, ChunkResult
-from sweep.runner.orders import Standing
+from sweep.runner.orders import DeviceStates
 from sweep.runner.site import TRIES, Death, Found, Site, Team
 
 # A quick team may get so many chunks ahead of a slow one, whose rows its own wait for in memory.
@@ -76,45 +76,45 @@ class Pool:
     def probe(self) -> Found:
         return self._site.probe()
 
-    def run(self, chunks: Iterable[Chunk], standing: Standing) -> Iterator[ChunkResult]:
-        """Results come as they finish. `standing` is kept up to date, and sent with each chunk."""
-        self._teams = self._teams or self._site.staff(standing.infos)
+    def run(self, chunks: Iterable[Chunk], states: DeviceStates) -> Iterator[ChunkResult]:
+        """Results come as they finish. `states` is kept up to date, and sent with each chunk."""
+        self._teams = self._teams or self._site.staff(states.infos)
         queues: dict[Team, deque[_Task]] = {team: deque() for team in self._teams}
         schedule = _Schedule(iter(chunks), queues)
         while True:
             for team in queues:
-                self._feed(team, schedule, standing)
+                self._feed(team, schedule, states)
             # Only now, so that the lanes work while the parent writes.
             while schedule.finished:
-                yield ChunkResult.joined(schedule.finished.pop(0), list(standing.infos))
-            if schedule.is_done or standing.lost.keys() >= standing.infos.keys():
+                yield ChunkResult.joined(schedule.finished.pop(0), list(states.infos))
+            if schedule.is_done or states.lost.keys() >= states.infos.keys():
                 return
             for task, reply in self._site.replies():
                 assert isinstance(task, _Task)
-                _take(task, reply, schedule, standing)
+                _take(task, reply, schedule, states)
 
-    def _feed(self, team: Team, schedule: _Schedule, standing: Standing) -> None:
+    def _feed(self, team: Team, schedule: _Schedule, states: DeviceStates) -> None:
         reason = self._site.why_deserted(team)
         for label in team if reason else ():
-            standing.lost.setdefault(label, str(reason))
-        if standing.lost.keys() >= set(team):
-            lost = {label: standing.lost[label] for label in team}
+            states.lost.setdefault(label, str(reason))
+        if states.lost.keys() >= set(team):
+            lost = {label: states.lost[label] for label in team}
             while schedule.queues[team]:
                 task = schedule.queues[team].popleft()
                 schedule.settle(task, replace(ChunkResult.of(task.chunk), lost=lost))
             return
-        own = replace(standing, infos={label: standing.infos[label] for label in team})
+        own = replace(states, infos={label: states.infos[label] for label in team})
         while self._site.has_room(team) and (next_task := schedule.next_task(team)):
             self._site.submit(team, next_task, (next_task.chunk, own))
 
 
-def _take(task: _Task, reply: object, schedule: _Schedule, standing: Standing) -> None:
+def _take(task: _Task, reply: object, schedule: _Schedule, states: DeviceStates) -> None:
     if isinstance(reply, SweepError):
         raise reply
     if isinstance(reply, ChunkResult):
         for label, reason in reply.lost.items():
-            standing.lost.setdefault(label, reason)
-        standing.answered.update(reply.answered)
+            states.lost.setdefault(label, reason)
+        states.answered.update(reply.answered)
         schedule.settle(task, reply)
         return
     assert isinstance(reply, Death)

@@ -18,13 +18,13 @@ from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Answer, DeviceInfo, Job
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.runner import wire
 from sweep.runner.child import Child, describe_exit
-from sweep.runner.limits import TimeLimits
 from sweep.runner.memory import private_bytes, without_malloc_cache
+from sweep.runner.orders import TimeLimits
 from sweep.runner.output import Output
-from sweep.runner.replies import PACK_DONE, Raised, decode
+from sweep.runner.wire import PACK_DONE, Raised, decode
 
 _REMEMBERED_CASES = 256
 _START_TRIES = 3

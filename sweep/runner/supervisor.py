@@ -10,7 +10,7 @@ from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Computed, Job, NoResult
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.model.text import counted
 from sweep.runner.blame import Outcome, investigate, run_alone
 from sweep.runner.process import DeviceProcess, Fault

@@ -5,16 +5,19 @@ import os
 import pickle
 import socket
 import struct
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from sweep.model.job import Array
+from sweep.devices.base import Reply
+from sweep.model.job import Answer, Array, Computed
 
 _STALL_SECONDS = 30
 _BUFFER_BYTES = 2**22
 _LENGTH = struct.Struct("Q")
+PACK_DONE = "done"
 
 
 def flatten(values: Array) -> tuple[Any, str, tuple[int, ...]]:
@@ -87,3 +90,25 @@ def widen(connection: Connection) -> None:
     """Let the sender run ahead of its reader, as far as the system allows."""
     with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as duplicate:
         duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+
+
+@dataclass(frozen=True)
+class Raised:
+    text: str
+
+
+def encode(reply: Reply) -> tuple[int, dict[str, Any]]:
+    index, answers = reply
+    return index, {
+        name: (flatten(one.values), one.dtype, one.kernel, one.changed_operands)
+        if isinstance(one, Computed) and type(one.values) is np.ndarray
+        else one
+        for name, one in answers.items()
+    }
+
+
+def decode(answers: dict[str, Any]) -> dict[str, Answer]:
+    return {
+        name: Computed(unflatten(*one[0]), *one[1:]) if type(one) is tuple else one
+        for name, one in answers.items()
+    }

@@ -20,13 +20,13 @@ from multiprocessing.reduction import recv_handle
 import numpy as np
 
 from sweep.devices.base import Device, Unavailable
-from sweep.devices.raised import describe
 from sweep.devices.spec import DeviceSpec
+from sweep.devices.user_code import describe
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
-from sweep.runner.replies import PACK_DONE, Raised, encode
+from sweep.runner.wire import PACK_DONE, Raised, encode
 
 
 def main(control: Connection) -> None:

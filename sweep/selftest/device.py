@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sweep.devices import torch_script
 from sweep.devices.base import Device
-from sweep.devices.pytorch import TorchDevice
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.device import TorchDevice
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import NAMES, Case
 from sweep.model.errors import BadInput, quote, suggest
@@ -33,7 +33,7 @@ class PlantedKernel:
         return [self._compute(case, tensors, name) for name in case.tensors[1:]]
 
     def _compute(self, case: Case, tensors: Mapping[str, Any], name: str) -> Any:
-        from sweep.devices.tensors import as_array, as_tensor
+        from sweep.devices.pytorch.tensors import as_array, as_tensor
 
         call = Call(case, name, tensors, lambda tensor: as_array(tensor, "float64"), self._cache)
         fault = self._fault
@@ -51,7 +51,7 @@ class Planted(TorchDevice):
         return self.open("cpu")
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        from sweep.devices import eager
+        from sweep.devices.pytorch import eager
 
         return eager.run_job(job, self.device, self._kernel.forward, self._kernel.backward)
 
@@ -75,4 +75,4 @@ class Planted(TorchDevice):
             "results = [kernel.forward(*arguments), *kernel.backward(*arguments)]",
             f"result = results[{case.tensors.index(tensor)}]",
         ]
-        return torch_script.compute(case, call)
+        return script.compute(case, call)

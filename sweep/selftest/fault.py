@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sweep.cases.expression import Expression
-from sweep.judge.variants import compute_with
+from sweep.judge.mistakes import compute_with
 from sweep.model.case import OPERAND_OF, Case, Shape
 from sweep.model.job import Array
 

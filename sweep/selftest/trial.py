@@ -1,22 +1,38 @@
 """Running a plan on each planted fault, through the same lanes, workers and judge as a real run."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sweep.cases.plan import Plan
 from sweep.devices.spec import DeviceSpec, parse_devices
-from sweep.model.catch import Catch
 from sweep.model.errors import IncompleteRun, SweepError
-from sweep.model.row import Row
-from sweep.model.status import Status
-from sweep.runner.chunks import Chunk
-from sweep.runner.cutting import Cutter
+from sweep.model.row import Row, Status
+from sweep.runner.chunks import Chunk, Chunker
 from sweep.runner.local import LocalSite
-from sweep.runner.orders import LaneSetup, Standing
+from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand
 from sweep.selftest.device import NO_FAULT
 from sweep.selftest.faults import CATALOGUE
+
+
+@dataclass
+class Catch:
+    name: str
+    kind: str
+    description: str
+    # The tensor and the cases that the fault touches.
+    needs: str
+    needs_strict: bool
+    # How many of the config's cases it was tried on.
+    tried: int = 0
+    # The first case that fails the run, with its status; and the first that would with --strict.
+    caught_by: tuple[str, str] | None = None
+    strict_by: tuple[str, str] | None = None
+
+    @property
+    def is_blind_spot(self) -> bool:
+        return not self.caught_by and not (self.needs_strict and self.strict_by)
 
 
 def correct_device() -> DeviceSpec:
@@ -34,7 +50,7 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
 
     def chunks() -> Iterator[Chunk]:
         # Cut as a run would, and each in a fresh worker: a stale cache gets no more company than is sure.
-        for chunk in Cutter(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
+        for chunk in Chunker(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
             for name, fault in CATALOGUE.items():
@@ -52,7 +68,7 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
         infos = {spec.label: info}
         # Lanes finish out of order, and the first case in the plan is to be named.
         firsts: dict[tuple[str, str], int] = {}
-        for result in pool.run(chunks(), Standing(infos, spec.label)):
+        for result in pool.run(chunks(), DeviceStates(infos, spec.label)):
             if result.lost:
                 raise IncompleteRun(f"the planted faults stopped running: {result.lost[spec.label]}")
             if (name := sent[result.index]) == NO_FAULT:

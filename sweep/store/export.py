@@ -97,3 +97,8 @@ def _replace(table: pa.Table, steps: list[tuple[str, str]]) -> pa.Table:
                 texts = pc.replace_substring_regex(texts, pattern, replacement)
             table = table.set_column(number, name, texts.take(encoded.indices))
     return table
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)

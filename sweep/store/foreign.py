@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.store.export import open_parquet, unguard_formulas
 from sweep.store.schema import SCHEMA
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.known import RuleCounts
-from sweep.model.row import Blame, Row, join_notes
+from sweep.model.row import Blame, Row, RuleCounts, join_notes
 from sweep.model.text import printable
 from sweep.store.schema import ROW_SCHEMA, to_table
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sweep.model.case import TENSORS
 from sweep.model.job import Array
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.store.results import Results, hex_numbers
 
 _STATUSES = list(Status)

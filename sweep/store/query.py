@@ -1,4 +1,4 @@
-"""Filtering, sorting and grouping rows, a batch at a time."""
+"""Filtering, sorting and grouping rows, a batch at a time, by the names that people use for columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
+from sweep.model.keys import AXES, AXIS_KEYS, axis_names
 from sweep.store.results import Results
 from sweep.store.schema import SCHEMA
-from sweep.store.view import stored_columns
 
+# `kernel` is the case's key, as in every other command, so the files' column of that name needs another.
+IMPLEMENTATION = "implementation"
+PER_AXIS = (*AXIS_KEYS, "output_size")
+NAMES = tuple(dict.fromkeys([*SCHEMA.names, *PER_AXIS, IMPLEMENTATION]))
 _ROWS_A_PASS = 250_000
 _PLACE = "place"
 # What a group's row tells beside its keys, and how the figures of two batches combine.
@@ -27,6 +31,31 @@ GROUP_FIGURES = {
 
 # A name, and whether it descends.
 Order = Sequence[tuple[str, bool]]
+
+
+def stored_columns(names: Iterable[str]) -> list[str]:
+    """Those that the names are made from."""
+    columns: list[str] = []
+    for name in names:
+        columns += (
+            axis_names(name, len(AXES))
+            if name in PER_AXIS
+            else ["kernel" if name == IMPLEMENTATION else name]
+        )
+    return list(dict.fromkeys(columns))
+
+
+def view(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    return pa.table({name: _column(table, name) for name in names})
+
+
+def _column(table: pa.Table, name: str) -> pa.ChunkedArray:
+    columns = [table[stored] for stored in stored_columns([name])]
+    if name not in PER_AXIS:
+        return columns[0]
+    texts = [column.cast(pa.string()) for column in columns]
+    square = pc.equal(pc.min_element_wise(*columns), pc.max_element_wise(*columns))
+    return pc.if_else(square, texts[-1], pc.binary_join_element_wise(*texts, "x", null_handling="skip"))
 
 
 @dataclass(frozen=True)

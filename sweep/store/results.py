@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from sweep.model.errors import BadInput, located
+from sweep.model.files import expanded
 from sweep.model.job import Array
-from sweep.model.paths import expanded
 from sweep.store.audit import AUDITED_COLUMNS, Audit, audit_rows, audit_run
 from sweep.store.export import open_parquet, regroup
 from sweep.store.folder import Manifest, RunFolder, damaged

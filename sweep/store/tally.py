@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
 _KEPT_FAILURES = 5

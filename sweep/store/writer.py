@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 
 from sweep.model.errors import BadInput, IncompleteRun
-from sweep.model.paths import expanded
+from sweep.model.files import expanded
 from sweep.store.folder import RunFolder
 
 RESULTS = Path("results")

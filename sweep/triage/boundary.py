@@ -10,13 +10,13 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from sweep.cases.dice import Dice
+from sweep.cases import neighbours
 from sweep.cases.expression import Expression
+from sweep.cases.stable_random import StableRandom
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
-from sweep.model.finding import Agreement
 from sweep.runner.check import Sighting
-from sweep.triage import neighbours
+from sweep.store.findings import Agreement
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, agreement, learn_rule
@@ -52,7 +52,7 @@ class Explorer:
         self._trial = trial
         self._rows = rows
         self._avoid = avoid
-        self._dice = Dice(trial.case.line)
+        self._rng = StableRandom(trial.case.line)
         self._most_work = max(_USUAL_WORK, 6 * neighbours.work_of(trial.case))
         # Whether each case showed the symptom; None where it tells nothing, as when it failed otherwise.
         self._seen: dict[Case, bool | None] = {trial.case: True}
@@ -62,7 +62,7 @@ class Explorer:
         for sighting in seen:
             self._note(sighting.job.planned, sighting)
         share = seconds / (_ROUNDS + 2)
-        self._try(self._dice.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
+        self._try(self._rng.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
         rule = self._learn()
         for rounds_left in reversed(range(_ROUNDS + 1)):
             new = self._frame(self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share))
@@ -108,7 +108,7 @@ class Explorer:
         cases: list[Case] = []
         for atom in rule.atoms:
             if (found := re.search(r"[<>=] ([0-9]+)$", atom.text)) and (number := int(found[1])) > 2:
-                for start in (self._trial.case, self._dice.pick(self._inside(rule, []))):
+                for start in (self._trial.case, self._rng.pick(self._inside(rule, []))):
                     near = list(neighbours.along_each_key(start, [number]))
                     values = np.atleast_2d(Columns(frame_of(near))[atom.subject])
                     cases += itertools.compress(near, (abs(values - number) <= 1).any(axis=0))
@@ -122,7 +122,7 @@ class Explorer:
 
         def step(case: Case, breaking: Expression | None) -> Case:
             for _ in range(_TRIES_FOR_A_STEP):
-                near = neighbours.at_random(case, self._dice, breaking.names if breaking else ())
+                near = neighbours.at_random(case, self._rng, breaking.names if breaking else ())
                 if near and neighbours.work_of(near) <= self._most_work:
                     keys = near.flat()
                     if not breaking.holds(keys) if breaking else all(atom.holds(keys) for atom in atoms):
@@ -130,8 +130,8 @@ class Explorer:
             return case
 
         for number in range(_CASES_A_ROUND):
-            case = self._dice.pick(inside)
-            for _ in range(2 + self._dice.below(5)):
+            case = self._rng.pick(inside)
+            for _ in range(2 + self._rng.below(5)):
                 case = step(case, None)
-            cases.append(step(case, self._dice.pick(atoms)) if atoms and number % 2 else case)
+            cases.append(step(case, self._rng.pick(atoms)) if atoms and number % 2 else case)
         return cases

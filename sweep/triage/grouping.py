@@ -8,10 +8,10 @@ import numpy as np
 
 from sweep.cases.expression import Expression
 from sweep.model.case import TENSORS, Case
-from sweep.model.finding import Agreement
 from sweep.model.job import Array
 from sweep.model.keys import RANKS
-from sweep.model.status import Status
+from sweep.model.row import Status
+from sweep.store.findings import Agreement
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.rules import Rule, agreement, can_tell, learn_rule
@@ -125,14 +125,14 @@ def _are_kin(one: Bug, other: Bug) -> bool:
     if not one.rules or not other.rules:
         return False
     first, second = (bug.evidence.symptom for bug in (one, other))
-    likenesses = {symptom and symptom.likeness for symptom in (first, second)}
-    if None not in likenesses and len(likenesses) > 1:
+    resemblances = {symptom and symptom.resemblance for symptom in (first, second)}
+    if None not in resemblances and len(resemblances) > 1:
         return False
     ours, theirs = (
         {re.sub(r"_[dhw]\b", "", atom.text) for atom in bug.rules[0].atoms} for bug in (one, other)
     )
-    is_a_mistake = len(likenesses) == 1 and "reference" in str(*likenesses)
-    look_alike = first and second and (first.place or first.likeness) and str(first) == str(second)
+    is_a_mistake = len(resemblances) == 1 and "reference" in str(*resemblances)
+    look_alike = first and second and (first.place or first.resemblance) and str(first) == str(second)
     shared = len(ours & theirs)
     return is_a_mistake or ours >= theirs or shared >= (1 if look_alike else 2)
 

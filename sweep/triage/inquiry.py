@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sweep.cases.expression import Expression
+from sweep.cases.neighbours import in_other_ranks, work_of
 from sweep.judge.reference import Expected
 from sweep.judge.symptom import Symptom, diagnose
 from sweep.model.case import Case
-from sweep.model.finding import Agreement
 from sweep.model.job import Array, Computed
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.runner.check import Sighting
+from sweep.store.findings import Agreement
 from sweep.triage.boundary import Explorer
 from sweep.triage.history import History
-from sweep.triage.neighbours import in_other_ranks, work_of
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, learn_rule
 from sweep.triage.shrink import shrink
@@ -128,18 +128,22 @@ class Inquiry:
         return None
 
     def _look_at_values(self, evidence: Evidence, sightings: Sequence[Sighting], prober: Prober) -> None:
-        """The words that most of them share: in any one case, a place or a likeness may be chance."""
+        """The words that most of them share: in any one case, a place or a resemblance may be chance."""
         found = []
         for one in filter(evidence.trial.shows_in, sightings):
             if isinstance(one.answer, Computed):
                 symptom = diagnose(one.answer.values, Expected(one.job, self.tensor), prober.setup.tolerance)
                 found += [(symptom, one.job.case)] if symptom else []
         places = Counter(_without_numbers(symptom.place) for symptom, _ in found)
-        likenesses = Counter(_without_numbers(symptom.likeness) for symptom, _ in found if symptom.likeness)
+        resemblances = Counter(
+            _without_numbers(symptom.resemblance) for symptom, _ in found if symptom.resemblance
+        )
 
         def support(symptom: Symptom) -> int:
-            likeness = likenesses[_without_numbers(symptom.likeness or "")]
-            return places[_without_numbers(symptom.place)] + (likeness if likeness > 1 else -likeness)
+            resemblance = resemblances[_without_numbers(symptom.resemblance or "")]
+            return places[_without_numbers(symptom.place)] + (
+                resemblance if resemblance > 1 else -resemblance
+            )
 
         if found:
             evidence.symptom, evidence.symptom_case = max(found, key=lambda item: support(item[0]))

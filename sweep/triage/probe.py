@@ -9,8 +9,7 @@ from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, Sighting, question_on
-from sweep.runner.limits import seconds_of_work
-from sweep.runner.orders import LaneSetup
+from sweep.runner.orders import LaneSetup, seconds_of_work
 from sweep.runner.process import DeviceProcess
 
 _LARGEST_PACK = 32

@@ -1,25 +1,26 @@
 """A script that shows one bug with nothing but NumPy and the device's own library."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
+from typing import Any
 
 import numpy as np
 
-from sweep.devices.pasting import source_of
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
+from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.model.case import NAMES, OPERAND_OF, Case
-from sweep.model.job import Array, Computed, DeviceInfo, Job
-from sweep.model.poison import count_poison
-from sweep.model.status import Status
+from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
+from sweep.model.row import Status
 from sweep.model.text import one_line
 from sweep.runner.check import Sighting
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
-from sweep.triage.data import simple_data
+from sweep.triage.copied_source import source_of
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
 from sweep.triage.signature import CHANGED_OPERANDS
@@ -28,6 +29,16 @@ BUG = "BUG:"
 _SEEDS_TRIED = 6
 _LEAST_WATCHDOG_SECONDS = 5
 _FLAKY_REPEATS = 200
+# The text and the function of each. RandomState is frozen, so every release of NumPy gives the same.
+_INTEGERS = "rng.choice([-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0], {})"
+_Draw = tuple[str, Callable[[np.random.RandomState, Any], Any]]
+_DRAWS: dict[str, _Draw] = {
+    "integers": (_INTEGERS, lambda rng, shape: rng.choice([-4.0, -3, -2, -1, 1, 2, 3, 4], shape)),
+    "normal": ("rng.standard_normal({})", lambda rng, shape: rng.standard_normal(shape)),
+    "uniform": ("rng.random_sample({})", lambda rng, shape: rng.random_sample(shape)),
+    "ones": ("np.ones({})", lambda rng, shape: np.ones(shape)),
+}
+_SIGNS: _Draw = ("rng.choice([-1.0, 1.0], {})", lambda rng, shape: rng.choice([-1.0, 1.0], shape))
 
 
 @dataclass
@@ -213,3 +224,26 @@ def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> t
             worst = int(np.argmax(errors - limits))
             return limits[worst], f" & (np.arange(actual.size) == {worst}).reshape(actual.shape)"
     return limits.max(), ""
+
+
+def simple_data(case: Case, seed: int) -> tuple[Job, list[str]]:
+    """A job like the case's own, and the lines that make its operands, not yet rounded."""
+    format, own = FORMATS[case.dtype], make_job(case).operands
+    fill = "integers" if case.fill == "nonfinite" else case.fill
+    text, draw = _SIGNS if fill == "integers" and format.is_half else _DRAWS[fill]
+    rng = np.random.RandomState((seed + case.seed) % 2**32)
+    lines = [f"rng = np.random.RandomState({(seed + case.seed) % 2**32})"] * (fill != "ones")
+    operands: dict[str, Array] = {}
+    for role, original in own.items():
+        shape, name = original.shape, NAMES[role]
+        if role == "grad_output" and case.grad_layout == "expanded":
+            values = np.full(shape, draw(rng, 1)[0])
+            lines.append(f"{name} = np.full({shape}, {text.format(1)}[0])")
+        else:
+            values = draw(rng, shape)
+            lines.append(f"{name} = {text.format(shape)}")
+        for index in np.argwhere(~np.isfinite(original)).tolist():
+            values[tuple(index)] = special = original[tuple(index)]
+            lines.append(f"{name}{index} = {str(special).replace('nan', 'np.nan').replace('inf', 'np.inf')}")
+        operands[role] = format.round(values)
+    return Job(case, operands), lines

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sweep.model.case import Case
-from sweep.model.finding import Agreement
 from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS
+from sweep.store.findings import Agreement
 from sweep.triage.atoms import Atom, atoms_for
 from sweep.triage.columns import Columns, frame_of
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, CHOICES, DEFAULTS
-from sweep.model.validity import why_invalid
+from sweep.model.line import why_invalid
 from sweep.runner.check import Sighting
 from sweep.triage.probe import Prober
 from sweep.triage.trial import Trial

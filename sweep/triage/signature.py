@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 CHANGED_OPERANDS = "the call changed its operands"
 # What other notes put before and after a fault's own words.

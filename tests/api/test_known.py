@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.api.known import Matcher
-from sweep.cases.known import parse_rules
 from sweep.cases.source import Source
 from sweep.devices.spec import parse_devices
+from sweep.known.matching import Matcher
+from sweep.known.rules import parse_rules
 from sweep.model.job import DeviceInfo
 from sweep.model.line import parse_line
 from sweep.model.versions import satisfies

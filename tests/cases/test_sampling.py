@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from sweep import BadInput
-from sweep.cases.dice import Dice
+from sweep.cases.stable_random import StableRandom
 from sweep.report.plan import plan_lines
 from tests.support import lines_of, plan_of
 
@@ -108,7 +108,7 @@ def test_a_filter_that_guards_a_division_is_not_taken_apart():
 
 
 def test_dice_give_each_number_once():
-    numbers = list(Dice("seed").each_below(100))
+    numbers = list(StableRandom("seed").each_below(100))
     assert numbers != sorted(numbers) == list(range(100))
 
 

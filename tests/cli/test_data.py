@@ -6,14 +6,14 @@ import torch
 
 import sweep
 from sweep import BadInput
-from sweep.api.data import read_data
-from sweep.api.one_case import with_tf32
 from sweep.devices.spec import parse_devices
 from sweep.judge.diff import Tolerance
 from sweep.judge.reference import Expected
 from sweep.judge.verdict import judge
 from sweep.model.job import Computed, Job
 from sweep.model.line import parse_line
+from sweep.runs.one_case import with_tf32
+from sweep.runs.own_tensors import read_data
 from tests.runs import invoke
 from tests.support import cli
 

@@ -7,7 +7,7 @@ from sweep.devices.base import Unavailable
 from sweep.devices.spec import parse_devices
 from sweep.model.errors import BadInput
 from sweep.model.job import DeviceInfo
-from sweep.runner.cluster import luggage
+from sweep.runner.cluster import bundle
 from sweep.runner.cluster.placement import Node, accelerators_of, form_teams, team_of
 
 
@@ -84,13 +84,13 @@ def test_a_file_takes_along_what_it_imports_and_names_and_nothing_else(workdir):
     for name, text in (files | {"home/secret.env": "", "home/csrc/other.cu": "", "key": ""}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    assert {str(path.relative_to(workdir)) for path in luggage.needed_by(workdir / "home/kernel.py")} == set(
+    assert {str(path.relative_to(workdir)) for path in bundle.needed_by(workdir / "home/kernel.py")} == set(
         files
     )
 
     (spec,) = parse_devices(["home/kernel.py,backward=home/ops/../tiles.py:backward"])
-    there, packed = luggage.unpacked(spec, Path()), luggage.pack([spec])
+    there, packed = bundle.unpacked(spec, Path()), bundle.pack([spec])
     assert {there.target, there.options["backward"].removesuffix(":backward")} <= set(packed)
     os.truncate("home/tuned table.json", 2**29)
     with pytest.raises(BadInput, match=r"put tuned table\.json on them"):
-        luggage.pack([spec])
+        bundle.pack([spec])

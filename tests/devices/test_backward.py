@@ -10,11 +10,11 @@ from hypothesis import given, settings
 
 import sweep
 from sweep.devices.backward.recipe import decomposed
-from sweep.devices.calls import call_of, job_of
+from sweep.devices.runtime import call_of, job_of
 from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
-from sweep.model.validity import why_invalid
+from sweep.model.line import why_invalid
 from tests.support import ROOT, cli, needs, sizes, statuses, valid_cases, write_cases
 
 NAIVE = f"backward={ROOT / 'examples' / 'naive_backward.py'}:convolution_backward"

@@ -10,12 +10,12 @@ import torch
 
 import sweep
 from sweep.devices.call import narrow, widen
-from sweep.devices.calls import call_of
 from sweep.devices.compilers.torch_dialect import torch_function
+from sweep.devices.runtime import call_of
 from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
+from sweep.model.job import count_poison
 from sweep.model.line import parse_line
-from sweep.model.poison import count_poison
 from tests.support import (
     ROOT,
     cli,
@@ -93,12 +93,12 @@ def test_a_declared_limit_is_the_librarys_own(device, line, refusal):
     tensor = "output" if any(case.output_padding) else "grad_input"
     assert parse_devices([device])[0].device().limit(call_of(make_job(case), tensor))
     script = f"""if True:
-        from sweep.devices import calls, spec
+        from sweep.devices import spec
         from sweep.judge.operands import make_job
         from sweep.model.line import parse_line
         device = spec.parse_devices([{device!r}])[0].device()
         device.load()
-        type(device).compute([calls.call_of(make_job(parse_line({line!r})), {tensor!r})], **device.settings)
+        type(device).compute([call_of(make_job(parse_line({line!r})), {tensor!r})], **device.settings)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment())
     assert (done.returncode, refusal in done.stderr) == (1, True), done.stderr

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sweep.devices.tensors import Operand
+from sweep.devices.pytorch.tensors import Operand
 from sweep.model.keys import LAYOUTS
 
 

@@ -9,9 +9,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sweep
-from sweep.devices import eager
-from sweep.devices.eager_pack import run_pack
-from sweep.devices.pytorch import gpu_of_lane
+from sweep.devices.pytorch import eager
+from sweep.devices.pytorch.device import gpu_of_lane
+from sweep.devices.pytorch.eager_pack import run_pack
 from sweep.judge.operands import make_job
 from sweep.model.job import Job
 from sweep.model.line import parse_line
@@ -76,7 +76,7 @@ def run_in_turn(workdir, body, *options):
     install_entry_point("packing", "packing:Packing")
     Path("packing.py").write_text(
         "import os\n"
-        "from sweep.devices.cuda import Cuda\n"
+        "from sweep.devices.pytorch.cuda import Cuda\n"
         "class Packing(Cuda):\n"
         "    def start(self):\n"
         "        import torch\n"

@@ -74,7 +74,7 @@ def test_default_devices_leave_out_the_absent_ones_and_say_so(workdir):
 def test_a_package_adds_a_device_through_the_entry_point(workdir):
     install_entry_point("mine", "plugin:Mine")
     Path("plugin.py").write_text(
-        "from sweep.devices.pytorch import TorchDevice\n"
+        "from sweep.devices.pytorch.device import TorchDevice\n"
         "class Mine(TorchDevice):\n"
         "    def start(self):\n"
         "        return self.open('cpu')\n"
@@ -86,7 +86,7 @@ def test_a_package_adds_a_device_through_the_entry_point(workdir):
 
 @pytest.mark.parametrize("on", [False, True])
 def test_the_cuda_options_reach_pytorchs_switches(on, monkeypatch):
-    from sweep.devices.cuda import Cuda
+    from sweep.devices.pytorch.cuda import Cuda
 
     for switch in ("enabled", "benchmark", "deterministic"):
         monkeypatch.setattr(torch.backends.cudnn, switch, not on)

@@ -13,7 +13,7 @@ def run_tampered(workdir, body, lines):
     install_entry_point("tampered", "tampered:Tampered")
     Path("tampered.py").write_text(
         "import os\n"
-        "from sweep.devices.xla import Xla\n"
+        "from sweep.devices.pytorch.xla import Xla\n"
         "class Tampered(Xla):\n"
         "    def start(self):\n"
         "        import torch\n"
@@ -104,7 +104,7 @@ def test_a_crash_that_needs_the_whole_pack_is_not_lost(workdir):
 
 
 def test_a_tpu_that_is_not_there_is_no_reason_to_use_the_cpu(workdir):
-    from sweep.devices.xla import _has_tpu
+    from sweep.devices.pytorch.xla import _has_tpu
 
     done = cli("case", *sizes(4), "-d", "xla,platform=tpu")
     assert ("has no TPU" in done.stderr and done.returncode == 3) != _has_tpu()

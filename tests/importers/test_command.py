@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sweep
-from sweep.cases.nearby import activations, cut_down, neighbours
-from sweep.model.line import parse_line
-from sweep.model.validity import why_invalid
+from sweep.cases.neighbours import activations, cut_down, neighbours
+from sweep.model.line import parse_line, why_invalid
 from tests.support import cli, lines_of, valid_cases
 
 BATCH = "mb64ic3oc8ih225kh7sh2ph3\nmb64ic3oc8ih225kh7sh2ph3\nic2oc4ih8oh4kh3sh2ph0\n"

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep import BadInput
-from sweep.api.importing import import_source
 from sweep.cases.importers.benchdnn import command_of
+from sweep.cases.loading import import_source
 from sweep.model.keys import CHOICES
 from tests.support import cli, environment, imported, valid_cases
 

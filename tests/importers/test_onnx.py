@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep import BadInput
-from sweep.api.importing import import_source
+from sweep.cases.loading import import_source
 from sweep.model.line import parse_line
 from tests.support import imported, needs
 

@@ -7,7 +7,7 @@ import pytest
 
 import sweep
 from sweep import BadInput
-from sweep.api.importing import import_source
+from sweep.cases.loading import import_source
 from tests.support import ROOT, imported
 
 LINE = "conv2d in_channels=3 out_channels=8 size=9 kernel=3x5"

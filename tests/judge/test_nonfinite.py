@@ -8,7 +8,7 @@ from sweep.judge.verdict import NOTHING_FINITE, judge
 from sweep.model.case import TENSORS
 from sweep.model.job import Computed
 from sweep.model.line import parse_line
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 LINE = "conv2d batch=3 in_channels=4 out_channels=6 size=9x8 kernel=2 groups=2 bias=true fill=nonfinite"
 

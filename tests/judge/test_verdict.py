@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweep.devices.eager import functional
+from sweep.devices.pytorch.eager import functional
 from sweep.judge.diff import Tolerance
 from sweep.judge.dtypes import BFLOAT16, FLOAT16
 from sweep.judge.operands import make_job
@@ -16,7 +16,7 @@ from sweep.model.case import OPERAND_OF
 from sweep.model.job import Computed, DeviceInfo
 from sweep.model.keys import CHOICES
 from sweep.model.line import parse_line
-from sweep.model.status import Status
+from sweep.model.row import Status
 from tests.support import valid_cases
 
 SMALL = "conv2d batch=2 in_channels=4 out_channels=3 size=7x6 kernel=3 bias=true"

@@ -2,8 +2,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from sweep.devices.eager import functional
-from sweep.model.validity import why_invalid
+from sweep.devices.pytorch.eager import functional
+from sweep.model.line import why_invalid
 from tests.support import any_cases
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 import sweep
 from sweep.devices.spec import parse_devices
 from sweep.model.shard import Shard
-from sweep.runner import cutting
-from sweep.runner.cutting import Cutter
-from sweep.triage.order import RunningOrder
+from sweep.runner import chunks as chunking
+from sweep.runner.chunks import Chunker
+from sweep.triage.history import RunningOrder
 from tests.support import ROOT, needs_xla, plan_of
 
 DENSE = (ROOT / "configs" / "dense.toml").read_text()
@@ -15,7 +15,7 @@ ONE_BLOCK = "in_channels == 3 and out_channels == 6 and groups == 1"
 
 
 def chunks_of(cases, device):
-    return list(Cutter(len(cases), parse_devices([device])).chunks(cases, range(len(cases))))
+    return list(Chunker(len(cases), parse_devices([device])).chunks(cases, range(len(cases))))
 
 
 def operands(chunks):
@@ -45,7 +45,7 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     lines = [f"{case} seed={seed}" for case in plan_of(DENSE, where=where) for seed in (1, 2, 3, 4)]
     random.Random(0).shuffle(lines)
     devices = ["cpu", "xla,platform=cpu,compile=fast"]
-    monkeypatch.setattr(cutting, "WINDOW", 30)  # so that there are two
+    monkeypatch.setattr(chunking, "WINDOW", 30)  # so that there are two
     packed = sweep.run(lines, devices, out="packed")
     assert list(packed.case.unique()) == lines
     monkeypatch.undo()
@@ -55,7 +55,7 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
 
 
 def test_explain_knows_the_order_in_which_each_part_of_a_merged_run_met_its_cases(monkeypatch):
-    monkeypatch.setattr(cutting, "WINDOW", 200)
+    monkeypatch.setattr(chunking, "WINDOW", 200)
     grid = list(plan_of(DENSE, where=ONE_BLOCK))[:600]
     cases = random.Random(0).sample(grid, len(grid))
     lines, devices = dict(enumerate(case.line for case in cases)), parse_devices(["cpu", "xla", "cuda"])
@@ -68,7 +68,7 @@ def test_explain_knows_the_order_in_which_each_part_of_a_merged_run_met_its_case
     assert RunningOrder(manifest, devices, "cpu").before(30, lines) == cases[:30]
 
     numbers = list(Shard(2, 2).numbers(600))
-    chunks = Cutter(300, devices[1:]).chunks([cases[number] for number in numbers], numbers)
+    chunks = Chunker(300, devices[1:]).chunks([cases[number] for number in numbers], numbers)
     ran = [number for chunk in chunks for number in chunk.numbers]
     assert ran != numbers
     assert RunningOrder(manifest, devices, "cuda").before(ran[210], lines) == [cases[n] for n in ran[:210]]

@@ -4,7 +4,7 @@ import pytest
 
 import sweep
 from sweep.model.line import parse_line
-from sweep.runner.limits import TimeLimits
+from sweep.runner.orders import TimeLimits
 from tests.support import cli, sizes, statuses, write_cases
 
 

@@ -8,8 +8,7 @@ import pytest
 
 import sweep
 from sweep.model.line import parse_line
-from sweep.model.row import Row
-from sweep.model.status import Status
+from sweep.model.row import Row, Status
 from sweep.store.export import export
 from sweep.store.schema import SCHEMA, to_table
 from sweep.store.writer import new_folder

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.runner import cutting
+from sweep.runner import chunks as chunking
 from tests.support import ROOT, cli, environment, sizes, start_cli, wait_until, write_cases
 
 # It stalls at one case while the file `stall` exists, and has faults of its own to be stored.
@@ -160,7 +160,7 @@ def test_a_run_whose_processes_are_killed_at_random_ends_as_an_unbroken_one(work
 def test_a_run_that_is_cut_otherwise_on_resuming_skips_no_case(command, monkeypatch, capsys):
     interrupt(command, signal.SIGKILL)
     with monkeypatch.context() as patch:
-        patch.setattr(cutting, "CHUNK_ELEMENTS", 0)  # one case a chunk, where there were two
+        patch.setattr(chunking, "CHUNK_ELEMENTS", 0)  # one case a chunk, where there were two
         sweep.run("run", resume=True)
     assert "cut otherwise" in capsys.readouterr().err
     assert_equals_an_unbroken_run()

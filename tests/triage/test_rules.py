@@ -1,23 +1,22 @@
 import numpy as np
 import pytest
 
-from sweep.cases.dice import Dice
 from sweep.cases.expression import Expression
+from sweep.cases.neighbours import at_random
+from sweep.cases.stable_random import StableRandom
 from sweep.model.keys import RANKS
-from sweep.model.line import parse_line
-from sweep.model.status import Status
-from sweep.model.validity import why_invalid
+from sweep.model.line import parse_line, why_invalid
+from sweep.model.row import Status
 from sweep.triage.atoms import atoms_for
 from sweep.triage.columns import Columns, frame_of
-from sweep.triage.neighbours import at_random
 from sweep.triage.rules import learn_rule
 from sweep.triage.signature import Signature
 
 
 def wander(op, count):
-    dice, cases = Dice(op), [parse_line(f"{op} size=5 kernel=2")]
+    rng, cases = StableRandom(op), [parse_line(f"{op} size=5 kernel=2")]
     while len(cases) < count:
-        if (case := at_random(cases[-1], dice)) and case.in_channels + case.out_channels < 300:
+        if (case := at_random(cases[-1], rng)) and case.in_channels + case.out_channels < 300:
             cases.append(case)
     return cases
 

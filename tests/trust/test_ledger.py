@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.devices.near_names import near_misses
+from sweep.devices.user_code import near_misses
 from sweep.model.keys import RANKS
 from tests.runs import STORED, copy_of_stored, invoke
 from tests.support import plan_of, sizes, write_cases

@@ -10,17 +10,17 @@ import pandas as pd
 import pytest
 
 import sweep
-from sweep.api import execution
-from sweep.api.planning import make_plan
 from sweep.cases.expression import Expression
-from sweep.cases.known import shipped_rules
+from sweep.cases.loading import make_plan
+from sweep.known.rules import shipped_rules
+from sweep.runs import execution
 from sweep.selftest.faults import CATALOGUE
 from tests.runs import invoke
 from tests.support import write_cases
 
 # A file, so that the shipped rules apply. Its fault hides without oneDNN, as theirs do.
 KERNEL = """
-    from sweep.devices import eager
+    from sweep.devices.pytorch import eager
     from sweep.selftest.device import PlantedKernel
 
     def run_planted(job, device, *_):
@@ -45,20 +45,20 @@ def small_cases():
     return {case: case.flat() for case in make_plan("quick", {})[2] if case.elements < 5000}
 
 
-def some_cases(small_cases, dice):
+def some_cases(small_cases, rng):
     """A fault, cases that it strikes under a shipped rule, and some that it spares."""
     wheres = [
         Expression(one.where, "") for one in shipped_rules() if "*.py" in one.device and not one.hardware
     ]
     ruled = [case for case, keys in small_cases.items() if any(where.holds(keys) for where in wheres)]
-    for name in dice.sample(sorted(set(CATALOGUE) - set(STATEFUL)), len(CATALOGUE) - len(STATEFUL)):
+    for name in rng.sample(sorted(set(CATALOGUE) - set(STATEFUL)), len(CATALOGUE) - len(STATEFUL)):
         fault = CATALOGUE[name]
         struck = [case for case in ruled if fault.strikes(case, small_cases[case])]
         spared = [case for case, keys in small_cases.items() if not fault.strikes(case, keys)]
         if fault.tensor != "output" and len(struck) > 1 and len(spared) > 6:
             yield (
                 name,
-                [case.line for case in dice.sample([*dice.sample(struck, 2), *dice.sample(spared, 6)], 8)],
+                [case.line for case in rng.sample([*rng.sample(struck, 2), *rng.sample(spared, 6)], 8)],
             )
 
 
@@ -82,34 +82,34 @@ def interrupted_then_resumed(command, out, chunks, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch, seed):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     monkeypatch.setenv("STATE", "faulty")
-    for name, lines in some_cases(small_cases, dice):
+    for name, lines in some_cases(small_cases, rng):
         plain = sweep.run(lines, [kernel(KERNEL.format(name=name))], progress=False)
         if failing := set(plain[plain.failed].case):
             break
     command = ["run", write_cases(lines), "-d", "kernel.py", "--known", "upstream"]
 
-    if has_a_good_night := dice.random() < 0.5:
+    if has_a_good_night := rng.random() < 0.5:
         monkeypatch.setenv("STATE", "correct")
         assert is_green(invoke(*command, "--out", "earlier"))
         invoke("night", "keep", "earlier", "--state", "state")
         assert is_green(invoke("diff", "state/good", "earlier"))
         monkeypatch.setenv("STATE", "faulty")
 
-    shards = dice.choice([1, 2, 2])
+    shards = rng.choice([1, 2, 2])
     parts = [f"part-{index}" for index in range(1, shards + 1)]
     for index, part in enumerate(parts, 1):
-        if dice.random() < 0.4:
+        if rng.random() < 0.4:
             interrupted_then_resumed(
-                [*command, "--shard", f"{index}/{shards}"], part, dice.randrange(3), monkeypatch
+                [*command, "--shard", f"{index}/{shards}"], part, rng.randrange(3), monkeypatch
             )
         else:
             invoke(*command, "--shard", f"{index}/{shards}", "--out", part)
-    invoke("merge", *dice.sample(parts, shards), "--out", "tonight")
+    invoke("merge", *rng.sample(parts, shards), "--out", "tonight")
     rows = sweep.load("tonight")
     assert set(rows[rows.failed].case) == failing, name
-    if dice.random() < 0.5:
+    if rng.random() < 0.5:
         invoke("explain", "tonight", "--limit", 0)
 
     # The whole run, and all that a lost shard or lost rows can make of it.
@@ -117,8 +117,8 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_
     passing = pd.read_parquet("tonight/results.parquet").query("case not in @failing")
     passing.to_parquet("thinned/results.parquet")
     passing.to_csv("thinned.csv")
-    invoke("merge", dice.choice(parts), "--out", "one-part")
-    for run in dice.sample(runs := ["tonight", "thinned", "thinned.csv", "one-part", *parts], len(runs)):
+    invoke("merge", rng.choice(parts), "--out", "one-part")
+    for run in rng.sample(runs := ["tonight", "thinned", "thinned.csv", "one-part", *parts], len(runs)):
         assert not is_green(invoke("show", run)), (name, run)
         assert not is_green(invoke("diff", "state/good", run, "--missing-ok")), (name, run)
         invoke("night", "keep", run, "--state", "state")
@@ -127,7 +127,7 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_
     monkeypatch.setenv("STATE", "declining")
     monkeypatch.setenv("FAILING", ",".join(failing))
     invoke(*command, "--out", "tomorrow")
-    assert not is_green(invoke("diff", dice.choice(["state/good", "tonight"]), "tomorrow", "--missing-ok"))
+    assert not is_green(invoke("diff", rng.choice(["state/good", "tonight"]), "tomorrow", "--missing-ok"))
     invoke("night", "keep", "tomorrow", "--state", "state")
     assert failing <= set(invoke("night", "cases", "--state", "state", "--sample", 0).stdout.splitlines())
     assert not has_a_good_night or not (sweep.load("state/good").status == "unsupported").any()

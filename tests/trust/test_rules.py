@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.api.stored import stored_rules
-from sweep.cases.known import shipped_rules
+from sweep.known.rules import shipped_rules, stored_rules
 from tests.api.test_known import rule, write_rules
 from tests.runs import STORED, edit_manifest, invoke
 from tests.support import environment, sizes, write_cases
@@ -72,7 +71,7 @@ def test_neither_a_fresh_process_nor_a_declined_tensor_is_a_cure(kernel):
 def test_the_swap_changes_nothing_but_the_values_that_pytorch_gets_wrong():
     script = """if True:
         import itertools, torch
-        from sweep.runner.corrected import _swap_convolutions
+        from sweep.known.corrected import _swap_convolutions
 
         def results():
             found = []

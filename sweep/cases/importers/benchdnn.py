@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
-from sweep.cases.importers.harvest import Skip, dtype_named, grads_for
+from sweep.cases.importers.imported import Skip, dtype_named, grads_for
 from sweep.model.case import Case
 from sweep.model.errors import BadInput
 from sweep.model.keys import DEFAULTS
@@ -38,7 +38,7 @@ _OTHER_DRIVERS = {
 
 
 @dataclass(frozen=True)
-class Knobs:
+class BatchOptions:
     """The options in force, as written. Empty ones leave sweep's defaults."""
 
     driver: str
@@ -51,50 +51,57 @@ class Knobs:
     dtag: str = ""
     match: str = ""
 
-    def after(self, option: str) -> "Knobs":
+    def after(self, option: str) -> "BatchOptions":
         name, _, value = option.removeprefix("--").partition("=")
         name = "dt" if name == "cfg" else name.replace("-", "_")
         if name == "reset":
-            return Knobs(self.driver)
+            return BatchOptions(self.driver)
         if name in ("conv", "deconv", *_OTHER_DRIVERS):
             return replace(self, driver=name)
         return replace(self, **{name: value}) if name in vars(self) and name != "driver" else self
 
 
-def is_selected(descriptor: str, knobs: Knobs) -> bool:
+def is_selected(descriptor: str, options: BatchOptions) -> bool:
     """benchdnn looks for `--match`, a POSIX basic expression, in a problem's options, descriptor and name."""
-    if not knobs.match:
+    if not options.match:
         return True
     # In that syntax these characters are special only after a backslash.
     pattern = re.sub(
-        r"(\\?)([+?(){}|])", lambda found: found[2] if found[1] else f"\\{found[2]}", knobs.match
+        r"(\\?)([+?(){}|])", lambda found: found[2] if found[1] else f"\\{found[2]}", options.match
     )
     pattern = re.sub(r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], ""), pattern)
     pattern = "\\" * pattern.startswith("*") + pattern
-    options = [
+    words = [
         f"--{name}={value}"
-        for name, value in vars(knobs).items()
+        for name, value in vars(options).items()
         if value and name not in ("driver", "match")
     ]
-    text = " ".join([f"--{knobs.driver}", *options, descriptor])
+    text = " ".join([f"--{options.driver}", *words, descriptor])
     try:
         # benchdnn spells the problem out first, so in its text the kernel is never the end.
         return bool(re.search(pattern, text) or re.search(pattern, f"{text}p"))
     except re.error as error:
-        raise BadInput(f"--match={knobs.match} is no regular expression ({error}); correct it") from None
+        raise BadInput(f"--match={options.match} is no regular expression ({error}); correct it") from None
 
 
 @lru_cache(maxsize=2**14)
-def problems(descriptor: str, knobs: Knobs) -> list[Case | Skip]:
+def problems(descriptor: str, options: BatchOptions) -> list[Case | Skip]:
     """One for each combination of the options' values. The directions make one case together."""
     lists = (
-        text.split(",") for text in (knobs.dt, knobs.bia_dt, knobs.mb, knobs.stag, knobs.wtag, knobs.dtag)
+        text.split(",")
+        for text in (options.dt, options.bia_dt, options.mb, options.stag, options.wtag, options.dtag)
     )
-    return [] if knobs.driver in _OTHER_DRIVERS else list(_each(descriptor, knobs, itertools.product(*lists)))
+    return (
+        []
+        if options.driver in _OTHER_DRIVERS
+        else list(_each(descriptor, options, itertools.product(*lists)))
+    )
 
 
-def _each(descriptor: str, knobs: Knobs, combinations: Iterator[tuple[str, ...]]) -> Iterator[Case | Skip]:
-    directions = knobs.dir.upper().split(",") if knobs.dir else []
+def _each(
+    descriptor: str, options: BatchOptions, combinations: Iterator[tuple[str, ...]]
+) -> Iterator[Case | Skip]:
+    directions = options.dir.upper().split(",") if options.dir else []
     wanted = {name for one in directions for name in _GRADIENTS.get(one, [])}
     for dt, bia_dt, mb, stag, wtag, dtag in combinations:
         keys: dict[str, Any] = {
@@ -113,7 +120,7 @@ def _each(descriptor: str, knobs: Knobs, combinations: Iterator[tuple[str, ...]]
                 "[0-9]{0,18}", mb
             ):
                 raise Skip("its --dir or --mb has a value that benchdnn does not take")
-            yield read_descriptor(descriptor, knobs.driver == "deconv", dtype=_dtype(dt or "f32"), **keys)
+            yield read_descriptor(descriptor, options.driver == "deconv", dtype=_dtype(dt or "f32"), **keys)
         except Skip as skip:
             yield skip
 

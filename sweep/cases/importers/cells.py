@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sweep.cases.importers.harvest import (
+from sweep.cases.importers.headings import squash
+from sweep.cases.importers.imported import (
     DTYPE_NAMES,
     Irrelevant,
     Skip,
@@ -15,7 +16,6 @@ from sweep.cases.importers.harvest import (
     reach_of,
     valid_case,
 )
-from sweep.cases.importers.headings import squash
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.keys import (

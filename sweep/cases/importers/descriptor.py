@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from sweep.cases.importers.harvest import Skip, case_with_output
+from sweep.cases.importers.imported import Skip, case_with_output
 from sweep.model.case import Case
 from sweep.model.keys import AXES
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweep.cases.importers import benchdnn, miopen, onednn
-from sweep.cases.importers.benchdnn import Knobs
+from sweep.cases.importers.benchdnn import BatchOptions
 from sweep.cases.importers.descriptor import DESCRIPTOR
-from sweep.cases.importers.harvest import Harvest, Irrelevant, Skip
-from sweep.cases.importers.text import lines_of, open_text
+from sweep.cases.importers.imported import Imported, Irrelevant, Skip
 from sweep.model.errors import BadInput, located, quote
+from sweep.model.files import lines_of, open_text
 
 _DEEPEST_INCLUDE = 64
 _MOST_CONTINUED = 200
@@ -27,16 +27,16 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class LogReader:
-    def __init__(self, harvest: Harvest, deconv: bool) -> None:
-        self._harvest = harvest
-        self._fresh = Knobs("deconv" if deconv else "conv")
+    def __init__(self, imported: Imported, deconv: bool) -> None:
+        self._imported = imported
+        self._fresh = BatchOptions("deconv" if deconv else "conv")
         self._open: list[Path] = []
         # The options after a file, by those before it: a file that comes twice is read once.
-        self._done: dict[tuple[Path, Knobs], Knobs] = {}
+        self._done: dict[tuple[Path, BatchOptions], BatchOptions] = {}
 
-    def read(self, path: Path, knobs: Knobs | None = None) -> Knobs:
+    def read(self, path: Path, options: BatchOptions | None = None) -> BatchOptions:
         """Returns the options that are in force at its end."""
-        key = path.resolve(), knobs or self._fresh
+        key = path.resolve(), options or self._fresh
         if key[0] in self._open or len(self._open) > _DEEPEST_INCLUDE:
             chain = " -> ".join(one.name for one in [*self._open, path])
             raise BadInput(f"the batch files include each other ({chain}); remove one --batch")
@@ -46,8 +46,8 @@ class LogReader:
             self._open.pop()
         return self._done[key]
 
-    def _read_lines(self, path: Path, knobs: Knobs) -> Knobs:
-        add, prefix = self._harvest.add, f"{path.name}: " * (len(self._open) > 1)
+    def _read_lines(self, path: Path, options: BatchOptions) -> BatchOptions:
+        add, prefix = self._imported.add, f"{path.name}: " * (len(self._open) > 1)
         for number, line in _joined_lines(path):
             if "_verbose," in line:
                 if found := onednn.LINE.search(line):
@@ -56,10 +56,10 @@ class LogReader:
                 for command in commands:
                     add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(command))
             elif _MAY_BE_BENCHDNN.search(line) and "MIOpenDriver" not in line:
-                knobs = self._benchdnn(line, path, f"{prefix}line {number}", knobs)
-        return knobs
+                options = self._benchdnn(line, path, f"{prefix}line {number}", options)
+        return options
 
-    def _benchdnn(self, line: str, path: Path, place: str, knobs: Knobs) -> Knobs:
+    def _benchdnn(self, line: str, path: Path, place: str, options: BatchOptions) -> BatchOptions:
         words = [word.strip("\"'`") for word in _WORD.findall(_FIELD_END.sub(" ", _COMMENT.sub("", line)))]
         # Options last from line to line in a batch file. A command, or a log's line, stands for itself.
         in_batch = all(word.startswith("-") or _LIKE_A_DESCRIPTOR.match(word) for word in words)
@@ -72,7 +72,7 @@ class LogReader:
             raise BadInput(
                 f"{place}: {quote(stray)} is neither an option nor a problem of benchdnn's; {cure}"
             )
-        own = knobs if in_batch else self._fresh
+        own = options if in_batch else self._fresh
         for word in words:
             if word.endswith("benchdnn"):
                 own = self._fresh
@@ -81,30 +81,34 @@ class LogReader:
             elif word.startswith("--") and (in_batch or is_command):
                 own = own.after(word.replace('"', "").replace("'", ""))
                 if changing := _CHANGES_A_PROBLEM.match(word):
-                    self._harvest.remarks[f"A case has no {changing[1]}, so that option was left out."] = None
+                    self._imported.remarks[f"A case has no {changing[1]}, so that option was left out."] = (
+                        None
+                    )
             elif (found := DESCRIPTOR.fullmatch(word.strip(".,;:()[]"))) and (
                 in_batch or is_command or _SURELY_A_CONVOLUTION.search(word)
             ):
                 with located(place):
                     selected = benchdnn.is_selected(word, own)
                 for problem in benchdnn.problems(found[0].partition("n")[0], own):
-                    self._harvest.add("benchdnn problems", place, problem if selected else _NOT_MATCHED)
+                    self._imported.add("benchdnn problems", place, problem if selected else _NOT_MATCHED)
             elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.driver.endswith("conv"):
-                self._harvest.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
-        return own if in_batch else knobs
+                self._imported.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
+        return own if in_batch else options
 
-    def _include(self, path: Path, name: str, place: str, knobs: Knobs, in_batch: bool) -> Knobs:
+    def _include(
+        self, path: Path, name: str, place: str, options: BatchOptions, in_batch: bool
+    ) -> BatchOptions:
         # benchdnn also looks in its driver's folder, which lies beside the other drivers'.
-        folders = path.parent, path.parent.parent / knobs.driver, Path()
+        folders = path.parent, path.parent.parent / options.driver, Path()
         found = next((folder / name for folder in folders if _is_file(folder / name)), None)
         if found:
             with located(place):
-                return self.read(found, knobs)
+                return self.read(found, options)
         if in_batch and not name.isdecimal():
             raise BadInput(f"{place}: there is no batch file {quote(name)}; put it beside {path.name}")
         if not name.isdecimal():
-            self._harvest.add("benchdnn problems", place, Skip(f"the batch file {quote(name)} is not here"))
-        return knobs
+            self._imported.add("benchdnn problems", place, Skip(f"the batch file {quote(name)} is not here"))
+        return options
 
 
 def _is_file(path: Path) -> bool:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from sweep.cases.importers.harvest import Skip, dtype_named, grads_for, valid_case
+from sweep.cases.importers.imported import Skip, dtype_named, grads_for, valid_case
 from sweep.model.case import Case
 
 _LINE = re.compile(r"""MIOpenDriver(?:\.exe)?["']?\s+(conv\w*(?:\s(?:(?!MIOpenDriver)[^;|&>])*|$))""")

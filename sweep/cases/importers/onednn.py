@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from sweep.cases.importers.benchdnn import CHANNELS_LAST_TAGS, operands_dtype
 from sweep.cases.importers.descriptor import DESCRIPTOR, read_descriptor
-from sweep.cases.importers.harvest import Skip, grads_for
+from sweep.cases.importers.imported import Skip, grads_for
 from sweep.model.case import Case
 
 # A call that crashed has only its `create` line. The time, which differs from call to call, is left out.

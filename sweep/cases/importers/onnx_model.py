@@ -6,7 +6,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from sweep.cases.importers.harvest import Harvest, Skip, case_with_output, dtype_named, reach_of
+from sweep.cases.importers.imported import Imported, Skip, case_with_output, dtype_named, reach_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 
@@ -18,7 +18,7 @@ _EVERY_OTHER = ""
 Typed = dict[str, tuple[int, list[int | None] | None]]
 
 
-def read_onnx(path: Path, dims: Sequence[str], harvest: Harvest) -> None:
+def read_onnx(path: Path, dims: Sequence[str], imported: Imported) -> None:
     try:
         import onnx
         import onnx.inliner
@@ -31,14 +31,14 @@ def read_onnx(path: Path, dims: Sequence[str], harvest: Harvest) -> None:
             raise ValueError("it has no graph")
     except Exception as error:
         raise BadInput(f"it is no whole ONNX model ({error}); export it again") from None
-    harvest.kinds["an ONNX model"] = None
+    imported.kinds["an ONNX model"] = None
     _drop_weights(onnx, model.graph)
-    still_open = _fix_dimensions(model.graph, sizes, harvest)
+    still_open = _fix_dimensions(model.graph, sizes, imported)
     try:
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     except Exception as error:
-        harvest.remarks[f"Shape inference failed: {error}"] = None
+        imported.remarks[f"Shape inference failed: {error}"] = None
     unknown = "shape inference does not reach its operands"
     if still_open:
         unknown = f"its shape is dynamic; fix it with {' '.join(f'--dim {name}=N' for name in still_open)}"
@@ -50,7 +50,7 @@ def read_onnx(path: Path, dims: Sequence[str], harvest: Harvest) -> None:
                 found = skip
             except (ValueError, TypeError, IndexError, ZeroDivisionError):
                 found = Skip("its attributes do not fit its operands")
-            harvest.add("an ONNX model", f"node {quote(node.name) if node.name else number}", found)
+            imported.add("an ONNX model", f"node {quote(node.name) if node.name else number}", found)
 
 
 def _read_dims(dims: Sequence[str]) -> dict[str, int]:
@@ -74,7 +74,7 @@ def _drop_weights(onnx: Any, graph: Any) -> None:
             del graph.initializer[place]
 
 
-def _fix_dimensions(graph: Any, sizes: Mapping[str, int], harvest: Harvest) -> list[str]:
+def _fix_dimensions(graph: Any, sizes: Mapping[str, int], imported: Imported) -> list[str]:
     """Returns the names of those that stay dynamic. One with no name goes by its input and axis."""
     dynamic = [
         (dim.dim_param or f"{value.name}:{axis}", axis, dim)
@@ -95,7 +95,7 @@ def _fix_dimensions(graph: Any, sizes: Mapping[str, int], harvest: Harvest) -> l
     for name, axis, _ in dynamic:
         if name not in chosen and axis == 0:
             chosen[name] = 1
-            harvest.remarks[f"The dynamic batch was taken as 1; --dim {name}=N sets it."] = None
+            imported.remarks[f"The dynamic batch was taken as 1; --dim {name}=N sets it."] = None
     for name, _, dim in dynamic:
         if size := chosen.get(name, chosen.get(_EVERY_OTHER)):
             dim.dim_value = size

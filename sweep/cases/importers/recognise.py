@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sweep.cases.importers.harvest import Harvest
+from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.logs import LogReader
 from sweep.cases.importers.onnx_model import read_onnx
 from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv, read_parquet, read_workbook
-from sweep.cases.importers.text import lines_of, open_text
 from sweep.cases.importers.workbook import is_workbook
 from sweep.model.errors import BadInput
+from sweep.model.files import lines_of, open_text
 
 _CASE_LINE = re.compile(r"(op\s*=\s*)?conv\w*(\s+\w+\s*=|[123]d$)")
 # The first field of a model is its IR version, and the next one its producer, its graph or the like.
@@ -28,9 +28,9 @@ _CHECKPOINT = (
 )
 
 
-def harvest_of(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Harvest | None:
+def import_file(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Imported | None:
     """None for a config, and for text with nothing to import."""
-    harvest, suffix = Harvest(), path.suffix.lower()
+    imported, suffix = Imported(), path.suffix.lower()
     try:
         with path.open("rb") as file:
             magic = file.read(4)
@@ -40,24 +40,24 @@ def harvest_of(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Ha
     if dims and not is_model:
         raise BadInput("--dim is for an ONNX file, which this is not; leave it out")
     if is_model:
-        read_onnx(path, dims, harvest)
+        read_onnx(path, dims, imported)
     elif magic == b"PAR1":
-        read_parquet(path, harvest)
+        read_parquet(path, imported)
     elif magic.startswith(b"PK") and is_workbook(path):
-        read_workbook(path, harvest)
+        read_workbook(path, imported)
     elif magic.startswith((b"PK\x03\x04", b"\x80", _OLD_OFFICE)) or suffix == ".safetensors":
         raise BadInput(_ARCHIVES.get(suffix, _CHECKPOINT))
     elif suffix == ".toml" or _starts_with_a_case(path):
         return None
     elif header := find_delimiter(path):
-        read_csv(path, *header, harvest)
+        read_csv(path, *header, imported)
     else:
-        LogReader(harvest, deconv).read(path)
-    if not harvest.kinds and suffix in TABLE_SUFFIXES:
+        LogReader(imported, deconv).read(path)
+    if not imported.kinds and suffix in TABLE_SUFFIXES:
         raise BadInput("no row names the keys; add a header such as op,in_channels,out_channels,size,kernel")
-    if deconv and "benchdnn problems" not in harvest.kinds:
-        harvest.remarks["--deconv changed nothing: it is for benchdnn's descriptors."] = None
-    return harvest if harvest.kinds else None
+    if deconv and "benchdnn problems" not in imported.kinds:
+        imported.remarks["--deconv changed nothing: it is for benchdnn's descriptors."] = None
+    return imported if imported.kinds else None
 
 
 def _starts_with_a_case(path: Path) -> bool:

@@ -9,12 +9,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from sweep.cases.importers.cells import case_of_row, could_be_a_value, is_empty
-from sweep.cases.importers.harvest import Harvest, Irrelevant, Skip
 from sweep.cases.importers.headings import is_a_remark, is_header, keys_of
-from sweep.cases.importers.text import lines_of, open_text
+from sweep.cases.importers.imported import Imported, Irrelevant, Skip
 from sweep.cases.importers.workbook import sheets_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
+from sweep.model.files import lines_of, open_text
 from sweep.model.keys import DEFAULTS
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx")
@@ -39,31 +39,31 @@ def find_delimiter(path: Path) -> tuple[int, str] | None:
     return None
 
 
-def read_csv(path: Path, skipped: int, delimiter: str, harvest: Harvest) -> None:
+def read_csv(path: Path, skipped: int, delimiter: str, imported: Imported) -> None:
     with open_text(path) as file:
         lines = itertools.islice(lines_of(file), skipped, None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            _read_from_header(reader, skipped, harvest)
+            _read_from_header(reader, skipped, imported)
         except csv.Error as error:
             raise BadInput(f"line {skipped + reader.line_num}: {error}; check its quotes") from None
 
 
-def read_workbook(path: Path, harvest: Harvest) -> None:
+def read_workbook(path: Path, imported: Imported) -> None:
     for name, rows in sheets_of(path):
         head = list(enumerate(rows[:_LINES_BEFORE_A_HEADER]))
         headers = [number for lenient in (False, True) for number, cells in head if is_header(cells, lenient)]
         if headers:
             with located(f"sheet {quote(name)}"):
-                _read_from_header(iter(rows[headers[0] :]), headers[0], harvest, f"sheet {quote(name)}, ")
+                _read_from_header(iter(rows[headers[0] :]), headers[0], imported, f"sheet {quote(name)}, ")
         elif any(map(any, rows)):
-            harvest.remarks[f"Sheet {quote(name)} was left out, as no row of it names the keys."] = None
+            imported.remarks[f"Sheet {quote(name)} was left out, as no row of it names the keys."] = None
 
 
-def _read_from_header(rows: Iterator[list[str]], skipped: int, harvest: Harvest, sheet: str = "") -> None:
+def _read_from_header(rows: Iterator[list[str]], skipped: int, imported: Imported, sheet: str = "") -> None:
     headings = [cell.strip() for cell in next(rows)]
     # As a spreadsheet numbers them.
-    _read_rows(headings, _of_width(len(headings), enumerate(rows, skipped + 2)), harvest, sheet)
+    _read_rows(headings, _of_width(len(headings), enumerate(rows, skipped + 2)), imported, sheet)
 
 
 def _of_width(width: int, rows: Iterator[tuple[int, list[str]]]) -> Rows:
@@ -77,7 +77,7 @@ def _of_width(width: int, rows: Iterator[tuple[int, list[str]]]) -> Rows:
         yield number, cells + [""] * (width - len(cells))
 
 
-def read_parquet(path: Path, harvest: Harvest) -> None:
+def read_parquet(path: Path, imported: Imported) -> None:
     import pyarrow as pa
     import pyarrow.parquet
 
@@ -90,19 +90,19 @@ def read_parquet(path: Path, harvest: Harvest) -> None:
 
     try:
         with path.open("rb") as source, pyarrow.parquet.ParquetFile(source) as file:
-            _read_rows(file.schema_arrow.names, rows(file, file.schema_arrow.names), harvest)
+            _read_rows(file.schema_arrow.names, rows(file, file.schema_arrow.names), imported)
     except (OSError, pa.ArrowException) as error:
         raise BadInput(f"it cannot be read as parquet ({error}); save it again") from None
 
 
-def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest, sheet: str = "") -> None:
+def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: str = "") -> None:
     keys = keys_of(headings)
     places = [place for place, key in enumerate(keys) if key]
     used = [headings[place] for place in places], [key for key in keys if key]
-    harvest.kinds["a table"] = None
+    imported.kinds["a table"] = None
     ignored = [heading for heading, key in zip(headings, keys, strict=True) if heading and not key]
     if ignored and "case_id" not in headings:
-        harvest.remarks[f"These columns are not keys of a case, and were left out: {', '.join(ignored)}"] = (
+        imported.remarks[f"These columns are not keys of a case, and were left out: {', '.join(ignored)}"] = (
             None
         )
 
@@ -114,18 +114,18 @@ def _read_rows(headings: Sequence[str], rows: Rows, harvest: Harvest, sheet: str
             return skip
         for heading, key, cell in zip(*used, cells, strict=True) if case and "case" not in keys else ():
             if key in DEFAULTS and is_empty(key, cell):
-                harvest.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
+                imported.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
         return case
 
     # The cells of each column that may be a key under a name that we do not know.
     doubtful: dict[int, Counter[str]] = {place: Counter() for place in _doubtful_columns(headings, keys)}
     for number, cells in rows:
         if cells and _TOTAL.fullmatch(cells[0].strip()):
-            harvest.add("a table", f"{sheet}row {number}", Irrelevant("it is a row of totals"))
+            imported.add("a table", f"{sheet}row {number}", Irrelevant("it is a row of totals"))
             continue
         with located(f"row {number}"):
             if found := problem(tuple(cells[place] for place in places)):
-                harvest.add("a table", f"{sheet}row {number}", found)
+                imported.add("a table", f"{sheet}row {number}", found)
         for place, seen in doubtful.items() if found and not isinstance(found, Irrelevant) else ():
             if len(seen) < _MOST_DISTINCT_CELLS and not is_empty("", cells[place]):
                 seen[cells[place].strip()] += 1

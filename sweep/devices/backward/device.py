@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sweep.devices import calls
 from sweep.devices.backward.recipe import as_convolution, decomposed
 from sweep.devices.base import Device, Reply
+from sweep.devices.runtime import SCRIPT_NEEDS, call_of, job_of, script_lines
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 
 class Rewritten(Device):
@@ -63,21 +63,17 @@ class Decomposed(Rewritten):
         wanted = [(index, name) for index, job in enumerate(jobs) for name in job.case.tensors[1:]]
         size = 1 if len(jobs) == 1 else self.inner.pack_size
         for start in range(0, len(wanted), size):
-            recipes = [
-                as_convolution(calls.call_of(jobs[n], name)) for n, name in wanted[start : start + size]
-            ]
-            inner = [calls.job_of(convolution) for convolution, _ in recipes]
+            recipes = [as_convolution(call_of(jobs[n], name)) for n, name in wanted[start : start + size]]
+            inner = [job_of(convolution) for convolution, _ in recipes]
             for number, answers in self.inner.run(inner):
                 index, name = wanted[start + number]
                 yield index, {name: _finished(inner[number], answers["output"], recipes[number][1])}
 
     def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), *calls.SCRIPT_NEEDS, decomposed]
+        return [*super().repro_needs(), *SCRIPT_NEEDS, decomposed]
 
     def repro_gradient(self, case: Case, tensor: str) -> list[str]:
-        return calls.script_lines(
-            case, tensor, f"decomposed(call, lambda call: {self.inner.repro_result()[0]})"
-        )
+        return script_lines(case, tensor, f"decomposed(call, lambda call: {self.inner.repro_result()[0]})")
 
 
 def _finished(job: Job, answer: Answer, finish: Any) -> Answer:

@@ -9,18 +9,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sweep.devices import calls, torch_helpers, torch_script
 from sweep.devices.backward.device import Rewritten, inside
 from sweep.devices.base import Reply, Unavailable
 from sweep.devices.call import Array, Call, narrow
 from sweep.devices.compilers import NO_TELEMETRY
-from sweep.devices.pytorch import TorchDevice
-from sweep.devices.raised import describe
-from sweep.devices.user_module import load_module
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.calling import as_array, place
+from sweep.devices.pytorch.device import TorchDevice
+from sweep.devices.runtime import job_of
+from sweep.devices.user_code import describe, load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import DeviceInfo, Job, NoResult
-from sweep.model.status import Status
+from sweep.model.row import Status
 
 
 class _DeviceFailed(BaseException):
@@ -76,7 +77,7 @@ class ByFunction(Rewritten):
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         import torch
 
-        from sweep.devices import eager
+        from sweep.devices.pytorch import eager
 
         yield from self.outputs(jobs)
         for index, job in enumerate(jobs):
@@ -86,7 +87,7 @@ class ByFunction(Rewritten):
 
     def _gradients(self, case: Case, tensors: Any) -> Sequence[Any]:
         from sweep.devices.backward.routing import Routed
-        from sweep.devices.user_calls import backward_of
+        from sweep.devices.pytorch.user_calls import backward_of
 
         try:
             with Routed(self._on_device):
@@ -100,7 +101,7 @@ class ByFunction(Rewritten):
         return [answer] * len(case.tensors[1:])
 
     def _on_device(self, call: Call) -> Array:
-        job = calls.job_of(call)
+        job = job_of(call)
         try:
             answers = {name: one for _, some in self.inner.run([job]) for name, one in some.items()}
         except Exception as error:
@@ -116,22 +117,22 @@ class ByFunction(Rewritten):
         lines = [*super().repro_setup(info), "", "import importlib, os, torch", ""]
         lines.append(f"os.environ.update({NO_TELEMETRY})")
         if self._source.endswith(".py"):
-            return [*lines, *torch_script.file_module("rewrite", repr(self._source))]
+            return [*lines, *script.file_module("rewrite", repr(self._source))]
         return [*lines, f"rewrite = importlib.import_module({self._source!r})"]
 
     def repro_needs(self) -> list[Any]:
         # By name, since the parent process must not import torch.
         return [
             *super().repro_needs(),
-            torch_helpers.place,
-            torch_helpers.as_array,
+            place,
+            as_array,
             "sweep.devices.backward.routing:Routed",
         ]
 
     def repro_gradient(self, case: Case, tensor: str) -> list[str]:
-        lines = torch_script.like_aten(case, tensor, f"rewrite.{self._name}")
+        lines = script.like_aten(case, tensor, f"rewrite.{self._name}")
         routed = [
             f"with Routed(lambda call: {self.inner.repro_result()[0]}):",
             *(f"    {one}" for one in lines),
         ]
-        return torch_script.compute(case, routed, device='"cpu"')
+        return script.compute(case, routed, device='"cpu"')

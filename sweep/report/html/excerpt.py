@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from jinja2.utils import htmlsafe_json_dumps
 
 from sweep.model.job import Array
-from sweep.model.status import Status
+from sweep.model.row import Status
 from sweep.model.text import printable, shorten
 from sweep.report.commands import quote_line
 from sweep.report.rows import plain

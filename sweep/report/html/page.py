@@ -9,10 +9,9 @@ import jinja2
 import sweep
 from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options
+from sweep.report.html.charts import MOST_BINS, error_spread, heat_map
 from sweep.report.html.excerpt import excerpt
-from sweep.report.html.heat import MOST_BINS, heat_map
 from sweep.report.html.plotly_bundle import plotly_script
-from sweep.report.html.spread import error_spread
 from sweep.report.overview import Overview
 
 _MOST_LISTED = 100

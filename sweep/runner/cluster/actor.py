@@ -12,9 +12,9 @@ class LaneActor:
     def __init__(self) -> None:
         self._relay: Any = None
 
-    def start(self, luggage: Mapping[str, tuple[int, bytes]], setup: bytes, folder: str, here: bool) -> None:
+    def start(self, bundle: Mapping[str, tuple[int, bytes]], setup: bytes, folder: str, here: bool) -> None:
         root = Path(tempfile.mkdtemp(prefix="sweep-"))
-        for name, (mode, data) in luggage.items():
+        for name, (mode, data) in bundle.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(data)
             (root / name).chmod(mode)

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from sweep.devices.host import library_switches
 from sweep.model.job import PLACEMENT_SWITCHES
 from sweep.runner import wire
-from sweep.runner.cluster import actor, luggage
+from sweep.runner.cluster import actor, bundle
 from sweep.runner.cluster.placement import Node
 from sweep.runner.orders import LaneSetup
 from sweep.runner.site import CLOSING_SECONDS, Death, Team
@@ -38,7 +38,7 @@ class RemoteLane:
 
 
 class Actors:
-    def __init__(self, setup: LaneSetup, packed: luggage.Luggage, here: bool) -> None:
+    def __init__(self, setup: LaneSetup, packed: bundle.Bundle, here: bool) -> None:
         """Of the parent's environment only the libraries' switches leave its machine."""
         sent = {
             name: one
@@ -47,7 +47,7 @@ class Actors:
         }
         self._setup = setup if here else replace(setup, environment=sent)
         self._here = here
-        self._luggage = ray.put(packed)
+        self._bundle = ray.put(packed)
         ray.cloudpickle.register_pickle_by_value(actor)
         # A second thread takes `close` while the first waits for the lane.
         self._class = ray.remote(max_concurrency=2)(actor.LaneActor)
@@ -69,7 +69,7 @@ class Actors:
         ).remote()
         setup = replace(self._setup, devices=[spec for spec in self._setup.devices if spec.label in team])
         self.lanes.append(lane := RemoteLane(node, team, handle, generation))
-        call = handle.start.remote(self._luggage, bytes(wire.dumps(setup)), str(Path.cwd()), self._here)
+        call = handle.start.remote(self._bundle, bytes(wire.dumps(setup)), str(Path.cwd()), self._here)
         self._calls[call] = lane
         return lane
 

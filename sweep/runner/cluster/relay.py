@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sweep.runner import wire
 from sweep.runner.child import Child, describe_exit
-from sweep.runner.cluster.luggage import mirrored, unpacked
+from sweep.runner.cluster.bundle import mirrored, unpacked
 from sweep.runner.site import CLOSING_SECONDS, ONE_THREAD, Death
 
 _STDERR = 2

@@ -10,7 +10,7 @@ from sweep.devices.base import Unavailable
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
-from sweep.runner.cluster import luggage
+from sweep.runner.cluster import bundle
 from sweep.runner.cluster.connection import LOCAL, connected
 from sweep.runner.cluster.placement import GPU, Node, accelerators_of, form_teams, team_of
 from sweep.runner.orders import PROBE, LaneSetup
@@ -29,7 +29,7 @@ class RaySite(Site):
     def __init__(self, address: str, setup: LaneSetup, demand: Demand, say: Callable[[str], None]) -> None:
         self._demand, self._say = demand, say
         self._needs = {spec.label: accelerators_of(spec) for spec in setup.devices}
-        packed = luggage.pack([] if address == LOCAL else setup.devices)
+        packed = bundle.pack([] if address == LOCAL else setup.devices)
         with ExitStack() as stack:
             stack.enter_context(connected(address))
             from sweep.runner.cluster.handles import Actors

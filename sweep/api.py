@@ -1,0 +1,143 @@
+"""The Python API, and below it the wiring that it shares with the command line."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.files import expanded
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    config: str | os.PathLike[str] | Iterable[str] | None = None,
+    devices: str | Sequence[str | os.PathLike[str]] | None = None,
+    *,
+    baseline: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    sample: int | None = None,
+    sample_seed: int | None = None,
+    set: Mapping[str, Any] | Sequence[str] | None = None,
+    where: str | Sequence[str] | None = None,
+    timeout: float | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    strict: bool | None = None,
+    repeat: int | None = None,
+    known: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    no_known: bool | None = None,
+    resume: bool | None = None,
+    also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    shard: str | None = None,
+    around: bool | None = None,
+    max_elements: int | None = None,
+    deconv: bool | None = None,
+    dim: int | Mapping[str, int] | None = None,
+    no_csv: bool | None = None,
+    ray: str | None = None,
+    require_checked: float | None = None,
+    progress: bool = True,
+) -> "pd.DataFrame":
+    """Run a sweep as `sweep run` does, and return its rows as `load` does.
+
+    `config` is a path, the name of a shipped config (`quick` by default) or a list of case lines. Failures
+    are rows whose `failed` is true. Raises BadInput before any work, and IncompleteRun when something went
+    unchecked; the rows so far are then still in the run's folder.
+    """
+    from sweep.cases.source import Source
+    from sweep.runs.execution import execute
+    from sweep.runs.request import make_request
+
+    options = {
+        "devices": devices,
+        "baseline": baseline,
+        "out": out,
+        "jobs": jobs,
+        "sample": sample,
+        "sample_seed": sample_seed,
+        "set": set,
+        "where": where,
+        "timeout": timeout,
+        "atol": atol,
+        "rtol": rtol,
+        "strict": strict,
+        "repeat": repeat,
+        "known": known,
+        "no_known": no_known,
+        "resume": resume,
+        "also": also,
+        "shard": shard,
+        "around": around,
+        "max_elements": max_elements,
+        "deconv": deconv,
+        "dim": dim,
+        "no_csv": no_csv,
+        "ray": ray,
+        "require_checked": require_checked,
+    }
+    source: str | Source | None = None
+    if isinstance(config, str | os.PathLike):
+        source = os.fspath(config)
+    elif config is not None:
+        source = Source("cases", "\n".join(map(str, config)))
+    finished = execute(make_request(source, options), progress=progress)
+    if problems := finished.manifest["problems"]:
+        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(problems)}")
+    return load(finished.folder.path)
+
+
+def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
+    """The rows of a run: one for each case, device and tensor.
+
+    `attrs["path"]` is the run's folder and `attrs["complete"]` says whether everything was checked. A run
+    that is incomplete, or still going, gives the rows so far and a warning. Raises BadInput if the files
+    have lost rows or doubled them.
+    """
+    import pandas as pd
+    import pyarrow as pa
+
+    from sweep.store.audit import audit_run
+    from sweep.store.folder import RunFolder
+    from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
+
+    folder = RunFolder(Path(run_dir))
+    manifest = folder.read_manifest()
+    audit_run(folder.path, folder.tables, manifest)
+    if not (complete := manifest["complete"]):
+        warnings.warn(
+            f"the run in {folder.path} is incomplete: it does not check all that it names", stacklevel=2
+        )
+    table = pa.concat_tables([*folder.tables()] or [SCHEMA.empty_table()])
+    frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+    frame = frame.astype(dict.fromkeys(PLAIN_INTEGERS, "int64"))
+    frame.attrs.update(path=str(folder.path), complete=complete)
+    return frame
+
+
+@contextmanager
+def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
+    """Record the convolutions that PyTorch runs in this block and thread, as a list of distinct case lines.
+
+    With `save`, each call's tensors and results go to a file in that folder, for `sweep case --data`.
+    """
+    from sweep.cases.importers.live_model import Recorder
+
+    folder = None if save is None else expanded(save)
+    if folder:
+        if any(folder.glob("[0-9]*_conv*.npz")):
+            raise BadInput(f"{folder} holds captured tensors already; remove them, or name another folder")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"{folder}: {error.strerror}; name a folder that can be written") from None
+    lines: list[str] = []
+    with Recorder(lines, folder):
+        yield lines
+    if not lines:
+        warnings.warn("sweep.capture saw no convolution; run the model itself, in this thread", stacklevel=3)

@@ -1,0 +1,1 @@
+"""Taking a sample of a grid that covers its pairs of values, without enumerating the grid."""

@@ -1,0 +1,206 @@
+"""A grid as a product of parts that no expression, filter or rule of validity ties to each other.
+
+The channels are usually one part, the geometry another and the dtype a third. Any valid values of one go
+with any valid values of the rest, so a grid of 10^15 combinations is known once its parts are.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from math import prod
+from typing import Any
+
+from sweep.cases.expression import Expression, Keys
+from sweep.cases.grid import Choice, Grid, columns_of, draw, estimate_size, walk
+from sweep.cases.stable_random import StableRandom
+from sweep.model.case import Case
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, PADDING_WORDS, RANKS
+from sweep.model.line import tied_columns, why_invalid
+
+MAX_COMBINATIONS = 20_000_000
+# A part with more combinations is searched, not listed.
+MOST_LISTED = 100_000
+_LEAST_DRAWN = 5_000
+_DRAWS_FOR_A_ROW = 10
+_TRIES_FOR_A_PAIR = 30
+_TRIES_IN_ALL = 40_000
+_MOST_PAIRED_CHOICES = 1_000
+
+# The outcome of a combination is one of these, or the reason why it is invalid.
+KEPT, FILTERED = "kept", "filtered"
+
+Combination = tuple[Choice, ...]
+
+
+class Part:
+    def __init__(self, grid: Grid, columns: set[str], filters: Iterable[Expression]) -> None:
+        self._grid = grid
+        self._filters = list(filters)
+        self.steps = [step for step in grid.steps if not step.is_constant and step.columns[0] in columns]
+        # The other parts' keys hold values that are valid together.
+        rank, plain = RANKS[grid.op], DEFAULTS | {"op": grid.op, "size": 1, "kernel": 1}
+        self._keys = {column: plain[key] for key in plain for column in columns_of(key, rank)}
+        self._keys |= {column: value for column, value in constants_of(grid).items() if column in columns}
+        # The valid combinations: all of them if `whole`.
+        self.rows: list[Combination] = []
+        self.whole = False
+        # How many combinations have each outcome: estimates unless `whole`.
+        self.outcomes: Counter[str] = Counter()
+        self.size = estimate_size(self.steps, self._keys)
+
+    def survey(self, wanted: int, rng: StableRandom) -> None:
+        if self.size <= max(MOST_LISTED, 2 * wanted):
+            self.list_all()
+        else:
+            self._draw_rows(max(_LEAST_DRAWN, wanted), rng)
+            self._seek_missing_pairs(rng)
+
+    def list_all(self) -> None:
+        self.rows, self.outcomes = [], Counter()
+        combinations = walk(self.steps, dict(self._keys))
+        for keys in filter(None, itertools.islice(combinations, MAX_COMBINATIONS)):
+            self.outcomes[outcome := self._outcome(keys)] += 1
+            if outcome == KEPT:
+                self.rows.append(self._combination(keys))
+        self.whole = not any(True for _ in combinations)
+
+    def keys_of(self, row: Combination) -> Iterator[tuple[str, Any]]:
+        for step, choice in zip(self.steps, row, strict=True):
+            yield from zip(step.columns, choice, strict=True)
+
+    def _combination(self, keys: Keys) -> Combination:
+        return tuple(step.chosen(keys) for step in self.steps)
+
+    def _outcome(self, keys: Keys) -> str:
+        case = self._grid.case(keys)
+        if reason := why_invalid(case):
+            return reason
+        flat = case.flat() if self._filters else {}
+        return KEPT if all(condition.holds(flat) for condition in self._filters) else FILTERED
+
+    def _draw_rows(self, wanted: int, rng: StableRandom) -> None:
+        rows: dict[Combination, None] = {}
+        keys, draws = dict(self._keys), 0
+        while len(rows) < wanted and draws < _DRAWS_FOR_A_ROW * wanted:
+            draws += 1
+            if odds := draw(self.steps, keys, rng):
+                self.outcomes[outcome := self._outcome(keys)] += odds
+                if outcome == KEPT:
+                    rows[self._combination(keys)] = None
+        self.rows = list(rows)
+        self.outcomes = Counter({name: max(1, total // draws) for name, total in self.outcomes.items()})
+
+    def _seek_missing_pairs(self, rng: StableRandom) -> None:
+        """Draws miss rare pairs, but those lie one change away from some row, or from one found this way."""
+        # For a step's value and another step: that one's values which need no search with it.
+        settled: dict[tuple[int, Choice, int], set[Choice]] = defaultdict(set)
+        tries: Counter[tuple[int, Choice, int, Choice]] = Counter()
+        kept, budget = set(self.steps), _TRIES_IN_ALL
+
+        def settle(row: Combination) -> bool:
+            pairs = itertools.permutations(enumerate(row), 2)
+            new = [(settled[i, a, j], b) for (i, a), (j, b) in pairs if b not in settled[i, a, j]]
+            for values, value in new:
+                values.add(value)
+            return bool(new)
+
+        for row in self.rows:
+            settle(row)
+        for row in self.rows:  # it grows on the way
+            keys = self._keys | dict(self.keys_of(row))
+            offered = {i: step.choices(keys) for i, step in enumerate(self.steps)}
+            offered = {i: values for i, values in offered.items() if len(values) <= _MOST_PAIRED_CHOICES}
+            for i, j in itertools.permutations(offered, 2):
+                done = settled[i, row[i], j]
+                for value in () if done.issuperset(offered[j]) else offered[j]:
+                    if value in done or tries[i, row[i], j, value] == _TRIES_FOR_A_PAIR:
+                        continue
+                    if not (budget := budget - 1):
+                        return
+                    tries[i, row[i], j, value] += 1
+                    changed = keys | dict(zip(self.steps[j].columns, value, strict=True))
+                    valid = draw(self.steps, changed, rng, kept) and self._outcome(changed) == KEPT
+                    if valid and settle(found := self._combination(changed)):
+                        self.rows.append(found)
+
+
+def constants_of(grid: Grid) -> dict[str, Any]:
+    pairs = (zip(step.columns, step.choices({})[0], strict=True) for step in grid.steps if step.is_constant)
+    return {"op": grid.op, **dict(itertools.chain.from_iterable(pairs))}
+
+
+def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
+    rank = RANKS[grid.op]
+    filters = [side for one in (grid.where, *filters) if one for side in one.conjuncts()]
+    reads = {condition: _columns_read(condition, rank) for condition in filters}
+    ties: list[Iterable[str]] = [*tied_columns(rank), *reads.values()]
+    for step in grid.steps:
+        if any(word in step.alternatives.items for word in PADDING_WORDS):
+            ties.append(columns_of("padding", rank))
+        ties += [[column] for column in step.columns] if step.is_constant else [[*step.columns, *step.reads]]
+    groups: list[set[str]] = []
+    for tie in ties:
+        joined = set(tie) - {"op"}
+        joined = joined.union(*(group for group in groups if group & joined))
+        groups = [group for group in groups if not group & joined] + [joined] * bool(joined)
+    # A filter on the op alone goes with the first part.
+    owner = {one: next((group for group in groups if group & reads[one]), groups[0]) for one in filters}
+    return [Part(grid, group, (one for one in filters if owner[one] is group)) for group in groups]
+
+
+def _columns_read(condition: Expression, rank: int) -> set[str]:
+    names = {"padding" if name == "padding_mode" else name for name in condition.names}
+    if any(name.startswith("output_size") for name in names):
+        names.update(AXIS_KEYS)
+    return {column for name in names for column in columns_of(name, rank)}
+
+
+class Space:
+    """A case is one row of each part."""
+
+    def __init__(self, grid: Grid, filters: Sequence[Expression], wanted: int, rng: StableRandom) -> None:
+        self.grid = grid
+        self._constants = constants_of(grid)
+        self.parts = split(grid, filters)
+        for part in self.parts:
+            part.survey(wanted, rng)
+        for part in sorted(self.parts, key=lambda part: len(part.rows)):
+            # Draws miss the few cases that a narrow filter leaves.
+            short = self.found < wanted and (self.found or not part.rows)
+            if short and not part.whole and part.size <= MAX_COMBINATIONS:
+                part.list_all()
+
+    @property
+    def found(self) -> int:
+        return prod(len(part.rows) for part in self.parts)
+
+    @property
+    def whole(self) -> bool:
+        return all(part.whole for part in self.parts)
+
+    def outcomes(self) -> Counter[str]:
+        """How many of the grid's combinations are kept, filtered, and invalid for each reason."""
+        counts = Counter({KEPT: 1})
+        for part in self.parts:
+            before, counts = counts, Counter()
+            for first, many in before.items():
+                for second, more in part.outcomes.items():
+                    # The first reason stands, and a reason outranks a filter.
+                    stands = first not in (KEPT, FILTERED) or second == KEPT
+                    counts[first if stands else second] += many * more
+        return counts
+
+    def case(self, rows: Sequence[int]) -> Case:
+        keys = dict(self._constants)
+        for part, row in zip(self.parts, rows, strict=True):
+            keys.update(part.keys_of(part.rows[row]))
+        return self.grid.case(keys)
+
+    def at_random(self, rng: StableRandom) -> Iterator[list[int]]:
+        """Every case once, as its rows."""
+        for number in rng.each_below(self.found):
+            rows = []
+            for part in self.parts:
+                number, row = divmod(number, len(part.rows))
+                rows.append(row)
+            yield rows

@@ -1,0 +1,92 @@
+"""Choosing some of a config's cases, the same ones on every machine."""
+
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweep.cases.config import GridTable
+from sweep.cases.expression import Expression
+from sweep.cases.grid import SLOWEST_FIRST, Grid
+from sweep.cases.sampling.covering import Covering, Stage
+from sweep.cases.sampling.parts import Space
+from sweep.cases.stable_random import StableRandom
+from sweep.model.case import Case
+
+
+@dataclass
+class Sample:
+    cases: list[Case] = field(default_factory=list)
+    # Of the grids' combinations, as `Space.outcomes`; estimates unless `whole`.
+    outcomes: Counter[str] = field(default_factory=Counter)
+    whole: bool = True
+    # Those that have a valid case, whether or not one is taken.
+    grids: set[Grid] = field(default_factory=set)
+    # For each grid: its name, its cases and what they cover.
+    coverage: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class _Source:
+    name: str
+    share: float
+    cases: Iterator[Case]
+    taken: list[Case] = field(default_factory=list)
+
+    @property
+    def turn(self) -> tuple[bool, float]:
+        """No grid goes on to triples while another lacks a pair."""
+        can_wait = isinstance(self.cases, Covering) and self.cases.stage is not Stage.PAIRS
+        return can_wait, len(self.taken) / self.share
+
+
+def take_sample(
+    listed: Sequence[Case],
+    tables: Sequence[tuple[GridTable, Sequence[Grid]]],
+    filters: Sequence[Expression],
+    size: int,
+    seed: int,
+) -> Sample:
+    """The listed cases take turns with the grids, as one more of them."""
+    sample = Sample()
+    lots = sorted(listed, key=lambda case: hashlib.sha256(f"{seed} {case.line}".encode()).digest())
+    sources = [_Source("", 1, iter(lots))]
+    for number, (table, grids) in enumerate(tables, 1):
+        rng = StableRandom(f"{seed} {number}")
+        spaces = [Space(grid, filters, size, rng) for grid in grids]
+        for space in spaces:
+            sample.outcomes += space.outcomes()
+            sample.whole &= space.whole
+        if spaces := [space for space in spaces if space.found]:
+            sample.grids.update(space.grid for space in spaces)
+            sources.append(_Source(table.name or f"grid {number}", table.share, Covering(spaces, rng)))
+    _take_turns(sources, size)
+
+    chosen = set(sources[0].taken)
+    sample.cases = [case for case in listed if case in chosen]
+    for source in sources:
+        if isinstance(source.cases, Covering):
+            sample.cases += sorted(source.taken, key=_neighbours_together)
+            sample.coverage.append({"grid": source.name, "cases": len(source.taken), **source.cases.report()})
+    return sample
+
+
+def _take_turns(sources: Sequence[_Source], size: int) -> None:
+    seen: set[Case] = set()
+    queue = sorted((source.turn, number) for number, source in enumerate(sources))
+    while queue and len(seen) < size:
+        _, number = heapq.heappop(queue)
+        source = sources[number]
+        if (case := next(source.cases, None)) is None:
+            continue
+        if case not in seen:
+            seen.add(case)
+            source.taken.append(case)
+        heapq.heappush(queue, (source.turn, number))
+
+
+def _neighbours_together(case: Case) -> list[Any]:
+    keys = (case.pads if key == "padding" else getattr(case, key) for key in SLOWEST_FIRST)
+    return [case.op, *keys, case.padding_mode]

@@ -1,0 +1,66 @@
+"""The commands that list cases and run nothing: `plan` and `import`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sweep.cli import options
+from sweep.cli.terminal import Exit, print_lines
+
+
+def plan(
+    config: options.Config = None,
+    sample: options.Sample = None,
+    sample_seed: options.SampleSeed = None,
+    set: options.Set = None,
+    where: options.Where = None,
+    also: options.Also = None,
+    shard: options.Shard = None,
+    around: options.Around = None,
+    max_elements: options.MaxElements = None,
+    deconv: options.Deconv = None,
+    dim: options.Dim = None,
+    list_cases: Annotated[bool, Option("--list", help="Print only the case lines.")] = False,
+) -> Exit:
+    """Count a config's cases without running them."""
+    given = {name: value for name, value in locals().items() if name not in ("config", "list_cases")}
+
+    from sweep.cases.loading import make_plan
+    from sweep.report.plan import plan_lines
+
+    name, _, cases = make_plan(config, given)
+    own = cases.describe_shard()
+    print_lines((case.line for case in cases) if list_cases else plan_lines(name, vars(cases.census), own))
+    return Exit.OK
+
+
+def import_cases(
+    source: Annotated[
+        str,
+        Argument(
+            metavar="SOURCE",
+            help="An ONNX file, a oneDNN or MIOpen log, a benchdnn batch file or descriptor, a CSV, TSV, "
+            ".xlsx or parquet table, a run or a config; - for standard input.",
+        ),
+    ],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the lines to this new file.")] = None,
+    deconv: options.Deconv = None,
+    dim: options.Dim = None,
+    around: options.Around = None,
+    max_elements: options.MaxElements = None,
+) -> Exit:
+    """Print a case line for each distinct convolution in a model, log or table."""
+    given = {name: value for name, value in locals().items() if name not in ("source", "out")}
+
+    from sweep.cases.loading import import_source, write_cases
+
+    cases, notes = import_source(source, given)
+    if out:
+        write_cases(cases, out)
+        notes.append(f"Wrote {out}")
+    else:
+        print_lines(case.line for case in cases)
+    print_lines(notes, sys.stderr)
+    return Exit.OK

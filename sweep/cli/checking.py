@@ -1,0 +1,181 @@
+"""The commands that check a device: `run`, `case` and `explain`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sweep.cli import options
+from sweep.cli.terminal import Exit, print_lines
+from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.files import expanded
+
+
+def run(
+    config: options.Config = None,
+    devices: options.Devices = None,
+    baseline: options.Baseline = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
+    ] = None,
+    jobs: options.Jobs = None,
+    ray: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="Run the lanes on a Ray cluster: HOST:PORT, auto, or local for a new one."
+        ),
+    ] = None,
+    no_csv: options.NoCsv = None,
+    sample: options.Sample = None,
+    sample_seed: options.SampleSeed = None,
+    set: options.Set = None,
+    where: options.Where = None,
+    also: options.Also = None,
+    shard: options.Shard = None,
+    around: options.Around = None,
+    max_elements: options.MaxElements = None,
+    deconv: options.Deconv = None,
+    dim: options.Dim = None,
+    timeout: options.Timeout = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    strict: options.Strict = None,
+    repeat: options.Repeat = None,
+    require_checked: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Exit with 3 if a device checks less than this share of its tensors."),
+    ] = None,
+    known: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
+    ] = None,
+    no_known: Annotated[bool | None, Option("--no-known", help="Drop the config's own rules.")] = None,
+    resume: Annotated[
+        bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")
+    ] = None,
+    failed: Annotated[
+        bool, Option("--failed", help="Run the failing cases of the run given as CONFIG again, in a new run.")
+    ] = False,
+) -> Exit:
+    """Run a sweep and write its results."""
+    given = {name: value for name, value in locals().items() if name not in ("config", "failed")}
+
+    from sweep.report.summary import Summary
+    from sweep.runner.memory import collect_garbage_rarely
+    from sweep.runs.execution import execute
+    from sweep.runs.failed_again import request_failures
+    from sweep.runs.progress import Progress
+    from sweep.runs.request import make_request
+
+    collect_garbage_rarely()
+    request = request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
+    if request is None:
+        print_lines([f"PASSED: no case of {config} failed, so there is nothing to run again"])
+        return Exit.OK
+    finished = execute(request)
+    manifest = finished.manifest
+    print_lines(Summary(finished.folder.path, manifest, finished.tallies, manifest["problems"]).lines())
+    return Exit.of(manifest["complete"], finished.failed)
+
+
+def case(
+    line: Annotated[
+        list[str] | None, Argument(metavar="LINE", help='A case, as in "conv2d size=8 kernel=3 stride=2".')
+    ] = None,
+    devices: options.Devices = None,
+    baseline: options.Baseline = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Keep the results in this folder.")] = None,
+    data: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE.npz", help="Your own input, weight, bias and grad_output, and results to judge."
+        ),
+    ] = None,
+    benchdnn: Annotated[
+        bool, Option("--benchdnn", help="Print the case's benchdnn command, and run nothing.")
+    ] = False,
+    timeout: options.Timeout = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    strict: options.Strict = None,
+    repeat: options.Repeat = None,
+) -> Exit:
+    """Run one case and explain the result.
+
+    With no fill in the line and no --data, it runs on both integers and normal data.
+    """
+    given = {name: value for name, value in locals().items() if name not in ("line", "data", "benchdnn")}
+    text = " ".join(line or [])
+    if benchdnn:
+        return _print_benchdnn(text, data)
+
+    import tempfile
+
+    from sweep.report.case import case_lines
+    from sweep.runs.execution import execute
+    from sweep.runs.one_case import request_case
+
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            given |= {"out": scratch if out is None else out, "jobs": 1}
+            asked, request, notes = request_case(text, data, given)
+            print_lines(notes, sys.stderr)
+            finished = execute(request, progress=False, verbose=True)
+        except (KeyboardInterrupt, IncompleteRun) as error:
+            error.__notes__ = []  # there is nothing worth resuming
+            raise
+        rows = [row for table in finished.folder.tables() for row in table.to_pylist()]
+    print_lines(case_lines(asked, rows, own_tolerance=atol is not None or rtol is not None))
+    print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest["problems"])
+    print_lines([f"Results: {out}"] if out else [])
+    return Exit.of(finished.manifest["complete"], finished.failed)
+
+
+def _print_benchdnn(line: str, data: Path | None) -> Exit:
+    from sweep.cases.importers.benchdnn import command_of
+    from sweep.runs.one_case import read_line
+    from sweep.runs.own_tensors import read_data
+
+    command, lost = command_of(read_data(data, line).case if data else read_line(line))
+    print_lines([command])
+    print_lines([f"benchdnn has no way to say {' '.join(lost)}."] if lost else [], sys.stderr)
+    return Exit.OK
+
+
+def explain(
+    run: Annotated[Path, Argument(metavar="RUN", help="The folder of a run.")],
+    devices: Annotated[
+        list[str] | None,
+        Option("--device", "-d", metavar="DEVICE", help="Only this one of the run's devices. Default: all."),
+    ] = None,
+    budget: Annotated[
+        float, Option(metavar="SECONDS", help="The time for shrinking one failure and finding its rule.")
+    ] = 30,
+    limit: Annotated[
+        int,
+        Option(
+            metavar="N", min=0, help="How many failures are tried on each device. The rows explain the rest."
+        ),
+    ] = 20,
+    with_known: Annotated[bool, Option("--with-known", help="Explain the known failures too.")] = False,
+) -> Exit:
+    """Turn a run's failures into findings, each with a rule, a smallest case and a repro script."""
+    from sweep.devices.spec import find_label
+    from sweep.report.findings import findings_lines
+    from sweep.runs.progress import Progress
+    from sweep.runs.request import stored_devices
+    from sweep.store.folder import RunFolder
+    from sweep.triage import explain as explanation
+
+    if not 0 < budget < float("inf"):
+        raise BadInput(f"--budget {budget}: use a number of seconds above 0")
+    folder = RunFolder(expanded(run))
+    specs = stored_devices(folder.read_manifest())
+    labels = [find_label(name, specs, "device") for name in devices or []] or [spec.label for spec in specs]
+    result = explanation.explain(
+        folder, labels, explanation.Effort(budget, limit, with_known), Progress(True).say
+    )
+    print_lines(findings_lines(folder, result.findings, labels))
+    print_lines(f"INCOMPLETE: {problem}" for problem in result.problems)
+    return Exit.of(complete=not result.problems, failed=False)

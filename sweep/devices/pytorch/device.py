@@ -1,0 +1,187 @@
+"""Any torch device, such as `mps`, run eagerly. The other PyTorch back ends build on it."""
+
+import contextlib
+import importlib
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sweep.devices import host, registry
+from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
+from sweep.devices.call import op_of
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.calling import as_array, place, run_on_torch
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.job import Answer, DeviceInfo, Job, NoResult
+from sweep.model.keys import CHOICES
+from sweep.model.row import Status
+
+ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
+THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
+TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
+# More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
+_AUTO_THREADS = 2
+
+
+class TorchDevice(Device):
+    # Where a repro script finds the convolution functions.
+    repro_module = "torch.nn.functional"
+    # Whether a plain `cuda` is the lane's own GPU, and not always the first.
+    spreads_over_gpus = False
+
+    def load(self) -> None:
+        # Idle threads that spin would take the cores from the other lanes.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # What a device hands back to the CPU would be checked in its name.
+        os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="0")
+        try:
+            importlib.import_module("sweep.devices.pytorch.eager")
+        except ImportError as error:
+            raise Unavailable(
+                f"torch cannot be imported ({error}); install it with `pip install torch`"
+            ) from None
+        # The first backward pass imports this, which takes longer than the rest of a fresh process's start.
+        with contextlib.suppress(ImportError):
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
+
+    def start(self) -> DeviceInfo:
+        self.configure()
+        return self.open(self.target)
+
+    @property
+    def _threads(self) -> int:
+        threads = self.settings.get(THREADS.name, THREADS.default)
+        return int(threads) if threads.isdecimal() else _AUTO_THREADS
+
+    def configure(self) -> None:
+        """Set PyTorch's global switches."""
+        import torch
+
+        torch.set_num_threads(self._threads)
+        torch.backends.mkldnn.enabled = self.settings.get(ONEDNN.name) != "off"  # type: ignore[assignment]
+        tf32 = self.settings.get(TF32.name) == "on"
+        with warnings.catch_warnings():
+            # Unlike their successors, these switches leave both generations of the interface readable.
+            warnings.simplefilter("ignore")
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+
+    def open(self, name: Any) -> DeviceInfo:
+        """Take hold of a torch device and find out which dtypes it holds."""
+        import torch
+
+        try:
+            self.device = torch.device(name)
+        except (RuntimeError, TypeError):
+            cure = suggest(name, [*registry.named_back_ends(), "mps", "xpu"])
+            raise BadInput(f"{quote(name)} is not a device that sweep or torch knows; {cure}") from None
+        versions = {"torch": str(torch.__version__)}
+        # From the build's summary, which every release of torch has.
+        capability = re.search(r"CPU capability usage: (.+)", torch.__config__.show())
+        # oneDNN picks its own, and each library has its own switch to lower it.
+        by_onednn = self.settings.get(ONEDNN.name) == "on" and host.onednn_instruction_set()
+        instructions = by_onednn or (capability and capability[1])
+        hardware = host.processor() + (f" ({instructions})" if instructions else "")
+        if self.device.type == "cuda":
+            hardware = _gpu(self.device.index or 0, self.spreads_over_gpus and self.device.index is None)
+            versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
+            versions |= {"cudnn": str(torch.backends.cudnn.version())}
+        self._refusals = {dtype: why for dtype in CHOICES["dtype"] if (why := self._refusal(dtype))}
+        if "float32" in self._refusals:
+            why = self._refusals["float32"]
+            raise Unavailable(f"{why}; use a machine and a build of torch that have {self.device.type}")
+        flags = {**self.settings, **host.library_switches()}
+        return DeviceInfo(
+            self.device.type, hardware, versions, flags, narrow_float32=flags.get(TF32.name) == "on"
+        )
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+        taken = {}
+        for index, job in enumerate(jobs):
+            if limit := self.limit(job):
+                yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, limit))
+            else:
+                taken[index] = job
+        yield from self.run_taken(taken)
+
+    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        """The jobs within its limits, by their places in the pack."""
+        if self.packs_in_turn and len(jobs) > 1:
+            from sweep.devices.pytorch.eager_pack import run_pack
+
+            return run_pack(jobs, self.device)
+        return ((index, answers) for index, job in jobs.items() for answers in self.run_job(job))
+
+    def limit(self, job: Job) -> str | None:
+        """Why the device declines this job, if it does."""
+        return self._refusals.get(job.case.dtype)
+
+    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        from sweep.devices.pytorch import eager
+
+        return eager.run_job(job, self.device)
+
+    def repro_setup(self, info: DeviceInfo) -> list[str]:
+        lines = host.script_environment(info.flags, self.settings)
+        lines += ["import torch", "", *script.switches(self.settings, self._threads, info.platform)]
+        return [*lines, *self.repro_device(info)]
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        """The lines that set `device`."""
+        return [f"device = {self.target!r}"]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        return script.compute(case, self.repro_lines(case, tensor))
+
+    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+        return script.functional(case, tensor, self.repro_function(f"{self.repro_module}.{case.op}"))
+
+    def repro_needs(self) -> list[Any]:
+        return [place, as_array]
+
+    def repro_function(self, plain: str) -> str:
+        """The expression for a convolution function as this device runs it."""
+        return plain
+
+    def repro_result(self) -> tuple[str, list[Any]]:
+        function = self.repro_function(f"getattr({self.repro_module}, op_of(call))")
+        return f"run_on_torch(call, {function}, device)", [run_on_torch, op_of]
+
+    def _refusal(self, dtype: str) -> str | None:
+        import torch
+
+        try:
+            torch.zeros(1, dtype=getattr(torch, dtype), device="cpu").to(self.device).cpu()
+        except Exception as error:
+            # A device that is out of memory must not pass for one that lacks a dtype.
+            if dtype != "float32" and not isinstance(error, TypeError | NotImplementedError):
+                raise
+            first_sentence = str(error).strip().partition("\n")[0].partition(". ")[0]
+            return f"{self.device.type} cannot hold {dtype}: {first_sentence}"
+        return None
+
+
+def gpu_of_lane(names: Sequence[str], lane: int) -> int:
+    """Lanes take turns on the GPUs that are like the first, since a device's rows name one hardware."""
+    alike = [index for index, name in enumerate(names) if name == names[0]]
+    return alike[lane % len(alike)]
+
+
+def _gpu(index: int, spread: bool) -> str:
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        raise Unavailable(f"torch {torch.__version__} is built without CUDA; install a CUDA build of torch")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count:
+        raise Unavailable("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
+    if index >= count:
+        raise Unavailable(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
+    if spread:
+        names = [torch.cuda.get_device_name(number) for number in range(count)]
+        index = gpu_of_lane(names, int(os.environ.get(host.LANE, 0)))
+    torch.cuda.set_device(index)
+    major, minor = torch.cuda.get_device_capability(index)
+    return f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"

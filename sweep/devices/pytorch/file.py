@@ -1,0 +1,71 @@
+"""A user's own `file.py` as a device."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.calling import call_as_it_takes
+from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.user_code import load_module, near_misses
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.keys import RANKS
+
+_FUNCTIONS = (*RANKS, "convolution_backward")
+
+
+class FileDevice(TorchDevice):
+    options = (ONEDNN, THREADS, TF32)
+    repro_module = "kernel"
+
+    def start(self) -> DeviceInfo:
+        # The options come first, so that switches which the file sets for itself stand.
+        self.configure()
+        self._module, files = load_module(Path(self.target))
+        defined = [name for name in (*_FUNCTIONS, "supports") if hasattr(self._module, name)]
+        for name in defined:
+            if not callable(getattr(self._module, name)):
+                raise BadInput(f"{name} is {quote(getattr(self._module, name))}; make it a function")
+        remarks = tuple(near_misses(self._module, (*_FUNCTIONS, "supports")))
+        if not set(defined) & set(_FUNCTIONS):
+            cure = " ".join(remarks) or f"define one of {', '.join(_FUNCTIONS)}"
+            raise BadInput(f"the file defines nothing to check; {cure}")
+        limit = getattr(self._module, "MAX_PROCESSES", None)
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
+        with located("DEVICE"):
+            info = self.open(getattr(self._module, "DEVICE", "cpu"))
+        return dataclasses.replace(info, files=files, max_processes=limit, remarks=remarks)
+
+    def limit(self, job: Job) -> str | None:
+        verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True
+        if verdict is None:
+            raise TypeError("supports(case) returned None; return True, False or the reason as text")
+        if isinstance(verdict, str) or not verdict:
+            return verdict or "supports(case) declines it"
+        return super().limit(job)
+
+    def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        from sweep.devices.pytorch import eager, user_calls
+
+        forward = user_calls.forward_of(getattr(self._module, job.case.op, None))
+        backward = getattr(self._module, "convolution_backward", None)
+        stages = eager.run_job(job, self.device, forward, backward and user_calls.backward_of(backward))
+        if self.device.type != "xla":
+            return stages
+        from sweep.devices.pytorch.xla_graph import without_fallbacks
+
+        return without_fallbacks(stages)
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        module = script.file_module("kernel", f"sys.argv[1] if sys.argv[1:] else {self.target!r}")
+        return ["", *module, 'device = getattr(kernel, "DEVICE", "cpu")']
+
+    def repro_needs(self) -> list[Any]:
+        return [*super().repro_needs(), call_as_it_takes]
+
+    def repro_call(self, case: Case, tensor: str) -> list[str]:
+        return script.compute(case, script.of_a_file(case, tensor))

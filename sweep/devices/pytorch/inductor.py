@@ -1,0 +1,97 @@
+"""`torch.compile` with Inductor, forward and backward."""
+
+import importlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from sweep.devices import host
+from sweep.devices.base import Option, Reply, Unavailable
+from sweep.devices.compilers import install_extra, require_release
+from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.model.job import DeviceInfo, Job
+
+_SWITCHES = {
+    "default": {},
+    "fast": {"layout_optimization": False},
+    "autotune": {"max_autotune": True},
+}
+_OLDEST_TORCH = "2.6"
+_NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_threads": 1}
+
+
+def compiled(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[..., Any]:
+    """`torch.compile` can be switched off, or give up, without a word. That would test eager mode."""
+    import torch
+    from torch._dynamo.utils import counters
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        torch.compiler.reset()
+        graphs = counters["stats"]["unique_graphs"]
+        traced = torch.compile(
+            lambda: function(*arguments, **named), fullgraph=True, dynamic=False, options=switches
+        )
+        with torch._dynamo.config.patch(suppress_errors=False):
+            result = traced()
+        if counters["stats"]["unique_graphs"] == graphs:
+            raise NotImplementedError("torch.compile is switched off, as by TORCHDYNAMO_DISABLE")
+        return result
+
+    return call
+
+
+class Inductor(TorchDevice):
+    options = (
+        Option("target", ("cpu", "cuda", "xpu", "mps"), "the torch device"),
+        Option("compile", tuple(_SWITCHES), "fast keeps the layouts; autotune also tries its own kernels"),
+        ONEDNN,
+        THREADS,
+        TF32,
+    )
+    pack_size = 16
+    spreads_over_gpus = True
+
+    @property
+    def _switches(self) -> dict[str, Any]:
+        return _NO_CACHES | _SWITCHES[self.settings["compile"]]
+
+    def load(self) -> None:
+        host.keep_temporary_files_private()
+        for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
+            os.environ[variable] = f"{tempfile.gettempdir()}/{variable.lower()}"
+        os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+        # Or each fresh worker would first spend seconds on trial builds for each instruction set.
+        os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+        super().load()
+        require_release("torch", importlib.import_module("torch").__version__, _OLDEST_TORCH)
+        try:
+            for module in ("setuptools", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"):
+                importlib.import_module(module)
+        except ImportError as error:
+            raise Unavailable(f"it cannot be imported ({error}); {install_extra('inductor')}") from None
+
+    def start(self) -> DeviceInfo:
+        from torch._inductor import cpp_builder, exc
+
+        self.configure()
+        info = self.open(self.settings["target"])
+        try:
+            cpp_builder.get_cpp_compiler()
+        except exc.InvalidCxxCompiler:
+            raise Unavailable("it finds no C++ compiler; install g++, or name one in CXX") from None
+        return info
+
+    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        from sweep.devices.pytorch.inductor_graph import run_pack
+
+        return run_pack(jobs, self.device, lambda function: compiled(function, self._switches))
+
+    def repro_device(self, info: DeviceInfo) -> list[str]:
+        return [f"device = {self.settings['target']!r}"]
+
+    def repro_needs(self) -> list[Any]:
+        return [*super().repro_needs(), compiled]
+
+    def repro_function(self, plain: str) -> str:
+        return f"compiled({plain}, {self._switches})"

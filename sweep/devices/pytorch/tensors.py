@@ -1,0 +1,79 @@
+"""Between arrays and torch tensors. Only device processes import this.
+
+They meet in plain buffers: torch's own bridge fails where it was built for another release of NumPy.
+"""
+
+import ctypes
+from collections.abc import Iterable
+from math import prod
+
+import numpy as np
+import torch
+
+from sweep.model.case import Shape
+from sweep.model.job import POISON_BYTE, Array, Computed
+from sweep.model.tensors import lay_out
+
+# By NumPy's letter for each, as its name takes longer to make than a small tensor does.
+_DTYPES = {"f": torch.float32, "d": torch.float64}
+# ctypes.string_at stops at 2 GB.
+_read_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+def as_tensor(values: Array) -> torch.Tensor:
+    """A view of an array in C order."""
+    dtype = _DTYPES[values.dtype.char]
+    flat = torch.frombuffer(values, dtype=dtype) if values.size else torch.empty(0, dtype=dtype, device="cpu")
+    return flat.view(values.shape)
+
+
+def as_array(tensor: torch.Tensor, dtype: str) -> Array:
+    values = np.empty(tensor.shape, dtype)
+    as_tensor(values).copy_(tensor.detach().cpu())
+    return values
+
+
+class Operand:
+    """A private copy of an operand, in a layout, that can tell whether it was written to."""
+
+    def __init__(self, values: Array, dtype: str, layout_name: str) -> None:
+        self._shape, self._layout = values.shape, lay_out(values.shape, layout_name)
+        self.storage = torch.empty(self._layout.storage_size, dtype=getattr(torch, dtype), device="cpu")
+        if layout_name == "contiguous" and values.size and self.storage.dtype == _DTYPES[values.dtype.char]:
+            self.pristine = values.tobytes()
+            ctypes.memmove(self.storage.data_ptr(), self.pristine, len(self.pristine))
+            return
+        if layout_name == "expanded":
+            self.storage.fill_(values.flat[0] if values.size else 0)
+        else:
+            if self._layout.storage_size > values.size:
+                self.storage.fill_(torch.nan)  # so that a kernel which reads the gaps shows it
+            self.view().copy_(as_tensor(values))
+        self.pristine = bytes_of(self.storage)
+
+    def view(self) -> torch.Tensor:
+        """On the device that `storage` has been moved to."""
+        return self.storage.as_strided(self._shape, self._layout.strides, self._layout.offset).detach()
+
+    def changed(self) -> bool:
+        return bytes_of(self.storage.cpu()) != self.pristine
+
+
+def bytes_of(dense: torch.Tensor) -> bytes:
+    """Of a contiguous tensor on the host."""
+    return bytes(_read_memory(dense.data_ptr(), dense.numel() * dense.element_size()))
+
+
+def computed(tensor: torch.Tensor, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Computed:
+    values = as_array(tensor, "float64" if tensor.dtype == torch.float64 else "float32")
+    return Computed(values, str(tensor.dtype).removeprefix("torch."), kernel, changed)
+
+
+def poison_next_blocks(shapes: Iterable[Shape], like: torch.Tensor) -> None:
+    """An accelerator's allocator hands out the blocks that it got back last, so give it poisoned ones."""
+    if like.device.type not in ("cpu", "xla"):
+        sizes = [prod(shape) * like.element_size() for shape in shapes]
+        # Two of each, as a kernel may take one for a copy in another layout. All are held until the last.
+        [torch.full((size,), POISON_BYTE, dtype=torch.uint8, device=like.device) for size in 2 * sizes]

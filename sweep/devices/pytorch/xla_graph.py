@@ -1,0 +1,84 @@
+"""Many cases traced into one XLA graph, since XLA's time is nearly all compilation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch_xla
+from torch_xla.debug import metrics
+
+from sweep.devices.base import Reply
+from sweep.devices.pytorch import eager
+from sweep.devices.pytorch.tensors import as_tensor
+from sweep.model.case import OPERAND_OF
+from sweep.model.job import Answer, Job, NoResult
+from sweep.model.row import Status
+
+
+class _Inputs:
+    """The graph's parameters, one for each distinct operand. XLA tensors have no strides, so no layouts."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._placed: dict[tuple[int, bool], torch.Tensor] = {}
+
+    def of(self, job: Job) -> dict[str, torch.Tensor]:
+        wanted = [OPERAND_OF[name] for name in job.case.tensors[1:]]
+        tensors = {}
+        for role, values in job.operands.items():
+            key = (id(values), role in wanted)
+            if key not in self._placed:
+                # Made on the host: XLA could fold a tensor that was made in the graph into a constant.
+                on_host = as_tensor(values).to(getattr(torch, job.case.dtype))
+                self._placed[key] = on_host.to(self._device).requires_grad_(role in wanted)
+            tensors[role] = self._placed[key]
+        return tensors
+
+
+def run_pack(
+    jobs: Sequence[Job], device: torch.device, limit: Callable[[Job], str | None]
+) -> Iterator[Reply]:
+    inputs = _Inputs(device)
+    traced: list[dict[str, Any]] = []
+    for job in jobs:
+        case = job.case
+        if reason := limit(job):
+            traced.append(dict.fromkeys(case.tensors, NoResult(Status.UNSUPPORTED, reason)))
+            continue
+        tensors = inputs.of(job)
+        metrics.clear_counters()
+        output = eager.functional(case, tensors)
+        results = {"output": _fallback() or output}
+        if len(jobs) == 1:
+            # A lone case is perhaps what is left of a pack that failed: its output must not wait on backward.
+            yield from _fetch([results])
+            results = {}
+        if case.grads != "none":
+            gradients = eager.by_autograd(case, tensors, output)
+            fallback = _fallback()
+            results |= {name: fallback or one for name, one in zip(case.tensors[1:], gradients, strict=True)}
+        traced.append(results)
+    yield from _fetch(traced)
+
+
+def without_fallbacks(stages: Iterator[dict[str, Answer]]) -> Iterator[dict[str, Answer]]:
+    """For a job that a user's file runs on XLA tensors."""
+    metrics.clear_counters()
+    for answers in stages:
+        fallback = _fallback()
+        yield {name: fallback or answer for name, answer in answers.items()}
+
+
+def _fallback() -> NoResult | None:
+    """torch-xla runs an op that it cannot lower on the CPU, and tells only its counters."""
+    ops = sorted(name for name in metrics.counter_names() if name.startswith("aten::"))
+    ops = [name for name in ops if name != "aten::_local_scalar_dense"]  # `.item()` only reads a value
+    if not ops:
+        return None
+    return NoResult(Status.UNSUPPORTED, f"torch-xla handed {', '.join(ops)} back to PyTorch's CPU kernels")
+
+
+def _fetch(traced: list[dict[str, Any]]) -> Iterator[Reply]:
+    torch_xla.sync(wait=True)
+    for index, results in enumerate(traced):
+        yield index, {name: eager.answer(result) for name, result in results.items()}

@@ -1,0 +1,82 @@
+"""A user's own Python file: importing it, spotting misnamed functions, and saying where it raised."""
+
+import difflib
+import hashlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from sweep.devices.base import Unavailable
+from sweep.model.errors import BadInput
+
+_NEAR = 0.85
+_NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).parent}/", "<")
+
+
+def load_module(path: Path, module_name: str = "sweep_device_file") -> tuple[ModuleType, dict[str, str]]:
+    """The module, and the SHA-256 of it and of the modules that it imported from its own folder."""
+    module = sys.modules[module_name] = ModuleType(module_name)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    before = set(sys.modules)
+    try:
+        source = path.read_bytes()
+        # From the very bytes that are hashed: cached bytecode can miss an edit made within the same second.
+        exec(compile(source, str(path), "exec", dont_inherit=True), module.__dict__)
+    except ImportError as error:
+        raise Unavailable(f"{_describe(error, path)}; install what the file imports") from None
+    except (Exception, SystemExit) as error:
+        raise BadInput(f"{_describe(error, path)}; the file must import without an error") from None
+
+    hashes = {path.name: hashlib.sha256(source).hexdigest()}
+    for name in sorted(set(sys.modules) - before):
+        file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        if file.is_relative_to(path.parent) and file.is_file():
+            relative = file.relative_to(path.parent)
+            # Only what the file's folder made importable: not libraries or generated code somewhere below it.
+            if relative.parts[0].partition(".")[0] == name.partition(".")[0]:
+                hashes[str(relative)] = hashlib.sha256(file.read_bytes()).hexdigest()
+    return module, hashes
+
+
+def _describe(error: BaseException, path: Path) -> str:
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    return f"{f'line {lines[-1]}: ' if lines else ''}{type(error).__name__}: {error}"
+
+
+def near_misses(module: ModuleType, names: Sequence[str]) -> Iterator[str]:
+    """A name that is as near to one that the file defines is taken for a helper of that one."""
+    for own, value in list(vars(module).items()):
+        if callable(value) and own not in names and not own.startswith("_"):
+            scores = {name: _nearness(own, name) for name in names}
+            nearest = [name for name in names if scores[name] == max(_NEAR, *scores.values())]
+            if nearest and not any(hasattr(module, name) for name in nearest):
+                yield f"{own} is never called; did you mean {' or '.join(nearest)}?"
+
+
+def _nearness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, _usual(one), _usual(other)).ratio()
+
+
+def _usual(name: str) -> str:
+    """In the usual words and their usual order, so that `transposed_conv2d` and `deconv2d` are one."""
+    name = re.sub(r"[^a-z0-9]", "", name.lower()).replace("convolution", "conv")
+    rest, marks = re.subn(r"transposed?|de(?=conv)", "", name)
+    return rest.replace("conv", "convtranspose", 1) if marks else name
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_NOT_THE_USERS) and "site-packages" not in path
+
+
+def describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+    frames = traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames if is_users_file(frame.filename) and Path(frame.filename).is_file()]
+    return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text

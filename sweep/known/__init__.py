@@ -1,0 +1,1 @@
+"""Known failures: rules that keep a bug which is already understood from failing a run."""

@@ -1,0 +1,110 @@
+"""Matching the rules for known failures to a run's devices and cases."""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sweep.cases.expression import Expression
+from sweep.devices import registry
+from sweep.devices.spec import DeviceSpec, parse_devices
+from sweep.known.rules import Expectations, KnownRule, shipped_rules
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.job import DeviceInfo
+from sweep.model.line import parse_line
+from sweep.model.row import RuleCounts, Status
+from sweep.model.versions import satisfies
+from sweep.runner.chunks import Chunk
+from sweep.runner.orders import DeviceStates
+from sweep.runner.pool import Pool
+
+_ANY_FILE = "*.py"
+# What a stray write hits differs from process to process.
+_TRIES_OF_A_MEMORY_BUG = 8
+
+
+class Matcher:
+    def __init__(
+        self, rules: Sequence[KnownRule], specs: Sequence[DeviceSpec], infos: Mapping[str, DeviceInfo]
+    ) -> None:
+        self._rules = rules
+        self._specs = {spec.label: spec for spec in specs if spec.label in infos}
+        self._in_force = []
+        for number, rule in enumerate(rules):
+            with located(f"the known failure {quote(rule.reason)}"):
+                labels = [label for label, spec in self._specs.items() if _is_about(rule, spec, infos[label])]
+            if labels:
+                where = Expression(rule.where, f"the known failure {quote(rule.reason)}: where")
+                self._in_force.append((number, where, set(rule.cases), labels))
+
+    def expectations(self, cases: Sequence[Case]) -> Expectations:
+        found: Expectations = {}
+        for case in cases if self._in_force else ():
+            keys = case.flat()
+            for number, where, listed, labels in self._in_force:
+                for label in labels if case.line in listed or where.holds(keys) else ():
+                    found.setdefault((case.line, label), {})[number] = self._rules[number]
+        return found
+
+    def idle_rules(self) -> list[KnownRule]:
+        """The user's own that are about no device of the run, as a misspelt one would be."""
+        in_force = {number for number, *_ in self._in_force}
+        idle = [rule for number, rule in enumerate(self._rules) if number not in in_force]
+        return [rule for rule in idle if rule not in shipped_rules()]
+
+    def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
+        """For the manifest: what became of each rule's cases on each device."""
+        findings = []
+        for number, label in sorted({key[:2] for key in counts}):
+            rule = self._rules[number]
+            cases = {kind: counts[number, label, kind] for kind in ("covered", "failed", "known")}
+            # Most files never had a bug that a rule grants to any file.
+            by_name = any(_names(device, self._specs[label]) for device in rule.device if device != _ANY_FILE)
+            if cases["known"] or by_name:
+                findings.append({"rule": number, "text": str(rule), "device": label, **cases})
+        return findings
+
+    def example_passes(self, finding: Mapping[str, Any], pool: Pool, states: DeviceStates) -> bool:
+        """Cases that a rule covers need not meet its bug, so only its examples can show that it has gone."""
+        rule = self._rules[finding["rule"]]
+        if finding["failed"] or not rule.examples:
+            return False
+        cases = [parse_line(line) for line in rule.examples]
+        chunk = Chunk(0, cases, self.expectations(cases), only=finding["device"])
+        for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
+            # A device that an example kills is not lost to the run, whose rows are all there.
+            results = pool.run([chunk], copy.deepcopy(states))
+            rows = [row for result in results for row in result.rows if rule.concerns(row)]
+            checked = {row.case for row in rows if row.status is not Status.UNSUPPORTED}
+            if checked != set(cases) or any(row.failed or row.known for row in rows):
+                return False
+        return True
+
+
+def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
+    if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
+        return False
+    if rule.hardware not in info.hardware:
+        return False
+    if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
+        return False
+    if rule.same_as and len(parse_devices([rule.same_as])) > 1:
+        raise BadInput(f"same_as = {quote(rule.same_as)}: name one device")
+    return not rule.cured_by or spec.with_option(rule.cured_by).options != spec.options
+
+
+def _names(written: str, spec: DeviceSpec) -> bool:
+    """By the label, or by the device with any of its options, defaults included."""
+    name, *items = (item.strip() for item in written.split(","))
+    own, *given = spec.argument.split(",")
+    names = {own, re.sub(r":\d+$", "", own)}
+    if spec.back_end == registry.FILE:
+        names |= {Path(spec.target).name, _ANY_FILE}
+    if written == spec.label or name not in names:
+        return written == spec.label
+    for item in set(items) - set(given):
+        if item.startswith(("name=", "python=")) or spec.with_option(item).options != spec.options:
+            return False
+    return True

@@ -1,0 +1,189 @@
+"""A rule for known failures, and reading it from a file or a manifest."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sweep.cases import settings
+from sweep.cases.config import read_toml
+from sweep.cases.expression import Expression
+from sweep.cases.plan import MAX_CASE_ELEMENTS
+from sweep.cases.source import Source, read_file, shipped_folder
+from sweep.model.case import TENSORS
+from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.files import expanded
+from sweep.model.keys import OWN_DATA
+from sweep.model.line import parse_line
+from sweep.model.row import ALWAYS_FAILING, Row, Status
+from sweep.model.versions import read_condition
+from sweep.store.folder import Manifest
+
+SHIPPED_RULES = "upstream"
+
+
+@dataclass(frozen=True)
+class KnownRule:
+    """The fields are the keys of a [[known]] table; docs/known-failures.md says what each means."""
+
+    reason: str
+    device: tuple[str, ...]
+    where: str
+    link: str = ""
+    platform: str = ""
+    hardware: str = ""
+    versions: tuple[tuple[str, str], ...] = ()
+    kernel: str = ""
+    tensors: tuple[str, ...] = ()
+    statuses: tuple[str, ...] = ()
+    message: str = ""
+    cured_by: str = ""
+    same_as: str = ""
+    alone: bool = False
+    timeout: float | None = None
+    in_library: bool = False
+    examples: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.link})" if self.link else self.reason
+
+    def concerns(self, row: Row) -> bool:
+        """For a row of a device and a case that the rule is about."""
+        has_kernel = row.kernel is None or row.kernel.startswith(self.kernel)
+        return has_kernel and (not self.tensors or row.tensor in self.tensors)
+
+    def describes(self, row: Row) -> bool:
+        has_status = not self.statuses or row.status.value in self.statuses
+        return self.concerns(row) and has_status and self.message in row.message
+
+
+# By case line and device label: the rules that are about them, by their numbers.
+Expectations = dict[tuple[str, str], dict[int, KnownRule]]
+
+
+_REQUIRED = [field.name for field in dataclasses.fields(KnownRule) if field.default is dataclasses.MISSING]
+_FAILING = [status.value for status in Status if status in ALWAYS_FAILING or status is Status.IMPRECISE]
+_SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses", "example": "examples"}
+
+
+def locate_rules(name: str, folder: Path = Path()) -> str:
+    """A name that finds the same file from any working directory."""
+    return name if name == SHIPPED_RULES else str((folder / expanded(name)).absolute())
+
+
+def read_rules(name: str) -> list[KnownRule]:
+    path = shipped_folder() / "known" / f"{name}.toml" if name == SHIPPED_RULES else Path(name)
+    try:
+        return parse_rules(read_file(path, name, "a TOML file of [[known]] rules"))
+    except FileNotFoundError:
+        raise BadInput(f"there is no file {name} of known failures; check the path") from None
+
+
+@cache
+def shipped_rules() -> list[KnownRule]:
+    return read_rules(SHIPPED_RULES)
+
+
+def parse_rules(source: Source) -> list[KnownRule]:
+    document = read_toml(source)
+    tables = document.pop("known", [])
+    tables = tables if isinstance(tables, list) else [tables]
+    if document or not all(isinstance(table, dict) for table in tables):
+        stray = quote(next(iter(document), "known"))
+        raise BadInput(f"{source.name}: {stray} is no rule; start each rule with a [[known]] line")
+    return [_rule(table, f"{source.name}: rule {number}") for number, table in enumerate(tables, 1)]
+
+
+def _rule(table: dict[str, Any], origin: str) -> KnownRule:
+    values = {}
+    for written, value in table.items():
+        key = _SINGULARS.get(written, written)
+        with located(f"{origin}: {written} = {quote(value)}"):
+            if key not in _READERS:
+                raise BadInput(f"unknown key {quote(key)}; {suggest(key, _READERS)}")
+            if key in values:
+                raise BadInput(f"{key} is given twice; remove one")
+            values[key] = _READERS[key](value)
+    for key in _REQUIRED:
+        if key not in values:
+            raise BadInput(f"{origin}: {key} is missing; every rule needs {', '.join(_REQUIRED)}")
+    where = Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
+    for line in values.get("examples", ()):
+        case = parse_line(line)
+        if case.fill == OWN_DATA or case.elements > MAX_CASE_ELEMENTS:
+            cause = "needs your own tensors" if case.fill == OWN_DATA else "is too large to run"
+            raise BadInput(f"{origin}: the example {quote(line)} {cause}; choose another case")
+        if line not in values.get("cases", ()) and not where.holds(case.flat()):
+            raise BadInput(
+                f"{origin}: where does not hold for the example {quote(line)}; correct one of them"
+            )
+    if "timeout" in values and not values.get("alone"):
+        raise BadInput(f"{origin}: timeout is for cases that run alone; add alone = true")
+    return KnownRule(**values)
+
+
+def _among(choices: Collection[str]) -> Callable[[Any], tuple[str, ...]]:
+    def read(value: object) -> tuple[str, ...]:
+        for word in settings.texts(value):
+            if word not in choices:
+                raise BadInput(f"{quote(word)} cannot stand here; {suggest(word, choices)}")
+        return tuple(settings.texts(value))
+
+    return read
+
+
+def _versions(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(isinstance(text, str) for text in value.values()):
+        raise BadInput('use a table of texts, as in { torch = ">=2.1,<2.9" }')
+    for text in value.values():
+        read_condition(text)
+    return tuple(value.items())
+
+
+def _option(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"\w+=\w+", value):
+        raise BadInput('use one option of the device, as in "onednn=off"')
+    return value
+
+
+def _lines(value: object) -> tuple[str, ...]:
+    return tuple(parse_line(line).line for line in settings.texts(value))
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(
+        ("reason", "where", "link", "platform", "hardware", "kernel", "message", "same_as"), settings.TEXT
+    ),
+    "device": lambda value: tuple(settings.texts(value)),
+    "versions": _versions,
+    "tensors": _among(TENSORS),
+    "statuses": _among(_FAILING),
+    "cured_by": _option,
+    **dict.fromkeys(("alone", "in_library"), settings.FLAG),
+    **dict.fromkeys(("examples", "cases"), _lines),
+    "timeout": settings.SECONDS,
+}
+
+
+def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(rule) | {"versions": dict(rule.versions)} for rule in rules]
+
+
+def stored_rules(manifest: Manifest) -> list[KnownRule]:
+    """A shipped rule of a release that had no `in_library` comes back as it is shipped today."""
+
+    def restore(stored: Mapping[str, Any]) -> KnownRule:
+        values: dict[str, Any] = {
+            key: tuple(one) if isinstance(one, list) else one for key, one in stored.items()
+        }
+        rule = replace(KnownRule(**values), versions=tuple(stored["versions"].items()))
+        successors = () if "in_library" in stored else shipped_rules()
+        return next(
+            (one for one in successors if (one.reason, one.device) == (rule.reason, rule.device)), rule
+        )
+
+    return list(map(restore, manifest["known"]["rules"]))

@@ -1,0 +1,151 @@
+"""The counts behind the page's heat map and histograms, over all of a run's rows."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.job import Array
+from sweep.model.keys import AXES, CHOICES, DEFAULTS, ONE_AXIS_KEYS, axis_names
+from sweep.model.row import Status
+from sweep.store.results import Results
+
+MOST_BINS = 24
+_KEYS = (
+    *(key for key in DEFAULTS if key not in ONE_AXIS_KEYS.values()),
+    *ONE_AXIS_KEYS,
+    *axis_names("output_size", len(AXES)),
+    "padding_mode",
+    "device",
+)
+_MOST_CELLS = 400_000
+# Of its cases, a cell counts all, those that fail the run, and those that fail only in a known way.
+_FIGURES = 3
+# Powers of ten. The outer bins take in all that lies beyond, and a ratio of just 1 is within the bound.
+_EDGES = np.arange(-16, 17) / 4
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Many numbers share bins. The last bin is for an op that lacks the key."""
+
+    name: str
+    values: pa.Array
+    bin_of_value: Array
+    labels: list[str]
+
+    @classmethod
+    def of(cls, name: str, found: set[Any]) -> "_Axis":
+        values = sorted(found - {None})
+        numeric = type(values[0]) is int
+        bins = np.array_split(np.arange(len(values)), min(len(values), MOST_BINS) if numeric else len(values))
+        labels = [" to ".join(dict.fromkeys(map(_word, (values[one[0]], values[one[-1]])))) for one in bins]
+        bin_of_value = np.repeat(np.arange(len(bins) + 1), [*map(len, bins), 1])
+        return cls(name, pa.array(values), bin_of_value, labels + ["none"] * (None in found))
+
+    def codes(self, column: pa.ChunkedArray) -> Array:
+        codes: Array = self.bin_of_value[
+            pc.index_in(column, self.values).fill_null(len(self.values)).to_numpy()
+        ]
+        return codes
+
+
+def heat_map(results: Results, labels: Sequence[str]) -> dict[str, Any]:
+    """The first layer is of all devices together. Those in `labels` get one each, as far as room goes."""
+    axes = _axes(results)
+    pairs = list(itertools.combinations_with_replacement(range(len(axes)), 2))
+    sizes = [len(axis.labels) for axis in axes]
+    room = _MOST_CELLS // max(1, sum(sizes[a] * sizes[b] for a, b in pairs)) - 1
+    alone = list(labels[: max(room, 0)]) if len(labels) > 1 else []
+    counts = {(a, b): np.zeros((len(alone) + 1, _FIGURES, sizes[a], sizes[b]), np.int64) for a, b in pairs}
+    for table, outcomes in _checked_cases(results, [axis.name for axis in axes]):
+        layers = pc.index_in(table["device"], pa.array(alone, pa.string())).fill_null(-1).to_numpy() + 1
+        codes, kinds = [axis.codes(table[axis.name]) for axis in axes], layers * _FIGURES + outcomes
+        for (a, b), cells in counts.items():
+            places = (kinds * sizes[a] + codes[a]) * sizes[b] + codes[b]
+            cells += np.bincount(places, minlength=cells.size).reshape(cells.shape)
+    for cells in counts.values():
+        cells[0] = cells.sum(axis=0)
+        cells[:, 0] = cells.sum(axis=1)
+    # The page opens on the device that fails most, and on the two keys that tell most about it.
+    layer = int(bool(alone) and any(cells[1, 1].any() for cells in counts.values()))
+    first = max(pairs, key=lambda pair: _telling(counts[pair][layer], pair[0] != pair[1]), default=None)
+    return {
+        "keys": [{"name": axis.name, "labels": axis.labels} for axis in axes],
+        "devices": alone,
+        "first": first,
+        "first_layer": layer,
+        "cells": {
+            f"{a},{b}": [list(map(_packed, layer)) for layer in cells] for (a, b), cells in counts.items()
+        },
+    }
+
+
+def _word(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _axes(results: Results) -> list[_Axis]:
+    """Only the keys that vary."""
+    found: dict[str, set[Any]] = {key: set() for key in _KEYS}
+    for table in results.tables(_KEYS):
+        for key in _KEYS:
+            found[key].update(table[key].unique().to_pylist())
+    return [_Axis.of(key, values) for key, values in found.items() if len(values) > 1]
+
+
+def _checked_cases(results: Results, keys: Sequence[str]) -> Iterator[tuple[pa.Table, Array]]:
+    """A row for each case and device, and for each 0 if it passes, 1 if it fails and 2 if that is known."""
+    for table in results.whole_cases([*keys, "device", "status", "failed", "known"]):
+        table = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
+        table = table.append_column("place", pa.array(np.arange(len(table))))
+        cases = table.group_by(["case", "device"]).aggregate(
+            [("place", "min"), ("failed", "any"), ("known", "any")]
+        )
+        outcomes = np.where(cases["failed_any"].to_numpy(), 1, 2 * cases["known_any"].to_numpy())
+        yield table.take(cases["place_min"]), outcomes.astype(int)
+
+
+def _telling(cells: Array, two_keys: bool) -> tuple[bool, float]:
+    """How well a pair separates the failures, less what as many cells would gain by chance."""
+    cases, failing = cells[0][cells[0] > 0], (cells[1] if cells[1].any() else cells[2])[cells[0] > 0]
+    rate = failing.sum() / max(cases.sum(), 1)
+    if rate in (0, 1):
+        return two_keys, len(cases)
+    return two_keys, ((failing - rate * cases) ** 2 / cases).sum() / (rate * (1 - rate)) - 2 * len(cases)
+
+
+def _packed(cells: Array) -> Any:
+    return cells.ravel().tolist() if cells.any() else 0
+
+
+def error_spread(results: Results) -> dict[str, Any]:
+    """For each dtype and device: how many tensors have no error, and the bins of the others."""
+    counts: dict[str, dict[str, Any]] = {dtype: {} for dtype in CHOICES["dtype"]}
+    for table in results.tables(["device", "dtype", "error_ratio", "n_diff"]):
+        frame = table.filter(pc.field("error_ratio").is_valid()).to_pandas()
+        with np.errstate(divide="ignore"):
+            bins = np.searchsorted(_EDGES[1:-1], np.log10(frame["error_ratio"])) + 1
+        frame["bin"] = np.where(frame["n_diff"] == 0, 0, bins)
+        for (dtype, label), some in frame.groupby(["dtype", "device"])["bin"]:
+            earlier = counts.setdefault(dtype, {}).get(label, 0)
+            counts[dtype][label] = earlier + np.bincount(some, minlength=len(_EDGES))
+    return {
+        "edges": _EDGES.tolist(),
+        "dtypes": [
+            {
+                "name": dtype,
+                "devices": [
+                    {"label": label, "exact": int(some[label][0]), "bins": some[label][1:].tolist()}
+                    for label in results.labels
+                    if label in some
+                ],
+            }
+            for dtype, some in counts.items()
+            if some
+        ],
+    }

@@ -1,0 +1,98 @@
+"""From the options of `sweep show` to the rows or groups that they select."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from sweep.cases.expression import Expression
+from sweep.model.case import TENSORS
+from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.row import Status
+from sweep.store.query import (
+    GROUP_FIGURES,
+    IMPLEMENTATION,
+    NAMES,
+    PER_AXIS,
+    Condition,
+    Order,
+    Query,
+    stored_columns,
+    view,
+)
+from sweep.store.results import Results
+
+_FOR_READING = ("device", "tensor", "status", "error_ratio", "case", "message")
+_ANY_TEXT = ("case_id", "case", "platform", "message", "worst_index", "digest", IMPLEMENTATION)
+
+
+@dataclass(frozen=True)
+class Selection:
+    names: list[str]
+    tables: Iterator[pa.Table]
+    # Before the limit.
+    count: int
+
+
+def select(
+    results: Results,
+    where: Sequence[str],
+    columns: Sequence[str],
+    sort: Sequence[str],
+    group_by: Sequence[str],
+    limit: int | None,
+    brief: bool,
+) -> Selection:
+    """With no `columns`, a row has all that are stored, or just a few if `brief`."""
+    query = Query(results, [_condition(text, results) for text in where])
+    if keys := _names("--group-by", group_by, NAMES):
+        offered = [*keys, *GROUP_FIGURES]
+        names = _names("--columns", columns, offered) or offered
+        count, groups = query.groups(keys, _order(sort, offered), limit)
+        return Selection(names, iter([view(groups, names)]), count)
+    order, names = _order(sort, NAMES), _names("--columns", columns, NAMES)
+    if not names and brief and "case" in results.columns:
+        usual = [name for name in _FOR_READING if name in results.columns]
+        names = [*(name for name, _ in order if name not in usual), *usual]
+    count, tables = query.rows(stored_columns(names) or results.columns, order, limit)
+    return Selection(names or results.columns, (view(one, names) if names else one for one in tables), count)
+
+
+def _items(texts: Sequence[str]) -> list[str]:
+    return [item.strip() for text in texts for item in text.split(",")]
+
+
+def _names(option: str, texts: Sequence[str], offered: Collection[str]) -> list[str]:
+    for name in _items(texts):
+        if name not in offered:
+            raise BadInput(f"{option}: there is no column {quote(name)}; {suggest(name, offered)}")
+    return list(dict.fromkeys(_items(texts)))
+
+
+def _order(texts: Sequence[str], offered: Collection[str]) -> Order:
+    return [
+        (_names("--sort", [item.removeprefix("-")], offered)[0], item[0] == "-") for item in _items(texts)
+    ]
+
+
+def _condition(text: str, results: Results) -> Condition:
+    labels = results.labels if "device" in results.columns else []
+    texts = {
+        "status": [status.value for status in Status],
+        "tensor": TENSORS,
+        "device": labels,
+        "baseline": labels,
+    }
+    expression = Expression(text, f"--where {quote(text)}", NAMES, {**dict.fromkeys(_ANY_TEXT, ()), **texts})
+    names = sorted(expression.names)
+    # The op tells which axes there are.
+    names += ["op"] * ("op" in results.columns or any(name in PER_AXIS for name in names))
+    names += ["padding_mode"] * ("padding" in names)
+
+    def holds(row: Mapping[str, Any]) -> bool:
+        return expression.holds(
+            {"op": "a row", **row, **({IMPLEMENTATION: row["kernel"]} if "kernel" in row else {})}
+        )
+
+    return Condition(stored_columns(names) or results.columns[:1], holds)

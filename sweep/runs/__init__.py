@@ -1,0 +1,1 @@
+"""Whole runs: from a request to a finished folder, and the commands that work across runs."""

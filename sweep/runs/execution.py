@@ -1,0 +1,236 @@
+"""Carrying out a request: start the devices, run the chunks, write the folder."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from sweep.known.matching import Matcher
+from sweep.known.rules import describe_rules, stored_rules
+from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
+from sweep.model.job import DeviceInfo
+from sweep.model.text import counted
+from sweep.runner.chunks import Chunk, Chunker
+from sweep.runner.cluster import open_cluster
+from sweep.runner.local import LocalSite
+from sweep.runner.orders import DeviceStates, LaneSetup
+from sweep.runner.pool import Pool
+from sweep.runner.site import Demand, Site
+from sweep.runs.manifest import check_same_cases, check_same_run, describe_run
+from sweep.runs.progress import Progress
+from sweep.runs.request import Request, lane_setup
+from sweep.store.audit import audit_rows, audit_run
+from sweep.store.export import export
+from sweep.store.failures import unchecked
+from sweep.store.folder import Manifest, RunFolder, now
+from sweep.store.journal import Journal, failing_cases
+from sweep.store.ledger import make_ledger, shortfalls
+from sweep.store.tally import DeviceTally, tally
+from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
+
+# No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
+_ALWAYS_RUN_WHOLE = 8
+# A plan this long has work for every lane.
+_WORTH_ALL_LANES = 1000
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: RunFolder
+    manifest: Manifest
+    tallies: dict[str, DeviceTally]
+
+    @property
+    def failed(self) -> bool:
+        return any(device.cases["failed"] for device in self.tallies.values())
+
+
+def execute(request: Request, progress: bool = True, verbose: bool = False) -> Finished:
+    """An interruption or an error is raised once the rows so far are safe, with a note on how to go on."""
+    check_same_cases(request)
+    check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
+    display = Progress(progress)
+    landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
+    setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
+    setup = replace(setup, data=dict(request.config.source.data))
+    with Pool(_site(request, setup, display)) as pool:
+        infos, absent = _present_devices(request, pool.probe())
+        for label, reason in absent.items():
+            if label == next(first for first in absent if absent[first] == reason):
+                display.say(f"{label} is absent: {reason}")
+        manifest = describe_run(request, infos, absent)
+        known = Matcher(request.rules, request.devices, infos)
+        for rule in known.idle_rules():
+            display.say(
+                f"no device of this run has the name, options and versions of the rule {quote(rule.reason)}"
+            )
+        known.expectations(request.plan.landmarks)  # a rule that cannot be evaluated fails before any work
+        folder = request.folder or new_folder(request.config.source.name)
+        with locked(folder):
+            # Again under the lock: another run may have used the folder while the devices started.
+            check_destination(folder, request.stored is not None)
+            if request.stored:
+                stored = folder.read_manifest()
+                stored["known"]["rules"] = describe_rules(stored_rules(stored))
+                check_same_run(request, stored, manifest)
+                manifest = stored | {"ray": manifest["ray"]}
+                if manifest["finished"] and not folder.journal.exists():
+                    audit_run(folder.path, folder.tables, manifest)
+                    return Finished(folder, manifest, tally(folder.tables))
+            states = DeviceStates(infos, manifest["judging"]["baseline"])
+            finish = partial(_finish, folder, manifest, states.lost, not request.settings.no_csv)
+            try:
+                with disk_errors(folder.path):
+                    folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
+                _run_chunks(request, pool, states, known, folder, display)
+                met = _rules_met(folder, known)
+                met = [one | {"example_passes": known.example_passes(one, pool, states)} for one in met]
+                pool.close()
+                return finish(met)
+            except (KeyboardInterrupt, IncompleteRun) as error:
+                pool.close()
+                if folder.journal.exists():
+                    with suppress(IncompleteRun, KeyboardInterrupt):
+                        finish(_rules_met(folder, known), stopped_by=str(error) or "interrupted")
+                    error.add_note(f"The rows so far are kept. To go on: {folder.resume_command(manifest)}")
+                raise
+
+
+def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
+    census = request.plan.census
+    demand = Demand(request.settings.jobs, census.largest_elements)
+    if request.settings.ray:
+        return open_cluster(request.settings.ray, setup, demand, display.say)
+    # Of devices that were not named some may be absent, and those are to be imported only once.
+    return LocalSite(setup, demand, hurry=request.devices_named and census.cases >= _WORTH_ALL_LANES)
+
+
+def _present_devices(
+    request: Request, found: Mapping[str, DeviceInfo | SweepError]
+) -> tuple[dict[str, DeviceInfo], dict[str, str]]:
+    for label, answer in found.items():
+        if isinstance(answer, BadInput):
+            raise BadInput(f"device {label}: {answer}")
+    infos = {label: answer for label, answer in found.items() if isinstance(answer, DeviceInfo)}
+    absent = {label: str(answer) for label, answer in found.items() if label not in infos}
+    missing = [label for label in absent if request.devices_named or not infos or label == request.baseline]
+    if missing:
+        raise IncompleteRun(
+            "\n".join(f"device {label} is not available: {absent[label]}" for label in missing)
+        )
+    return infos, absent
+
+
+def _run_chunks(
+    request: Request, pool: Pool, states: DeviceStates, known: Matcher, folder: RunFolder, display: Progress
+) -> None:
+    census, shard = request.plan.census, request.plan.shard
+    total = shard.size(census.cases)
+    with disk_errors(folder.path):
+        journal = Journal(folder.journal, create=True)
+    with closing(journal):
+        with disk_errors(folder.path):
+            progress = journal.progress()
+        devices = [spec for spec in request.devices if spec.label in states.infos]
+        planned = Chunker(total, devices).chunks(request.plan, shard.numbers(census.cases))
+        chunks = (
+            replace(chunk, known=known.expectations(chunk.cases))
+            for chunk in _still_to_run(planned, journal, folder, display)
+        )
+        announced: set[str] = set()
+        kills: Counter[str] = Counter()
+        display.begin(total, *progress)
+        try:
+            for result in pool.run(chunks, states):
+                with disk_errors(folder.path):
+                    journal.add(
+                        result.index,
+                        result.cut,
+                        result.cases,
+                        result.rows,
+                        result.blames,
+                        result.rule_counts,
+                        whole=not result.lost,
+                    )
+                display.advance(result.cases, failing_cases(result.rows))
+                kills += result.kills
+                for label in result.lost.keys() - announced:
+                    announced.add(label)
+                    display.say(f"giving up on {label}: {result.lost[label]}")
+        finally:
+            display.end()
+    for label, count in kills.items():
+        display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
+
+
+def _still_to_run(
+    chunks: Iterable[Chunk], journal: Journal, folder: RunFolder, display: Progress
+) -> Iterator[Chunk]:
+    """A stored chunk counts only for the very cases that it had: a device may pack otherwise by now."""
+
+    def forget_from(index: int) -> None:
+        with disk_errors(folder.path):
+            cases, failures = journal.forget_from(index)
+        display.say(f"the chunks are cut otherwise now; running {counted(cases, 'case')} again")
+        display.advance(-cases, -failures)
+        stored.clear()
+
+    with disk_errors(folder.path):
+        stored = journal.chunks()
+    for chunk in chunks:
+        cut, whole = stored.pop(chunk.index, (chunk.cut, False))
+        if cut != chunk.cut:
+            forget_from(chunk.index)
+        if cut != chunk.cut or not whole:
+            yield chunk
+    if stored:
+        forget_from(min(stored))
+
+
+def _rules_met(folder: RunFolder, known: Matcher) -> list[dict[str, Any]]:
+    with disk_errors(folder.path), closing(Journal(folder.journal)) as journal:
+        return known.findings(journal.rule_counts())
+
+
+def _finish(
+    folder: RunFolder,
+    manifest: Manifest,
+    lost: Mapping[str, str],
+    with_csv: bool,
+    met: list[dict[str, Any]],
+    stopped_by: str = "",
+) -> Finished:
+    with disk_errors(folder.path):
+        export(folder.tables(), folder.parquet, folder.csv if with_csv else None)
+        if not with_csv:
+            folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
+        tallies = tally(folder.exported_tables)
+        problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
+        problems += [stopped_by] * bool(stopped_by)
+        manifest = manifest | {
+            "known": manifest["known"] | {"met": met},
+            "ledger": make_ledger(manifest, tallies),
+            "finished": None if problems else now(),
+        }
+        problems = problems or _left_unchecked(folder, manifest)
+        manifest |= {"complete": not problems, "problems": problems}
+        folder.write_manifest(manifest)
+        if manifest["finished"]:
+            folder.journal.unlink()
+    return Finished(folder, manifest, tallies)
+
+
+def _left_unchecked(folder: RunFolder, manifest: Manifest) -> list[str]:
+    """The problems of a run that has reached its end."""
+    audit = audit_rows(folder.exported_tables, manifest["plan"]["cases"], manifest)
+    declined, _ = unchecked(manifest.get("failed_before", {}), folder.exported_tables)
+    return [
+        *(f"an internal error; please report it: {fault}" for fault in audit.missing + audit.surplus),
+        *shortfalls(manifest, manifest["ledger"]),
+        *(
+            f"{label} no longer checks what failed in {counted(len(cases), 'case')}, which is no fix"
+            for label, cases in declined.items()
+        ),
+    ]

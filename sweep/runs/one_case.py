@@ -1,0 +1,73 @@
+"""The request of `sweep case`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sweep.cases.source import Source
+from sweep.devices import registry
+from sweep.devices.spec import DeviceSpec, find_label, parse_devices
+from sweep.model.case import Case
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.line import EXAMPLE, parse_line, read_keys
+from sweep.runs.own_tensors import read_data
+from sweep.runs.request import Request, make_request
+
+# Integers tell a bug from rounding; real numbers show narrowed precision.
+_FILLS = ("integers", "normal")
+
+
+def read_line(line: str) -> Case:
+    if not line:
+        raise BadInput(f"give a case line, as in {EXAMPLE!r}")
+    with located(f"case {quote(line)}"):
+        return parse_line(line)
+
+
+def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tuple[Case, Request, list[str]]:
+    """With the case, and notes on its data."""
+    if data is None:
+        case = read_line(line)
+        fills = [case.fill] if "fill" in read_keys(line) else _FILLS
+        request = make_request(
+            Source("case", "\n".join(replace(case, fill=one).line for one in fills)), options
+        )
+        return case, replace(request, devices=with_tf32(request.devices, case)), []
+
+    with located(f"--data {data}"):
+        own = read_data(data, line)
+    # `file` is known only here, so it is taken out of the options.
+    named = [
+        [item for item in text.split(",") if item != registry.STORED_NAME]
+        for text in options["devices"] or []
+    ]
+    others = [",".join(items) for items in named if items]
+    only_stored = bool(named) and not others
+    if not own.has_results and others != (options["devices"] or []):
+        raise BadInput(
+            f"--data {data}: it holds no result for the device file; add output, or leave that out"
+        )
+    source = Source("case", own.case.line, data=own.operands)
+    request = make_request(source, {**options, "devices": others, "baseline": None})
+    devices = [] if only_stored else with_tf32(request.devices, own.case)
+    if own.has_results:
+        name = registry.STORED_NAME
+        devices.append(DeviceSpec(name, name, registry.STORED, str(data.absolute()), {}))
+    baseline = options["baseline"] and find_label(options["baseline"], devices)
+    return own.case, replace(request, devices=devices, baseline=baseline), own.notes
+
+
+def with_tf32(devices: Sequence[DeviceSpec], case: Case) -> list[DeviceSpec]:
+    """PyTorch's default for cuDNN is TF32, so that is what the user's model ran with."""
+    result = list(devices)
+    for spec in devices if case.dtype == "float32" else ():
+        if spec.back_end == registry.back_end_of("cuda") and "tf32" not in spec.options:
+            items = [item for item in spec.argument.split(",") if not item.startswith("name=")]
+            (variant,) = parse_devices([",".join([*items, "tf32=on"])])
+            if all(
+                (one.target, one.options, one.python) != (variant.target, variant.options, variant.python)
+                for one in result
+            ):
+                result.insert(result.index(spec) + 1, variant)
+    return result

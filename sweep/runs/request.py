@@ -1,0 +1,147 @@
+"""From a config and options to a checked request, before any process starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from sweep.cases.config import Config, parse_config
+from sweep.cases.loading import load_config
+from sweep.cases.plan import Plan
+from sweep.cases.settings import Settings, combine, read_options
+from sweep.cases.source import DEFAULT_CONFIG, Source
+from sweep.devices.registry import DEFAULT_DEVICES
+from sweep.devices.spec import DeviceSpec, find_label, parse_devices
+from sweep.judge.diff import Tolerance
+from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, stored_rules
+from sweep.model.errors import BadInput, located
+from sweep.model.files import expanded
+from sweep.model.job import DeviceInfo
+from sweep.runner.orders import LaneSetup, TimeLimits
+from sweep.store.failures import Failures
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.writer import check_destination
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    given: dict[str, Any]  # the options that did not come from the config
+    settings: Settings
+    plan: Plan
+    devices: list[DeviceSpec]
+    devices_named: bool  # if not, absent ones are left out
+    baseline: str | None
+    folder: RunFolder | None
+    stored: Manifest | None  # of the run to resume
+    rules: list[KnownRule]
+    # For --failed: what the run is to check again.
+    failed_before: Failures = field(default_factory=dict)
+
+
+def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
+    given = read_options(options)
+    if "known" in given:
+        given["known"] = [locate_rules(name) for name in given["known"]]
+    if isinstance(config, str) and RunFolder(Path(config)).manifest.is_file():
+        if not given.get("resume") or given.get("out", config) != config:
+            raise BadInput(
+                f"{config} is a run, not a config; add --failed to rerun its failures, "
+                "or --resume and no --out to go on with it"
+            )
+        config, given["out"] = None, config
+    parsed = None if config is None else _parse(config, given)
+    out = given.get("out") or (parsed and "out" in parsed.options and _beside(parsed) / parsed.options["out"])
+    folder = RunFolder(expanded(out)) if out else None
+    resume = given.get("resume", parsed is not None and parsed.options.get("resume", False))
+    if folder:
+        check_destination(folder, resume)
+    elif resume:
+        raise BadInput("--resume needs the run's folder; write `sweep run FOLDER --resume`")
+
+    stored = folder.read_manifest() if folder and folder.holds_a_run() else None
+    if stored and "merged_from" in stored:
+        raise BadInput(
+            f"{out} was made by `sweep merge`; resume the runs that it joins, and merge them again"
+        )
+    parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG, {})
+    inherits_devices = stored is not None and "devices" not in given
+    if stored:
+        # What a resuming command leaves out is as it was; what it states must come to the same.
+        given = {**stored["options"], **given}
+    settings = combine(parsed.options, given)
+
+    if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
+        devices = stored_devices(stored)
+    elif "devices" in given:
+        devices = parse_devices(settings.devices)
+    else:
+        with located(f"{parsed.source.name}: devices"):
+            devices = parse_devices(
+                settings.devices or settings.default_devices or DEFAULT_DEVICES, _beside(parsed)
+            )
+    baseline = find_label(settings.baseline, devices) if settings.baseline else None
+    named = bool(settings.devices or stored)
+    rules = _rules(parsed, given, settings.no_known)
+    if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
+        # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
+        rules = stored_rules(stored)
+    plan = Plan(parsed, settings)
+    return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
+
+
+def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[KnownRule]:
+    """Those that are given add to the config's."""
+    names = [
+        locate_rules(name, _beside(config)) for name in config.options.get("known", []) if not only_given
+    ]
+    return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
+
+
+def _by_origin(rules: list[KnownRule]) -> tuple[list[KnownRule], bool]:
+    """The user's own, and whether there are shipped ones."""
+    own = [rule for rule in rules if rule not in shipped_rules()]
+    return own, own != rules
+
+
+def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
+    return load_config(config, given) if isinstance(config, str) else parse_config(config)
+
+
+def _beside(config: Config) -> Path:
+    """The folder that paths in a config start from."""
+    return expanded(config.source.name).parent if config.source.path else Path()
+
+
+def _stored_source(stored: Manifest) -> str | Source:
+    """The file as it is now, so that an edit is noticed; else the text that the run kept."""
+    config = stored["config"]
+    if config["path"] and Path(config["path"]).is_file():
+        return str(config["path"])
+    return Source(config["name"], config["text"])
+
+
+def stored_devices(manifest: Manifest) -> list[DeviceSpec]:
+    names = [field.name for field in fields(DeviceSpec)]
+    return [DeviceSpec(**{name: device[name] for name in names}) for device in manifest["devices"]]
+
+
+def stored_settings(manifest: Manifest) -> Settings:
+    """Those that judge."""
+    return Settings(**manifest["judging"])
+
+
+def stored_info(device: Mapping[str, Any]) -> DeviceInfo:
+    return DeviceInfo(**{one.name: device[one.name] for one in fields(DeviceInfo) if one.name in device})
+
+
+def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:
+    return LaneSetup(
+        devices,
+        dict(os.environ),
+        limits=TimeLimits(settings.timeout),
+        tolerance=Tolerance(settings.atol, settings.rtol),
+        strict=settings.strict,
+        repeat=settings.repeat,
+    )

@@ -1,0 +1,117 @@
+"""Whether a device is wired up rightly, on cases that any sound library gets right."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sweep.devices.spec import DeviceSpec
+from sweep.judge.operands import make_job
+from sweep.model.case import Case
+from sweep.model.errors import located
+from sweep.model.job import Computed, DeviceInfo
+from sweep.model.line import parse_line
+from sweep.model.row import Status
+from sweep.model.text import one_line
+from sweep.runner.check import Sighting
+from sweep.runner.orders import LaneSetup
+from sweep.runner.process import DeviceProcess
+from sweep.triage.bug_report import run_script
+from sweep.triage.inquiry import Evidence
+from sweep.triage.probe import Prober
+from sweep.triage.repro import BUG, write_script
+from sweep.triage.rules import Rule
+from sweep.triage.signature import Signature
+from sweep.triage.trial import Trial
+
+# No two numbers of a case are alike, so that no mix-up of two arguments or axes can pass.
+_LAYER = "batch=2 in_channels=4 out_channels=6 size=9x8 kernel=3x2 bias=true"
+_FORWARD = f"{_LAYER} grads=none"
+_CASES = {
+    "stride, padding, dilation, groups": [f"conv2d {_FORWARD} stride=2x1 padding=1x2 dilation=1x3 groups=2"],
+    "new values in a known shape": [f"conv2d {_FORWARD}", f"conv2d {_FORWARD} seed=1"],
+    "uneven padding": [f"conv2d {_FORWARD} padding=same"],
+    "the transposed op": [f"conv_transpose2d {_FORWARD} stride=3x2 padding=1x0 output_padding=1x0 groups=2"],
+    "1d and 3d": [
+        "conv1d in_channels=2 out_channels=3 size=7 kernel=4 grads=none",
+        "conv3d in_channels=2 out_channels=3 size=4x5x6 kernel=3x1x2 grads=none",
+    ],
+    "gradients": [f"conv2d {_LAYER} padding=1x0"],
+    "float32 is not narrowed": [f"conv2d {_FORWARD} fill=normal"],
+    "float64": [f"conv2d {_FORWARD} dtype=float64 fill=normal"],
+    "float16": [f"conv2d {_FORWARD} dtype=float16"],
+    "bfloat16": [f"conv2d {_FORWARD} dtype=bfloat16"],
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    failure: str = ""
+    # What the device declared that it lacks.
+    limit: str = ""
+
+
+def conformance(spec: DeviceSpec) -> Iterator[Check]:
+    """Raises Unavailable for a device that cannot run here."""
+    setup = LaneSetup([spec], {})
+    with closing(DeviceProcess(spec, setup.limits, dict(os.environ), echo=False)) as process:
+        with located(f"device {spec.label}"):
+            process.info = info = process.start()
+        described = info.platform and info.hardware and info.versions
+        yield Check("it names its platform, hardware and versions", "" if described else f"it says {info}")
+        prober, passed = Prober(process, info, setup), []
+        for name, lines in _CASES.items():
+            seen = [one for line in lines for one in prober.look_at_all(parse_line(line))]
+            passed += [one for one in seen if one.passed]
+            yield _verdict(name, seen)
+        yield Check("it checks something", "" if passed else "no tensor passed")
+        if prober.pack_size > 1:
+            yield Check("a pack gives what its cases give alone", _packing_fault(prober, passed))
+        # One of the output, and one of a gradient.
+        for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():
+            yield Check(
+                f"a repro script for {sighting.row.tensor}", _script_fault(spec, info, sighting, setup)
+            )
+
+
+def _verdict(name: str, seen: Sequence[Sighting]) -> Check:
+    rows = [one.row for one in seen]
+    failures = [
+        f"{row.tensor} {row.status.value}: {row.message} (`{row.case}`)" for row in rows if row.failed
+    ]
+    limits = [f"{row.tensor}: {row.message}" for row in rows if row.status is Status.UNSUPPORTED]
+    return Check(name, one_line(failures[0]) if failures else "", limits[0] if limits else "")
+
+
+def _packing_fault(prober: Prober, passed: Sequence[Sighting]) -> str:
+    alone = {(one.job.case, one.row.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
+    cases: list[Case] = list(dict.fromkeys(case for case, _ in alone))[: prober.pack_size]
+    attempt = prober.process.attempt([[make_job(case) for case in cases]])
+    if attempt.fault:
+        return one_line(attempt.fault.message)
+    for case, answers in zip(cases, attempt.finished[0], strict=True):
+        for tensor in case.tensors:
+            before, now = alone.get((case, tensor)), answers.get(tensor)
+            if isinstance(before, Computed) and not (
+                isinstance(now, Computed) and np.array_equal(before.values.round(), now.values.round())
+            ):
+                return f"{tensor} differs (`{case}`)"
+    return ""
+
+
+def _script_fault(spec: DeviceSpec, info: DeviceInfo, sighting: Sighting, setup: LaneSetup) -> str:
+    """It must pass as it is. With the reference put off, it must say that it found a bug."""
+    trial = Trial(sighting.job.case, sighting.row.tensor, Signature(Status.WRONG, ""))
+    text = write_script(Evidence(trial, "", Rule(())), spec, info, None, setup).text
+    comparison = text[text.index("\nactual, dtype, changed =") :]
+    with tempfile.TemporaryDirectory() as folder:
+        (script := Path(folder, "repro.py")).write_text(f'{text}print("PASSED")\nexpected += 1{comparison}')
+        code, output = run_script(script, spec.python)
+    if "PASSED" in output and code == 1 and BUG in output:
+        return ""
+    return f"it ended with: {output.splitlines()[-1] if output else code}"

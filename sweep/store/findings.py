@@ -1,0 +1,83 @@
+"""One bug, as `sweep explain` reports it. docs/explaining.md says what each field means."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from sweep.model.errors import BadInput
+from sweep.store.export import write_whole
+from sweep.store.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How a rule sorts some cases."""
+
+    failures: int
+    failures_covered: int
+    passes: int
+    passes_covered: int
+
+    def __str__(self) -> str:
+        return (
+            f"{self.failures_covered:,} of {self.failures:,} failing cases "
+            f"and {self.passes_covered:,} of {self.passes:,} passing ones"
+        )
+
+
+@dataclass
+class Finding:
+    device: str
+    op: str
+    tensor: str
+    status: str
+    cause: str
+    count: int
+    minimal_case: str
+    ops: list[str] = field(default_factory=list)
+    tensors: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    message: str = ""
+    symptom: str = ""
+    symptom_case: str | None = None
+    symptom_map: str | None = None
+    rule: str | None = None
+    rule_on_run: Agreement | None = None
+    rule_on_new_cases: Agreement | None = None
+    reproduced: bool = False
+    shrunk: bool = False
+    notes: list[str] = field(default_factory=list)
+    repro: str = ""
+    repro_fails: bool | None = None
+    issue: str = ""
+    known_rule: str = ""
+
+    @property
+    def number(self) -> int:
+        """That of its files."""
+        return int(PurePath(self.repro).name.partition("_")[0])
+
+
+def read_findings(folder: RunFolder) -> list[Finding]:
+    try:
+        stored = json.loads(folder.findings.read_bytes()) if folder.findings.exists() else []
+        findings = [Finding(**one) for one in stored]
+        return sorted(findings, key=lambda finding: finding.number)
+    except (OSError, ValueError, TypeError):
+        raise BadInput(f"{folder.findings} is damaged; remove it, or explain all devices again") from None
+
+
+def write_findings(folder: RunFolder, findings: Sequence[Finding]) -> None:
+    """Also removes the files of an earlier explanation that these do not replace."""
+    text = json.dumps(
+        [dataclasses.asdict(finding) for finding in sorted(findings, key=lambda finding: finding.number)],
+        indent=2,
+    )
+    write_whole(folder.findings, text.encode() + b"\n")
+    kept = {Path(finding.repro).stem for finding in findings}
+    for path in (folder.path / "repro").glob("*"):
+        if re.fullmatch(r"[0-9]+_conv\w+\.(py|md|toml|npz)", path.name) and path.stem not in kept:
+            path.unlink()

@@ -1,0 +1,185 @@
+"""Carrying out `sweep explain`: start each failing device again, and turn its bugs into findings."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sweep.devices.spec import DeviceSpec
+from sweep.known.matching import Matcher
+from sweep.known.rules import stored_rules
+from sweep.model.case import TENSORS, Case
+from sweep.model.errors import BadInput, SweepError
+from sweep.model.keys import OWN_DATA
+from sweep.model.row import Status, join_notes
+from sweep.model.text import counted, one_line, printable
+from sweep.runner.process import DeviceProcess
+from sweep.runs.request import lane_setup, stored_devices, stored_info, stored_settings
+from sweep.store.audit import audit_run
+from sweep.store.findings import Finding, read_findings, write_findings
+from sweep.store.folder import Manifest, RunFolder
+from sweep.store.tally import tally
+from sweep.store.writer import disk_errors, locked
+from sweep.triage.bug_report import FLAKY, Failure, write_repro
+from sweep.triage.grouping import Bug, find_bugs
+from sweep.triage.history import History, RunningOrder
+from sweep.triage.inquiry import Evidence, Inquiry
+from sweep.triage.probe import Prober
+from sweep.triage.repro import Script, write_script
+from sweep.triage.signature import CHANGED_OPERANDS
+
+_FEW_CASES = 30
+
+
+@dataclass
+class Explanation:
+    findings: list[Finding] = field(default_factory=list)
+    # Why some failures were not tried again on their device.
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Effort:
+    seconds: float  # for each inquiry
+    inquiries: int  # on each device
+    with_known: bool
+
+
+def explain(
+    folder: RunFolder, labels: Sequence[str], effort: Effort, say: Callable[[str], None]
+) -> Explanation:
+    """Of the devices with these labels; the others keep their findings. Each reaches the disk at once."""
+    manifest, result = folder.read_manifest(), Explanation()
+    if f"fill={OWN_DATA} " in manifest["config"]["text"]:
+        cure = "run the same line without --data, with --out, and explain that"
+        raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
+    with locked(folder):
+        audit_run(folder.path, folder.tables, manifest)
+        tallies, specs = tally(folder.tables), stored_devices(manifest)
+        explains_all = all(spec.label in labels for spec in specs)
+        kept = [] if explains_all else [one for one in read_findings(folder) if one.device not in labels]
+        numbers = (n for n in itertools.count(1) if all(one.number != n for one in kept))
+        for spec, stored in zip(specs, manifest["devices"], strict=True):
+            cases = tallies[spec.label].cases
+            if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
+                history = History(
+                    folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
+                )
+                with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
+                    for finding, script, failures in explainer.findings(history):
+                        result.findings.append(finding)
+                        facts = explainer.facts, manifest["host"]["system"]
+                        with disk_errors(folder.path):
+                            write_repro(folder, next(numbers), finding, script, failures, *facts)
+                            write_findings(folder, [*kept, *result.findings])
+                    result.problems += [f"{spec.label}: {explainer.problem}"] if explainer.problem else []
+        with disk_errors(folder.path):
+            write_findings(folder, [*kept, *result.findings])
+    return result
+
+
+class _DeviceExplainer:
+    def __init__(
+        self,
+        spec: DeviceSpec,
+        stored: Mapping[str, Any],
+        manifest: Manifest,
+        effort: Effort,
+        say: Callable[[str], None],
+    ) -> None:
+        self._spec, self._effort, self._say = spec, effort, say
+        self._setup = lane_setup([spec], stored_settings(manifest))
+        self._process = DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
+        self._info = stored_info(stored)
+        self._prober: Prober | None = None
+        self._inquiries = 0
+        self.problem = ""
+        try:
+            now = self._process.start()
+            self._prober = Prober(self._process, now, self._setup)
+            if now != self._info:
+                say(f"{spec.label}: its file, its library or its hardware has changed since the run")
+            self._info = now
+        except SweepError as error:
+            self.problem = str(error)
+        self.facts = {**stored, **asdict(self._info)}
+        # Experiments keep away from the bugs that are known to corrupt a process.
+        harmful = [rule for rule in stored_rules(manifest) if rule.alone and not effort.with_known]
+        self._harmful = Matcher(harmful, [spec], {spec.label: self._info})
+
+    def close(self) -> None:
+        self._process.close()
+
+    def findings(self, history: History) -> Iterator[tuple[Finding, Script, list[Failure]]]:
+        for bug in find_bugs(history, self._investigate, self._is_harmful):
+            try:
+                script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
+            except SweepError as error:
+                self._lose(error)
+                script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
+            rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
+            yield _finding(bug, self._spec.label, history), script, list(map(Failure._make, rows))
+
+    def _is_harmful(self, case: Case) -> bool:
+        return bool(self._harmful.expectations([case]))
+
+    def _lose(self, error: SweepError) -> None:
+        self.problem, self._prober = str(error), None
+
+    def _investigate(self, inquiry: Inquiry) -> Evidence:
+        self._inquiries += 1
+        if self._inquiries > self._effort.inquiries:
+            return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
+        if self._prober:
+            cases = counted(int(inquiry.failing.sum()), "case")
+            self._say(
+                f"{self._spec.label}: looking into {inquiry.tensor} {inquiry.signature.status}, {cases}"
+            )
+            try:
+                return inquiry.on_device(self._prober, self._effort.seconds)
+            except SweepError as error:
+                self._lose(error)
+        return inquiry.from_rows("The device cannot run here, so this is what the run's own rows say.")
+
+
+def _finding(bug: Bug, label: str, history: History) -> Finding:
+    evidence, trial = bug.evidence, bug.evidence.trial
+    notes = list(evidence.notes)
+    if trial.is_flaky:
+        notes.append(FLAKY)
+    if trial.company:
+        notes.append(
+            "It shows only after another call in the same process, as a stale cache or a corrupted heap does."
+        )
+    if evidence.sighting and not evidence.shrunk:
+        notes.append("The time ran out while it was being shrunk; a larger --budget may give a smaller case.")
+    if bug.rules and evidence.tested and evidence.tested.failures + evidence.tested.passes < _FEW_CASES:
+        notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
+    tensors = set(history.rows["tensor"][bug.rows])
+    words = [CHANGED_OPERANDS] * (trial.signature.cause == CHANGED_OPERANDS) + [str(evidence.symptom or "")]
+    # A compiler follows its diagnostic with pages of IR.
+    gist = evidence.message.partition("\n")[0] if trial.signature.status is Status.ERROR else evidence.message
+    return Finding(
+        device=label,
+        op=bug.op,
+        tensor=trial.tensor,
+        status=trial.signature.status.value,
+        cause=trial.signature.cause,
+        count=history.count(bug.rows),
+        minimal_case=trial.case.line,
+        ops=bug.ops,
+        tensors=[name for name in TENSORS if name in tensors],
+        after=[case.line for case in trial.company],
+        message=printable(evidence.message),
+        symptom=join_notes(*words) or one_line(gist),
+        symptom_case=evidence.symptom_case.line if evidence.symptom_case else None,
+        symptom_map=evidence.symptom.picture if evidence.symptom else None,
+        rule=bug.rule,
+        rule_on_run=bug.on_run,
+        rule_on_new_cases=evidence.tested if bug.rules else None,
+        reproduced=evidence.sighting is not None,
+        shrunk=evidence.shrunk,
+        notes=notes,
+    )
