@@ -1,4 +1,4 @@
-"""The Python API, and below it the wiring that it shares with the command line."""
+"""The Python API."""
 
 import os
 import warnings
@@ -50,37 +50,12 @@ def run(
     are rows whose `failed` is true. Raises BadInput before any work, and IncompleteRun when something went
     unchecked; the rows so far are then still in the run's folder.
     """
+    options = {name: value for name, value in locals().items() if name not in ("config", "progress")}
+
     from sweep.cases.source import Source
     from sweep.runs.execution import execute
     from sweep.runs.request import make_request
 
-    options = {
-        "devices": devices,
-        "baseline": baseline,
-        "out": out,
-        "jobs": jobs,
-        "sample": sample,
-        "sample_seed": sample_seed,
-        "set": set,
-        "where": where,
-        "timeout": timeout,
-        "atol": atol,
-        "rtol": rtol,
-        "strict": strict,
-        "repeat": repeat,
-        "known": known,
-        "no_known": no_known,
-        "resume": resume,
-        "also": also,
-        "shard": shard,
-        "around": around,
-        "max_elements": max_elements,
-        "deconv": deconv,
-        "dim": dim,
-        "no_csv": no_csv,
-        "ray": ray,
-        "require_checked": require_checked,
-    }
     source: str | Source | None = None
     if isinstance(config, str | os.PathLike):
         source = os.fspath(config)

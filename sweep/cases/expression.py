@@ -10,24 +10,24 @@ from typing import Any
 from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives, collapse, truth
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import (
-    AXES,
     AXIS_KEYS,
     CHOICES,
     DEFAULTS,
+    KEY_COLUMNS,
     ONE_AXIS_KEYS,
     PADDING_WORDS,
+    PER_AXIS,
     RANKS,
-    axis_names,
     read_value,
-    split_axes,
 )
+from sweep.model.kinds import axis_names, split_axes
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
 
 GRID_NAMES = (*DEFAULTS, *ONE_AXIS_KEYS)
 # A filter sees the whole case, so it may also use what follows from the keys.
-FILTER_NAMES = (*GRID_NAMES, "padding_mode", "output_size", *axis_names("output_size", len(AXES)))
+FILTER_NAMES = tuple(dict.fromkeys([*GRID_NAMES, *PER_AXIS, *KEY_COLUMNS]))
 
 _WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
 # Values that need no quotes, which a shell would eat.
@@ -230,7 +230,7 @@ def _padding_word_or_numbers(keys: Keys) -> Any:
 
 
 def _reader(name: str) -> Evaluator:
-    if name in AXIS_KEYS or name == "output_size":
+    if name in PER_AXIS:
         columns = {op: axis_names(name, rank) for op, rank in RANKS.items()}
         return lambda keys: collapse([keys[column] for column in columns[keys["op"]]])
 

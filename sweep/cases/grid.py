@@ -13,14 +13,15 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.keys import (
     AXIS_KEYS,
-    CHOICES,
     DEFAULTS,
+    FOLLOWERS,
+    KEYS,
     ONE_AXIS_KEYS,
     RANKS,
-    REQUIRED,
-    axis_names,
+    columns_of,
     read_value,
 )
+from sweep.model.kinds import Choice, Flag, axis_names
 from sweep.model.line import why_invalid
 
 _ONE_WORD = re.compile(r"[\w.]*")
@@ -29,7 +30,7 @@ SLOWEST_FIRST = ("dtype", "fill", "seed", "batch", "in_channels", "out_channels"
 _REMEMBERED_CHOICES = 256
 _SIZE_PROBES = 64
 
-Choice = tuple[Any, ...]
+Chosen = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _read_item(key: str, item: object, origin: str) -> Any:
 
 def _is_misspelt_value(key: str, text: str) -> bool:
     """One word is a try at a value, unless it is a key or could be a misspelt key among numbers."""
-    takes_words = key in CHOICES or key == "bias"
+    takes_words = key in KEYS and isinstance(KEYS[key].kind, Choice | Flag)
     lone_word = _ONE_WORD.fullmatch(text) is not None and text not in GRID_NAMES
     return lone_word and (takes_words or not text.isidentifier())
 
@@ -111,22 +112,22 @@ class Step:
         self.columns = columns
         self.reads = [column for name in sorted(alternatives.names) for column in columns_of(name, rank)]
         self._rank = rank
-        self._remembered: dict[Choice, tuple[list[Choice], set[Choice]]] = {}
+        self._remembered: dict[Chosen, tuple[list[Chosen], set[Chosen]]] = {}
 
     @property
     def is_constant(self) -> bool:
         return not self.reads and len(self.choices({})) == 1
 
-    def choices(self, keys: Keys) -> list[Choice]:
+    def choices(self, keys: Keys) -> list[Chosen]:
         return self._lookup(keys)[0]
 
-    def chosen(self, keys: Keys) -> Choice:
+    def chosen(self, keys: Keys) -> Chosen:
         return tuple(map(keys.__getitem__, self.columns))
 
     def allows(self, keys: Keys) -> bool:
         return self.chosen(keys) in self._lookup(keys)[1]
 
-    def _lookup(self, keys: Keys) -> tuple[list[Choice], set[Choice]]:
+    def _lookup(self, keys: Keys) -> tuple[list[Chosen], set[Chosen]]:
         inputs = tuple(map(keys.get, self.reads))
         if inputs not in self._remembered:
             if len(self._remembered) >= _REMEMBERED_CHOICES:
@@ -135,7 +136,7 @@ class Step:
             self._remembered[inputs] = choices, set(choices)
         return self._remembered[inputs]
 
-    def _spread(self, value: Any) -> Choice:
+    def _spread(self, value: Any) -> Chosen:
         if not isinstance(value, tuple):
             return (value,) * len(self.columns)
         if len(value) != self._rank:
@@ -156,8 +157,15 @@ class Grid:
         self.op = op
         self.where = where
         self.origin = origin
-        self._columns = {key: columns_of(key, RANKS[op]) for key in AXIS_KEYS}
-        self.steps = _in_dependency_order(_steps(keys, RANKS[op], origin), origin)
+        # A key that follows another gets steps only where it is named, so other grids keep their samples.
+        named = {ONE_AXIS_KEYS.get(name, name) for key, one in keys.items() for name in (key, *one.names)}
+        names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or name not in FOLLOWERS]
+        self._plain = [name for name in names if name not in AXIS_KEYS]
+        self._columns = {name: columns_of(name, RANKS[op]) for name in names if name in AXIS_KEYS}
+        self.steps = _in_dependency_order(_steps(names, keys, RANKS[op], origin), origin)
+        computed = {ONE_AXIS_KEYS.get(name, name) for name, one in keys.items() if one.names}
+        opened = {FOLLOWERS[name] for name in named & FOLLOWERS.keys()} | FOLLOWERS.keys()
+        self._computed = [KEYS[name] for name in sorted(computed - opened) if KEYS[name].later_values]
 
     def __iter__(self) -> Iterator[Case | None]:
         """Every combination; None where a key is left without a value, as by an empty range."""
@@ -170,15 +178,22 @@ class Grid:
         written = flat
         if isinstance(case.padding, str):
             written = flat | dict.fromkeys(self._columns["padding"], case.padding)
-        if not all(step.allows(written) for step in self.steps):
+        if not all(step.allows(written) for step in self.steps) or self.case(written) != case:
             return False
-        return why_invalid(case) is None and (self.where is None or self.where.holds(flat))
+        return self.why_invalid(case) is None and (self.where is None or self.where.holds(flat))
+
+    def why_invalid(self, case: Case) -> str | None:
+        """Configs rely on a case being dropped where an expression strays past what its key once took."""
+        for key in self._computed:
+            for feature in key.features_of(getattr(case, key.name)):
+                return f"the expression for {key.name} gives a case with {feature}, which it does not ask for"
+        return why_invalid(case)
 
     def estimate_size(self) -> int:
         return estimate_size(self.steps, {"op": self.op})
 
     def case(self, keys: Keys) -> Case:
-        values = {key: keys[key] for key in DEFAULTS if key not in self._columns}
+        values = {key: keys[key] for key in self._plain}
         for key, columns in self._columns.items():
             values[key] = tuple(map(keys.__getitem__, columns))
         words = [pad for pad in values["padding"] if isinstance(pad, str)]
@@ -231,23 +246,20 @@ def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
     return sum(draw(steps, dict(keys), rng) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
 
 
-def columns_of(key: str, rank: int) -> tuple[str, ...]:
-    return axis_names(key, rank) if key in AXIS_KEYS else (key,)
-
-
-def _steps(keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[Step]:
+def _steps(names: Sequence[str], keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[Step]:
     """A key for one axis, such as kernel_h, takes that axis from the key for all of them."""
     steps = []
-    for key in dict.fromkeys(SLOWEST_FIRST):
+    for key in names:
         if key == "op":
             continue
         own = [column for column in columns_of(key, rank) if column in ONE_AXIS_KEYS and column in keys]
         shared = tuple(column for column in columns_of(key, rank) if column not in own)
-        if shared and key in REQUIRED and key not in keys:
+        if shared and KEYS[key].is_required and key not in keys:
             missing = shared[0] if own else key
             raise BadInput(f"{origin}: {missing} is missing; add it, as in {missing} = [3, 5]")
         if shared:
-            steps.append(Step(keys.get(key, Alternatives(key, origin, (DEFAULTS[key],))), shared, rank))
+            default = Expression(FOLLOWERS[key], origin) if key in FOLLOWERS else DEFAULTS[key]
+            steps.append(Step(keys.get(key, Alternatives(key, origin, (default,))), shared, rank))
         steps += [Step(keys[column], (column,), rank) for column in own]
     return steps
 

@@ -14,8 +14,8 @@ from sweep.cases.importers.descriptor import DESCRIPTOR
 from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.miopen import commands_in
 from sweep.cases.importers.recognise import import_file
-from sweep.cases.neighbours import activations, reshaped
 from sweep.cases.plan import Plan
+from sweep.cases.scaling import activations, reshaped
 from sweep.cases.settings import Settings, combine, read_options
 from sweep.cases.source import DEFAULT_CONFIG, Source, read_file, read_source, shipped_configs
 from sweep.model.case import Case

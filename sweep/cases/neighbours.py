@@ -1,93 +1,18 @@
 """The cases near a given one."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS, CHOICES, PADDING_WORDS, RANKS
+from sweep.model.keys import AXIS_KEYS, KEYS, RANKS, Key
+from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
 
-# A first, an inner and a last position.
-_ROOMY_OUTPUT = 3
-_AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
-_NUMBERS: dict[str, tuple[int, ...]] = {
-    "batch": (1, 2, 3, 4, 1, 2, 5, 8, 15, 16, 17, 32, 33, 64, 65),
-    "groups": (1, 2, 3, 4, 1, 2, 5, 6, 8, 16, 17, 24, 32),
-    "in_channels": (1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS),
-    "out_channels": (1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS),
-    "size": (*range(1, 15), *_AROUND_BLOCKS[4:]),
-    "kernel": (1, 2, 3, 4, 5, 1, 3, 6, 7),
-    "stride": (1, 2, 3, 4, 1, 2, 5),
-    "padding": (0, 1, 2, 3, 0, 1, 4, 5, 7),
-    "output_padding": (0, 1, 2, 3),
-    "dilation": (1, 2, 3, 4, 1, 2),
-}
-_WORDS: dict[str, Sequence[Any]] = {key: words for key, words in CHOICES.items() if key != "op"}
-
-
-def reshaped(cases: Iterable[Case], around: bool, max_elements: int | None) -> Iterator[Case]:
-    """A case may come twice."""
-    for case in cases:
-        if why_invalid(case):
-            yield case
-            continue
-        yield (case := cut_down(case, max_elements))
-        yield from (cut_down(one, max_elements) for one in (neighbours(case) if around else ()))
-
-
-def activations(case: Case) -> int:
-    return max(prod(case.shapes["input"]), prod(case.shapes["grad_output"]))
-
-
-def cut_down(case: Case, limit: int | None) -> Case:
-    """Until its input and its output fit. It keeps a second sample and inner positions as long as it can."""
-    if limit is None:
-        return case
-    for least_batch, least_output in ((2, _ROOMY_OUTPUT), (1, _ROOMY_OUTPUT), (1, 1)):
-        if activations(case) > limit and case.batch > least_batch:
-            case = replace(case, batch=max(least_batch, limit // (activations(case) // case.batch)))
-        while activations(case) > limit and (smaller := _shorter(case, least_output)):
-            case = smaller
-    return case
-
-
-def _shorter(case: Case, least_output: int) -> Case | None:
-    """Its longest axis that can spare some, by whole strides, which keeps the remainder."""
-    for axis in sorted(range(case.rank), key=lambda axis: -case.size[axis]):
-        step = 1 if case.transposed else case.stride[axis]
-        for steps in (max(case.size[axis] // step // 8, 1), 1):
-            size = tuple(n - steps * step * (place == axis) for place, n in enumerate(case.size))
-            smaller = replace(case, size=size)
-            if not why_invalid(smaller) and smaller.output_size[axis] >= least_output:
-                return smaller
-    return None
-
-
-def neighbours(case: Case) -> Iterator[Case]:
-    """One key a step up or down: channels by a whole group, and groups to the next that divides them."""
-    changes: list[tuple[str, object]] = []
-    for step in (-1, 1):
-        changes += [("batch", max(case.batch + step, 1))]
-        changes += [(key, getattr(case, key) + step * case.groups) for key in ("in_channels", "out_channels")]
-        counts = range(
-            case.groups + step, min(case.in_channels, case.out_channels, 2**20) + 1 if step > 0 else 0, step
-        )
-        fitting = (n for n in counts if not case.in_channels % n and not case.out_channels % n)
-        changes += [("groups", next(fitting, case.groups))]
-        for key in AXIS_KEYS:
-            old = case.numbers(key)
-            for axis in (None, *range(case.rank)):
-                changes += [(key, tuple(n + step * (axis in (None, place)) for place, n in enumerate(old)))]
-    found = dict.fromkeys(replace(case, **{key: value}) for key, value in changes)  # type: ignore[arg-type]
-    return (one for one in found if one != case and not why_invalid(one))
-
-
-_WORDS |= {"bias": (False, True), "fill": [fill for fill in CHOICES["fill"] if fill != "ones"]}
-# Geometry has the most to tell, and a key for each axis.
-_KEYS = (*_WORDS, *_NUMBERS, *_NUMBERS, *AXIS_KEYS)
+_CHANNELS = ("in_channels", "out_channels")
 
 
 def work_of(case: Case) -> int:
@@ -98,7 +23,7 @@ def work_of(case: Case) -> int:
 
 def has_terms(case: Case) -> bool:
     """False where every window lies in the padding, so that nearly any kernel passes."""
-    wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+    wide, narrow = case.sides
     return all(
         any(
             0 <= window * stride + tap * dilation - pad < length
@@ -112,62 +37,113 @@ def has_terms(case: Case) -> bool:
 
 
 def in_other_ranks(case: Case) -> Iterator[Case]:
-    """For the op's 1d, 2d and 3d kin: without its first axes, or with more that change nothing."""
+    """The case for the op's other ranks: without its first axes, or with more axes that change nothing."""
+    axes = {name: old for name in AXIS_KEYS if isinstance(old := getattr(case, name), tuple)}
+    plain = Case.of(op="conv3d", size=1, kernel=1)
     for op, rank in RANKS.items():
         if op != case.op and op[:-2] == case.op[:-2]:
-            axes = {key: getattr(case, key) for key in AXIS_KEYS if isinstance(getattr(case, key), tuple)}
-            lifted = {key: ((int("padding" not in key),) * rank + old)[-rank:] for key, old in axes.items()}
+            lifted = {name: (plain.numbers(name) + old)[-rank:] for name, old in axes.items()}
             yield replace(case, op=op, **lifted)
+
+
+def one_step_from(case: Case) -> Iterator[Case]:
+    """One key a step up or down: channels by a whole group, and groups to the next that divides them."""
+    changes: list[tuple[str, Any]] = []
+    keys = sorted(_numeric_keys(case), key=lambda key: key.name in AXIS_KEYS)
+    for step, key in itertools.product((-1, 1), keys):
+        old = case.numbers(key.name)
+        if key.name == "groups":
+            counts = range(
+                old + step, min(case.in_channels, case.out_channels, 2**20) + 1 if step > 0 else 0, step
+            )
+            new = [next((n for n in counts if not case.in_channels % n and not case.out_channels % n), old)]
+        elif key.name in AXIS_KEYS:
+            new = [on_axis(old, axis, lambda n: n + step) for axis in (None, *range(case.rank))]  # noqa: B023
+        else:
+            new = [old + step * case.groups if key.name in _CHANNELS else max(old + step, 1)]
+        changes += [(key.name, value) for value in new]
+    return _distinct(case, (replace(case, **{name: value}) for name, value in changes))
 
 
 def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
     """One key changed, to each of its usual values. With `numbers`, only to those and the ones beside."""
-    changes: list[tuple[str, Any]] = []
-    if not numbers:
-        changes += [(key, word) for key, words in _WORDS.items() for word in words]
-    for key, usual in _NUMBERS.items():
-        for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(usual)):
-            places = range(case.rank) if key in AXIS_KEYS else [None]
-            changes += [(key, _with_number(case, key, place, number)) for place in places]
-    found = (_repaired(case, key, value) for key, value in changes)
-    return iter(dict.fromkeys(one for one in found if one and one != case))
+    changes = [] if numbers else [(key.name, word) for key in _word_keys(case) for word in _words(key)]
+    for key in _numeric_keys(case):
+        for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(key.kind.usual)):
+            axes = range(case.rank) if key.name in AXIS_KEYS else [None]
+            changes += [(key.name, _with_number(case, key.name, axis, number)) for axis in axes]
+    return _distinct(case, (repaired(case, name, value) for name, value in changes))
 
 
 def at_random(case: Case, rng: StableRandom, names: Collection[str] = ()) -> Case | None:
     """One key changed: one that an expression with these names reads, if there are any."""
-    read = [key for key in _KEYS if any(name.startswith(key) for name in names)]
-    key = rng.pick(read or (AXIS_KEYS if names else _KEYS))
-    if key in _WORDS:
-        return _repaired(case, key, rng.pick(_WORDS[key]))
-    if key == "padding" and not case.transposed and not rng.below(8):
-        return _repaired(case, key, rng.pick(PADDING_WORDS))
-    # All axes together too, as most layers are square.
-    place = rng.pick([*range(case.rank), None]) if key in AXIS_KEYS else None
-    old: Any = case.numbers(key)
-    near = (old[place or 0] if key in AXIS_KEYS else old) + rng.pick((-1, 1, -2, 2, -8, 8, 16))
-    number = near if not rng.below(4) and (key not in AXIS_KEYS[1:] or near < 9) else rng.pick(_NUMBERS[key])
-    if key.endswith("channels") and not rng.below(4):
-        return _repaired(replace(case, in_channels=number), "out_channels", number)
-    return _repaired(case, key, _with_number(case, key, place, number))
+    numeric = _numeric_keys(case)
+    geometry = [key for key in numeric if key.name in AXIS_KEYS]
+    # Geometry has the most to tell, so it is picked most often.
+    keys = [*_word_keys(case), *numeric, *numeric, *geometry]
+    read = [key for key in keys if any(name.startswith(key.name) for name in names)]
+    key = rng.pick(read or (geometry if names else keys))
+    if key not in numeric or (key.kind.words and not case.transposed and not rng.below(8)):
+        changed = repaired(case, key.name, rng.pick(key.kind.words if key in numeric else _words(key)))
+        return next(_distinct(case, [changed]), None)
+    # All axes change together too, as most layers are square.
+    axis = rng.pick([*range(case.rank), None]) if key in geometry else None
+    old = case.numbers(key.name)
+    near = (old[axis or 0] if key in geometry else old) + rng.pick((-1, 1, -2, 2, -8, 8, 16))
+    is_usual = near < 9 or max(key.kind.usual) > 9
+    number = near if not rng.below(4) and is_usual else rng.pick(key.kind.usual)
+    if key.name in _CHANNELS and not rng.below(4):
+        changed = repaired(replace(case, in_channels=number), "out_channels", number)
+    else:
+        changed = repaired(case, key.name, _with_number(case, key.name, axis, number))
+    return next(_distinct(case, [changed]), None)
 
 
-def _with_number(case: Case, key: str, place: int | None, number: int) -> Any:
-    if key not in AXIS_KEYS:
-        return number
-    old = case.numbers(key)
-    return tuple(number if place in (None, axis) else value for axis, value in enumerate(old))
+def on_axis(old: Shape, axis: int | None, change: Callable[[int], int]) -> Shape:
+    """With one axis changed, or all of them for None."""
+    return tuple(change(n) if axis in (None, place) else n for place, n in enumerate(old))
 
 
-def _repaired(old: Case, key: str, value: Any) -> Case | None:
-    """With the other keys moved as far as it takes to be valid."""
+def _with_number(case: Case, name: str, axis: int | None, number: int) -> Any:
+    return on_axis(case.numbers(name), axis, lambda _: number) if name in AXIS_KEYS else number
+
+
+def _keys_in_play(case: Case) -> list[Key]:
+    return [
+        key for key in KEYS.values() if key.name != "op" and (not key.feature or key.feature in case.features)
+    ]
+
+
+def _numeric_keys(case: Case) -> list[Key]:
+    return [key for key in _keys_in_play(case) if key.kind.column_type is int and key.kind.usual]
+
+
+def _word_keys(case: Case) -> list[Key]:
+    return [key for key in _keys_in_play(case) if key.kind.column_type is not int]
+
+
+def _words(key: Key) -> Sequence[Any]:
+    return key.kind.usual or key.kind.words
+
+
+def _distinct(case: Case, others: Iterable[Case | None]) -> Iterator[Case]:
+    """The valid ones that need no more features than the case does, so that its device understands them."""
+    found = dict.fromkeys(filter(None, others))
+    return (one for one in found if one != case and not why_invalid(one) and one.features <= case.features)
+
+
+def repaired(old: Case, key: str, value: Any) -> Case | None:
+    """With one key changed, and the others moved as far as it takes to be valid."""
     case = replace(old, **{key: value})
     if min(case.groups, case.in_channels, case.out_channels, *case.stride, *case.dilation) < 1:
         return None
     if key == "groups":
-        widths = {name: getattr(old, name) // old.groups for name in ("in_channels", "out_channels")}
+        widths = {name: getattr(old, name) // old.groups for name in _CHANNELS}
         case = replace(case, **{name: width * case.groups for name, width in widths.items()})
     inputs, outputs = (-(-n // case.groups) * case.groups for n in (case.in_channels, case.out_channels))
     case = replace(case, in_channels=inputs, out_channels=outputs, bias=case.bias or value == "bias")
+    if case.grads == "bias" and not case.bias:
+        case = replace(case, grads="all")
     if case.padding == "same" and max(case.stride) > 1:
         case = (
             replace(case, stride=(1,) * case.rank)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sweep.model.errors import BadInput, quote
-from sweep.model.keys import MAX_INTEGER
+from sweep.model.kinds import MAX_INTEGER
 
 MAX_ALTERNATIVES = 100_000
 

@@ -1,6 +1,5 @@
 """Turning a config's grids and listed cases into grids to enumerate, with `--set` applied."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -9,7 +8,8 @@ from sweep.cases.config import GridTable
 from sweep.cases.grid import Alternatives, Grid
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
-from sweep.model.keys import ONE_AXIS_KEYS, RANKS, axis_names
+from sweep.model.keys import KEYS, ONE_AXIS_KEYS, RANKS
+from sweep.model.kinds import axis_names
 
 Overrides = Mapping[str, Alternatives]
 
@@ -54,7 +54,8 @@ def check_axes(keys: Mapping[str, Alternatives], ops: Iterable[str]) -> None:
 def table_of(case: Case, origin: str) -> GridTable:
     """A listed case as a grid of one, so that `--set` means the same for both."""
     keys = {}
-    for key, value in dataclasses.asdict(case).items():
+    for key in (name for name in KEYS if getattr(case, name) is not None):
+        value = getattr(case, key)
         square = isinstance(value, tuple) and len(set(value)) == 1
         keys[key] = Alternatives(key, f"{origin}: {case}", (value[0] if square else value,))
     return GridTable(f"{origin}: {case}", keys)

@@ -10,14 +10,13 @@ from typing import Any
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
-from sweep.cases.neighbours import reshaped
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling.sample import take_sample
+from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
-from sweep.model.keys import OWN_DATA
 from sweep.model.line import why_invalid
 from sweep.model.shard import Shard
 
@@ -118,15 +117,8 @@ class Plan:
     def _count(self, cases: Iterator[Case]) -> None:
         census, digest, spacing = self.census, hashlib.sha256(), 1
         for case in cases:
-            if case.elements > MAX_CASE_ELEMENTS:
-                raise BadInput(
-                    f"{self._config.source.name}: {case}: it needs memory for {case.elements:,} elements and "
-                    f"the limit for a case is {MAX_CASE_ELEMENTS:,}; "
-                    "lower its batch, size, padding or channels, or use --max-elements"
-                )
-            if case.fill == OWN_DATA and not self._config.source.data:
-                cure = "give their file to `sweep case --data`, or remove fill and seed"
-                raise BadInput(f"{self._config.source.name}: {case}: it needs your own tensors; {cure}")
+            if reason := why_it_cannot_run(case, bool(self._config.source.data)):
+                raise BadInput(f"{self._config.source.name}: {case}: {reason}")
             if census.cases % spacing == 0:
                 self.landmarks.append(case)
             if len(self.landmarks) > _LANDMARKS:
@@ -167,7 +159,7 @@ class Plan:
             for combination in grid:
                 if next(seen) > MAX_COMBINATIONS:
                     raise _too_large(grid, f"over {MAX_COMBINATIONS:,}")
-                if combination is None or not _admit(combination, grid.where, self._filters, census):
+                if combination is None or not _admit(combination, grid, self._filters, census):
                     continue
                 self._grids_with_a_case.add(grid)
                 # Asking the earlier grids, rather than remembering their cases, keeps memory flat.
@@ -177,32 +169,43 @@ class Plan:
                     yield combination
 
     def _listed(self, census: Census) -> Iterator[Case]:
-        cases: Iterator[Case | None] = iter(self._config.cases)
+        cases = iter(self._config.cases)
         if self._overrides:
-            cases = (case for listed in self._config.cases for case in self._variants(listed))
+            cases = (case for listed in self._config.cases for case in self._variants(listed, census))
         if self._settings.around or self._settings.max_elements:
-            cases = reshaped(filter(None, cases), self._settings.around, self._settings.max_elements)
+            cases = reshaped(cases, self._settings.around, self._settings.max_elements)
         seen = set()
         for case in cases:
             if case in seen:
                 census.duplicates += 1
-            elif case is not None and _admit(case, None, self._filters, census):
+            elif _admit(case, None, self._filters, census):
                 seen.add(case)
                 self._has_a_listed_case = True
                 yield case
 
-    def _variants(self, listed: Case) -> Iterator[Case | None]:
+    def _variants(self, listed: Case, census: Census) -> Iterator[Case]:
         grids = list(grids_of(table_of(listed, self._config.source.name), self._overrides))
         if listed is self._config.cases[0]:
             _check_size(grids, copies=len(self._config.cases))
-        return itertools.chain.from_iterable(grids)
+        return (case for grid in grids for case in grid if case and _admit(case, grid, [], census))
 
 
-def _admit(case: Case, where: Expression | None, others: list[Expression], census: Census) -> bool:
-    if reason := why_invalid(case):
+def why_it_cannot_run(case: Case, has_own_tensors: bool = False) -> str | None:
+    if case.elements > MAX_CASE_ELEMENTS:
+        return (
+            f"it needs memory for {case.elements:,} elements and the limit for a case is "
+            f"{MAX_CASE_ELEMENTS:,}; lower its batch, size, padding or channels, or use --max-elements"
+        )
+    if case.source.supplied and not has_own_tensors:
+        return "it needs your own tensors; give their file to `sweep case --data`, or remove fill and seed"
+    return None
+
+
+def _admit(case: Case, grid: Grid | None, others: list[Expression], census: Census) -> bool:
+    if reason := grid.why_invalid(case) if grid else why_invalid(case):
         census.invalid[reason] += 1
         return False
-    filters = [where, *others] if where else others
+    filters = [grid.where, *others] if grid and grid.where else others
     keys = case.flat() if filters else {}
     if all(condition.holds(keys) for condition in filters):
         return True
@@ -213,8 +216,8 @@ def _admit(case: Case, where: Expression | None, others: list[Expression], censu
 def _check_has_a_case(grids: list[Grid], table: GridTable) -> None:
     """A barren grid is a mistake that the config's other grids would hide."""
     census = Census()
-    for number, case in enumerate(itertools.chain.from_iterable(grids)):
-        if number == _SEARCHED_FOR_A_CASE or (case and _admit(case, table.where, [], census)):
+    for number, (grid, case) in enumerate((one, case) for one in grids for case in one):
+        if number == _SEARCHED_FOR_A_CASE or (case and _admit(case, grid, [], census)):
             return
     raise _nothing_left(table.origin, census, [])
 

@@ -1,5 +1,6 @@
 """The options of a run, which a config, the command line and the Python API all may set."""
 
+import copy
 import math
 import os
 import re
@@ -14,40 +15,7 @@ from sweep.model.keys import AXIS_KEYS
 from sweep.model.shard import Shard
 
 
-@dataclass(frozen=True)
-class Settings:
-    devices: list[str] = field(default_factory=list)
-    default_devices: list[str] = field(default_factory=list)
-    baseline: str | None = None
-    out: str | None = None
-    jobs: int | None = None
-    sample: int | None = None
-    sample_seed: int = 0
-    set: dict[str, Any] = field(default_factory=dict)
-    where: list[str] = field(default_factory=list)
-    timeout: float | None = None
-    atol: float | None = None
-    rtol: float | None = None
-    strict: bool = False
-    repeat: int = 1
-    resume: bool = False
-    known: list[str] = field(default_factory=list)
-    no_known: bool = False
-    also: list[str] = field(default_factory=list)
-    shard: str = "1/1"
-    around: bool = False
-    max_elements: int | None = None
-    deconv: bool = False
-    dim: list[str] = field(default_factory=list)
-    no_csv: bool = False
-    ray: str | None = None
-    require_checked: float | None = None
-
-
-NAMES = tuple(option.name for option in fields(Settings))
-
-
-def combine(config: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+def combine(config: Mapping[str, Any], given: Mapping[str, Any]) -> "Settings":
     """What is given wins over the config, but `set`, `where` and `also` add to the config's."""
     added = {
         "set": {**config.get("set", {}), **given.get("set", {})},
@@ -141,36 +109,47 @@ FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
 TEXT = _checked(_is_text, "text in quotes, not empty")
 SECONDS = _checked(lambda value: _is_number(value) and value > 0, "a number of seconds above 0")
 SHARE = _checked(lambda value: _is_number(value) and value > 0, "a number above 0")
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "devices": texts,
-    "default_devices": texts,
-    "baseline": TEXT,
-    "out": TEXT,
-    "jobs": _COUNT,
-    "sample": _COUNT,
-    "sample_seed": _checked(lambda value: type(value) is int and value >= 0, "a whole number from 0 up"),
-    "set": _assignments,
-    "where": texts,
-    "timeout": SECONDS,
-    "atol": _TOLERANCE,
-    "rtol": _TOLERANCE,
-    "strict": FLAG,
-    "repeat": _COUNT,
-    "resume": FLAG,
-    "known": texts,
-    "no_known": FLAG,
-    "also": paths,
-    "around": FLAG,
-    "max_elements": _COUNT,
-    "deconv": FLAG,
-    "dim": _dimensions,
-    "no_csv": FLAG,
-    "require_checked": _checked(
-        lambda value: _is_number(value) and value <= 100, "a percentage from 0 to 100"
-    ),
-    "ray": _checked(
-        lambda value: isinstance(value, str) and bool(re.fullmatch(r"local|auto|[^\s/]+:[0-9]{1,5}", value)),
-        "HOST:PORT of the cluster's head, auto for the cluster that this machine is in, or local",
-    ),
-    "shard": lambda value: str(Shard.parse(value)),
-}
+_PERCENT = _checked(lambda value: _is_number(value) and value <= 100, "a percentage from 0 to 100")
+_SEED = _checked(lambda value: type(value) is int and value >= 0, "a whole number from 0 up")
+_ADDRESS = _checked(
+    lambda value: isinstance(value, str) and bool(re.fullmatch(r"local|auto|[^\s/]+:[0-9]{1,5}", value)),
+    "HOST:PORT of the cluster's head, auto for the cluster that this machine is in, or local",
+)
+
+
+def _option(read: Callable[[Any], Any], default: Any = None) -> Any:
+    return field(default_factory=lambda: copy.copy(default), metadata={"read": read})
+
+
+@dataclass(frozen=True)
+class Settings:
+    devices: list[str] = _option(texts, [])
+    default_devices: list[str] = _option(texts, [])
+    baseline: str | None = _option(TEXT)
+    out: str | None = _option(TEXT)
+    jobs: int | None = _option(_COUNT)
+    sample: int | None = _option(_COUNT)
+    sample_seed: int = _option(_SEED, 0)
+    set: dict[str, Any] = _option(_assignments, {})
+    where: list[str] = _option(texts, [])
+    timeout: float | None = _option(SECONDS)
+    atol: float | None = _option(_TOLERANCE)
+    rtol: float | None = _option(_TOLERANCE)
+    strict: bool = _option(FLAG, False)
+    repeat: int = _option(_COUNT, 1)
+    resume: bool = _option(FLAG, False)
+    known: list[str] = _option(texts, [])
+    no_known: bool = _option(FLAG, False)
+    also: list[str] = _option(paths, [])
+    shard: str = _option(lambda value: str(Shard.parse(value)), "1/1")
+    around: bool = _option(FLAG, False)
+    max_elements: int | None = _option(_COUNT)
+    deconv: bool = _option(FLAG, False)
+    dim: list[str] = _option(_dimensions, [])
+    no_csv: bool = _option(FLAG, False)
+    ray: str | None = _option(_ADDRESS)
+    require_checked: float | None = _option(_PERCENT)
+
+
+_READERS = {option.name: option.metadata["read"] for option in fields(Settings)}
+NAMES = tuple(_READERS)

@@ -1,12 +1,11 @@
 """Finding a config and reading its text."""
 
-import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.files import expanded
+from sweep.model.files import encoding_of, expanded
 from sweep.model.job import Array
 
 MAX_BYTES = 64 * 2**20
@@ -63,10 +62,8 @@ def read_file(path: Path, name: str, kind: str) -> Source:
 
 
 def _decode(data: bytes, name: str) -> str:
-    # Windows PowerShell's `>` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Keys and values are ASCII, so a byte of another encoding is in a comment or is refused later.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = data.decode(encoding_of(data), errors="replace")
     if "\0" in text:
         raise BadInput(f"{name}: this is not a text file; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -49,7 +49,6 @@ def devices(
 
 
 def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[str]:
-    from sweep.devices.registry import load_class
     from sweep.model.text import format_table
 
     if isinstance(found, SweepError):
@@ -63,7 +62,7 @@ def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[
             f"{option.name}={'|'.join(option.choices)}{'|N' * option.counts}{'|NAME' * option.names}",
             option.help,
         )
-        for option in load_class(spec.back_end).options
+        for option in spec.device_class.options
     ]
     yield from format_table(rows, left=(1, 2))
     yield ""

@@ -131,7 +131,7 @@ def diff(
             print_lines(summary.lines())
         else:
             print_lines(row_lines(format.value, CHANGE_COLUMNS, comparison.changed_rows()))
-            print_lines(summary.verdict(), sys.stderr)
+            print_lines(map(str, summary.verdict()), sys.stderr)
         if markdown:
             write_report(markdown, diff_markdown(summary))
         return Exit.of(complete=not comparison.problems, failed=bool(comparison.regressions))

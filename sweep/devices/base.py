@@ -55,6 +55,8 @@ class Device(ABC):
     pack_size: ClassVar[int] = 1
     # A pack's jobs run one after the other, as they would alone, and not as one compiled graph.
     packs_in_turn: ClassVar[bool] = False
+    # The features of a case that it understands. It is never given a case that has any other.
+    case_features: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, target: str, settings: Mapping[str, str]) -> None:
         self.target = target
@@ -77,12 +79,16 @@ class Device(ABC):
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         """Yield each tensor of `job.case.tensors`. What is yielded survives a later crash or exception."""
 
+    def survives(self, error: BaseException) -> bool:
+        """Whether its process is fit for use after `run` has raised this. After a CUDA error it is not."""
+        return False
+
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         """The lines of a repro script that import and configure the library. `sys` and `np` are there."""
         return [f"sys.exit({f'{type(self).__name__} writes no repro scripts: define run_case() by hand'!r})"]
 
     def repro_needs(self) -> list[Any]:
-        """The top-level functions and classes that a repro script copies."""
+        """The top-level functions and classes that a repro script copies, as far as it uses them."""
         return []
 
     def repro_result(self) -> tuple[str, list[Any]]:
@@ -90,7 +96,7 @@ class Device(ABC):
         return f"sys.exit({f'{type(self).__name__} writes no repro scripts for backward='!r})", []
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        """Lines that define `run_case()` on the float64 arrays x, w, b and gy, as far as the case has them.
+        """Lines that define `run_case()` on the case's operands, which are float64 arrays such as x and w.
 
         They round the arrays to the dtype. It returns the tensor as an array, the name of its dtype, and the
         roles of the operands that the call changed.

@@ -16,7 +16,7 @@ class Call:
     tensor: str  # output, grad_input, grad_weight or grad_bias
     transposed: bool
     stride: tuple[int, ...]
-    before: tuple[int, ...]  # the padding; only `same` has more after than before
+    before: tuple[int, ...]  # the padding on the two sides of each axis
     after: tuple[int, ...]
     output_padding: tuple[int, ...]
     dilation: tuple[int, ...]

@@ -9,11 +9,10 @@ from sweep.devices.base import Device, Unavailable
 ENTRY_POINT = "sweep.devices"
 DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 
-FILE = "sweep.devices.pytorch.file:FileDevice"
-OTHER_TORCH = "sweep.devices.pytorch.device:TorchDevice"
-PLANTED = "sweep.selftest.device:Planted"
-STORED, STORED_NAME = "sweep.devices.stored:Stored", "file"
-_BUILT_IN = {
+# The back ends that no device is named after. Manifests store these words.
+FILE, OTHER_TORCH, PLANTED, STORED = "python file", "torch device", "planted fault", "stored results"
+STORED_NAME = "file"
+_NAMED = {
     "cpu": "sweep.devices.pytorch.cpu:Cpu",
     "cuda": "sweep.devices.pytorch.cuda:Cuda",
     "xla": "sweep.devices.pytorch.xla:Xla",
@@ -25,26 +24,38 @@ _BUILT_IN = {
     "torch-mlir": "sweep.devices.compilers.torch_mlir:TorchMlir",
     "tvm": "sweep.devices.compilers.tvm:Tvm",
 }
+_BUILT_IN = _NAMED | {
+    FILE: "sweep.devices.pytorch.file:FileDevice",
+    OTHER_TORCH: "sweep.devices.pytorch.device:TorchDevice",
+    PLANTED: "sweep.selftest.device:Planted",
+    STORED: "sweep.devices.stored:Stored",
+}
 
 
-def named_back_ends() -> dict[str, str]:
-    added = {point.name: point.value for point in metadata.entry_points(group=ENTRY_POINT)}
-    return _BUILT_IN | {name: path for name, path in sorted(added.items()) if name not in _BUILT_IN}
+def named_back_ends() -> list[str]:
+    return [*_NAMED, *sorted({point.name for point in metadata.entry_points(group=ENTRY_POINT)} - {*_NAMED})]
 
 
 def back_end_of(target: str) -> str:
-    """The import path of the class that runs `target`."""
     if target.endswith(".py"):
         return FILE
     if target.startswith("planted:"):
         return PLANTED
     name = re.sub(r"^(cpu|cuda|xla):\d+$", r"\1", target)
-    return _BUILT_IN.get(name) or named_back_ends().get(name, OTHER_TORCH)
+    return name if name in _NAMED or plug_in_of(name) else OTHER_TORCH
 
 
-def load_class(back_end: str) -> type[Device]:
+def plug_in_of(back_end: str) -> str | None:
+    """The import path of its class, if a package adds it."""
+    points = () if back_end in _BUILT_IN else metadata.entry_points(group=ENTRY_POINT, name=back_end)
+    return next((point.value for point in points), None)
+
+
+def load_class(back_end: str, plug_in: str | None) -> type[Device]:
+    if not (path := _BUILT_IN.get(back_end, plug_in)):
+        raise Unavailable(f"no package here adds the device {back_end}; install the one that the run used")
     try:
-        device: type[Device] = pkgutil.resolve_name(back_end)
+        device: type[Device] = pkgutil.resolve_name(path)
     except Exception as error:
-        raise Unavailable(f"{back_end} cannot be imported ({error}); reinstall its package") from error
+        raise Unavailable(f"{path} cannot be imported ({error}); reinstall its package") from error
     return device

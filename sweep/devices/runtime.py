@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 
 from sweep.devices import host
 from sweep.devices.base import Device, Reply, Unavailable
-from sweep.devices.call import Array, Call, dtype_of, narrow, op_of, widen
+from sweep.devices.call import Array, Call, dtype_of, narrow, widen
 from sweep.devices.user_code import describe
-from sweep.model.case import NAMES, Case
+from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.row import Status
+from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
 
 
 class Runtime(Device):
@@ -52,7 +53,7 @@ class Runtime(Device):
     def start(self) -> DeviceInfo:
         versions = {package: _version(module, package) for module, package in self.packages.items()}
         platform, hardware = self.hardware()
-        self._errors_stick = platform != "cpu"
+        self._on_cpu = platform == "cpu"
         flags = {**self.settings, **host.library_switches()}
         return DeviceInfo(platform, hardware, versions, flags, max_processes=1 if platform == "tpu" else None)
 
@@ -66,26 +67,27 @@ class Runtime(Device):
                     # A lone job is perhaps what is left of a pack that crashed: each tensor gets its chance.
                     packs[call.dtype, len(jobs) == 1 and tensor].append((index, call))
         for pack in packs.values():
-            answers = self._answers([call for _, call in pack])
+            answers = self._answers([call for _, call in pack], is_alone=len(jobs) == 1)
             yield from ((index, {call.tensor: one}) for (index, call), one in zip(pack, answers, strict=True))
 
-    def _answers(self, pack: list[Call]) -> list[Answer]:
-        """A pack that raises is halved, so that an error costs only its own tensor."""
-        before = [snapshot(call) for call in pack]
+    def survives(self, error: BaseException) -> bool:
+        return isinstance(error, Exception) and (self._on_cpu or type(error) is NotImplementedError)
+
+    def _answers(self, pack: list[Call], is_alone: bool) -> list[Answer]:
+        before = [_snapshot(call) for call in pack]
         try:
             results = type(self).compute(pack, **self.settings)
         except Exception as error:
-            is_limit = type(error) is NotImplementedError
-            if self._errors_stick and not is_limit:
-                raise  # as on a GPU, where only a fresh process will do
-            if len(pack) > 1:
-                return self._answers(pack[: len(pack) // 2]) + self._answers(pack[len(pack) // 2 :])
-            if is_limit:
+            if not (is_alone and self.survives(error)):
+                raise  # the runner splits the pack, until the error belongs to one case
+            if type(error) is NotImplementedError:
                 return [NoResult(Status.UNSUPPORTED, str(error) or "NotImplementedError")]
             return [NoResult(Status.ERROR, self.describe(error))]
         return [
-            computed(result, [role for role, now in snapshot(call).items() if now != was[role]])
-            for call, result, was in zip(pack, results, before, strict=True)
+            Computed(
+                widen(y), dtype_of(y), None, tuple(n for n, now in _snapshot(call).items() if now != was[n])
+            )
+            for call, y, was in zip(pack, results, before, strict=True)
         ]
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
@@ -115,59 +117,45 @@ def _form(case: Case, tensor: str, operands: dict[str, Array]) -> Call:
     return Call(tensor, case.transposed, *numbers, case.shapes["grad_output"], operands)
 
 
-def _roles(case: Case, tensor: str) -> list[str]:
-    return [role for role in case.roles if role != "grad_output" or tensor != "output"]
+def _operands(case: Case, tensor: str) -> list[Tensor]:
+    return [one for one in case.operands if one.role != "grad_output" or tensor != "output"]
 
 
 def call_of(job: Job, tensor: str) -> Call:
-    case = job.case
-    return _form(
-        case, tensor, {NAMES[role]: narrow(job.operands[role], case.dtype) for role in _roles(case, tensor)}
-    )
+    arrays = {
+        SYMBOLS[one.role]: narrow(job.operands[one.role], one.dtype) for one in _operands(job.case, tensor)
+    }
+    return _form(job.case, tensor, arrays)
 
 
 def job_of(call: Call) -> Job:
     """For a call whose padding is the same on both sides."""
-    x, w = call.operands["x"], call.operands["w"]
-    case = Case.of(
-        op=op_of(call),
-        batch=x.shape[0],
-        in_channels=x.shape[1],
-        out_channels=call.output_shape[1],
-        size=x.shape[2:],
-        kernel=w.shape[2:],
-        padding=call.before,
-        bias="b" in call.operands,
-        dtype=call.dtype,
-        grads="none" if call.tensor == "output" else call.tensor.removeprefix("grad_"),
-        **{key: getattr(call, key) for key in ("stride", "output_padding", "dilation", "groups")},
-    )
-    return Job(case, {role: widen(call.operands[NAMES[role]]) for role in case.roles})
+    geometry = call.stride, call.before, call.dilation, call.transposed, call.output_padding, call.groups
+    keys = keys_of_aten_call(call.operands["x"].shape, call.operands["w"].shape, *geometry)
+    grads = "none" if call.tensor == "output" else OPERAND_OF[call.tensor]
+    case = Case.of(**keys, bias="b" in call.operands, dtype=call.dtype, grads=grads)
+    return Job(case, {role: widen(call.operands[SYMBOLS[role]]) for role in case.roles})
 
 
-def snapshot(call: Call) -> dict[str, bytes]:
-    return {role: call.operands[name].tobytes() for role, name in NAMES.items() if name in call.operands}
-
-
-def computed(result: Array, changed: Sequence[str] = ()) -> Computed:
-    return Computed(widen(result), dtype_of(result), changed_operands=tuple(changed))
+def _snapshot(call: Call) -> dict[str, bytes]:
+    return {role: call.operands[name].tobytes() for role, name in SYMBOLS.items() if name in call.operands}
 
 
 def script_lines(case: Case, tensor: str, expression: str) -> list[str]:
     """Defines a repro script's `run_case()`, from the expression that gives the result of `call`."""
     form = _form(case, tensor, {})
-    names = [NAMES[role] for role in _roles(case, tensor)]
-    given = ", ".join(names)
-    rounding = f'{given} = (widen(narrow(one, "{case.dtype}")).astype(float) for one in [{given}])'
+    dtypes = {SYMBOLS[one.role]: one.dtype for one in _operands(case, tensor)}
+    rounding = [f'{name} = widen(narrow({name}, "{dtype}")).astype(float)' for name, dtype in dtypes.items()]
+    narrowed = ", ".join(f'{name}=narrow({name}, "{dtype}")' for name, dtype in dtypes.items())
     return [
-        *[rounding] * (case.fill in ("normal", "uniform") and case.dtype != "float64"),
+        *([] if case.source.whole else rounding),
         "",
         "",
         "def run_case():",
-        f"    given = dict({', '.join(f'{name}={name}' for name in names)})",
+        f"    given = dict({', '.join(f'{name}={name}' for name in dtypes)})",
         "    call = Call(",
         *(f"        {field.name}={getattr(form, field.name)!r}," for field in fields(Call)[:-1]),
-        f'        operands={{name: narrow(one, "{case.dtype}") for name, one in given.items()}},',
+        f"        operands=dict({narrowed}),",
         "    )",
         f"    result = {expression}",
         "    changed = [n for n in given if not np.array_equal(widen(call.operands[n]), given[n], True)]",

@@ -26,21 +26,27 @@ class DeviceSpec:
     target: str  # a torch device string, a back end's name or a file's full path
     options: dict[str, str]  # without the defaults
     python: str | None = None  # the full path of another environment's interpreter
+    # The parent looks this up, as another environment may have a plug-in's module without its entry point.
+    plug_in: str | None = None
+
+    @property
+    def device_class(self) -> type[Device]:
+        return registry.load_class(self.back_end, self.plug_in)
 
     def device(self) -> Device:
         own = {key: value for key, value in self.options.items() if key != BACKWARD}
-        device = registry.load_class(self.back_end)(self.target, own)
+        device = self.device_class(self.target, own)
         if backward := self.options.get(BACKWARD):
             return (Decomposed if backward == DECOMPOSED else ByFunction)(device, backward)
         return device
 
     @property
     def pack_size(self) -> int:
-        return registry.load_class(self.back_end).pack_size_with(self.options)
+        return self.device_class.pack_size_with(self.options)
 
     @property
     def packs_in_turn(self) -> bool:
-        return registry.load_class(self.back_end).packs_in_turn
+        return self.device_class.packs_in_turn
 
     @property
     def graph_size(self) -> int:
@@ -55,7 +61,7 @@ class DeviceSpec:
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
         key, _, value = (part.strip() for part in item.partition("="))
-        return replace(self, options=_read_options(self.back_end, self.options | {key: value}))
+        return replace(self, options=_read_options(self.device_class, self.options | {key: value}))
 
 
 def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpec]:
@@ -120,18 +126,19 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
         raise BadInput(f"name={quote(name)} cannot be a label; use one line of text")
     python = options.pop("python", None)
     interpreter = None if python is None else _interpreter(python, folder)
-    chosen = _read_options(back_end, options)
+    plug_in = registry.plug_in_of(back_end)
+    chosen = _read_options(registry.load_class(back_end, plug_in), options)
     label = _with_options(written, chosen | {"python": python})
     placed = chosen | ({BACKWARD: located_backward(chosen[BACKWARD], folder)} if BACKWARD in chosen else {})
     reach = chosen | {"python": python} if folder == Path() else placed | {"python": interpreter}
     argument = _with_options(reachable, reach)
     argument += f",name={name}" if name else ""
-    return DeviceSpec(name or printable(label), argument, back_end, target, placed, interpreter)
+    return DeviceSpec(name or printable(label), argument, back_end, target, placed, interpreter, plug_in)
 
 
-def _read_options(back_end: str, options: Mapping[str, str]) -> dict[str, str]:
+def _read_options(device: type[Device], options: Mapping[str, str]) -> dict[str, str]:
     """Sorted, and without the defaults."""
-    known = {option.name: option for option in registry.load_class(back_end).options}
+    known = {option.name: option for option in device.options}
     chosen: dict[str, str] = {}
     for key, value in sorted(options.items()):
         if key == BACKWARD:

@@ -1,20 +1,17 @@
 """How far each element may lie from the reference. docs/judging.md gives the formulas and their basis."""
 
 from dataclasses import dataclass
-from math import prod, sqrt
+from math import sqrt
 
 import numpy as np
 
 from sweep.judge.diff import nan_to_inf, parts
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
-from sweep.judge.fills import INTEGER_FILLS
-from sweep.judge.reference import Expected
+from sweep.judge.reference import Expected, along_channels
 from sweep.model.job import Array
-from sweep.model.keys import OWN_DATA
 
 # On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
 WHOLE_NUMBER_SLACK = 0.25
-_WHOLE_NUMBER_FILLS = (*INTEGER_FILLS, "ones")
 # Two factors, each cut to bfloat16 by truncation, which errs by twice the unit.
 _NARROWEST_PRODUCT = 4 * BFLOAT16.unit
 
@@ -31,22 +28,14 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     case, format, terms = expected.job.case, expected.format, expected.terms
     sums = expected.sums.reshape(-1)[part]
     stored = np.abs(expected.values.reshape(-1)[part])
-    if expected.tensor == "output" and case.bias:
+    for role in case.addends(expected.tensor):
         # Libraries may round the sum, add the bias and round again.
-        channels = np.arange(part.start, part.start + sums.size) // prod(case.output_size) % case.out_channels
-        stored = 2 * stored + np.abs(expected.operands["bias"])[channels]
+        addend = along_channels(np.abs(expected.operands[role]), case)
+        stored = 2 * stored + np.broadcast_to(addend, expected.values.shape).flat[part]
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
     drift = terms / 2 if expected.repeats_terms else terms / 32
-    scale: float | Array = expected.scale
-    flushed: float | Array = 0
-    if case.fill == OWN_DATA:
-        # A user's filters and samples differ in size, and no algorithm carries rounding from one to another.
-        planes = np.arange(part.start, part.start + sums.size) // prod(expected.values.shape[2:])
-        scale = expected.plane_scales[planes]
-        # Only a user's values come near the subnormals, which hardware may flush to zero.
-        smallest = (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal
-        flushed = (terms + 1) * np.maximum(expected.plane_factors[planes], 1) * smallest
+    scale, flushed = expected.noise(part)
     # The last term is for Winograd and FFT kernels, whose error follows the largest values around.
     summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * scale
     # In float64 the reference errs as much as the device does.
@@ -59,7 +48,7 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     else:
         narrow = close + BFLOAT16.unit * stored + _NARROWEST_PRODUCT * sums + FLOAT32.unit * summing
 
-    if case.fill in _WHOLE_NUMBER_FILLS:
+    if case.source.whole:
         ceiling = np.where(sums <= format.whole_numbers, WHOLE_NUMBER_SLACK, np.inf)
         close, narrow = np.minimum(close, ceiling), np.minimum(narrow, ceiling)
     return Bounds(close, narrow)
@@ -67,8 +56,7 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
 
 def is_decisive(expected: Expected) -> bool:
     """Whether every order of summation is exact, so that one misplaced term must show."""
-    whole = expected.job.case.fill in _WHOLE_NUMBER_FILLS
-    return whole and expected.largest_sum <= expected.format.whole_numbers
+    return expected.job.case.source.whole and expected.largest_sum <= expected.format.whole_numbers
 
 
 @dataclass

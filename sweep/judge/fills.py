@@ -13,15 +13,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
-from sweep.model.case import Shape
 from sweep.model.job import Array
+from sweep.model.kinds import Shape
+from sweep.model.tensors import FILLS
 
 _BLOCK = 2**20
 _LARGEST_CACHED = 2**16
 # Gives Tukey's lambda distribution, at lambda = 1/8, a variance of 1.
 _NORMAL_SCALE = 5.3867
-# `nonfinite` is `integers` with a few values replaced.
-INTEGER_FILLS = ("integers", "nonfinite")
 _NONFINITE_ROLES = (("input", "grad_output"), ("weight",))  # for an even seed, and for an odd one
 
 
@@ -41,8 +40,10 @@ def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, se
 
 
 def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
+    assert not FILLS[fill].supplied
     format = FORMATS[dtype]
-    base = "integers" if fill in INTEGER_FILLS else fill
+    # `nonfinite` is `integers` with a few values replaced.
+    base = "integers" if FILLS[fill].thinned else fill
     name = f"{role} {'x'.join(map(str, shape))} {base} {seed}"
     stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
     values = np.empty(prod(shape), np.float64 if dtype == "float64" else np.float32)

@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweep.model.case import Case, Shape
+from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.kinds import Shape
 
 BLOCK_ELEMENTS = 2**19
 
@@ -33,7 +34,7 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, case: Case) -> "Geometry":
-        wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+        wide, narrow = case.sides
         return cls(wide, narrow, case.kernel, case.stride, case.dilation, case.pads)
 
 

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sweep.judge.bounds import bounds_of
 from sweep.judge.dtypes import BFLOAT16, FLOAT32
-from sweep.judge.reference import Expected, compute
-from sweep.judge.terms import FACTORS
-from sweep.model.case import OPERAND_OF, Case, Shape
+from sweep.judge.reference import Expected
+from sweep.judge.stages import compute
+from sweep.model.case import Case
 from sweep.model.job import Array, count_poison
-from sweep.model.keys import OWN_DATA
+from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
+from sweep.model.tensors import FACTORS
 
 # Fewer wrong elements agree with some mistake too often by chance.
 _ENOUGH = 3
@@ -24,32 +25,38 @@ _LIKE = 0.1
 Guess = tuple[str, Callable[[], Array]]
 
 
-def find_resemblance(actual: Array, expected: Expected, errors: Array, bound: Array) -> str | None:
+class Resemblance(NamedTuple):
+    words: str
+    # Whether the values are just what one mix-up of axes, operands or keys gives.
+    is_a_mix_up: bool = False
+
+
+def find_resemblance(actual: Array, expected: Expected, errors: Array, bound: Array) -> Resemblance | None:
     """`errors` marks the wrong elements, and `bound` is how far rounding may move each."""
     got, wanted = actual[errors].astype(np.float64), expected.values[errors]
     if count_poison(actual) == got.size:
-        return "never written"
+        return Resemblance("never written")
     if not np.isfinite(got).any():
-        return "NaN" if np.isnan(got).all() else "not finite"
+        return Resemblance("NaN" if np.isnan(got).all() else "not finite")
     if not got.any():
-        return "zero"
+        return Resemblance("zero")
     if got.size < _ENOUGH or expected.has_nonfinite:
         return None
-    for words, guess in _guesses(expected):
+    for resemblance, guess in _guesses(expected):
         values = guess()
         # A mistake must account for the right elements too, unless it fits many wrong ones.
         fits = np.abs(actual - values) <= bound + expected.format.unit * np.abs(values)
         if fits[errors].all() and (fits.all() or len(np.unique(got)) > 4 * _ENOUGH):
-            return words
+            return resemblance
     if len(np.unique(wanted)) >= _ENOUGH and np.isfinite(got).all():
         factor, offset = got @ wanted / (wanted @ wanted), np.mean(got - wanted)
         if (
             abs(factor - 1) > 1e-4
             and (np.abs(got - factor * wanted) <= (1 + abs(factor)) * bound[errors]).all()
         ):
-            return f"off by a constant factor of {factor:.4g}"
+            return Resemblance(f"off by a constant factor of {factor:.4g}")
         if (np.abs(got - offset - wanted) <= 2 * bound[errors]).all() and abs(offset) > 4 * bound.max():
-            return f"off by a constant {offset:+.4g}"
+            return Resemblance(f"off by a constant {offset:+.4g}")
     return None
 
 
@@ -71,19 +78,19 @@ def find_reordering(actual: Array, expected: Expected) -> str:
             # A long sum's bound alone would pass any order.
             errors = np.abs(actual - values)
             if (errors <= reorder(bound)).all() and errors.sum() <= _LIKE * np.abs(values).sum():
-                return f"equal to the reference {words}"
+                return words
     return ""
 
 
-def _guesses(expected: Expected) -> Iterator[Guess]:
+def _guesses(expected: Expected) -> Iterator[tuple[Resemblance, Callable[[], Array]]]:
     for words, guess in _mistakes(expected):
-        yield f"equal to the reference {words}", guess
-    if expected.tensor == "output" and expected.job.case.bias:
-        bias = expected.operands["bias"]
-        yield "the bias is missing", partial(_with, expected, bias=0 * bias)
-        yield "the bias is added twice", partial(_with, expected, bias=2 * bias)
-    if expected.job.case.fill in ("normal", "uniform", OWN_DATA):
-        yield from _narrowings(expected)
+        yield Resemblance(f"equal to the reference {words}", is_a_mix_up=True), guess
+    for role in expected.job.case.addends(expected.tensor):
+        for words, factor in (("missing", 0), ("added twice", 2)):
+            changed = {role: factor * expected.operands[role]}
+            yield Resemblance(f"the {role} is {words}"), partial(_with, expected, **changed)
+    if not expected.job.case.source.whole:
+        yield from ((Resemblance(words), guess) for words, guess in _narrowings(expected))
 
 
 def _with(expected: Expected, **changes: object) -> Array:
@@ -144,9 +151,8 @@ def _from_channels_last(values: Array) -> Array:
 
 def _narrowings(expected: Expected) -> Iterator[Guess]:
     factors = FACTORS[expected.tensor]
-    biased = expected.tensor == "output" and expected.job.case.bias
-    choices = [factors, (*factors, "bias"), ("bias",)] if biased else [factors]
-    choices += [(role,) for role in factors]
+    addends = expected.job.case.addends(expected.tensor)
+    choices = [factors, (*factors, *addends), *((role,) for role in (*addends, *factors))]
     names = {BFLOAT16.precision: "bfloat16", _TF32_PRECISION: "TF32 or float16", FLOAT32.precision: "float32"}
     for precision, name in names.items():
         for cut in (np.rint, np.trunc) if precision < expected.format.precision else ():
@@ -174,7 +180,7 @@ def narrow_by_size(actual: Array, expected: Expected) -> str:
 
 def compute_with(case: Case, operands: Mapping[str, Array], tensor: str, **changes: Any) -> Array:
     """`changes` are operands by role, and keys. All is cut or padded to the shape that it should have."""
-    shape = case.shapes[OPERAND_OF[tensor]]
+    shape = case.result(tensor).shape
     operands = {role: changes.pop(role, values) for role, values in operands.items()}
     case = replace(case, **changes)
     if why_invalid(case):

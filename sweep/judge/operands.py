@@ -1,36 +1,30 @@
 """The operands of a case. Integer ones are thinned until the sums fit the dtype."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.fills import INTEGER_FILLS, fill_array, largest_integer
-from sweep.judge.terms import FACTORS, count_terms
+from sweep.judge.fills import fill_array, largest_integer
+from sweep.judge.terms import count_terms
 from sweep.model.case import Case
-from sweep.model.errors import BadInput
-from sweep.model.job import Array, Job
-from sweep.model.keys import OWN_DATA
+from sweep.model.job import Job
+from sweep.model.tensors import FACTORS
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
 _HEADROOM = 0.7
-# The user's own operands, by role. A lane sets them once, for the case whose fill says so.
-own_data: dict[str, Array] = {}
+
+
+# Makes the job of a case: `make_job`, or OwnTensors.
+OperandSource = Callable[[Case], Job]
 
 
 def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
-    if case.fill == OWN_DATA:
-        if not own_data:
-            raise BadInput("a case on your own tensors runs only under `sweep case --data`")
-        return Job(case, {role: own_data[role] for role in case.roles})
     thinning = thinning or thinning_of(case)
     operands = {}
-    for role in case.roles:
-        shape = case.shapes[role]
-        expanded = role == "grad_output" and case.grad_layout == "expanded"
-        array = fill_array(
-            role, (1,) if expanded else shape, case.fill, case.dtype, thinning[role], case.seed
-        )
+    for role, shape, dtype, layout in case.operands:
+        expanded = layout == "expanded"
+        array = fill_array(role, (1,) if expanded else shape, case.fill, dtype, thinning[role], case.seed)
         operands[role] = np.full(shape, array[0]) if expanded else array
     return Job(case, operands)
 
@@ -38,9 +32,7 @@ def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
 def fits_whole(case: Case) -> bool:
     """Whether it plainly needs no thinning: no sum has more terms than the case has elements."""
     format = FORMATS[case.dtype]
-    return (
-        case.fill not in INTEGER_FILLS or case.elements * largest_integer(format) ** 2 <= format.whole_numbers
-    )
+    return not case.source.thinned or case.elements * largest_integer(format) ** 2 <= format.whole_numbers
 
 
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
@@ -48,13 +40,12 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
     thinning = dict.fromkeys(case.shapes, 1)
     if fits_whole(case):
         return thinning
-    format = FORMATS[case.dtype]
-    for tensor, factors in FACTORS.items():
-        if tensor not in ((focus,) if focus else case.tensors):
-            continue
+    # The weight gradient comes last, as it gains from the thinning of both its factors for the others.
+    for tensor in sorted([focus] if focus else case.tensors, key=lambda name: name == "grad_weight"):
+        factors, format = FACTORS[tensor], FORMATS[case.result(tensor).dtype]
         largest_sum: float = count_terms(case, tensor) * largest_integer(format) ** len(factors)
         # An expanded gradient is one number, which cannot be thinned.
-        free = [role for role in factors if role != "grad_output" or case.grad_layout != "expanded"]
+        free = [role for role in factors if case.operand(role).layout != "expanded"]
         if largest_sum <= format.whole_numbers or not free:
             continue
         for role in factors:

@@ -8,9 +8,11 @@ import numpy as np
 
 from sweep.judge.fills import fill_array
 from sweep.judge.operands import make_job, thinning_of
-from sweep.judge.terms import FACTORS, count_terms
-from sweep.model.case import Case, Shape
+from sweep.judge.terms import count_terms
+from sweep.model.case import Case
 from sweep.model.job import Array, Job
+from sweep.model.kinds import Shape
+from sweep.model.tensors import FACTORS
 
 # These sum over the samples and the positions, so thinning leaves whole rows and samples out of them.
 SUMMED_OVER_POSITIONS = ("grad_weight", "grad_bias")

@@ -25,6 +25,7 @@ class Symptom:
     place: str
     resemblance: str | None
     picture: str
+    is_a_mix_up: bool
 
     def __str__(self) -> str:
         if self.place:
@@ -47,7 +48,7 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
             errors = errors & ~(expected.taint.allowed & ~finite) | expected.taint.required & finite
         if not errors.any():
             return None
-        resemblance = find_resemblance(actual, expected, errors, close)
+        resemblance, is_a_mix_up = find_resemblance(actual, expected, errors, close) or (None, False)
         is_noise = bool((distance <= narrow).all())
         if is_noise and not resemblance:
             resemblance = narrow_by_size(actual, expected)
@@ -59,6 +60,7 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
         f"only {', '.join(places)}" if places else "",
         resemblance,
         _picture(errors, _axis_names(expected)),
+        is_a_mix_up,
     )
 
 

@@ -4,21 +4,12 @@ from math import gcd, prod
 
 from sweep.model.case import Case
 
-# What each result multiplies, in the order of thinning. A weight is thinned last, since each of its
-# zeros takes a tap out of the check at every position.
-FACTORS = {
-    "output": ("input", "weight"),
-    "grad_input": ("grad_output", "weight"),
-    "grad_bias": ("grad_output",),
-    "grad_weight": ("grad_output", "input"),
-}
-
 
 def count_terms(case: Case, tensor: str) -> int:
     """At most."""
     if tensor == "grad_bias":
         return case.batch * prod(case.output_size)
-    wide, narrow = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+    wide, narrow = case.sides
     axes = zip(wide, narrow, case.kernel, case.stride, case.dilation, strict=True)
     if tensor == "grad_weight":
         return case.batch * prod(min(positions, _up(length, s)) for length, positions, _, s, _ in axes)
@@ -28,7 +19,7 @@ def count_terms(case: Case, tensor: str) -> int:
         # Windows are spread back: only the taps in step with the stride land on any one position.
         taps = prod(min(positions, _up(k, s // gcd(s, d))) for _, positions, k, s, d in axes)
     if tensor == "output":
-        return case.in_channels // case.groups * taps + case.bias
+        return case.in_channels // case.groups * taps + len(case.addends(tensor))
     return case.out_channels // case.groups * taps
 
 

@@ -13,18 +13,11 @@ from sweep.judge.mistakes import find_reordering
 from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
-from sweep.judge.terms import FACTORS
-from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
-from sweep.model.keys import OWN_DATA
-from sweep.model.row import ALWAYS_FAILING, OVERFLOW, SPREAD, Status, join_notes
-from sweep.model.text import counted
+from sweep.model.notes import CHANGED_OPERANDS, Fact, Note
+from sweep.model.row import ALWAYS_FAILING, Status
+from sweep.model.tensors import FACTORS
 
-WIDE_BOUND = "the bounds cannot exclude a bug here"
-MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
-FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
-NOTHING_FINITE = "no finite element is left to check"
-LEAK = "non-finite values leaked to other samples or channels in"
 # A position that fewer channels keep, on average, is too often kept by none.
 _CHANNELS_A_POSITION = 4
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
@@ -35,35 +28,35 @@ _NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
 @dataclass
 class Verdict:
     status: Status
-    message: str = ""
+    notes: list[Note] = field(default_factory=list)
     # Columns of the row, by name.
     figures: dict[str, Any] = field(default_factory=dict)
     # Why these operands could have hidden a bug, if they could.
-    doubt: str = ""
+    doubt: Fact | None = None
 
 
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if isinstance(answer, NoResult):
-        return Verdict(answer.status, answer.message)
+        cause = answer.cause if answer.status in ALWAYS_FAILING else ""
+        return Verdict(answer.status, [Fact.SAID(text=answer.message)], {"cause": cause})
     if _is_plainly_exact(answer, expected):
         figures = {**_NO_DIFF, "elements": answer.values.size, "digest": digest(answer.values, has_nan=False)}
-        return Verdict(Status.EXACT, "", figures, _thinning_doubt(expected))
+        return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))
     by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
     verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
     if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
-        hint = f"{unwritten:,} hold the NaN that fresh memory is filled with: probably never written"
-        verdict.message = join_notes(verdict.message, hint)
+        verdict.notes.append(Fact.NEVER_WRITTEN(count=unwritten))
     verdict.figures["digest"] = digest(answer.values)
     if answer.changed_operands:
-        changed = f"the call changed its operands: {', '.join(answer.changed_operands)}"
-        return Verdict(Status.WRONG, join_notes(changed, verdict.message), verdict.figures)
+        notes = [Fact.CHANGED_OPERANDS(roles=", ".join(answer.changed_operands)), *verdict.notes]
+        return Verdict(Status.WRONG, notes, verdict.figures | {"cause": CHANGED_OPERANDS})
     return verdict
 
 
 def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
     return (
-        answer.dtype == expected.job.case.dtype
+        answer.dtype == expected.format.name
         and not (answer.changed_operands or expected.has_nonfinite)
         and answer.values.shape == expected.rounded.shape
         and not np.count_nonzero(answer.values != expected.rounded)
@@ -78,13 +71,16 @@ def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
 
 
 def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
-    case = expected.job.case
-    shape = case.shapes[OPERAND_OF[expected.tensor]]
+    _, shape, dtype, _ = expected.job.case.result(expected.tensor)
     if answer.values.shape != shape:
-        message = f"shape {list(answer.values.shape)}, expected {list(shape)}"
-        return Verdict(Status.WRONG_SHAPE, join_notes(message, find_reordering(answer.values, expected)))
-    if answer.dtype != case.dtype:
-        return Verdict(Status.WRONG_SHAPE, f"dtype {answer.dtype}, expected {case.dtype}")
+        notes = [Fact.WRONG_SHAPE(actual=list(answer.values.shape), expected=list(shape))]
+        if order := find_reordering(answer.values, expected):
+            notes.append(Fact.REORDERED(order=order))
+        return Verdict(Status.WRONG_SHAPE, notes, {"cause": "shape"})
+    if answer.dtype != dtype:
+        return Verdict(
+            Status.WRONG_SHAPE, [Fact.WRONG_DTYPE(actual=answer.dtype, expected=dtype)], {"cause": "dtype"}
+        )
     return None
 
 
@@ -97,19 +93,16 @@ def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) ->
     if lost.any():
         index = np.unravel_index(lost.argmax(), lost.shape)
         verdict.figures.update(_worst(index, np.nan, actual[index]))
-        verdict.message = (
-            f"{np.count_nonzero(lost):,} of {actual.size:,} elements are finite but depend on a NaN or an "
-            f"infinity: {verdict.figures['worst_index']} is {actual[index]!s}"
-        )
-    if leaked := np.count_nonzero(~finite & ~taint.allowed & np.isfinite(expected.rounded)):
-        verdict.message = join_notes(f"{LEAK} {counted(int(leaked), 'element')}", verdict.message)
+        count, place = int(np.count_nonzero(lost)), verdict.figures["worst_index"]
+        verdict.notes = [Fact.LOST(count=count, total=actual.size, index=place, actual=actual[index])]
+    if leaked := int(np.count_nonzero(~finite & ~taint.allowed & np.isfinite(expected.rounded))):
+        verdict.notes.insert(0, Fact.LEAKED(elements=leaked))
     if spread := int(np.count_nonzero(excused & ~taint.required)):
         verdict.status = Status.CLOSE if verdict.status is Status.EXACT else verdict.status
         verdict.figures["n_diff"] += spread
-        note = f"{SPREAD} to {counted(spread, 'more element')} of their samples and channels"
-        verdict.message = join_notes(verdict.message, note)
+        verdict.notes.append(Fact.SPREAD(more_elements=spread))
     if actual.size and excused.all():
-        verdict.doubt = NOTHING_FINITE
+        verdict.doubt = Fact.NOTHING_FINITE
     return verdict
 
 
@@ -125,56 +118,57 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     diff = compare(actual, expected.rounded, tolerance, expected.format)
     figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
     if not diff.n_diff:
-        return Verdict(Status.EXACT, "", figures, _thinning_doubt(expected))
+        return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))
 
     scan = scan_errors(actual, expected)
     index = np.unravel_index(scan.worst_at, actual.shape)
     figures.update(_worst(index, expected.rounded[index], actual[index]), error_ratio=scan.worst_ratio)
 
-    def errors(count: int, how: str) -> str:
-        worst = f"{figures['worst_index']} is {actual[index]!s}, expected {expected.rounded[index]!s}"
-        return f"{count:,} of {actual.size:,} elements {how}: {worst}"
+    def errors(status: Status, fact: Fact, count: int, **more: Any) -> Verdict:
+        worst = {
+            "index": figures["worst_index"],
+            "actual": actual[index],
+            "expected": expected.rounded[index],
+        }
+        return Verdict(status, [fact(count=count, total=actual.size, **worst, **more)], figures)
 
     if tolerance.decides:
         if diff.n_over_tolerance:
-            return Verdict(Status.WRONG, errors(diff.n_over_tolerance, "over the tolerance"), figures)
-        return Verdict(Status.CLOSE, "", figures)
+            return errors(Status.WRONG, Fact.OVER_TOLERANCE, diff.n_over_tolerance)
+        return Verdict(Status.CLOSE, [], figures)
     if blunder := _blunder(actual, expected, scan):
-        return Verdict(Status.WRONG, errors(diff.n_diff, f"wrong, {blunder}"), figures)
-    if expected.job.case.fill == OWN_DATA and (planes := _blundered_planes(actual, expected)):
-        how = f"wrong, with {counted(planes, 'plane')} all zero or of the opposite sign"
-        return Verdict(Status.WRONG, errors(diff.n_diff, how), figures)
+        return errors(Status.WRONG, blunder, diff.n_diff)
+    if expected.is_arbitrary and (planes := _blundered_planes(actual, expected)):
+        return errors(Status.WRONG, Fact.WRONG_PLANES, diff.n_diff, planes=planes)
     if scan.past_narrow:
-        return Verdict(Status.WRONG, errors(scan.past_close, "wrong"), figures)
+        return errors(Status.WRONG, Fact.WRONG, scan.past_close)
 
-    if is_decisive(expected):
-        doubt = _thinning_doubt(expected)
-    else:
-        hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
-        # One huge value of the user's widens its whole plane's bound, and the totals hide that.
-        hides_a_term |= expected.job.case.fill == OWN_DATA and scan.as_large_as_a_term > 0
-        doubt = WIDE_BOUND if scan.past_close or hides_a_term else ""
+    verdict = Verdict(Status.CLOSE, [], figures)
     if scan.past_close:
-        overflow = f"{OVERFLOW} made {counted(scan.overflows, 'element')} infinite" * bool(scan.overflows)
-        message = join_notes(errors(scan.past_close, "off by more than rounding"), overflow)
-        return Verdict(Status.IMPRECISE, message, figures, doubt)
-    return Verdict(Status.CLOSE, "", figures, doubt)
+        verdict = errors(Status.IMPRECISE, Fact.IMPRECISE, scan.past_close)
+        verdict.notes += [Fact.OVERFLOW(elements=scan.overflows)] * bool(scan.overflows)
+    hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
+    # One huge value of the user's widens the bound of its whole plane, which the totals do not show.
+    hides_a_term |= expected.is_arbitrary and scan.as_large_as_a_term > 0
+    if is_decisive(expected):
+        verdict.doubt = _thinning_doubt(expected)
+    elif scan.past_close or hides_a_term:
+        verdict.doubt = Fact.WIDE_BOUND
+    return verdict
 
 
-def _blunder(actual: Array, expected: Expected, scan: Scan) -> str | None:
+def _blunder(actual: Array, expected: Expected, scan: Scan) -> Fact | None:
     """Long sums have bounds wide enough for zeros or the other sign, which no rounding gives."""
     worst = abs(expected.values.flat[scan.worst_at])
     beyond_cancellation = worst > 4 * BFLOAT16.unit * expected.sums.flat[scan.worst_at] and scan.past_close
     # A user's sums may all cancel, as a bias gradient's do before a normalisation, or all underflow.
-    if expected.job.case.fill == OWN_DATA and not (
-        beyond_cancellation and worst >= expected.format.smallest_normal
-    ):
+    if expected.is_arbitrary and not (beyond_cancellation and worst >= expected.format.smallest_normal):
         return None
     if not beyond_cancellation and np.count_nonzero(expected.rounded) < _NO_ACCIDENT:
         return None
     if not actual.any():
-        return "all zero"
-    return "with the opposite sign" if scan.cosine < -0.9 else None
+        return Fact.ALL_ZERO
+    return Fact.NEGATED if scan.cosine < -0.9 else None
 
 
 def _blundered_planes(actual: Array, expected: Expected) -> int:
@@ -187,16 +181,16 @@ def _blundered_planes(actual: Array, expected: Expected) -> int:
     return int(np.count_nonzero((lasting.sum(space) >= _NO_ACCIDENT) & (negated | ~actual.any(space))))
 
 
-def _thinning_doubt(expected: Expected) -> str:
+def _thinning_doubt(expected: Expected) -> Fact | None:
     case = expected.job.case
     if not case.batch or fits_whole(case):
-        return ""
+        return None
     thinning = thinning_of(case)
     if max(thinning.values()) == 1:
-        return ""
+        return None
     if 2 * np.count_nonzero(expected.sums) < expected.sums.size:
-        return MOSTLY_ZERO
+        return Fact.MOSTLY_ZERO
     for role in FACTORS[expected.tensor] if expected.tensor in SUMMED_OVER_POSITIONS else ():
         if thinning[role] > max(1, case.shapes[role][1] / _CHANNELS_A_POSITION):
-            return FEW_POSITIONS
-    return ""
+            return Fact.FEW_POSITIONS
+    return None

@@ -13,10 +13,11 @@ import numpy as np
 
 from sweep.devices import registry
 from sweep.devices.base import Device
+from sweep.devices.pytorch.calling import ATEN_GRADIENTS
 from sweep.devices.spec import BACKWARD, DeviceSpec
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.reference import compute
-from sweep.model.case import TENSORS, Case
+from sweep.judge.stages import compute
+from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.line import why_invalid
 
 
@@ -26,7 +27,7 @@ class Corrected(DeviceSpec):
         if self.back_end == registry.FILE:
             return super().device()
         # The convolutions of a `backward=` function run on the device, so the CPU takes that one's place.
-        cpu = replace(self, back_end=registry.back_end_of("cpu"), target="cpu")
+        cpu = replace(self, back_end="cpu", target="cpu")
         return DeviceSpec.device(replace(cpu, options={BACKWARD: self.options[BACKWARD]}))
 
 
@@ -48,7 +49,7 @@ def _forward(x: Any, w: Any, b: Any, *geometry: Any) -> Any:
 
 def _backward(gy: Any, x: Any, w: Any, bias_sizes: Any, *rest: Any) -> tuple[Any, ...]:
     *geometry, mask = rest
-    gradients = _results({"input": x, "weight": w, "grad_output": gy}, geometry, TENSORS[1:])
+    gradients = _results({"input": x, "weight": w, "grad_output": gy}, geometry, ATEN_GRADIENTS)
     return tuple(one if wanted else None for one, wanted in zip(gradients, mask, strict=True))
 
 
@@ -72,26 +73,9 @@ def _results(operands: dict[str, Any], geometry: Sequence[Any], tensors: Sequenc
 
 
 def _case(operands: dict[str, Any], *geometry: Any) -> Case:
-    stride, padding, dilation, transposed, extra, groups = geometry
     x, w = operands["input"], operands["weight"]
-    axes = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "output_padding": extra if transposed else 0,
-    }
-    case = Case.of(
-        op=f"conv{'_transpose' * transposed}{x.ndim - 2}d",
-        batch=x.shape[0],
-        in_channels=x.shape[1],
-        out_channels=w.shape[1] * groups if transposed else w.shape[0],
-        size=tuple(x.shape[2:]),
-        kernel=tuple(w.shape[2:]),
-        groups=groups,
-        bias="bias" in operands,
-        dtype=str(x.dtype).removeprefix("torch."),
-        **{key: tuple(np.resize(value, x.ndim - 2).tolist()) for key, value in axes.items()},
-    )
+    keys = keys_of_aten_call(x.shape, w.shape, *geometry)
+    case = Case.of(**keys, bias="bias" in operands, dtype=str(x.dtype).removeprefix("torch."))
     if why_invalid(case) or any(
         (one.shape, one.dtype) != (case.shapes[role], x.dtype) for role, one in operands.items()
     ):

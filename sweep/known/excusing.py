@@ -9,8 +9,8 @@ from sweep.known.corrected import Corrected
 from sweep.known.rules import Expectations, KnownRule
 from sweep.model.case import Case
 from sweep.model.job import Computed, DeviceInfo, Job
+from sweep.model.notes import Fact
 from sweep.model.row import RuleCounts, Status
-from sweep.model.text import printable
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, Sighting, question_on
 from sweep.runner.orders import LaneSetup
@@ -55,7 +55,7 @@ class KnownFailures:
             if row.failed and (excuse := self._excuse(sighting)) is not None:
                 cases.add((excuse, "known", row.case))
                 row.failed, row.known = False, True
-                row.message = f"known: {printable(str(rules[excuse]))}; {row.message}"
+                row.notes.insert(0, Fact.KNOWN(rule=str(rules[excuse])))
         return RuleCounts((number, self._spec.label, kind) for number, kind, _ in cases)
 
     def _rules(self, case: Case) -> dict[int, KnownRule]:

@@ -3,12 +3,14 @@
 import copy
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sweep.cases.expression import Expression
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
+from sweep.known.excusing import KnownFailures
 from sweep.known.rules import Expectations, KnownRule, shipped_rules
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
@@ -48,6 +50,9 @@ class Matcher:
                     found.setdefault((case.line, label), {})[number] = self._rules[number]
         return found
 
+    def excuser_for(self, cases: Sequence[Case]) -> "partial[KnownFailures] | None":
+        return partial(KnownFailures, found) if (found := self.expectations(cases)) else None
+
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
         in_force = {number for number, *_ in self._in_force}
@@ -72,7 +77,7 @@ class Matcher:
         if finding["failed"] or not rule.examples:
             return False
         cases = [parse_line(line) for line in rule.examples]
-        chunk = Chunk(0, cases, self.expectations(cases), only=finding["device"])
+        chunk = Chunk(0, cases, self.excuser_for(cases), only=finding["device"])
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
             # A device that an example kills is not lost to the run, whose rows are all there.
             results = pool.run([chunk], copy.deepcopy(states))

@@ -11,14 +11,13 @@ from typing import Any
 from sweep.cases import settings
 from sweep.cases.config import read_toml
 from sweep.cases.expression import Expression
-from sweep.cases.plan import MAX_CASE_ELEMENTS
+from sweep.cases.plan import why_it_cannot_run
 from sweep.cases.source import Source, read_file, shipped_folder
-from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
-from sweep.model.keys import OWN_DATA
 from sweep.model.line import parse_line
 from sweep.model.row import ALWAYS_FAILING, Row, Status
+from sweep.model.tensors import TENSORS
 from sweep.model.versions import read_condition
 from sweep.store.folder import Manifest
 
@@ -114,9 +113,10 @@ def _rule(table: dict[str, Any], origin: str) -> KnownRule:
     where = Expression(values["where"], f"{origin}: where = {quote(values['where'])}")
     for line in values.get("examples", ()):
         case = parse_line(line)
-        if case.fill == OWN_DATA or case.elements > MAX_CASE_ELEMENTS:
-            cause = "needs your own tensors" if case.fill == OWN_DATA else "is too large to run"
-            raise BadInput(f"{origin}: the example {quote(line)} {cause}; choose another case")
+        if reason := why_it_cannot_run(case):
+            raise BadInput(
+                f"{origin}: the example {quote(line)} cannot run: {reason.partition(';')[0]}; choose another"
+            )
         if line not in values.get("cases", ()) and not where.holds(case.flat()):
             raise BadInput(
                 f"{origin}: where does not hold for the example {quote(line)}; correct one of them"

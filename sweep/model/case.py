@@ -4,42 +4,26 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
+from operator import attrgetter
 from typing import Any
 
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, RANKS, axis_names, join_axes
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
+from sweep.model.kinds import Shape, axis_names
+from sweep.model.tensors import DECIDING_KEYS, FILLS, OPERANDS, RESULTS, Fill, Tensor, tensors_for
 
-Shape = tuple[int, ...]
-
-TENSORS = ("output", "grad_input", "grad_weight", "grad_bias")
-# Each result has the shape of one operand.
-OPERAND_OF = {"output": "grad_output", "grad_input": "input", "grad_weight": "weight", "grad_bias": "bias"}
-# What a repro script calls each operand.
-NAMES = {"input": "x", "weight": "w", "bias": "b", "grad_output": "gy"}
+_deciding = attrgetter(*DECIDING_KEYS)
+_KEYS_WITH_FEATURES = [key for key in KEYS.values() if key.feature or key.later_values]
 
 
 @dataclass(frozen=True)
-class Case:
+class Case(KeyValues):
     """The arguments of one convolution, with PyTorch's meaning. Axis keys hold one number for each axis."""
 
-    op: str
-    batch: int
-    in_channels: int
-    out_channels: int
-    size: Shape
-    kernel: Shape
-    stride: Shape
-    padding: Shape | str
-    output_padding: Shape
-    dilation: Shape
-    groups: int
-    bias: bool
-    dtype: str
-    input_layout: str
-    weight_layout: str
-    grad_layout: str
-    grads: str
-    fill: str
-    seed: int
+    def __post_init__(self) -> None:
+        # One convolution must have one line, whether or not a default was spelt out.
+        for name, followed in FOLLOWERS.items():
+            if getattr(self, name) == getattr(self, followed):
+                object.__setattr__(self, name, None)
 
     @classmethod
     def of(cls, **values: Any) -> "Case":
@@ -56,11 +40,12 @@ class Case:
     @cached_property
     def line(self) -> str:
         """The canonical line: keys in a fixed order, `5x5` as `5`, no defaults."""
-        words = [self.op]
-        for key in DEFAULTS:
-            if key != "op" and (word := _word(key, getattr(self, key))):
-                words.append(word)
-        return " ".join(words)
+        return " ".join(filter(None, [_word(name, getattr(self, name)) for name in KEYS])).removeprefix("op=")
+
+    @property
+    def features(self) -> set[str]:
+        """What a device must understand to be given this case."""
+        return {name for key in _KEYS_WITH_FEATURES for name in key.features_of(getattr(self, key.name))}
 
     @cached_property
     def id(self) -> str:
@@ -93,6 +78,11 @@ class Case:
         return tuple((pad, pad) for pad in self.padding)
 
     @property
+    def sides(self) -> tuple[Shape, Shape]:
+        """The size of the tensor that windows slide over, and of the one with an element for each window."""
+        return (self.output_size, self.size) if self.transposed else (self.size, self.output_size)
+
+    @property
     def leading_pads(self) -> Shape:
         return tuple(before for before, _ in self.pads)
 
@@ -105,21 +95,38 @@ class Case:
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        """The shape of each operand, by its role."""
-        first, second = self.out_channels, self.in_channels
-        if self.transposed:
-            first, second = second, first
-        return {
-            "input": (self.batch, self.in_channels, *self.size),
-            "weight": (first, second // self.groups, *self.kernel),
-            "bias": (self.out_channels,),
-            "grad_output": (self.batch, self.out_channels, *self.output_size),
-        }
+        """The shape of each operand by its role, also of one that the case does not take."""
+        return {role: one.shape(self) for role, one in OPERANDS.items()}
 
     @property
     def roles(self) -> tuple[str, ...]:
-        """The operands that it takes."""
-        return ("input", "weight", *["bias"] * self.bias, *["grad_output"] * (self.grads != "none"))
+        """The names of the operands that it takes."""
+        return tensors_for(*_deciding(self))[0]
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        """The names of the results that it asks for, with the output first."""
+        return tensors_for(*_deciding(self))[1]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return list(map(self.operand, self.roles))
+
+    def operand(self, role: str) -> Tensor:
+        return Tensor(role, self.shapes[role], OPERANDS[role].dtype(self), OPERANDS[role].layout(self))
+
+    def result(self, name: str) -> Tensor:
+        """A device may lay it out as it likes."""
+        like = RESULTS[name].like
+        return Tensor(name, self.shapes[like], OPERANDS[like].dtype(self), "any")
+
+    def addends(self, name: str) -> list[str]:
+        """The operands that are added to this result."""
+        return [role for role in RESULTS[name].addends if role in self.roles]
+
+    @property
+    def source(self) -> Fill:
+        return FILLS[self.fill]
 
     @property
     def operand_kinds(self) -> list[tuple[Any, ...]]:
@@ -132,26 +139,18 @@ class Case:
         order = ("output_padding", "groups", "dilation") if self.transposed else ("dilation", "groups")
         return {key: getattr(self, key) for key in ("stride", "padding", *order)}
 
-    @property
-    def tensors(self) -> tuple[str, ...]:
-        """The results that this case asks for."""
-        if self.grads == "all":
-            return TENSORS if self.bias else TENSORS[:3]
-        return ("output",) if self.grads == "none" else ("output", f"grad_{self.grads}")
-
     @cached_property
     def elements(self) -> int:
-        """What the case's memory follows: its four tensors, with the padding, and one row of windows."""
-        wide, narrow, channels = self.size, self.output_size, (self.in_channels, self.out_channels)
-        if self.transposed:
-            wide, narrow, channels = narrow, wide, channels[::-1]
-        padded = prod(n + sum(pads) for n, pads in zip(wide, self.pads, strict=True))
+        """A measure of its memory: the input, weight and output, with the padding, and a row of windows."""
+        wide, narrow = self.sides
+        channels = (self.in_channels, self.out_channels)[:: -1 if self.transposed else 1]
+        padded = prod(n + max(pads[0], 0) + max(pads[1], 0) for n, pads in zip(wide, self.pads, strict=True))
         windows = channels[0] // self.groups * prod(self.kernel) * prod(narrow[1:])
         activations = max(self.batch, 1) * (channels[0] * padded + channels[1] * prod(narrow))
         return activations + prod(self.shapes["weight"]) + windows
 
     def numbers(self, key: str) -> Any:
-        """A key's value, with `same` and `valid` as the padding before each axis."""
+        """A key's value, with numbers in the place of `same` and `valid`."""
         return self.leading_pads if key == "padding" else getattr(self, key)
 
     def flat(self) -> dict[str, Any]:
@@ -168,6 +167,26 @@ class Case:
 
 @lru_cache(maxsize=4096)
 def _word(key: str, value: Any) -> str:
-    """Empty for a default."""
-    text = join_axes(value) if isinstance(value, tuple) else str(value)
-    return "" if text == str(DEFAULTS[key]) else f"{key}={text.lower()}"
+    return "" if KEYS[key].is_default(value) else f"{key}={KEYS[key].kind.text(value)}"
+
+
+def keys_of_aten_call(x_shape: Shape, w_shape: Shape, *geometry: Any) -> dict[str, Any]:
+    """From the arguments after the operands in `aten.convolution`, where one number may serve all axes."""
+    stride, padding, dilation, transposed, extra, groups = geometry
+    batch, channels, *size = x_shape
+    axes = {
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "output_padding": extra if transposed else [0],
+    }
+    return {
+        "op": f"conv{'_transpose' * transposed}{len(size)}d",
+        "batch": batch,
+        "in_channels": channels,
+        "out_channels": w_shape[1] * groups if transposed else w_shape[0],
+        "size": tuple(size),
+        "kernel": tuple(w_shape[2:]),
+        "groups": groups,
+        **{key: (*numbers, *numbers, *numbers)[: len(size)] for key, numbers in axes.items()},
+    }

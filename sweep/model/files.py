@@ -1,11 +1,13 @@
 """Paths as users type them, and text files as users save them."""
 
-import codecs
+import csv
 import gzip
 import io
+import itertools
+import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -27,9 +29,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
-            # Windows PowerShell's `>` and Excel's "Unicode text" write UTF-16.
-            wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            yield io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="surrogateescape")
+            yield io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise BadInput(
             f"it cannot be read ({getattr(error, 'strerror', None) or error}); check the file"
@@ -39,3 +39,19 @@ def open_text(path: Path) -> Iterator[TextIO]:
 def lines_of(file: TextIO) -> Iterator[str]:
     """A line with no end comes in pieces, which keeps memory flat."""
     return iter(partial(file.readline, _LONGEST_LINE), "")
+
+
+def encoding_of(data: bytes) -> str:
+    """UTF-8, or the UTF-16 that PowerShell's `>` and Excel's "Unicode text" write."""
+    return json.detect_encoding(data)
+
+
+def find_header(
+    lines: Iterable[str], is_header: Callable[[list[str]], bool]
+) -> tuple[int, str, list[str]] | None:
+    """In a table of text: how many lines come before its header, its delimiter, and the header's cells."""
+    for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        if is_header(cells):
+            return number, delimiter, cells
+    return None

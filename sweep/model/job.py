@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweep.model.case import Case
+from sweep.model.notes import cause_of_error
 from sweep.model.row import Status
 
 Array = NDArray[Any]
@@ -19,10 +20,10 @@ POISON_BYTE = 0xFF
 
 @dataclass(frozen=True)
 class Job:
-    """A case with its operands, by role: input, weight, and bias and grad_output where it has them.
+    """A case with the values of its operands, by role.
 
     The arrays are in C order and may be shared with other jobs, so nobody writes to them. They are
-    float64 for a float64 case and else float32, which holds the half types' values exactly.
+    float64 for a float64 operand and else float32, which holds the half types' values exactly.
     """
 
     case: Case
@@ -51,6 +52,15 @@ class NoResult:
 
     status: Status
     message: str
+    # For a crash: the signal or the exit code.
+    ending: str = ""
+
+    @property
+    def cause(self) -> str:
+        """What tells this failure from others of its status, and stays the same from case to case."""
+        if self.status is Status.ERROR:
+            return cause_of_error(self.message)
+        return "shape" if self.status is Status.WRONG_SHAPE else self.ending
 
 
 Answer = Computed | NoResult

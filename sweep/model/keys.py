@@ -1,108 +1,123 @@
-"""The keys of a case: their order, their defaults and the values that they take."""
+"""The keys of a case, with one record for each. docs/development.md says how to add one."""
 
-import re
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.kinds import Choice, Count, Flag, Kind, PerAxis, Shape, axis_names
+from sweep.model.tensors import FILLS, LAYOUTS
 
-RANKS = {
-    "conv1d": 1,
-    "conv2d": 2,
-    "conv3d": 3,
-    "conv_transpose1d": 1,
-    "conv_transpose2d": 2,
-    "conv_transpose3d": 3,
-}
-LAYOUTS = ("contiguous", "channels_last", "strided", "permuted")
+RANKS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (1, 2, 3)}
 PADDING_WORDS = ("same", "valid")
-
-# The order is that of the canonical line, which case ids are made from: new keys go at the end.
-DEFAULTS: dict[str, Any] = {
-    "op": None,
-    "batch": 1,
-    "in_channels": 1,
-    "out_channels": 1,
-    "size": None,
-    "kernel": None,
-    "stride": 1,
-    "padding": 0,
-    "output_padding": 0,
-    "dilation": 1,
-    "groups": 1,
-    "bias": False,
-    "dtype": "float32",
-    "input_layout": "contiguous",
-    "weight_layout": "contiguous",
-    "grad_layout": "contiguous",
-    "grads": "all",
-    "fill": "integers",
-    "seed": 0,
-}
-REQUIRED = tuple(key for key, default in DEFAULTS.items() if default is None)
-CHOICES: dict[str, tuple[str, ...]] = {
-    "op": tuple(RANKS),
-    "dtype": ("float32", "float64", "float16", "bfloat16"),
-    "input_layout": LAYOUTS,
-    "weight_layout": LAYOUTS,
-    "grad_layout": (*LAYOUTS, "expanded"),
-    "grads": ("all", "none", "input", "weight", "bias"),
-    "fill": ("integers", "normal", "uniform", "ones", "nonfinite"),
-}
-# The fill of a case on the user's own tensors, whose seed is their hash.
 OWN_DATA = "data"
-AXIS_KEYS = ("size", "kernel", "stride", "padding", "output_padding", "dilation")
-AXES = ("d", "h", "w")
-# "kernel_h" -> "kernel"
-ONE_AXIS_KEYS = {f"{key}_{axis}": key for key in AXIS_KEYS for axis in AXES}
-MAX_INTEGER = 2**63 - 1
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-_PER_AXIS = re.compile(r"[0-9]{1,18}([xX\N{MULTIPLICATION SIGN}][0-9]{1,18})+")
+_AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
+_CHANNELS = Count(usual=(1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS), in_blocks=True)
+_PADDINGS = (0, 1, 2, 3, 0, 1, 4, 5, 7)
 
 
-@cache
-def axis_names(key: str, rank: int) -> tuple[str, ...]:
-    """`size` in two dimensions is `size_h` and `size_w`."""
-    return tuple(f"{key}_{axis}" for axis in AXES[-rank:])
+@dataclass(frozen=True)
+class Key:
+    name: str
+    kind: Kind
+    # None for a key that is required, or that follows another.
+    default: Any
+    # For the table in docs/cases.md.
+    help: str
+    # The key whose value this one has by default. A case holds None for it while the two are equal.
+    follows: str = ""
+    # What a device must declare before it gets a case in which this key is not at its default.
+    feature: str = ""
+    # The same for values that were added to the key later: each feature with a test for its values.
+    later_values: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.follows
+
+    def columns(self, rank: int = 3) -> tuple[str, ...]:
+        return axis_names(self.name, rank) if isinstance(self.kind, PerAxis) else (self.name,)
+
+    def is_default(self, value: Any) -> bool:
+        return value is None or self.kind.text(value) == self.kind.text(self.default)
+
+    def features_of(self, value: Any) -> set[str]:
+        if self.is_default(value):
+            return set()
+        return {self.feature, *(name for name, holds in self.later_values.items() if holds(value))} - {""}
 
 
-def split_axes(text: str) -> tuple[int, ...] | None:
-    """`5x3` as (5, 3); None for any other text."""
-    return tuple(map(int, re.findall("[0-9]+", text))) if _PER_AXIS.fullmatch(text) else None
+def _key(kind: Kind, default: Any, help: str = "", **more: Any) -> Any:
+    return field(default=default, metadata={"kind": kind, "default": default, "help": help, **more})
 
 
-def join_axes(values: tuple[int, ...]) -> str:
-    return str(values[0]) if len(set(values)) == 1 else "x".join(map(str, values))
+@dataclass(frozen=True)
+class KeyValues:
+    """Their order is that of the canonical line, which case ids are made from, so new keys go at the end."""
 
-
-def read_value(key: str, written: object) -> Any:
-    """One value of `key`, from text or from a number. An axis key gives an int or a tuple of them."""
-    if key in CHOICES:
-        if written not in CHOICES[key]:
-            raise BadInput(f"{quote(written)} is no {key}; {suggest(written, CHOICES[key])}")
-        return written
-    if key == "bias":
-        flag = {"true": True, "false": False, "1": True, "0": False}.get(str(written).lower())
-        if flag is None:
-            raise BadInput(f"{quote(written)} is no value for bias; use true or false")
-        return flag
-    if key == "padding" and written in PADDING_WORDS:
-        return written
-    if isinstance(written, str) and _INTEGER.fullmatch(written):
-        written = int(written)
-    if type(written) is int and abs(written) <= MAX_INTEGER:
-        return written
-    if key not in AXIS_KEYS:
-        raise BadInput(f"{quote(written)} is no value for {key}; use a whole number below 2**63")
-    axes = split_axes(written) if isinstance(written, str) else written
-    if (
-        isinstance(axes, list | tuple)
-        and axes
-        and all(type(n) is int and abs(n) <= MAX_INTEGER for n in axes)
-    ):
-        return tuple(axes)
-    words = ", or same or valid" if key == "padding" else ""
-    raise BadInput(
-        f"{quote(written)} is no value for {key}; use a whole number, or one for each axis as in 5x3{words}"
+    op: str = _key(Choice(tuple(RANKS)), None, "it comes first, and needs no `op=`")
+    batch: int = _key(
+        Count(least=0, usual=(1, 2, 3, 4, 1, 2, 5, 8, 15, 16, 17, 32, 33, 64, 65), in_blocks=True), 1
     )
+    in_channels: int = _key(_CHANNELS, 1, "the total over all groups")
+    out_channels: int = _key(_CHANNELS, 1, "the total over all groups")
+    size: Shape = _key(
+        PerAxis(usual=(*range(1, 15), *_AROUND_BLOCKS[4:]), in_blocks=True), None, "of the input"
+    )
+    kernel: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 5, 1, 3, 6, 7)), None)
+    stride: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2, 5)), 1)
+    padding: Shape | str = _key(PerAxis(PADDING_WORDS, _PADDINGS, least=0), 0)
+    output_padding: Shape = _key(PerAxis(usual=(0, 1, 2, 3), least=0), 0, "for transposed ops only")
+    dilation: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2)), 1, "the step between the kernel's taps")
+    groups: int = _key(Count(usual=(1, 2, 3, 4, 1, 2, 5, 6, 8, 16, 17, 24, 32), in_blocks=True), 1)
+    bias: bool = _key(Flag(), False)
+    dtype: str = _key(Choice(("float32", "float64", "float16", "bfloat16")), "float32")
+    input_layout: str = _key(Choice(LAYOUTS), "contiguous", "see below")
+    weight_layout: str = _key(Choice(LAYOUTS), "contiguous")
+    grad_layout: str = _key(Choice((*LAYOUTS, "expanded")), "contiguous", "of the upstream gradient")
+    grads: str = _key(
+        Choice(("all", "none", "input", "weight", "bias")),
+        "all",
+        "libraries pick kernels by what is asked for",
+    )
+    fill: str = _key(
+        Choice(
+            tuple(name for name in FILLS if name != OWN_DATA),
+            # Ones hide most bugs, so a pass on them would tell `explain` nothing.
+            usual=tuple(name for name in FILLS if name not in ("ones", OWN_DATA)),
+            reserved=(OWN_DATA,),
+        ),
+        "integers",
+        "see [operands](judging.md#operands). Reports show `data` for "
+        "[your own tensors](importing.md#your-own-tensors)",
+    )
+    seed: int = _key(Count(least=0), 0, "picks the operands' values")
+
+
+KEYS = {one.name: Key(one.name, **one.metadata) for one in fields(KeyValues)}
+DEFAULTS = {name: key.default for name, key in KEYS.items()}
+CHOICES = {name: key.kind.words for name, key in KEYS.items() if isinstance(key.kind, Choice)}
+AXIS_KEYS = tuple(name for name, key in KEYS.items() if isinstance(key.kind, PerAxis))
+# Such as "kernel_h", with "kernel".
+ONE_AXIS_KEYS = {column: name for name in AXIS_KEYS for column in axis_names(name)}
+FOLLOWERS = {name: key.follows for name, key in KEYS.items() if key.follows}
+FEATURES = frozenset(name for key in KEYS.values() for name in (key.feature, *key.later_values) if name)
+# The names that have a column for each axis.
+PER_AXIS = (*AXIS_KEYS, "output_size")
+# The columns of `Case.flat`, with their types.
+KEY_COLUMNS: dict[str, type] = {}
+for _one in KEYS.values():
+    KEY_COLUMNS |= dict.fromkeys(_one.columns(), _one.kind.column_type)
+    KEY_COLUMNS |= {"padding_mode": str} if _one.name == "padding" else {}
+KEY_COLUMNS |= dict.fromkeys(axis_names("output_size"), int)
+
+
+def read_value(name: str, written: object, reserved_too: bool = False) -> Any:
+    """One value of a key, or of one of its axes."""
+    kind = KEYS[name].kind if name in KEYS else Count()
+    is_reserved = reserved_too and isinstance(kind, Choice) and written in kind.reserved
+    return written if is_reserved else kind.read(name, written)
+
+
+def columns_of(name: str, rank: int) -> tuple[str, ...]:
+    return axis_names(name, rank) if name in PER_AXIS else (name,)

@@ -5,11 +5,16 @@ from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, ONE_AXIS_KEYS, OWN_DATA, REQUIRED, axis_names, read_value
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA, read_value
+from sweep.model.kinds import Count, PerAxis, axis_names
 
-# From here on, a step of so many float64 elements is more bytes than 64 bits can count.
-_AXIS_BITS = 60
 EXAMPLE = "conv2d size=8 kernel=3"
+_NUMBER_CHECKS = [
+    (name, key.kind.problem)
+    for kind in (PerAxis, Count)
+    for name, key in KEYS.items()
+    if isinstance(key.kind, kind)
+]
 
 
 def why_invalid(case: Case) -> str | None:
@@ -18,20 +23,10 @@ def why_invalid(case: Case) -> str | None:
 
 
 def _bad_number(case: Case) -> str | None:
-    for key in AXIS_KEYS:
-        values = getattr(case, key)
-        if isinstance(values, str):
-            continue
-        least = 0 if key.endswith("padding") else 1
-        if len(values) != case.rank:
-            return f"{key} must have one number, or one for each axis of the op"
-        if min(values) < least:
-            return f"{key} must be at least {least}"
-        if max(values) >> _AXIS_BITS:
-            return f"{key} must be below the limit of 2**{_AXIS_BITS}"
-    for key, least in (("batch", 0), ("in_channels", 1), ("out_channels", 1), ("groups", 1), ("seed", 0)):
-        if getattr(case, key) < least:
-            return f"{key} must be at least {least}"
+    rank = case.rank
+    for name, problem in _NUMBER_CHECKS:
+        if reason := problem(name, getattr(case, name), rank):
+            return reason
     return None
 
 
@@ -82,9 +77,9 @@ def read_keys(line: str) -> dict[str, Any]:
             raise BadInput(f"unknown key {quote(key)} in {quote(word)}; {suggest(key, DEFAULTS)}")
         if key in values:
             raise BadInput(f"{key} is given twice; remove {quote(word)} or the one before it")
-        values[key] = written if (key, written) == ("fill", OWN_DATA) else read_value(key, written)
-    for key in REQUIRED:
-        if key not in values:
+        values[key] = read_value(key, written, reserved_too=True)
+    for key in KEYS:
+        if KEYS[key].is_required and key not in values:
             raise BadInput(f"{key} is missing; add it, as in {EXAMPLE!r}")
     return values
 
@@ -94,3 +89,8 @@ def parse_line(line: str) -> Case:
     if reason := why_invalid(case):
         raise BadInput(f"not a valid case: {reason}")
     return case
+
+
+def needs_own_tensors(lines: str) -> bool:
+    """For text that may have been edited, and so need not be valid."""
+    return f"fill={OWN_DATA}" in lines.split()

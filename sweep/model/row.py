@@ -1,14 +1,12 @@
 """One row of a result, which is a tensor of a case on a device, and the verdicts that it can have."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from sweep.model.case import Case
+from sweep.model.notes import Note, in_words
 
-# What a passing row's message says where its difference from the reference is not rounding.
-OVERFLOW = "overflow of a partial sum"
-SPREAD = "non-finite values spread"
 # How many cases a rule "covered", how many of those "failed" at all, and how many in the "known" way:
 # by the rule's number, the device's label and that word.
 RuleCounts = Counter[tuple[int, str, str]]
@@ -34,7 +32,7 @@ ALWAYS_FAILING = frozenset({Status.WRONG, Status.WRONG_SHAPE, Status.ERROR, Stat
 
 @dataclass
 class Row:
-    """Every field but `case` is a column of the same name; docs/results.md says what each means."""
+    """Each field becomes the column of its name, which docs/results.md describes."""
 
     case: Case
     device: str
@@ -42,7 +40,7 @@ class Row:
     tensor: str
     status: Status
     failed: bool = False
-    message: str = ""
+    notes: list[Note] = field(default_factory=list)
     known: bool = False
     unstable: bool = False
     weak: bool = False
@@ -62,11 +60,11 @@ class Row:
     digest: str | None = None
     kernel: str | None = None
     case_number: int | None = None
+    cause: str = ""
 
-    def note(self, text: str) -> None:
-        """Before the symptom, which ends in a map."""
-        first, newline, rest = self.message.partition("\nsymptom: ")
-        self.message = join_notes(first, text) + newline + rest
+    @property
+    def message(self) -> str:
+        return in_words(self.notes) if self.notes else ""
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,5 @@ class Blame:
     case_id: str
     device: str
     status: Status
-    message: str
-
-
-def join_notes(*notes: str) -> str:
-    return "; ".join(filter(None, notes))
+    note: Note
+    cause: str

@@ -1,16 +1,113 @@
-"""The strides of each layout.
+"""The table of operands and results, with where their values come from and how they lie in memory."""
 
-They are explicit because a tensor with one channel is "contiguous" in both of PyTorch's memory formats:
-only its strides tell the two apart, and kernels do go wrong over that.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sweep.model.case import Case, Shape
+from sweep.model.kinds import Shape
 
-# Odd, so that the view is not aligned for vector loads either.
+if TYPE_CHECKING:
+    from sweep.model.case import Case
+
+LAYOUTS = ("contiguous", "channels_last", "strided", "permuted")
+# It is odd, so that a strided view is not aligned for vector loads either.
 _STRIDED_OFFSET = 3
+
+
+class Tensor(NamedTuple):
+    """An operand or a result of one case."""
+
+    role: str
+    shape: Shape
+    dtype: str
+    layout: str
+
+
+@dataclass(frozen=True)
+class OperandRole:
+    # Its name in a `Call` and in repro scripts.
+    symbol: str
+    shape: Callable[["Case"], Shape]
+    layout: Callable[["Case"], str] = lambda case: "contiguous"
+    dtype: Callable[["Case"], str] = attrgetter("dtype")
+    # For an operand that only some cases have: the key that decides, and a test of its value.
+    only_if: tuple[str, Callable[[Any], bool]] | None = None
+
+
+@dataclass(frozen=True)
+class ResultRole:
+    # The operand whose shape and dtype it has. A gradient is the gradient of that operand.
+    like: str
+    # What each of its terms multiplies, in the order of thinning. The weight comes last, because each
+    # zero in it takes a tap out of the check at every position.
+    factors: tuple[str, ...]
+    # What is added to the sum of those terms, in a case that has it.
+    addends: tuple[str, ...] = ()
+
+
+def _weight_shape(case: "Case") -> Shape:
+    first, second = (case.out_channels, case.in_channels)[:: -1 if case.transposed else 1]
+    return first, second // case.groups, *case.kernel
+
+
+OPERANDS = {
+    "input": OperandRole("x", lambda c: (c.batch, c.in_channels, *c.size), attrgetter("input_layout")),
+    "weight": OperandRole("w", _weight_shape, attrgetter("weight_layout")),
+    "bias": OperandRole("b", lambda c: (c.out_channels,), only_if=("bias", bool)),
+    "grad_output": OperandRole(
+        "gy",
+        lambda c: (c.batch, c.out_channels, *c.output_size),
+        attrgetter("grad_layout"),
+        only_if=("grads", lambda grads: grads != "none"),
+    ),
+}
+RESULTS = {
+    "output": ResultRole("grad_output", ("input", "weight"), addends=("bias",)),
+    "grad_input": ResultRole("input", ("grad_output", "weight")),
+    "grad_weight": ResultRole("weight", ("grad_output", "input")),
+    "grad_bias": ResultRole("bias", ("grad_output",)),
+}
+TENSORS = tuple(RESULTS)
+SYMBOLS = {role: one.symbol for role, one in OPERANDS.items()}
+OPERAND_OF = {name: one.like for name, one in RESULTS.items()}
+FACTORS = {name: one.factors for name, one in RESULTS.items()}
+# The keys that decide which tensors a case has.
+DECIDING_KEYS = tuple(dict.fromkeys(one.only_if[0] for one in OPERANDS.values() if one.only_if))
+
+
+@cache
+def tensors_for(*deciding: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of the operands and of the results, from the values of DECIDING_KEYS."""
+    keys = dict(zip(DECIDING_KEYS, deciding, strict=True))
+    roles = [
+        role for role, one in OPERANDS.items() if not one.only_if or one.only_if[1](keys[one.only_if[0]])
+    ]
+    wanted = [role for role in roles if keys["grads"] in ("all", role)]
+    return tuple(roles), ("output", *(name for name in TENSORS[1:] if OPERAND_OF[name] in wanted))
+
+
+@dataclass(frozen=True)
+class Fill:
+    """A source of operands, by what is known of its values."""
+
+    whole: bool = False
+    # Values are set to zero until every sum fits the dtype.
+    thinned: bool = False
+    nonfinite: bool = False
+    # They are the user's own tensors, and the case's seed is their hash.
+    supplied: bool = False
+
+
+FILLS = {
+    "integers": Fill(whole=True, thinned=True),
+    "normal": Fill(),
+    "uniform": Fill(),
+    "ones": Fill(whole=True),
+    "nonfinite": Fill(whole=True, thinned=True, nonfinite=True),
+    "data": Fill(supplied=True),
+}
 
 
 @dataclass(frozen=True)
@@ -20,13 +117,9 @@ class Layout:
     storage_size: int
 
 
-def layout_name(case: Case, role: str) -> str:
-    names = {"input": case.input_layout, "weight": case.weight_layout, "grad_output": case.grad_layout}
-    return names.get(role, "contiguous")
-
-
 @lru_cache(maxsize=1024)
 def lay_out(shape: Shape, name: str) -> Layout:
+    """The strides are explicit, because only they tell the layouts apart where there is one channel."""
     if name == "expanded":
         return Layout((0,) * len(shape), 0, 1)
     fastest_first = list(reversed(range(len(shape))))

@@ -1,7 +1,7 @@
 """Text from devices and users, made fit to store and to print: plain, in tables and in Markdown."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters would drive a terminal, and lone surrogates cannot be written as UTF-8.
@@ -60,3 +60,7 @@ def format_table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) ->
         ).rstrip()
         for row in rows
     ]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sweep.model.case import Case
-from sweep.model.row import OVERFLOW, SPREAD, Status
+from sweep.model.notes import Fact
+from sweep.model.row import Status
 from sweep.model.text import format_table
 
 Rows = Sequence[Mapping[str, Any]]
@@ -20,8 +21,8 @@ _FAILURES = {
     Status.IMPRECISE: "imprecise: the error in {} is that of arithmetic narrower than the dtype",
 }
 _NOT_ROUNDING = {
-    OVERFLOW: "overflow of a partial sum in {}: the whole sum fits, but the accumulator is too narrow",
-    SPREAD: "a NaN or an infinity spread in {}, within its sample and channel, past what depends on it",
+    Fact.OVERFLOW: "overflow of a partial sum in {}: the whole sum fits, but the accumulator is too narrow",
+    Fact.SPREAD: "a NaN or an infinity spread in {}, within its sample and channel, past what depends on it",
 }
 
 
@@ -78,8 +79,8 @@ def _table(rows: Rows) -> list[str]:
 
 def _conclusion(rows: Rows, own_tolerance: bool) -> str:
     wording = _FAILURES | ({Status.WRONG: "over your tolerance in {}"} if own_tolerance else {})
-    oddities = {note: [row for row in rows if note in row["message"]] for note in _NOT_ROUNDING}
-    plain = [row for row in rows if row["status"] != Status.IMPRECISE or row not in oddities[OVERFLOW]]
+    oddities = {note: [row for row in rows if note.tag in row["notes"].split()] for note in _NOT_ROUNDING}
+    plain = [row for row in rows if row["status"] != Status.IMPRECISE or row not in oddities[Fact.OVERFLOW]]
 
     def tensors(status: Status, failed: bool) -> str:
         return _tensors(row for row in plain if row["status"] == status and row["failed"] == failed)

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from sweep.model.keys import OWN_DATA
+from sweep.model.line import needs_own_tensors
 from sweep.model.text import one_line, shorten
 from sweep.store.folder import Manifest
 
@@ -28,13 +28,13 @@ def case_options(label: str, manifest: Manifest | None) -> str:
 
 
 def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
-    data = " --data FILE.npz" * (f"fill={OWN_DATA} " in row["case"])
+    data = " --data FILE.npz" * needs_own_tensors(row["case"])
     return f"sweep case {quote_line(row['case'])}{data} {case_options(row['device'], manifest)}"
 
 
 def quote_line(line: str) -> str:
     """A line of ours needs only double quotes, but one from an edited file may hold anything."""
-    return f'"{line}"' if re.fullmatch(r"[\w =]+", line) else shlex.quote(line)
+    return f'"{line}"' if re.fullmatch(r"[\w =-]+", line) else shlex.quote(line)
 
 
 def example_lines(row: Mapping[str, Any], manifest: Manifest | None, was: str = "") -> list[str]:

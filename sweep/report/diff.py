@@ -10,7 +10,7 @@ import numpy as np
 
 from sweep.model.text import counted, format_table, one_line, shorten
 from sweep.report.commands import WIDTH, example_lines
-from sweep.report.summary import tensors_checked
+from sweep.report.summary import VerdictLine, incomplete, tensors_checked
 from sweep.store.comparison import Comparison
 from sweep.store.pairing import Change
 from sweep.store.results import Results
@@ -40,7 +40,9 @@ class DiffSummary:
     def lines(self) -> list[str]:
         sections = [self.heading(), format_table(self.count_rows()) + self.remarks()]
         sections += [[heading, *lines] for heading, lines in self.details().items()]
-        return [line for section in [*sections, self.verdict()] for line in ("", *section)][1:]
+        return [line for section in [*sections, list(map(str, self.verdict()))] for line in ("", *section)][
+            1:
+        ]
 
     def heading(self) -> list[str]:
         old, new, first = self.comparison.old, self.comparison.new, self.comparison.matches[:1]
@@ -51,24 +53,22 @@ class DiffSummary:
             ]
         return [f"old: {_about(old) if old else 'none yet, so every failure is new'}", f"new: {_about(new)}"]
 
-    def verdict(self) -> list[str]:
-        regressions = self.comparison.regressions
-        lines = [f"FAILED: {'; '.join(regressions)}"] if regressions else []
-        lines += [
-            f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.comparison.problems
-        ]
+    def verdict(self) -> list[VerdictLine]:
+        regressions = "; ".join(self.comparison.regressions)
+        lines = [VerdictLine("FAILED", regressions)] * bool(regressions) + incomplete(
+            self.comparison.problems
+        )
         matches, outcomes = self.comparison.matches, self.comparison.new.audit.outcomes
         if self.comparison.side_by_side:
             shared = counted(matches[0].pairing.shared, "case")
-            return lines or [
-                f"PASSED: the second device has no failure that the first lacks; both checked {shared}"
-            ]
+            passed = f"the second device has no failure that the first lacks; both checked {shared}"
+            return lines or [VerdictLine("PASSED", passed)]
         old = sum(match.cases(Change.STILL_FAILING) for match in matches)
-        passed = "PASSED: no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
+        passed = "no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
         lost = sum(match.pairing.dropped_failures for match in matches)
         passed += f"; {counted(lost, 'failing case')} did not run again" * bool(lost)
         counts = {label: outcomes[label] for match in matches if (label := match.new_label) in outcomes}
-        return lines or ["; ".join([passed, *tensors_checked(counts)])]
+        return lines or [VerdictLine("PASSED", "; ".join([passed, *tensors_checked(counts)]))]
 
     def count_rows(self) -> list[list[str]]:
         matches = self.comparison.matches

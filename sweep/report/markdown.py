@@ -7,6 +7,7 @@ from sweep.model.text import code, counted, fenced, one_line, shorten
 from sweep.report.commands import WIDTH
 from sweep.report.diff import DiffSummary
 from sweep.report.overview import Overview
+from sweep.report.summary import VerdictLine
 
 # GitHub drops a step's summary that is over 1 MiB.
 _MOST_BYTES = 1_000_000
@@ -64,10 +65,10 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
         yield ["### Devices", "", *_table([("device", "hardware", "versions"), *overview.devices])]
 
 
-def _verdict(command: str, lines: Sequence[str]) -> list[Block]:
-    words = dict.fromkeys(line.partition(":")[0] for line in lines)
-    reasons = [line if len(words) > 1 else line.partition(": ")[2] for line in lines]
-    return [[f"## {command}: {' and '.join(words)}"], _bullets([reason for reason in reasons if reason])]
+def _verdict(command: str, lines: Sequence[VerdictLine]) -> list[Block]:
+    words = dict.fromkeys(line.word for line in lines)
+    reasons = [str(line) if len(words) > 1 else line.reason for line in lines]
+    return [[f"## {command}: {' and '.join(words)}"], _bullets(reasons)]
 
 
 def _bullets(lines: Iterable[str]) -> Block:

@@ -1,6 +1,5 @@
 """What the HTML, JUnit and Markdown reports all tell, read once."""
 
-import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,25 +8,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.errors import BadInput
 from sweep.model.row import Status
 from sweep.report.commands import case_command
 from sweep.report.summary import Summary
+from sweep.store.findings import read_findings
 from sweep.store.results import Results
 
 EXAMPLES = 10
-_FINDING_KEYS = (
-    "device",
-    "status",
-    "count",
-    "tensors",
-    "ops",
-    "rule",
-    "minimal_case",
-    "symptom",
-    "notes",
-    "repro",
-)
 
 
 class Kind(NamedTuple):
@@ -95,16 +82,9 @@ class Overview:
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
         """Those of `sweep explain`, each with the `command` for its smallest case."""
-        if not self.results.folder or not (path := self.results.folder.findings).exists():
-            return []
-        try:
-            findings = [{key: one[key] for key in _FINDING_KEYS} for one in json.loads(path.read_bytes())]
-            for one in findings:
-                row = {"case": one["minimal_case"], "device": one["device"]}
-                one["command"] = case_command(row, self.results.manifest)
-        except (OSError, ValueError, KeyError, TypeError, StopIteration):
-            raise BadInput(f"{path} is damaged; remove it, or run `sweep explain` again") from None
-        return findings
+        findings = read_findings(self.results.folder, self.results.labels) if self.results.folder else []
+        rows = [vars(one) | {"case": one.minimal_case} for one in findings]
+        return [row | {"command": case_command(row, self.results.manifest)} for row in rows]
 
     @cached_property
     def failures(self) -> list[Failures]:

@@ -44,7 +44,7 @@ def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -
 def emptied_lines(census: Mapping[str, Any]) -> list[str]:
     """Every name stands whole in some line."""
     lines: list[str] = []
-    for name in census.get("emptied", ()):
+    for name in census["emptied"]:
         if lines and len(lines[-1]) + len(name) < _LONGEST_LINE:
             lines[-1] += f", {name}"
         else:

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.cases.expression import Expression
-from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.keys import PER_AXIS
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.store.query import (
     GROUP_FIGURES,
     IMPLEMENTATION,
     NAMES,
-    PER_AXIS,
     Condition,
     Order,
     Query,

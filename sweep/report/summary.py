@@ -2,10 +2,11 @@
 
 import itertools
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
@@ -22,6 +23,18 @@ _SHOWN_RULES = 10
 # Below this share the verdict says "only".
 _NEARLY_ALL = 0.9
 _PARTS = ("not_run", "unsupported", "passed", "known", "failed")
+
+
+class VerdictLine(NamedTuple):
+    word: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.word}: {self.reason}"
+
+
+def incomplete(problems: Iterable[str]) -> list[VerdictLine]:
+    return [VerdictLine("INCOMPLETE", shorten(one_line(problem), 2 * WIDTH)) for problem in problems]
 
 
 @dataclass(frozen=True)
@@ -63,17 +76,19 @@ class Summary:
     def ledger(self) -> Ledger | None:
         return make_ledger(self.manifest, self.tallies) if self.manifest else None
 
-    def verdict(self) -> list[str]:
-        """Each line starts with a word in capitals."""
-        problems = [f"INCOMPLETE: {shorten(one_line(problem), 2 * WIDTH)}" for problem in self.problems]
+    def verdict(self) -> list[VerdictLine]:
+        problems = incomplete(self.problems)
         checked = [how_much_was_checked(self.manifest, self.ledger)] if self.manifest and self.ledger else []
         if failing := self._cases("failed"):
-            return [f"FAILED: {'; '.join([failing, *checked])}", *problems]
+            return [VerdictLine("FAILED", "; ".join([failing, *checked])), *problems]
         if not checked:
-            return [*problems, "UNKNOWN: no row fails, but only the run's folder tells whether it passed"]
+            return [
+                *problems,
+                VerdictLine("UNKNOWN", "no row fails, but only the run's folder tells whether it passed"),
+            ]
         known = sum(one.cases["known"] for one in self.tallies.values())
         return problems or [
-            f"PASSED: {checked[0]}" + f"; known failures in {counted(known, 'case')}" * bool(known)
+            VerdictLine("PASSED", checked[0] + f"; known failures in {counted(known, 'case')}" * bool(known))
         ]
 
     def status_rows(self) -> list[list[str]]:
@@ -112,7 +127,7 @@ class Summary:
         if weak := self._cases("weak"):
             lines.append(f"Weak checks, which cannot exclude every bug: {weak}.")
         for device in self.manifest["devices"] if self.manifest else ():
-            lines += [f"{device['label']}: {remark}" for remark in device.get("remarks", ())]
+            lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
 
     def skipped(self) -> list[str]:
@@ -148,7 +163,7 @@ class Summary:
             (
                 "Rules whose example and cases no longer fail here:",
                 "covered",
-                [one for one in met if one.get("example_passes")],
+                [one for one in met if one["example_passes"]],
             ),
         ):
             by_rule, lines = (
@@ -169,7 +184,7 @@ class Summary:
         return "; ".join(f"{counted(n, 'case')} on {label}" for label, n in counts.items() if n)
 
     def _with_next_steps(self) -> list[str]:
-        lines = self.verdict()
+        lines = list(map(str, self.verdict()))
         if self.manifest and self._cases("failed"):
             lines.insert(
                 1, f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"

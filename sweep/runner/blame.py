@@ -7,11 +7,14 @@ brings it on, or else stays where it showed, with a note.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-from sweep.judge.operands import make_job
+from sweep.judge.operands import OperandSource
 from sweep.model.case import Case
 from sweep.model.job import Job, NoResult
+from sweep.model.notes import Fact, Note
 from sweep.model.row import Blame, Status
 from sweep.runner.process import Answers, Attempt, DeviceProcess, Fault
 
@@ -23,20 +26,19 @@ class Outcome:
     """An answer for every tensor of a job."""
 
     answers: Answers
-    note: str = ""
-    unstable: bool = False
     fault: Fault | None = None
+    # What further calls showed, if they behaved otherwise.
+    note: Note | None = None
     blames: list[Blame] = field(default_factory=list)
 
     @classmethod
-    def of(cls, job: Job, answers: Answers, fault: Fault | None = None, note: str = "") -> "Outcome":
-        missing = NoResult(Status.ERROR, "the device gave no answer for this tensor")
-        if fault:
-            missing = NoResult(fault.status, f"{note}: {fault.message}" if note else fault.message)
-            if answers.keys() >= set(job.case.tensors):  # it failed after its last answer
-                answers = {name: answers[name] for name in job.case.tensors[:-1]}
-        complete = {name: answers.get(name, missing) for name in job.case.tensors}
-        return cls(complete, "" if fault else note, unstable=bool(note), fault=fault)
+    def of(
+        cls, job: Job, answers: Answers, fault: Fault | None = None, note: Note | None = None
+    ) -> "Outcome":
+        missing = fault or NoResult(Status.ERROR, "the device gave no answer for this tensor")
+        if fault and answers.keys() >= set(job.case.tensors):  # it failed after its last answer
+            answers = {name: answers[name] for name in job.case.tensors[:-1]}
+        return cls({name: answers.get(name, missing) for name in job.case.tensors}, fault, note)
 
 
 def run_alone(process: DeviceProcess, job: Job, limit: float | None = None) -> Outcome:
@@ -45,7 +47,7 @@ def run_alone(process: DeviceProcess, job: Job, limit: float | None = None) -> O
     return Outcome.of(job, (attempt.partial or attempt.finished[0])[0], attempt.fault)
 
 
-def investigate(process: DeviceProcess, job: Job, first: Attempt) -> Outcome:
+def investigate(process: DeviceProcess, job: Job, first: Attempt, source: OperandSource) -> Outcome:
     """Settle a job that was not in a pack with others when `first` failed on it."""
     fault, was_alone = first.fault, not first.company
     assert fault is not None
@@ -58,40 +60,37 @@ def investigate(process: DeviceProcess, job: Job, first: Attempt) -> Outcome:
     if again.fault or fault.killed:
         return again
 
-    for _ in range(_RERUNS_ALONE - 1):
-        if (rerun := run_alone(process, job)).fault and not rerun.fault.killed:
-            return Outcome.of(job, first.partial[0], fault, "only sometimes, even alone in a fresh process")
-    if was_alone and fault.status is Status.TIMEOUT:
-        return Outcome.of(
-            job, again.answers, note=f"passed its reruns, after a slow first call: {fault.message}"
-        )
-    if not _fails_after(process, first.company, job):
-        note = f"only sometimes: it passed {_RERUNS_ALONE} reruns alone in a fresh process"
+    def unsettled(note: Note) -> Outcome:
         return Outcome.of(job, first.partial[0], fault, note)
 
-    # The shortest stretch of the company that still brings the fault on starts with the likeliest cause.
-    company = first.company
-    lengths = range(1, len(company))
-    length = 1 + bisect_left(lengths, True, key=lambda n: _fails_after(process, company[-n:], job))
-    culprit = company[-length]
-    if not _fails_after(process, [culprit], job):
-        note = f"only in company: it passes alone, but not after the {length} cases from `{culprit}` on"
-        return Outcome.of(job, first.partial[0], fault, note)
-    outcome = Outcome.of(job, again.answers, note=f"passes alone, but failed in company, after `{culprit}`")
-    accusation = (
-        f"only in company: it passes, but `{job.case}` then fails in the same process: {fault.message}"
-    )
-    outcome.blames.append(Blame(culprit.id, process.spec.label, fault.status, accusation))
+    for _ in range(_RERUNS_ALONE - 1):
+        if (rerun := run_alone(process, job)).fault and not rerun.fault.killed:
+            return unsettled(Fact.SOMETIMES_ALONE())
+    if was_alone and fault.status is Status.TIMEOUT:
+        return Outcome.of(job, again.answers, note=Fact.SLOW_FIRST_CALL(text=fault.message))
+    suspects, first_suffices = find_culprit(first.company, partial(_fails_after, process, job, source))
+    if not suspects:
+        return unsettled(Fact.SOMETIMES(count=_RERUNS_ALONE))
+    if not first_suffices:
+        return unsettled(Fact.IN_COMPANY(count=len(suspects), case=suspects[0].line))
+    outcome = Outcome.of(job, again.answers, note=Fact.FAILED_AFTER(case=suspects[0].line))
+    accusation = Fact.BREAKS_CASE(case=job.case.line, text=fault.message)
+    outcome.blames.append(Blame(suspects[0].id, process.spec.label, fault.status, accusation, fault.cause))
     return outcome
 
 
-def _fails_after(process: DeviceProcess, company: list[Case], job: Job) -> bool:
-    if not company:
-        return False
+def find_culprit(company: list[Case], fails_after: Callable[[list[Case]], bool]) -> tuple[list[Case], bool]:
+    """The shortest end of the company that brings a failure on, and whether its first case does so alone."""
+    if not company or not fails_after(company):
+        return [], False
+    length = 1 + bisect_left(range(1, len(company)), True, key=lambda n: fails_after(company[-n:]))
+    return company[-length:], fails_after([company[-length]])
+
+
+def _fails_after(process: DeviceProcess, job: Job, source: OperandSource, company: list[Case]) -> bool:
     process.start()
-    for case in company:
-        if process.attempt([[make_job(case)]]).fault:
-            return False
+    if any(process.attempt([[source(case)]]).fault for case in company):
+        return False
     fault = process.attempt([[job]]).fault
     process.stop()
     return fault is not None and not fault.killed

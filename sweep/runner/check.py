@@ -4,18 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job
+from sweep.model.notes import Fact
 from sweep.model.row import ALWAYS_FAILING, Row, Status
-from sweep.model.text import printable
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import batches
 from sweep.runner.orders import LaneSetup
-
-_REPEATS_DIFFER = "repeats differed, and this is the worst"
 
 # The tensors of one job that are to be judged.
 Question = list[Expected]
@@ -25,7 +24,7 @@ Run = Callable[[Sequence[Job]], list[Outcome]]
 
 def question_on(job: Job, tensors: Sequence[str] = ()) -> Question:
     """By default on all its tensors."""
-    return [Expected(job, tensor) for tensor in tensors or job.case.tensors]
+    return [expected_of(job, tensor) for tensor in tensors or job.case.tensors]
 
 
 @dataclass
@@ -94,37 +93,33 @@ class Checker:
     def _sighting(self, expected: Expected, outcome: Outcome) -> Sighting:
         job, answer, tolerance = expected.job, outcome.answers[expected.tensor], self.setup.tolerance
         verdict = judge(answer, expected, tolerance)
-        failed = fails(verdict.status, job.case.dtype, self.info, self.setup.strict)
-        message = verdict.message and printable(verdict.message)
-        row = Row(
-            job.planned, self.label, self.info.platform, expected.tensor, verdict.status, failed, message
-        )
-        vars(row).update(verdict.figures)
+        failed = fails(verdict.status, expected.format.name, self.info, self.setup.strict)
+        row = Row(job.planned, self.label, self.info.platform, expected.tensor, verdict.status, failed)
+        vars(row).update(verdict.figures, notes=verdict.notes, weak=bool(verdict.doubt))
         if isinstance(output := outcome.answers["output"], Computed):
             row.kernel = output.kernel
-        row.note(outcome.note)
-        # A fault in backward leaves the output beyond question.
-        row.unstable = outcome.unstable and not (outcome.fault and isinstance(answer, Computed))
-        row.weak = bool(verdict.doubt)
-        row.note(verdict.doubt)
+        # A fault in backward casts no doubt on the output that came before it.
+        if outcome.note and (not outcome.fault or answer is outcome.fault):
+            row.notes.insert(0 if outcome.fault else len(row.notes), outcome.note)
+            row.unstable = True
+        if verdict.doubt:
+            row.notes.append(verdict.doubt())
         if self.setup.verbose and failed and isinstance(answer, Computed):
             symptom = diagnose(answer.values, expected, tolerance)
-            row.message += f"\nsymptom: {symptom}\n{symptom.picture}" if symptom else ""
+            row.notes += [Fact.SYMPTOM(symptom=str(symptom), picture=symptom.picture)] if symptom else []
         return Sighting(row, job, outcome, job, answer)
 
 
 def _reconsider(first: Sighting, second: Sighting) -> None:
-    row = first.row
-    rerun = "a rerun on other integers" if row.case.fill == "integers" else "a rerun on integers"
+    row, other = first.row, "other " * (first.row.case.fill == "integers")
     if second.row.status in ALWAYS_FAILING:
-        before = row.message.partition("\nsymptom: ")[0]
-        row.status, row.failed, row.weak = second.row.status, True, False
+        before = [note for note in row.notes if note.fact is not Fact.SYMPTOM]
+        row.status, row.cause, row.failed, row.weak = second.row.status, second.row.cause, True, False
         row.unstable |= second.row.unstable
-        row.message = f"in {rerun}, {second.row.message}"
-        row.note(f"before that, {before}")
+        row.notes = [Fact.RERUN_CONVICTED(other=other), *second.row.notes, Fact.BEFORE_THE_RERUN(), *before]
         first.job, first.answer = second.job, second.answer
     elif isinstance(second.answer, Computed):
-        row.note(f"{rerun} found no bug")
+        row.notes.append(Fact.RERUN_PASSED(other=other))
 
 
 def _worse(kept: Sighting, new: Sighting) -> Sighting:
@@ -136,6 +131,6 @@ def _worse(kept: Sighting, new: Sighting) -> Sighting:
     worse, one, other = max(kept, new, key=badness), kept.row, new.row
     if (one.status, one.digest) != (other.status, other.digest) or one.unstable or other.unstable:
         worse.row.unstable = True
-        if _REPEATS_DIFFER not in worse.row.message:
-            worse.row.note(_REPEATS_DIFFER)
+        if all(note.fact is not Fact.REPEATS_DIFFERED for note in worse.row.notes):
+            worse.row.notes.append(Fact.REPEATS_DIFFERED())
     return worse

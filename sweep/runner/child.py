@@ -84,10 +84,12 @@ class Child:
         return code
 
 
-def describe_exit(code: int) -> str:
+def name_of_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name} (signal {-code})"
-    except ValueError:
-        return f"was killed by signal {-code}"
+    return signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+
+
+def describe_exit(code: int) -> str:
+    name = name_of_exit(code)
+    return name if code >= 0 else f"was killed by {name}" + f" (signal {-code})" * name.isupper()

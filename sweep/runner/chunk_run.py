@@ -7,19 +7,14 @@ import numpy as np
 
 from sweep.judge.diff import compare
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.operands import make_job
-from sweep.known.excusing import KnownFailures
 from sweep.model.job import Answer, Computed, Job
-from sweep.model.keys import OWN_DATA
+from sweep.model.notes import Fact
 from sweep.model.row import Row
-from sweep.model.text import shorten
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, Question, Sighting, question_on
-from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult
+from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult, Excuser
 from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.supervisor import Supervisor
-
-_LONGEST_MESSAGE = 2500
 
 
 class ChunkRun:
@@ -36,7 +31,7 @@ class ChunkRun:
 
     def run(self) -> ChunkResult:
         chunk, result, labels = self._chunk, self._result, list(self._devices)
-        questions = [question_on(make_job(case)) for case in chunk.cases]
+        questions = [question_on(self._setup.source(case)) for case in chunk.cases]
         turns = [label for label in labels if chunk.only in (None, label)]
         for label in (turns := sorted(turns, key=lambda label: label != self._states.baseline)):
             self._check_device(label, questions, last_use=label == turns[-1])
@@ -45,7 +40,6 @@ class ChunkRun:
         result.rows.sort(key=lambda row: (order[row.case.line], labels.index(row.device)))
         for row in result.rows:
             row.case_number = numbers.get(row.case.line)
-            row.message = shorten(row.message, _LONGEST_MESSAGE)
         result.answered = {label for label, device in self._devices.items() if device.has_answered}
         result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
         for label, device in self._devices.items():
@@ -57,11 +51,12 @@ class ChunkRun:
         for other, theirs in self._states.infos.items():
             if other != label and theirs.max_processes and theirs.platform == info.platform:
                 self._devices[other].process.stop()  # devices that share scarce hardware take turns
-        known = KnownFailures(self._chunk.known, device, info, self._setup)
+        known = self._chunk.known(device, info, self._setup) if self._chunk.known else None
         checker = Checker(label, info, self._setup, partial(self._run_jobs, device, known))
         seen = checker.check(questions, last_use)
         sightings = [one for some in seen for one in some]
-        self._result.rule_counts += known.mark(sightings)
+        if known:
+            self._result.rule_counts += known.mark(sightings)
         for some in seen:
             _recheck_alone(some, device, checker)
         for some, theirs_too in zip(seen, self._baseline, strict=False):
@@ -73,8 +68,8 @@ class ChunkRun:
             self._baseline = [some[0].outcome for some in seen]
         self._result.rows += [one.row for one in sightings]
 
-    def _run_jobs(self, device: Supervisor, known: KnownFailures, jobs: Sequence[Job]) -> list[Outcome]:
-        outcomes = known.run(jobs)
+    def _run_jobs(self, device: Supervisor, known: Excuser | None, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes = (known or device).run(jobs)
         self._result.blames += [blame for outcome in outcomes for blame in outcome.blames]
         if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
             device.process.stop()  # a framework keeps the memory of a large case
@@ -87,9 +82,12 @@ class ChunkRun:
             and ours.values.shape == theirs.values.shape
         ):
             values = [ours.values, theirs.values]
-            if row.case.fill in ("nonfinite", OWN_DATA):  # any kind of non-finite value will do there
+            if row.case.source.nonfinite or row.case.source.supplied:
+                # Correct kernels may differ in which non-finite value they give.
                 values = [np.where(np.isfinite(one), one, np.nan) for one in values]
-            diff = compare(values[0], values[1], self._setup.tolerance, FORMATS[row.case.dtype])
+            diff = compare(
+                values[0], values[1], self._setup.tolerance, FORMATS[row.case.result(row.tensor).dtype]
+            )
             row.baseline = self._states.baseline
             row.baseline_n_diff = diff.n_diff
             row.baseline_n_over_tolerance = diff.n_over_tolerance
@@ -107,4 +105,4 @@ def _recheck_alone(of_a_case: Sequence[Sighting], device: Supervisor, checker: C
     for first, second in zip(failures, checker.judge(question, again), strict=True):
         if not second.row.failed:
             first.row.unstable = True
-            first.row.note("only sometimes or in company: it passed when rerun alone in a fresh process")
+            first.row.notes.append(Fact.PASSED_ALONE())

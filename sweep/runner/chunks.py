@@ -5,12 +5,15 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sweep.devices.spec import DeviceSpec
-from sweep.known.rules import Expectations
 from sweep.model.case import Case
+from sweep.model.job import DeviceInfo, Job
 from sweep.model.row import Blame, Row, RuleCounts
+from sweep.runner.blame import Outcome
+from sweep.runner.orders import LaneSetup
+from sweep.runner.supervisor import Supervisor
 
 CHUNK_ELEMENTS = 2**23
 # So many cases are put in order at a time.
@@ -25,11 +28,20 @@ _WORTH_SORTING = 0.75
 Item = TypeVar("Item")
 
 
+class Excuser(Protocol):
+    """What the rules for known failures do for one device."""
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]: ...
+
+    def mark(self, sightings: Sequence[Any]) -> RuleCounts: ...
+
+
 @dataclass(frozen=True)
 class Chunk:
     index: int
     cases: list[Case]
-    known: Expectations = field(default_factory=dict)
+    # None where no rule for known failures is about any of its cases.
+    known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser] | None = None
     # Runs in a fresh worker in the place of the device that has its label.
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterable
 from multiprocessing.connection import Connection
 
-from sweep.judge.operands import own_data
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runner import wire
@@ -22,11 +21,10 @@ from sweep.runner.supervisor import Supervisor
 class Lane:
     def __init__(self, setup: LaneSetup) -> None:
         self._setup = setup
-        own_data.update(setup.data)
         self._devices = {}
         for spec in setup.devices:
             process = DeviceProcess(spec, setup.limits, setup.environment, setup.verbose)
-            self._devices[spec.label] = Supervisor(process, setup.landmarks)
+            self._devices[spec.label] = Supervisor(process, setup)
 
     def probe(self) -> dict[str, DeviceInfo | SweepError]:
         """Start every device, and say for each what it is or why it cannot run."""

@@ -6,8 +6,9 @@ from math import prod
 
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.diff import Tolerance
+from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
-from sweep.model.job import Array, DeviceInfo
+from sweep.model.job import DeviceInfo
 
 _BASE_SECONDS = 30
 # A third of the speed of the slowest real kernel measured: too short a limit would be a false alarm.
@@ -63,8 +64,7 @@ class LaneSetup:
     repeat: int = 1
     # For a look at one case: pass on what the devices print, and put symptoms in the messages.
     verbose: bool = False
-    # The operands of the case on the user's own tensors.
-    data: dict[str, Array] = field(default_factory=dict)
+    source: OperandSource = make_job
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from sweep.devices.base import Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
-from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.row import Status
 from sweep.runner import wire
-from sweep.runner.child import Child, describe_exit
+from sweep.runner.child import Child, describe_exit, name_of_exit
 from sweep.runner.memory import private_bytes, without_malloc_cache
 from sweep.runner.orders import TimeLimits
 from sweep.runner.output import Output
@@ -42,11 +42,9 @@ Answers = dict[str, Answer]
 
 
 @dataclass(frozen=True)
-class Fault:
+class Fault(NoResult):
     """How a worker failed: an error, a crash or a timeout."""
 
-    status: Status
-    message: str
     # SIGKILL comes from the system or a person more often than from a kernel.
     killed: bool = False
     waited: float = 0  # seconds, for a timeout
@@ -145,8 +143,7 @@ class DeviceProcess:
 
     def attempt(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> Attempt:
         """`limit` is a time limit for a known hang, in the place of the run's."""
-        if self._worker is None:
-            self.start()
+        self.start_if_stopped()
         assert self._worker is not None
         attempt = Attempt()
         with contextlib.suppress(OSError):  # a dead worker is noticed when its answer is awaited
@@ -166,6 +163,10 @@ class DeviceProcess:
             # Only a case of the plan has rows that can take the blame for a later fault.
             self._history.extend(job.planned for job in pack)
         return attempt
+
+    def start_if_stopped(self) -> None:
+        if self._worker is None:
+            self.start()
 
     def stop(self) -> int | None:
         """End the worker, if there is one, and return its exit code."""
@@ -221,7 +222,8 @@ class DeviceProcess:
         deadline = time.monotonic() + limit
         while (message := self._receive(self._worker, deadline, limit)) != PACK_DONE:
             if isinstance(message, Raised):
-                self.stop()
+                if not message.survived:
+                    self.stop()
                 raise _Ended(Fault(Status.ERROR, message.text))
             index, some = message
             answers[index].update(decode(some))
@@ -253,7 +255,7 @@ class DeviceProcess:
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
         message = self._with_output(f"the worker {describe_exit(code)}")
-        return _Ended(Fault(Status.CRASH, message, killed=code == -signal.SIGKILL))
+        return _Ended(Fault(Status.CRASH, message, name_of_exit(code), killed=code == -signal.SIGKILL))
 
     def _hung(self, limit: float) -> _Ended:
         self.stop()

@@ -6,37 +6,41 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from sweep.devices.base import Unavailable
-from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Computed, Job, NoResult
+from sweep.model.notes import Fact
 from sweep.model.row import Status
 from sweep.model.text import counted
 from sweep.runner.blame import Outcome, investigate, run_alone
-from sweep.runner.process import DeviceProcess, Fault
+from sweep.runner.orders import LaneSetup
+from sweep.runner.packs import Pack, PackRunner
+from sweep.runner.process import Attempt, DeviceProcess, Fault
 
-# A device that has not answered yet is put to the test after this many strikes, and given up after twice as
-# many more. Slow faults count for more, so that the end comes soon.
+# A device that only fails collects strikes. At this many it is tried on cases from all over the plan,
+# and given up if those bring twice as many more. A slow fault counts for more, to end the wait sooner.
 _PATIENCE = 20
 _STRIKES = {Status.ERROR: 1, Status.CRASH: 2, Status.TIMEOUT: 6}
 _SECONDS_A_STRIKE = 4
-# Wrong values are rerun alone while that has taken less than these seconds plus this share of the run.
+# Rerunning wrong values in a fresh process may take these seconds plus this share of the run's time.
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError")
-# A pack hung if it took so many times as long as its cases take one by one.
+# A pack has hung, and was not just slow, if it took this many times as long as its cases take one by one.
 _SURELY_A_HANG = 4
 
 
-class Supervisor:
-    def __init__(self, process: DeviceProcess, landmarks: Sequence[Case]) -> None:
-        self.process = process
+class Supervisor(PackRunner):
+    """It also settles whose fault a failure is, and gives up on a device that fails at everything."""
+
+    def __init__(self, process: DeviceProcess, setup: LaneSetup) -> None:
+        super().__init__(process)
         self.has_answered = False
         # Why the device was given up, if it was.
         self.lost: str | None = None
-        # Workers that SIGKILL ended since the count was last taken.
+        # How many workers SIGKILL has ended since the count was last taken.
         self.kills = 0
-        self._landmarks = landmarks
+        self._setup = setup
         self._strikes = 0.0
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
@@ -45,12 +49,12 @@ class Supervisor:
         """An outcome for each job, or for the first ones if the device is lost on the way."""
         outcomes: list[Outcome] = []
         spec, packs = self.process.spec, []
-        # In turn a pack ends at its first fault, which a known failure in the same pack would explain away.
+        # CUDA stops a pack at its first fault. Run known failures alone, so that they cannot hide a new one.
         for single, group in groupby(jobs, excusable) if spec.packs_in_turn else [(False, iter(jobs))]:
             some, size = list(group), 1 if single else spec.pack_size
             packs += [some[start : start + size] for start in range(0, len(some), size)]
         try:
-            self._run_packs(packs if self.lost is None else [], outcomes)
+            self.run_packs(packs if self.lost is None else [], outcomes)
         except SweepError as error:
             self._lose(error)
         return outcomes
@@ -78,64 +82,51 @@ class Supervisor:
         self.lost = str(error)
         self.process.close()
 
-    def _run_packs(self, packs: Sequence[Sequence[Job]], outcomes: list[Outcome]) -> None:
-        while packs:
-            self._give_up_if_hopeless()
-            if len(packs[0]) > 1 and self.process.spec.packs_in_turn and not self.process.is_warm:
-                # A slow first call is forgiven, and that must not cover a whole pack.
-                packs = [packs[0][:1], packs[0][1:], *packs[1:]]
-            attempt = self.process.attempt(packs)
-            for pack, answers in zip(packs, attempt.finished, strict=False):
-                for job, some in zip(pack, answers, strict=True):
-                    self._record(Outcome.of(job, some), outcomes)
-            if attempt.fault is None:
-                return
-            self.kills += attempt.fault.killed
-            failed, *packs = packs[len(attempt.finished) :]
-            if len(failed) == 1:
-                self._record(investigate(self.process, failed[0], attempt), outcomes)
-            else:
-                self._split(failed, attempt.fault, outcomes)
+    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
+        self._give_up_if_hopeless()
+        attempt = super()._attempt(packs)
+        self.kills += bool(attempt.fault and attempt.fault.killed)
+        return attempt
 
-    def _split(self, pack: Sequence[Job], fault: Fault, outcomes: list[Outcome]) -> None:
-        self.process.start()
-        first, middle, began = len(outcomes), len(pack) // 2, time.monotonic()
-        in_turn = self.process.spec.packs_in_turn
-        # One by one, jobs that ran in turn keep their company, and a fault finds its case.
-        self._run_packs([[job] for job in pack] if in_turn else [pack[:middle], pack[middle:]], outcomes)
+    def _settle(self, job: Job, attempt: Attempt) -> Outcome:
+        return investigate(self.process, job, attempt, self._setup.source)
+
+    def _split(self, pack: Pack, fault: Fault, outcomes: list[Outcome]) -> None:
+        """Where no part of the pack fails again, its first case gets the fault, which must not be lost."""
+        self.process.start_if_stopped()
+        first, began, in_turn = len(outcomes), time.monotonic(), self.process.spec.packs_in_turn
+        super()._split(pack, fault, outcomes)
         if fault.killed or any(outcome.fault or outcome.blames for outcome in outcomes[first:]):
             return
-        # A pack may run out of time or memory through our own packing, and a graph may be too much for a
-        # compiler. All else is the device's doing: on a GPU a stray access is an error, and may be rare.
+        # Our own packing is to blame when a pack runs out of time or memory, or is too much for a compiler.
+        # Any other fault is the device's. On a GPU, for one, a rare stray access shows as an error.
         is_the_devices = {
             Status.CRASH: True,
             Status.ERROR: in_turn and not _OUT_OF_MEMORY.search(fault.message),
             Status.TIMEOUT: in_turn and fault.waited > _SURELY_A_HANG * (time.monotonic() - began),
         }
         if is_the_devices[fault.status]:
-            parts = "all cases" if in_turn else "both halves"
-            note = f"only sometimes or in company: {parts} pass of the pack from here to `{pack[-1].case}`"
-            # In turn it may have been any call, so a rerun that heeds one tensor must see it too.
+            note = (Fact.CASES_PASS if in_turn else Fact.HALVES_PASS)(case=pack[-1].case.line)
+            # Any call of a pack that ran in turn may have failed, so all the case's tensors get the fault.
             outcomes[first] = Outcome.of(pack[0], {} if in_turn else outcomes[first].answers, fault, note)
 
-    def _record(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
-        outcomes.append(outcome)
+    def _recorded(self, outcome: Outcome) -> Outcome:
         fault = _fault_of(outcome)
         if fault:
             self._strikes += _STRIKES[fault.status] + fault.waited / _SECONDS_A_STRIKE
-        # Verdicts on forward are worth a fault in every backward pass, but not a wait for each.
+        # Keep a device whose backward always raises, as its outputs still count. Drop one that always hangs.
         if not (fault and fault.waited):
             self.has_answered |= any(isinstance(answer, Computed) for answer in outcome.answers.values())
+        return outcome
 
     def _give_up_if_hopeless(self) -> None:
-        """Neighbouring cases fail together, so first try some from all over the plan."""
+        """Neighbouring cases tend to fail together, so it first tries some from all over the plan."""
         if self.has_answered or self._strikes < _PATIENCE:
             return
         faults: list[Fault] = []
         self._strikes = 0
-        for case in _far_apart_first(self._landmarks):
-            outcome = run_alone(self.process, make_job(case))
-            self._record(outcome, [])
+        for case in _far_apart_first(self._setup.landmarks):
+            outcome = self._recorded(run_alone(self.process, self._setup.source(case)))
             if self.has_answered:
                 return
             faults += filter(None, [_fault_of(outcome)])
@@ -158,6 +149,6 @@ def _fault_of(outcome: Outcome) -> Fault | None:
 
 
 def _far_apart_first(cases: Sequence[Case]) -> list[Case]:
-    """The last, the middle one, the quarters and so on: the bits of each distance from the end, reversed."""
+    """The last case, the middle one, those at the quarters and so on."""
     order = sorted(range(len(cases)), key=lambda distance: f"{distance:016b}"[::-1])
     return [cases[-1 - distance] for distance in order]

@@ -95,6 +95,7 @@ def widen(connection: Connection) -> None:
 @dataclass(frozen=True)
 class Raised:
     text: str
+    survived: bool
 
 
 def encode(reply: Reply) -> tuple[int, dict[str, Any]]:

@@ -12,18 +12,19 @@ import platform
 import resource
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 import numpy as np
 
-from sweep.devices.base import Device, Unavailable
+from sweep.devices.base import Device, Reply, Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import describe
 from sweep.model.errors import SweepError
-from sweep.model.job import DeviceInfo, Job
+from sweep.model.job import DeviceInfo, Job, NoResult
+from sweep.model.row import Status
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
 from sweep.runner.wire import PACK_DONE, Raised, encode
@@ -92,13 +93,26 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
 
 
 def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bool:
-    """False after an exception, which may have left the process unfit: CUDA's errors are sticky."""
+    """Runs the packs up to the first exception. Returns whether the process is still fit for use."""
     for pack in packs:
         try:
-            for reply in device.run(pack):
+            for reply in _replies(device, pack):
                 wire.send_plain(connection, encode(reply))
         except BaseException as error:
-            wire.send(connection, Raised(describe(error)))
-            return False
+            wire.send(connection, raised := Raised(describe(error), device.survives(error)))
+            return raised.survived
         wire.send_plain(connection, PACK_DONE)
     return True
+
+
+def _replies(device: Device, pack: list[Job]) -> Iterator[Reply]:
+    """A device would ignore a feature that it does not know of, so it never sees such a case."""
+    places = []
+    for index, job in enumerate(pack):
+        if unknown := ", ".join(sorted(job.case.features - frozenset(device.case_features))):
+            answer = NoResult(Status.UNSUPPORTED, f"the device does not take cases with {unknown}")
+            yield index, dict.fromkeys(job.case.tensors, answer)
+        else:
+            places.append(index)
+    for index, answers in device.run([pack[place] for place in places]) if places else ():
+        yield places[index], answers

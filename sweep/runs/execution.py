@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from sweep.judge.own_tensors import OwnTensors
 from sweep.known.matching import Matcher
 from sweep.known.rules import describe_rules, stored_rules
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
@@ -54,7 +55,8 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
     display = Progress(progress)
     landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
     setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
-    setup = replace(setup, data=dict(request.config.source.data))
+    if arrays := request.config.source.data:
+        setup = replace(setup, source=OwnTensors(arrays))
     with Pool(_site(request, setup, display)) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
@@ -136,7 +138,7 @@ def _run_chunks(
         devices = [spec for spec in request.devices if spec.label in states.infos]
         planned = Chunker(total, devices).chunks(request.plan, shard.numbers(census.cases))
         chunks = (
-            replace(chunk, known=known.expectations(chunk.cases))
+            replace(chunk, known=known.excuser_for(chunk.cases))
             for chunk in _still_to_run(planned, journal, folder, display)
         )
         announced: set[str] = set()
@@ -225,7 +227,7 @@ def _finish(
 def _left_unchecked(folder: RunFolder, manifest: Manifest) -> list[str]:
     """The problems of a run that has reached its end."""
     audit = audit_rows(folder.exported_tables, manifest["plan"]["cases"], manifest)
-    declined, _ = unchecked(manifest.get("failed_before", {}), folder.exported_tables)
+    declined, _ = unchecked(manifest["failed_before"], folder.exported_tables)
     return [
         *(f"an internal error; please report it: {fault}" for fault in audit.missing + audit.surplus),
         *shortfalls(manifest, manifest["ledger"]),

@@ -14,7 +14,8 @@ from sweep.model.errors import BadInput
 from sweep.model.job import DeviceInfo
 from sweep.runs.request import Request
 from sweep.store.conditions import changes, device_conditions, run_conditions
-from sweep.store.folder import FORMAT_VERSION, Manifest, now
+from sweep.store.folder import Manifest, now
+from sweep.store.migration import FORMAT_VERSION
 
 
 def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapping[str, str]) -> Manifest:
@@ -55,7 +56,7 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         # With each device, as a merged run keeps what each of its parts required.
         "devices": [
             {
-                **dataclasses.asdict(spec),
+                **{name: value for name, value in vars(spec).items() if name != "plug_in"},
                 **dataclasses.asdict(infos[spec.label]),
                 "require_checked": settings.require_checked,
             }

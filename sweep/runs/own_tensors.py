@@ -12,13 +12,14 @@ import numpy as np
 
 from sweep.cases.plan import MAX_CASE_ELEMENTS
 from sweep.judge.dtypes import FORMATS
-from sweep.model.case import OPERAND_OF, TENSORS, Case
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
 from sweep.model.job import Array
 from sweep.model.keys import OWN_DATA
 from sweep.model.line import parse_line, read_keys
+from sweep.model.tensors import OPERANDS, TENSORS
 
-_NAMES = (*OPERAND_OF.values(), *TENSORS, "case")
+_NAMES = (*OPERANDS, *TENSORS, "case")
 _SAVE = "save it with numpy.savez(FILE, input=..., weight=...)"
 
 
@@ -52,7 +53,7 @@ def read_data(path: Path, line: str) -> OwnData:
     digest = hashlib.sha256(b"".join(array.astype("<f8").tobytes() for array in operands.values())).digest()
     # 48 bits, which a spreadsheet and JSON keep whole.
     seed = int.from_bytes(digest[:6])
-    if case.fill == OWN_DATA and case.seed != seed:
+    if case.source.supplied and case.seed != seed:
         raise BadInput("these are not the tensors that the line's seed stands for; leave out fill and seed")
     has_results = any(name in arrays for name in case.tensors)
     return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, has_results, notes)
@@ -105,14 +106,14 @@ def _operand(case: Case, role: str, arrays: Mapping[str, Array], notes: list[str
         raise BadInput(
             f"it holds no {role}; add it, or write {'bias=false' if role == 'bias' else 'grads=none'}"
         )
-    array, shape = arrays[role], case.shapes[role]
+    array, (_, shape, dtype, _) = arrays[role], case.operand(role)
     if array.shape != shape:
         cure = "correct the line's keys"
         if sorted(array.shape) == sorted(shape):
             cure = "save it with PyTorch's order of axes, channels before height and width, or " + cure
         raise BadInput(f"{role} has shape {list(array.shape)}, and the case needs {list(shape)}; {cure}")
     with np.errstate(invalid="ignore"):
-        rounded = FORMATS[case.dtype].round(np.array(array, np.float64, order="C"))
+        rounded = FORMATS[dtype].round(np.array(array, np.float64, order="C"))
     if not np.array_equal(rounded, array, equal_nan=True):
-        notes.append(f"{role} was rounded to {case.dtype}.")
+        notes.append(f"{role} was rounded to {dtype}.")
     return rounded

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sweep.cases.config import Config, parse_config
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
 from sweep.cases.source import DEFAULT_CONFIG, Source
-from sweep.devices.registry import DEFAULT_DEVICES
+from sweep.devices.registry import DEFAULT_DEVICES, plug_in_of
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.judge.diff import Tolerance
 from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, stored_rules
@@ -22,6 +22,8 @@ from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.store.failures import Failures
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
+
+Record = TypeVar("Record", DeviceSpec, DeviceInfo)
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,9 @@ def _stored_source(stored: Manifest) -> str | Source:
 
 
 def stored_devices(manifest: Manifest) -> list[DeviceSpec]:
-    names = [field.name for field in fields(DeviceSpec)]
-    return [DeviceSpec(**{name: device[name] for name in names}) for device in manifest["devices"]]
+    return [
+        _restored(DeviceSpec, one | {"plug_in": plug_in_of(one["back_end"])}) for one in manifest["devices"]
+    ]
 
 
 def stored_settings(manifest: Manifest) -> Settings:
@@ -133,7 +136,11 @@ def stored_settings(manifest: Manifest) -> Settings:
 
 
 def stored_info(device: Mapping[str, Any]) -> DeviceInfo:
-    return DeviceInfo(**{one.name: device[one.name] for one in fields(DeviceInfo) if one.name in device})
+    return _restored(DeviceInfo, device)
+
+
+def _restored(kind: type[Record], stored: Mapping[str, Any]) -> Record:
+    return kind(**{one.name: stored[one.name] for one in fields(kind)})
 
 
 def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:

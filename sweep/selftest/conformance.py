@@ -25,8 +25,7 @@ from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
 from sweep.triage.repro import BUG, write_script
 from sweep.triage.rules import Rule
-from sweep.triage.signature import Signature
-from sweep.triage.trial import Trial
+from sweep.triage.trial import Signature, Trial
 
 # No two numbers of a case are alike, so that no mix-up of two arguments or axes can pass.
 _LAYER = "batch=2 in_channels=4 out_channels=6 size=9x8 kernel=3x2 bias=true"

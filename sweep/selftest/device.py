@@ -10,9 +10,11 @@ from sweep.devices.base import Device
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.judge.dtypes import FORMATS
-from sweep.model.case import NAMES, Case
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.keys import FEATURES
+from sweep.model.tensors import SYMBOLS
 from sweep.selftest.fault import Call
 from sweep.selftest.faults import CATALOGUE
 
@@ -40,11 +42,13 @@ class PlantedKernel:
         with np.errstate(invalid="ignore"):
             struck = fault and fault.tensor == name and fault.strikes(case, case.flat())
             values = fault.kernel(call) if fault and struck else call.result()
-            rounded = np.ascontiguousarray(FORMATS[case.dtype].round(values))
+            rounded = np.ascontiguousarray(FORMATS[case.result(name).dtype].round(values))
         return as_tensor(rounded).to(tensors["input"].dtype)
 
 
 class Planted(TorchDevice):
+    case_features = FEATURES
+
     def start(self) -> DeviceInfo:
         self._kernel = PlantedKernel(self.target.partition(":")[2])
         self.configure()
@@ -69,10 +73,10 @@ class Planted(TorchDevice):
         return Device.repro_result(self)  # a planted kernel takes whole cases, not calls
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        tensors = ", ".join(f'"{role}": {NAMES[role]}_' for role in case.roles)
+        tensors = ", ".join(f'"{role}": {SYMBOLS[role]}_' for role in case.roles)
         call = [
             f'arguments = parse_line("{case}"), {{{tensors}}}',
             "results = [kernel.forward(*arguments), *kernel.backward(*arguments)]",
             f"result = results[{case.tensors.index(tensor)}]",
         ]
-        return script.compute(case, call)
+        return script.define_run_case(case, call)

@@ -7,8 +7,9 @@ from typing import Any
 
 from sweep.cases.expression import Expression
 from sweep.judge.mistakes import compute_with
-from sweep.model.case import OPERAND_OF, Case, Shape
+from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.kinds import Shape
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Call:
 
     @property
     def shape(self) -> Shape:
-        return self.case.shapes[OPERAND_OF[self.tensor]]
+        return self.case.result(self.tensor).shape
 
     def result(self, **changes: Any) -> Array:
         """The right result for other operands or keys, cut or padded to the shape that was asked for."""

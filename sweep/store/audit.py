@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput
 from sweep.model.job import Array
 from sweep.model.shard import Shard
+from sweep.model.tensors import DECIDING_KEYS, TENSORS, tensors_for
 from sweep.model.text import counted, listed
 from sweep.store.folder import Manifest
-from sweep.store.tally import count_outcomes
+from sweep.store.tally import count_outcomes, distinct_rows
 
-AUDITED_COLUMNS = ("case_number", "device", "tensor", "grads", "bias", "status", "failed", "known")
+AUDITED_COLUMNS = ("case_number", "device", "tensor", *DECIDING_KEYS, "status", "failed", "known")
 # Far more than a plan can have, so that a mistyped number cannot exhaust the memory.
 _MOST_CASES = 2**27
 _NAMED = 3
@@ -65,7 +65,7 @@ def audit_rows(tables: Tables, cases: int, manifest: Manifest | None) -> Audit:
         tensors = pc.index_in(table["tensor"], pa.array(TENSORS)).fill_null(-1).to_numpy()
         if (strays := (numbers < 0) | (numbers >= cases) | (tensors < 0)).any():
             return Audit(surplus=[f"a row has case_number {numbers[strays][0]}, which the plan lacks"])
-        wanted[numbers, 1:] = _gradients(table)
+        wanted[numbers] = _asked_for(table)
         for label in table["device"].unique().to_pylist():
             own = pc.equal(table["device"], label).to_numpy()
             np.add.at(seen[label].reshape(-1), numbers[own] * len(TENSORS) + tensors[own], np.uint8(1))
@@ -81,12 +81,12 @@ def audit_rows(tables: Tables, cases: int, manifest: Manifest | None) -> Audit:
     return audit
 
 
-def _gradients(table: pa.Table) -> Array:
-    """For each row, which of the three its case asks for."""
-    grads, bias = table["grads"].fill_null(""), table["bias"].fill_null(False).to_numpy()
-    asked = np.stack([pc.is_in(grads, pa.array(["all", name[5:]])).to_numpy() for name in TENSORS[1:]], 1)
-    asked[:, -1] &= bias
-    return asked
+def _asked_for(table: pa.Table) -> Array:
+    """For each row, which tensors its case has."""
+    rows, places = distinct_rows(table, DECIDING_KEYS)
+    asked = [[name in tensors_for(*row.values())[1] for name in TENSORS] for row in rows]
+    marks: Array = np.array(asked, bool).reshape(-1, len(TENSORS))[places]
+    return marks
 
 
 def _dealt(label: str, cases: int, manifest: Manifest | None) -> tuple[Array, Array]:

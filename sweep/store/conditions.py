@@ -16,7 +16,7 @@ def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
         "hardware": re.sub(r" \(\w+\)$", "", device["hardware"]) if is_lowered else device["hardware"],
         **{f"the version of {name}": value for name, value in device["versions"].items()},
         **device["flags"],
-        "--require-checked": device.get("require_checked"),
+        "--require-checked": device["require_checked"],
         **{f"the file {name}": value[:16] for name, value in device["files"].items()},
     }
 

@@ -22,6 +22,7 @@ _FREE_TEXT = (
     "device",
     "platform",
     "message",
+    "cause",
     "baseline",
     "kernel",
     "implementation",

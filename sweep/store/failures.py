@@ -9,12 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.store.audit import Tables
-from sweep.store.export import replacing
-from sweep.store.folder import FORMAT_VERSION, RunFolder
+from sweep.store.export import replacing, write_whole
+from sweep.store.folder import RunFolder
+from sweep.store.migration import FORMAT_VERSION
 
 # The failing tensors, by device and case line.
 Failures = dict[str, dict[str, list[str]]]
@@ -102,8 +103,7 @@ class NightState:
     def write_carried(self, carried: Failures) -> None:
         failing = {label: list(cases) for label, cases in carried.items()}
         stored = {"format_version": FORMAT_VERSION, "failing": failing, "tensors": carried}
-        with replacing(self._carried) as file:
-            file.write(json.dumps(stored, indent=2).encode() + b"\n")
+        write_whole(self._carried, json.dumps(stored, indent=2).encode() + b"\n")
 
     def keep_as_good(self, run: RunFolder) -> None:
         """The first one appears whole, so that a night which is cut short leaves no folder without a run."""

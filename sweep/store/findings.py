@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
@@ -61,13 +61,15 @@ class Finding:
         return int(PurePath(self.repro).name.partition("_")[0])
 
 
-def read_findings(folder: RunFolder) -> list[Finding]:
+def read_findings(folder: RunFolder, labels: Collection[str]) -> list[Finding]:
     try:
         stored = json.loads(folder.findings.read_bytes()) if folder.findings.exists() else []
-        findings = [Finding(**one) for one in stored]
-        return sorted(findings, key=lambda finding: finding.number)
+        findings = sorted((Finding(**one) for one in stored), key=lambda finding: finding.number)
+        if all(one.device in labels for one in findings):
+            return findings
     except (OSError, ValueError, TypeError):
-        raise BadInput(f"{folder.findings} is damaged; remove it, or explain all devices again") from None
+        pass
+    raise BadInput(f"{folder.findings} is damaged; remove it, or run `sweep explain` on all devices again")
 
 
 def write_findings(folder: RunFolder, findings: Sequence[Finding]) -> None:

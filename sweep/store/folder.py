@@ -15,11 +15,10 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.model.errors import BadInput
-from sweep.store.export import open_parquet, replacing
+from sweep.store.export import open_parquet, write_whole
 from sweep.store.journal import Journal
+from sweep.store.migration import FORMAT_VERSION, todays_manifest, todays_rows
 from sweep.store.schema import SCHEMA
-
-FORMAT_VERSION = 1
 
 Manifest = dict[str, Any]
 
@@ -101,11 +100,10 @@ class RunFolder:
                 f"{self.manifest}: format_version is {manifest['format_version']}, and this sweep reads "
                 f"up to {FORMAT_VERSION}; upgrade sweep"
             )
-        return manifest
+        return todays_manifest(manifest)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        with replacing(self.manifest) as file:
-            file.write(json.dumps(manifest, indent=2, default=str).encode() + b"\n")
+        write_whole(self.manifest, json.dumps(manifest, indent=2, default=str).encode() + b"\n")
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows in the order of the plan, a piece at a time; also of a run that is still going."""
@@ -121,7 +119,8 @@ class RunFolder:
     def exported_tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         try:
             with open_parquet(self.parquet) as file:
-                batches = file.iter_batches(columns=columns)
+                has_them = set(file.schema_arrow.names).issuperset(columns or ())
+                batches = file.iter_batches(columns=columns if has_them else None)
                 yield from self._in_todays_form((pa.Table.from_batches([one]) for one in batches), columns)
         except (OSError, KeyError, pa.ArrowException) as error:
             raise damaged(self.parquet, error) from None
@@ -129,13 +128,20 @@ class RunFolder:
     def _in_todays_form(
         self, tables: Iterable[pa.Table], columns: Sequence[str] | None
     ) -> Iterator[pa.Table]:
-        """A journal and an earlier release's file lack `case_count`, and pandas saves other types."""
-        schema = pa.schema(map(SCHEMA.field, columns or SCHEMA.names))
+        """Only the manifest is sure to tell `case_count`, and pandas saves other types."""
+        names = columns or SCHEMA.names
         cases = cache(lambda: self.read_manifest()["plan"]["cases"])
         for table in tables:
-            if "case_count" in schema.names and "case_count" not in table.column_names:
-                table = table.append_column("case_count", pa.repeat(cases(), len(table)))
-            yield table.select(schema.names).cast(schema)
+            ours = table.select([name for name in SCHEMA.names if name in table.column_names])
+            ours = ours.cast(pa.schema(map(SCHEMA.field, ours.column_names)))
+            if not set(ours.column_names).issuperset(names):
+                ours = todays_rows(ours)
+            yield pa.table(
+                {
+                    name: pa.repeat(cases(), len(ours)) if name == "case_count" else ours[name]
+                    for name in names
+                }
+            )
 
 
 def _fits(value: Any, form: Any) -> bool:

@@ -3,9 +3,8 @@
 Each reader yields at least one table, with those of our columns that the file has.
 """
 
-import codecs
-import csv
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,11 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from sweep.model.case import TENSORS
 from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.files import encoding_of, find_header
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.store.export import open_parquet, unguard_formulas
-from sweep.store.schema import SCHEMA
+from sweep.store.migration import todays_rows
+from sweep.store.schema import FACT_COLUMNS, SCHEMA
 
 _HEAD_BYTES = 2**16
 _BLOCK_BYTES = 2**22
@@ -43,8 +44,11 @@ def read_parquet(path: Path) -> Iterator[pa.Table]:
 def read_csv(path: Path) -> Iterator[pa.Table]:
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    skipped, delimiter, header = _find_header(head.decode(encoding, errors="replace"))
+    encoding = encoding_of(head)
+    lines = io.StringIO(head.decode(encoding, errors="replace").replace("\0", ""), newline=None)
+    if not (found := find_header(lines, _is_our_header)):
+        raise _not_ours()
+    skipped, delimiter, header = found[0] + 1, found[1], _names(found[2])
     names = [name for name in header if name in SCHEMA.names]
     if doubled := [name for name in names if names.count(name) > 1]:
         raise BadInput(f"two columns are called {doubled[0]}; remove one")
@@ -52,7 +56,10 @@ def read_csv(path: Path) -> Iterator[pa.Table]:
         reader = pyarrow.csv.open_csv(
             pa.OSFile(os.fsencode(path)),
             pyarrow.csv.ReadOptions(
-                skip_rows=skipped, column_names=header, encoding=encoding, block_size=_BLOCK_BYTES
+                skip_rows=skipped,
+                column_names=header,
+                encoding=encoding.removesuffix("-sig"),
+                block_size=_BLOCK_BYTES,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
@@ -70,18 +77,12 @@ def read_csv(path: Path) -> Iterator[pa.Table]:
         yield SCHEMA.empty_table().select(names)
 
 
-def _find_header(text: str) -> tuple[int, str, list[str]]:
-    """How many lines end with it, its delimiter and its names."""
-    lines = (
-        text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").split("\n")
-    )
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = ["_".join(cell.lower().split()) for cell in cells]
-            if names and sum(name in SCHEMA.names for name in names) >= min(2, len(names)):
-                return number, delimiter, names
-    raise _not_ours()
+def _names(cells: Sequence[str]) -> list[str]:
+    return ["_".join(cell.lower().split()) for cell in cells]
+
+
+def _is_our_header(cells: Sequence[str]) -> bool:
+    return bool(cells) and sum(name in SCHEMA.names for name in _names(cells)) >= min(2, len(cells))
 
 
 def _not_ours() -> BadInput:
@@ -113,8 +114,7 @@ def _conform(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[pa.Ta
 
 def _typed(table: pa.Table, start: int) -> pa.Table:
     columns = {name: _column(table[name], name, start) for name in table.column_names}
-    if "message" in columns:
-        columns["message"] = columns["message"].fill_null("")
+    columns |= {name: columns[name].fill_null("") for name in ("message", *FACT_COLUMNS) if name in columns}
     # A spreadsheet rounds hex digits that look like a number.
     if "digest" in columns:
         intact = pc.match_substring_regex(columns["digest"], "^[0-9a-f]{16}$")
@@ -123,7 +123,7 @@ def _typed(table: pa.Table, start: int) -> pa.Table:
         lines = columns["case"].combine_chunks().dictionary_encode()
         ids = [hashlib.sha256(line.encode()).hexdigest()[:16] for line in lines.dictionary.to_pylist()]
         columns["case_id"] = pa.array(ids, pa.string()).take(lines.indices)
-    return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
+    return todays_rows(pa.table(columns))
 
 
 def _column(column: pa.ChunkedArray, name: str, start: int) -> pa.ChunkedArray:

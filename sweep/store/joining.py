@@ -1,7 +1,7 @@
 """Whether some runs are the parts of one, and the manifest of that one."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,11 +11,10 @@ from sweep.model.errors import BadInput
 from sweep.model.job import PLACEMENT_SWITCHES
 from sweep.model.text import listed
 from sweep.store.conditions import changes, device_conditions
-from sweep.store.folder import FORMAT_VERSION, Manifest
+from sweep.store.folder import Manifest
 
 _VERDICT_OPTIONS = ("atol", "rtol", "strict", "repeat")
 _SIZES = ("cases", "tensors")
-_MIXED = "ran on different hardware"
 _NAMED_SHARDS = 20
 # Hardware is checked apart, and each shard may have a card and a cache folder of its own.
 _MAY_DIFFER = re.compile(f"hardware|{PLACEMENT_SWITCHES}")
@@ -43,13 +42,15 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
     for path, manifest in runs:
         for part in _parts(path, manifest):
             by_device[part.device].append(part)
-    notes = [note for parts in by_device.values() for note in _check_parts(parts, mixed_hardware)]
+    for parts in by_device.values():
+        _check_parts(parts, mixed_hardware)
+    outdated = list(_hardware_notes(_parts(first_path, first)))
+    notes = [note for note in first["notes"] if note not in outdated]
     devices = _devices(runs)
     for device in devices:
         device["hardware"] = " and ".join(sorted({part.hardware for part in by_device[device["label"]]}))
     absent = {label: why for one in manifests for label, why in one["absent_devices"].items()}
     return first | {
-        "format_version": FORMAT_VERSION,
         "problems": list(dict.fromkeys(gap for parts in by_device.values() for gap in _gaps(parts))),
         "started": min(one["started"] for one in manifests),
         "options": {
@@ -60,7 +61,7 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
         "devices": devices,
         "absent_devices": {label: why for label, why in absent.items() if label not in by_device},
         "merged_from": [asdict(part) for parts in by_device.values() for part in parts],
-        "notes": [*(note for note in first.get("notes", []) if _MIXED not in note), *notes],
+        "notes": [*notes, *_hardware_notes([part for parts in by_device.values() for part in parts])],
     }
 
 
@@ -93,8 +94,8 @@ def _parts(path: Path, manifest: Manifest) -> list[Part]:
     ]
 
 
-def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> Iterator[str]:
-    """Those of one device. Yields what a reader of the merged run should know."""
+def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> None:
+    """Those of one device."""
     first, label = parts[0], parts[0].device
     seen: dict[int, Part] = {}
     for part in parts:
@@ -112,10 +113,16 @@ def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> Iterator[str]:
         if twin is not part:
             what = f"shard {part.shard}/{part.of} of {label}" if part.of > 1 else label
             raise BadInput(f"{what} is doubled: {twin.run} and {part.run} both have it; leave one out")
-    if len(kinds := Counter(part.hardware for part in parts)) > 1:
-        shards = {kind: sorted(part.shard for part in parts if part.hardware == kind) for kind in kinds}
-        places = "; ".join(f"{kind} for shard {_listed(numbers)}" for kind, numbers in shards.items())
-        yield f"{label} {_MIXED}: {places}."
+
+
+def _hardware_notes(parts: Sequence[Part]) -> Iterator[str]:
+    shards: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for part in parts:
+        shards[part.device][part.hardware].append(part.shard)
+    for label, kinds in shards.items():
+        if len(kinds) > 1:
+            places = "; ".join(f"{kind} for shard {_listed(sorted(some))}" for kind, some in kinds.items())
+            yield f"{label} ran on different hardware: {places}."
 
 
 def _gaps(parts: Sequence[Part]) -> Iterator[str]:
@@ -160,6 +167,6 @@ def _known(manifests: Sequence[Manifest]) -> dict[str, Any]:
             number = rules.index(known["rules"][one["rule"]])
             earlier = met.get((number, one["device"]), {})
             counts = {kind: one[kind] + earlier.get(kind, 0) for kind in ("covered", "failed", "known")}
-            passes = all(part.get("example_passes") for part in (one, earlier or one))
+            passes = all(part["example_passes"] for part in (one, earlier or one))
             met[number, one["device"]] = one | counts | {"rule": number, "example_passes": passes}
     return {"rules": rules, "met": [met[key] for key in sorted(met)]}

@@ -2,14 +2,16 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.row import Blame, Row, RuleCounts, join_notes
-from sweep.model.text import printable
-from sweep.store.schema import ROW_SCHEMA, to_table
+from sweep.model.row import Blame, Row, RuleCounts
+from sweep.store.migration import facts_in, todays_rows
+from sweep.store.schema import FACT_COLUMNS, SCHEMA, columns_of_notes, to_table
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cut INT, cases INT, failures INT, whole INT);
@@ -21,6 +23,7 @@ CREATE TABLE IF NOT EXISTS blames (
 );
 """
 _LOCK_SECONDS = 60
+_COLUMNS = [name for name in SCHEMA.names if name != "case_count"]
 # A chunk's columns are too short to be worth a thread each.
 _WRITING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
@@ -32,6 +35,9 @@ class Journal:
         address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         self._database = sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS)
         self._database.executescript(_TABLES)
+        for column in FACT_COLUMNS if create else ():
+            with suppress(sqlite3.OperationalError):  # the column is there already
+                self._database.execute(f"ALTER TABLE blames ADD COLUMN {column} TEXT")
 
     def close(self) -> None:
         self._database.close()
@@ -48,8 +54,8 @@ class Journal:
     ) -> None:
         """`cut` tells which cases it has. Unless it is `whole`, with every device's rows, it is run again."""
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, ROW_SCHEMA, options=_WRITING) as writer:
-            writer.write_table(to_table(rows).select(ROW_SCHEMA.names))
+        with pa.ipc.new_stream(sink, SCHEMA, options=_WRITING) as writer:
+            writer.write_table(to_table(rows))
         with self._database as database:
             database.execute(
                 "REPLACE INTO chunks VALUES (?, ?, ?, ?, ?)", (number, cut, cases, failing_cases(rows), whole)
@@ -64,11 +70,9 @@ class Journal:
                 [(number, *key, n) for key, n in counts.items()],
             )
             database.executemany(
-                "INSERT OR IGNORE INTO blames VALUES (?, ?, ?, ?)",
-                [
-                    (blame.case_id, blame.device, blame.status.value, printable(blame.message))
-                    for blame in blames
-                ],
+                "INSERT OR IGNORE INTO blames VALUES "
+                "(:case_id, :device, :status, :message, :cause, :notes, :breaks_case)",
+                [vars(one) | {"status": one.status.value} | columns_of_notes([one.note]) for one in blames],
             )
 
     def chunks(self) -> dict[int, tuple[int, bool]]:
@@ -110,7 +114,7 @@ class Journal:
             ((data,),) = self._database.execute(
                 "SELECT arrow FROM rows WHERE number = ?", (number,)
             ).fetchall()
-            table = pa.ipc.open_stream(data, options=_READING).read_all()
+            table = todays_rows(pa.ipc.open_stream(data, options=_READING).read_all()).select(_COLUMNS)
             if blames and pc.any(pc.is_in(table["case_id"], blamed_ids)).as_py():
                 table = _amend(table, blames)
             held.append(table)
@@ -127,10 +131,13 @@ def failing_cases(rows: Sequence[Row]) -> int:
     return len({row.case.line for row in rows if row.failed})
 
 
-def _amend(table: pa.Table, blames: dict[tuple[str, str], tuple[str, str]]) -> pa.Table:
+def _amend(table: pa.Table, blames: dict[tuple[str, str], Any]) -> pa.Table:
     rows = table.to_pylist()
     for row in rows:
         if row["tensor"] == "output" and (blame := blames.get((row["case_id"], row["device"]))):
-            row["status"] = row["status"] if row["failed"] else blame[0]
-            row.update(failed=True, known=False, unstable=True, message=join_notes(blame[1], row["message"]))
-    return pa.Table.from_pylist(rows, ROW_SCHEMA)
+            status, message, *stored = blame
+            facts = dict(zip(FACT_COLUMNS, stored, strict=True)) if any(stored) else facts_in(status, message)
+            row |= {} if row["failed"] else {"status": status, "cause": facts["cause"]}
+            row.update(failed=True, known=False, unstable=True, breaks_case=facts["breaks_case"])
+            row["message"] = "; ".join(filter(None, [message, row["message"]]))
+    return pa.Table.from_pylist(rows, table.schema)

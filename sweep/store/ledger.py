@@ -13,8 +13,7 @@ Ledger = dict[str, Any]
 def make_ledger(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Ledger:
     plan, shard = manifest["plan"], manifest["shard"]
     chosen = plan["cases"] - plan["added"]
-    # A run of an earlier release did not count what an import skipped, or its tensors.
-    imported = plan.get("imported") or {"problems": 0, "skipped": 0, "repeated": 0}
+    imported = plan["imported"] or {"problems": 0, "skipped": 0, "repeated": 0}
     dropped = {
         "skipped_by_import": imported["skipped"],
         "repeated": imported["repeated"] + plan["duplicates"],
@@ -26,6 +25,7 @@ def make_ledger(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Ledge
     devices = {}
     for device in manifest["devices"]:
         one = tallies.get(device["label"], DeviceTally())
+        # A run of an earlier release did not count its tensors.
         tensors = shard.get("tensors", one.tensors.total())
         devices[device["label"]] = {"cases": _cases(one, shard["cases"]), "tensors": _tensors(one, tensors)}
     checked_ops = {op for one in tallies.values() for op in one.checked_ops}
@@ -56,14 +56,14 @@ def _tensors(tally: DeviceTally, planned: int) -> dict[str, int]:
 
 def share_imported(manifest: Manifest) -> float:
     """Of the convolutions in the run's source."""
-    imported = manifest["plan"].get("imported")
+    imported = manifest["plan"]["imported"]
     return 1 - imported["skipped"] / imported["problems"] if imported else 1
 
 
 def shortfalls(manifest: Manifest, ledger: Ledger) -> Iterator[str]:
     """A problem for each device that checked nothing, or less than the run requires."""
     for device in manifest["devices"]:
-        label, required = device["label"], device.get("require_checked") or 0
+        label, required = device["label"], device["require_checked"] or 0
         tensors = ledger["devices"][label]["tensors"]
         if not tensors["checked"]:
             causes = ("it supports none of these cases", "every case that it ran is a known fault")

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.case import TENSORS
 from sweep.model.job import Array
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.store.results import Results, hex_numbers
 
 _STATUSES = list(Status)
@@ -19,7 +19,7 @@ _IMPRECISE, _UNSUPPORTED = _STATUSES.index(Status.IMPRECISE), _STATUSES.index(St
 _ABSENT = len(_STATUSES)
 # Another order of summation moves the worst error by less, except in the smallest tensors.
 _RATIO_GROWTH = 4
-_TENSOR_BITS = np.uint64(2)
+_TENSOR_BITS = np.uint64((len(TENSORS) - 1).bit_length())
 # `key` is most of the case's id, then the tensor. A `digest` of 0 is none. `number` is the row's place.
 # `own` says that the case is the config's, and not one of `--also`.
 _ROW = np.dtype(
@@ -113,7 +113,7 @@ def pair(old: Array, new: Array) -> Pairing:
     # The cases behind each count of a Pairing.
     checked: list[list[Array]] = [[] for _ in fields(Pairing)[1:]]
     for tensor in range(len(TENSORS)):
-        sides = [rows[rows["key"] % len(TENSORS) == tensor] for rows in (old, new)]
+        sides = [rows[rows["key"] % 2 ** int(_TENSOR_BITS) == tensor] for rows in (old, new)]
         keys = _distinct([side["key"] for side in sides])
         before, after = _spread(sides.pop(0), keys), _spread(sides.pop(), keys)
         kinds, cases = _classify(before, after), keys >> _TENSOR_BITS

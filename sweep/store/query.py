@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
-from sweep.model.keys import AXES, AXIS_KEYS, axis_names
+from sweep.model.keys import PER_AXIS
+from sweep.model.kinds import axis_names
 from sweep.store.results import Results
 from sweep.store.schema import SCHEMA
+from sweep.store.tally import distinct_rows
 
 # `kernel` is the case's key, as in every other command, so the files' column of that name needs another.
 IMPLEMENTATION = "implementation"
-PER_AXIS = (*AXIS_KEYS, "output_size")
 NAMES = tuple(dict.fromkeys([*SCHEMA.names, *PER_AXIS, IMPLEMENTATION]))
 _ROWS_A_PASS = 250_000
 _PLACE = "place"
@@ -37,11 +38,7 @@ def stored_columns(names: Iterable[str]) -> list[str]:
     """Those that the names are made from."""
     columns: list[str] = []
     for name in names:
-        columns += (
-            axis_names(name, len(AXES))
-            if name in PER_AXIS
-            else ["kernel" if name == IMPLEMENTATION else name]
-        )
+        columns += axis_names(name) if name in PER_AXIS else ["kernel" if name == IMPLEMENTATION else name]
     return list(dict.fromkeys(columns))
 
 
@@ -66,16 +63,11 @@ class Condition:
     holds: Callable[[Mapping[str, Any]], bool]
 
     def mask(self, table: pa.Table) -> Array:
-        codes = np.zeros(len(table), np.int64)
-        for name in self.columns:
-            encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
-            codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
-            _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
-        rows = table.select(self.columns).take(firsts).to_pylist()
+        rows, places = distinct_rows(table, self.columns)
         verdicts = [
             self.holds({name: value for name, value in row.items() if value is not None}) for row in rows
         ]
-        mask: Array = np.array(verdicts, bool)[codes]
+        mask: Array = np.array(verdicts, bool)[places]
         return mask
 
 

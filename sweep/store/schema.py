@@ -1,42 +1,44 @@
 """The columns of a result. docs/results.md says what each means."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import pyarrow as pa
 
-from sweep.model.keys import AXES, AXIS_KEYS, CHOICES, DEFAULTS, axis_names
+from sweep.model.keys import KEY_COLUMNS, KEYS
+from sweep.model.notes import TAGGED, Fact, Note, in_words
 from sweep.model.row import Row
+from sweep.model.text import shorten
 
+_LONGEST_MESSAGE = 2500
 _ARROW_TYPES: dict[object, pa.DataType] = {
     bool: pa.bool_(),
+    int: pa.int64(),
     int | None: pa.int64(),
     float | None: pa.float64(),
 }
 
 
-def _key_fields() -> list[tuple[str, pa.DataType]]:
-    fields = []
-    for key in (*DEFAULTS, "output_size"):
-        kind = pa.string() if key in CHOICES else pa.bool_() if key == "bias" else pa.int64()
-        names = axis_names(key, len(AXES)) if key in (*AXIS_KEYS, "output_size") else (key,)
-        fields += [(name, kind) for name in names]
-        if key == "padding":
-            fields.append(("padding_mode", pa.string()))
-    return fields
+def _schema(types: Mapping[str, object]) -> pa.Schema:
+    return pa.schema((name, _ARROW_TYPES.get(kind, pa.string())) for name, kind in types.items())
 
 
-_VERDICT = pa.schema(
-    (field.name, _ARROW_TYPES.get(field.type, pa.string())) for field in dataclasses.fields(Row)[1:]
-)
-_KEYS = pa.schema(_key_fields())
-# The verdict comes before the keys, which the line already spells out for a reader.
-ROW_SCHEMA = pa.schema([("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS])
+_FIELDS = {"message" if one.name == "notes" else one.name: one.type for one in fields(Row)[1:]}
+# What a row's notes say, in a form that programs can rely on.
+FACT_COLUMNS = ("cause", "notes", "breaks_case")
+_VERDICT = _schema(_FIELDS | dict.fromkeys(FACT_COLUMNS, str))
+_KEYS = _schema(KEY_COLUMNS)
+LATER_KEYS = [key for key in KEYS.values() if key.feature]
 # The size of the plan stands in every row, so that a file which has left its folder can tell what it lacks.
-SCHEMA = ROW_SCHEMA.append(pa.field("case_count", pa.int64()))
+_ALL = pa.schema(
+    [("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS, ("case_count", pa.int64())]
+)
+# Columns that were added later go last, so that the others keep their places in the CSV.
+_LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns())]
+SCHEMA = pa.schema(map(_ALL.field, [*(name for name in _ALL.names if name not in _LATER), *_LATER]))
 # The whole numbers that are never missing.
-PLAIN_INTEGERS = [field.name for field in _KEYS if field.type == pa.int64() and field.name in DEFAULTS]
+PLAIN_INTEGERS = [name for name, kind in KEY_COLUMNS.items() if kind is int and name in KEYS]
 
 
 def to_table(rows: Sequence[Row]) -> pa.Table:
@@ -44,15 +46,25 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
     cases = {row.case.line: row.case for row in rows}
     numbers = {line: number for number, line in enumerate(cases)}
     places = pa.array([numbers[row.case.line] for row in rows], pa.int64())
-    keys = _table([case.flat() for case in cases.values()], _KEYS)
     columns = [
         pa.array([case.id for case in cases.values()], pa.string()).take(places),
         pa.array(cases, pa.string()).take(places),
-        *_table([vars(row) for row in rows], _VERDICT).columns,
-        *keys.take(places).columns,
+        *_table([vars(row) | columns_of_notes(row.notes) for row in rows], _VERDICT).columns,
+        *_table([case.flat() for case in cases.values()], _KEYS).take(places).columns,
         pa.nulls(len(rows), pa.int64()),
     ]
-    return pa.Table.from_arrays(columns, schema=SCHEMA)
+    return pa.Table.from_arrays(columns, schema=_ALL).select(SCHEMA.names)
+
+
+def columns_of_notes(notes: Sequence[Note]) -> dict[str, str]:
+    if not notes:
+        return {"message": "", "notes": "", "breaks_case": ""}
+    details = dict(notes)
+    return {
+        "message": shorten(in_words(notes), _LONGEST_MESSAGE),
+        "notes": " ".join(fact.tag for fact in TAGGED if fact in details),
+        "breaks_case": details[Fact.BREAKS_CASE]["case"] if Fact.BREAKS_CASE in details else "",
+    }
 
 
 def _table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:

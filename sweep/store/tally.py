@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweep.model.job import Array
 from sweep.model.row import Status
 
 OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
@@ -94,3 +96,13 @@ def _add_examples(device: DeviceTally, rows: pa.Table) -> None:
             row["case"] != kept["case"] for kept in device.failures
         ):
             device.failures.append(row)
+
+
+def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[list[dict[str, Any]], Array]:
+    """The distinct combinations of these columns, and for each row the place of its own among them."""
+    places = np.zeros(len(table), np.int64)
+    for name in columns:
+        encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
+        codes = places * len(encoded.dictionary) + encoded.indices.to_numpy()
+        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return table.select(columns).take(firsts).to_pylist(), places

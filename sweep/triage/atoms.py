@@ -1,27 +1,27 @@
 """The conditions that rules are made of: what tends to matter to a convolution kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from sweep.model.keys import AXES, AXIS_KEYS, CHOICES
+from sweep.model.keys import KEYS, Key
+from sweep.model.kinds import AXES, Choice, Count, Flag, PerAxis, axis_names
 from sweep.triage.columns import Columns
 
 _BLOCKS = (2, 4, 8, 16, 32, 64)
 _MOST_THRESHOLDS = 80
-_COUNTS = ("batch", "in_channels", "out_channels", "groups")
 _WIDTHS = ("in_channels // groups", "out_channels // groups")
 _REACH = "dilation_{0} * (kernel_{0} - 1)"
 
+_SIGNS = ("==", "!=", "<", ">")
+
 _RELATIONS = {
-    "bias": 1.0,
-    "not bias": 1.0,
     "in_channels == groups": 1.0,
     "in_channels > groups": 1.0,
     "out_channels == groups": 1.1,
     "out_channels > groups": 1.1,
-    **{f"in_channels {sign} out_channels": 1.3 for sign in ("==", "!=", "<", ">")},
+    **{f"in_channels {sign} out_channels": 1.3 for sign in _SIGNS},
     "dtype in [float16, bfloat16]": 1.1,
     "dtype in [float32, float64]": 1.1,
     "fill in [normal, uniform]": 1.0,
@@ -62,27 +62,31 @@ class Atom:
     subject: str
 
 
-def atoms_for(rank: int, columns: Columns) -> Iterator[Atom]:
+def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) -> Iterator[Atom]:
     """Thresholds are the values that the cases have."""
     axes = AXES[-rank:]
     yield from (Atom(text, cost, text) for text, cost in _RELATIONS.items())
-    for key, words in CHOICES.items():
-        for word in words if key != "op" else ():
-            yield Atom(f"{key} == {word}", 1, key)
-            yield Atom(f"{key} != {word}", 1.2, key)
-    for key in (*_COUNTS, *_WIDTHS):
-        yield from _thresholds(key, columns, 1 if key in _COUNTS else 1.3)
-        yield from _block_remainders(key, 1.3 if key in _COUNTS else 1.6)
-    for key in (*AXIS_KEYS, "output_size"):
-        cost = 1.2 if key == "output_size" else 1.0
-        for subject in (f"{key}_{axis}" for axis in axes):
-            yield from _thresholds(subject, columns, cost)
-            yield from _block_remainders(subject, cost + 0.4) if key.endswith("size") else ()
-        if rank > 1:
-            yield from _thresholds(key, columns, cost)
-            yield from _thresholds(f"max({key})", columns, cost + 0.1, (">",))
-            yield from _thresholds(f"min({key})", columns, cost + 0.1, ("<",))
-            yield from (Atom(f"{key}_h {sign} {key}_w", cost + 0.1, key) for sign in ("==", "!=", "<", ">"))
+    for key in keys:
+        name, kind = key.name, key.kind
+        if isinstance(kind, Choice) and name != "op":
+            for word in kind.words:
+                yield from (Atom(f"{name} == {word}", 1, name), Atom(f"{name} != {word}", 1.2, name))
+        elif isinstance(kind, Flag):
+            yield from (Atom(name, 1, name), Atom(f"not {name}", 1, name))
+        elif isinstance(kind, Count) and kind.usual:
+            yield from _thresholds(name, columns, 1)
+            yield from _block_remainders(name, 1.3) if kind.in_blocks else ()
+        elif isinstance(kind, PerAxis):
+            yield from _on_axes(name, rank, columns, 1, kind.in_blocks)
+        if key.follows:
+            pairs = [
+                (name, key.follows),
+                *zip(key.columns(rank), KEYS[key.follows].columns(rank), strict=True),
+            ]
+            yield from (Atom(f"{own} {sign} {other}", 1, own) for own, other in pairs for sign in _SIGNS)
+    for width in _WIDTHS:
+        yield from (*_thresholds(width, columns, 1.3), *_block_remainders(width, 1.6))
+    yield from _on_axes("output_size", rank, columns, 1.2, in_blocks=True)
     yield from (
         Atom(f"{key} % 2 == {rest}", 1.5, key) for key in ("kernel", "output_size") for rest in (0, 1)
     )
@@ -95,6 +99,17 @@ def atoms_for(rank: int, columns: Columns) -> Iterator[Atom]:
             yield from (
                 Atom(f"{subject} {test}", 1.3 + len(subject) / 150, subject) for test in ("== 0", "!= 0")
             )
+
+
+def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: bool) -> Iterator[Atom]:
+    for subject in axis_names(name, rank):
+        yield from _thresholds(subject, columns, cost)
+        yield from _block_remainders(subject, cost + 0.4) if in_blocks else ()
+    if rank > 1:
+        yield from _thresholds(name, columns, cost)
+        yield from _thresholds(f"max({name})", columns, cost + 0.1, (">",))
+        yield from _thresholds(f"min({name})", columns, cost + 0.1, ("<",))
+        yield from (Atom(f"{name}_h {sign} {name}_w", cost + 0.1, name) for sign in _SIGNS)
 
 
 def _thresholds(

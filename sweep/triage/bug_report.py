@@ -14,13 +14,13 @@ import numpy as np
 from sweep.cases.expression import Expression
 from sweep.model.line import parse_line
 from sweep.model.text import code, fenced, one_line, shorten
-from sweep.runner.child import describe_exit
+from sweep.runner.child import describe_exit, name_of_exit
 from sweep.store.export import write_whole
 from sweep.store.findings import Finding
 from sweep.store.folder import RunFolder
 from sweep.triage.repro import BUG, Script
+from sweep.triage.trial import Trial
 
-FLAKY = "It shows only sometimes, so the rule tells where it can."
 _LONGEST_OUTPUT = 3000
 _LONGEST_LINE = 100
 _SCRIPT_SECONDS = 180
@@ -76,10 +76,12 @@ def title(finding: Finding) -> str:
     return f"{finding.tensor} of {finding.op} {verbs[finding.status]}"
 
 
-def known_rule_text(finding: Finding, device: Mapping[str, Any], failures: Sequence[Failure]) -> str:
+def known_rule_text(
+    finding: Finding, trial: Trial, device: Mapping[str, Any], failures: Sequence[Failure]
+) -> str:
     """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
     where = Expression(finding.rule or "false", "a rule")
-    shows_alone = finding.reproduced and not finding.after and FLAKY not in finding.notes
+    shows_alone = finding.reproduced and not trial.company and not trial.is_flaky
     lines = [*(one.case for one in failures), *[finding.minimal_case] * shows_alone]
     keys: dict[str, Any] = {
         "reason": shorten(one_line(f"{title(finding)}: {finding.symptom}"), 200),
@@ -122,6 +124,7 @@ def write_repro(
     folder: RunFolder,
     number: int,
     finding: Finding,
+    trial: Trial,
     script: Script,
     failures: Sequence[Failure],
     device: Mapping[str, Any],
@@ -147,7 +150,7 @@ def write_repro(
     write_whole(
         folder.path / finding.issue, issue_text(finding, device, system, script.text, output).encode()
     )
-    write_whole(folder.path / finding.known_rule, known_rule_text(finding, device, failures).encode())
+    write_whole(folder.path / finding.known_rule, known_rule_text(finding, trial, device, failures).encode())
 
 
 def run_script(script: Path, python: str | None) -> tuple[int, str]:
@@ -169,8 +172,10 @@ def run_script(script: Path, python: str | None) -> tuple[int, str]:
 def _shows(finding: Finding, code: int, output: str) -> bool:
     """Not just any failure of the script will do."""
     if finding.status == "error":
-        return code == 1 and (finding.cause.partition(":")[0] in output or "gradient is" in finding.cause)
+        # An error that starts with no exception's name is one that sweep found in what the device returned.
+        raised = finding.cause.partition(":")[0].partition(" (")[0]
+        return code == 1 and (raised in output or not raised.isidentifier())
     # Corrupted memory turns one of the other symptoms into the next.
     return code not in (0, 1) or (
-        code == 1 and (BUG in output or "Timeout" in output or "code 1" in finding.cause)
+        code == 1 and (BUG in output or "Timeout" in output or finding.cause == name_of_exit(1))
     )

@@ -14,15 +14,10 @@ import pandas as pd
 
 from sweep.model.case import Case
 from sweep.model.job import Array
-from sweep.model.keys import AXES, AXIS_KEYS, CHOICES, DEFAULTS, axis_names
+from sweep.model.keys import KEY_COLUMNS, PER_AXIS
+from sweep.model.kinds import axis_names
 
-_PER_AXIS = (*AXIS_KEYS, "output_size")
-_WORDS = (*CHOICES, "padding_mode")
-KEY_COLUMNS = [
-    *(key for key in DEFAULTS if key not in AXIS_KEYS),
-    *(name for key in _PER_AXIS for name in axis_names(key, len(AXES))),
-    "padding_mode",
-]
+_ARRAY_TYPES: dict[type, Any] = {int: float, bool: bool}
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -39,8 +34,11 @@ _OPERATORS: dict[type, Any] = {
 }
 
 
+FRAME_COLUMNS = ["case", *KEY_COLUMNS]
+
+
 def frame_of(cases: Iterable[Case]) -> pd.DataFrame:
-    return pd.DataFrame([case.flat() for case in cases], columns=KEY_COLUMNS)
+    return pd.DataFrame([{"case": case.line, **case.flat()} for case in cases], columns=FRAME_COLUMNS)
 
 
 class Columns:
@@ -48,15 +46,14 @@ class Columns:
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self._length = len(frame)
-        self._values: dict[str, Any] = {}
-        for name in KEY_COLUMNS:
-            column = frame[name]
-            self._values[name] = (
-                column.to_numpy(object) if name in _WORDS else column.astype(float).to_numpy()
-            )
-        self._values["bias"] = self._values["bias"] > 0
-        for key in _PER_AXIS:
-            self._values[key] = np.stack([self._values[name] for name in axis_names(key, len(AXES))])
+        self._values: dict[str, Any] = {
+            name: frame[name].to_numpy(object)
+            if kind is str
+            else frame[name].astype(_ARRAY_TYPES[kind]).to_numpy()
+            for name, kind in KEY_COLUMNS.items()
+        }
+        for key in PER_AXIS:
+            self._values[key] = np.stack([self._values[name] for name in axis_names(key)])
 
     def __getitem__(self, text: str) -> Array:
         values: Array = self._evaluate(_parse(text))
@@ -74,6 +71,8 @@ class Columns:
                 return reduce(_OPERATORS[type(connective)], map(self._evaluate, sides))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return ~self._evaluate(operand)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return -self._evaluate(operand)
             case ast.Call(func=ast.Name(id=name), args=[argument]):
                 return (np.fmax if name == "max" else np.fmin).reduce(self._evaluate(argument))
             case ast.Compare(left=left, ops=[ast.In()], comparators=[ast.List(elts=items)]):

@@ -2,13 +2,14 @@
 
 import ast
 import importlib.util
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 
-def source_of(*objects: Any) -> list[str]:
-    """Of top-level functions and classes, or "module:name". What they take from their package comes too."""
+def source_of(objects: Iterable[Any], used_by: str) -> list[str]:
+    """Of those top-level functions and classes, or "module:name", that the script's text names."""
     names = [one.split(":") if isinstance(one, str) else [one.__module__, one.__name__] for one in objects]
     packages = {"sweep"} | {module.partition(".")[0] for module, _ in names}
     imports: set[str] = set()
@@ -37,7 +38,8 @@ def source_of(*objects: Any) -> list[str]:
             copies[module, name] = "\n".join(lines[first - 1 : statement.end_lineno])
 
     for module, name in names:
-        copy(module, name, frozenset())
+        if re.search(rf"\b{name}\b", used_by):
+            copy(module, name, frozenset())
     head = sorted(imports - {"import numpy as np", "import sys"})
     return ["", *head, *(f"\n\n{text}" for text in copies.values() if text), ""] if copies else []
 

@@ -10,10 +10,12 @@ from typing import Any
 from sweep.devices.spec import DeviceSpec
 from sweep.known.matching import Matcher
 from sweep.known.rules import stored_rules
-from sweep.model.case import TENSORS, Case
+from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError
-from sweep.model.keys import OWN_DATA
-from sweep.model.row import Status, join_notes
+from sweep.model.line import needs_own_tensors
+from sweep.model.notes import CHANGED_OPERANDS
+from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.model.text import counted, one_line, printable
 from sweep.runner.process import DeviceProcess
 from sweep.runs.request import lane_setup, stored_devices, stored_info, stored_settings
@@ -22,13 +24,13 @@ from sweep.store.findings import Finding, read_findings, write_findings
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.tally import tally
 from sweep.store.writer import disk_errors, locked
-from sweep.triage.bug_report import FLAKY, Failure, write_repro
+from sweep.triage.bug_report import Failure, write_repro
 from sweep.triage.grouping import Bug, find_bugs
 from sweep.triage.history import History, RunningOrder
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.probe import Prober
 from sweep.triage.repro import Script, write_script
-from sweep.triage.signature import CHANGED_OPERANDS
+from sweep.triage.trial import Trial
 
 _FEW_CASES = 30
 
@@ -52,14 +54,18 @@ def explain(
 ) -> Explanation:
     """Of the devices with these labels; the others keep their findings. Each reaches the disk at once."""
     manifest, result = folder.read_manifest(), Explanation()
-    if f"fill={OWN_DATA} " in manifest["config"]["text"]:
+    if needs_own_tensors(manifest["config"]["text"]):
         cure = "run the same line without --data, with --out, and explain that"
         raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder):
         audit_run(folder.path, folder.tables, manifest)
         tallies, specs = tally(folder.tables), stored_devices(manifest)
         explains_all = all(spec.label in labels for spec in specs)
-        kept = [] if explains_all else [one for one in read_findings(folder) if one.device not in labels]
+        kept = (
+            []
+            if explains_all
+            else [one for one in read_findings(folder, tallies) if one.device not in labels]
+        )
         numbers = (n for n in itertools.count(1) if all(one.number != n for one in kept))
         for spec, stored in zip(specs, manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
@@ -68,11 +74,11 @@ def explain(
                     folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
                 )
                 with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
-                    for finding, script, failures in explainer.findings(history):
+                    for finding, trial, script, failures in explainer.findings(history):
                         result.findings.append(finding)
                         facts = explainer.facts, manifest["host"]["system"]
                         with disk_errors(folder.path):
-                            write_repro(folder, next(numbers), finding, script, failures, *facts)
+                            write_repro(folder, next(numbers), finding, trial, script, failures, *facts)
                             write_findings(folder, [*kept, *result.findings])
                     result.problems += [f"{spec.label}: {explainer.problem}"] if explainer.problem else []
         with disk_errors(folder.path):
@@ -112,7 +118,7 @@ class _DeviceExplainer:
     def close(self) -> None:
         self._process.close()
 
-    def findings(self, history: History) -> Iterator[tuple[Finding, Script, list[Failure]]]:
+    def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
         for bug in find_bugs(history, self._investigate, self._is_harmful):
             try:
                 script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
@@ -120,7 +126,12 @@ class _DeviceExplainer:
                 self._lose(error)
                 script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
             rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
-            yield _finding(bug, self._spec.label, history), script, list(map(Failure._make, rows))
+            yield (
+                _finding(bug, self._spec.label, history),
+                bug.evidence.trial,
+                script,
+                list(map(Failure._make, rows)),
+            )
 
     def _is_harmful(self, case: Case) -> bool:
         return bool(self._harmful.expectations([case]))
@@ -148,7 +159,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     evidence, trial = bug.evidence, bug.evidence.trial
     notes = list(evidence.notes)
     if trial.is_flaky:
-        notes.append(FLAKY)
+        notes.append("It shows only sometimes, so the rule tells where it can.")
     if trial.company:
         notes.append(
             "It shows only after another call in the same process, as a stale cache or a corrupted heap does."
@@ -173,7 +184,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         tensors=[name for name in TENSORS if name in tensors],
         after=[case.line for case in trial.company],
         message=printable(evidence.message),
-        symptom=join_notes(*words) or one_line(gist),
+        symptom="; ".join(filter(None, words)) or one_line(gist),
         symptom_case=evidence.symptom_case.line if evidence.symptom_case else None,
         symptom_map=evidence.symptom.picture if evidence.symptom else None,
         rule=bug.rule,

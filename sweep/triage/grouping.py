@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sweep.cases.expression import Expression
-from sweep.model.case import TENSORS, Case
+from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import RANKS
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.store.findings import Agreement
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
@@ -131,7 +132,7 @@ def _are_kin(one: Bug, other: Bug) -> bool:
     ours, theirs = (
         {re.sub(r"_[dhw]\b", "", atom.text) for atom in bug.rules[0].atoms} for bug in (one, other)
     )
-    is_a_mistake = len(resemblances) == 1 and "reference" in str(*resemblances)
+    is_a_mistake = len(resemblances) == 1 and bool(first and first.is_a_mix_up)
     look_alike = first and second and (first.place or first.resemblance) and str(first) == str(second)
     shared = len(ours & theirs)
     return is_a_mistake or ours >= theirs or shared >= (1 if look_alike else 2)

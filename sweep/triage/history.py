@@ -8,18 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.devices.spec import DeviceSpec
-from sweep.model.case import TENSORS, Case
+from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.line import parse_line
 from sweep.model.row import Status
 from sweep.model.shard import Shard
+from sweep.model.tensors import TENSORS
 from sweep.runner import chunks as chunking
 from sweep.store.folder import Manifest, RunFolder
-from sweep.triage.columns import KEY_COLUMNS, Columns
-from sweep.triage.signature import Signature
+from sweep.triage.columns import FRAME_COLUMNS, Columns
+from sweep.triage.trial import Signature
 
 _REMEMBERED_CASES = 256
-_ROW_COLUMNS = ("case", "case_number", "device", "tensor", "status", "failed", "known", "message")
+_VERDICT_COLUMNS = ("status", "failed", "known", "unstable", "message", "cause", "breaks_case")
+_COLUMNS = ("case_number", "device", "tensor", *_VERDICT_COLUMNS, *FRAME_COLUMNS)
 _MOST_FAILING, _MOST_PASSING = 700, 1500
 
 
@@ -60,7 +62,7 @@ class History:
 
     def __init__(self, folder: RunFolder, label: str, with_known: bool, order: RunningOrder) -> None:
         self._order = order
-        tables = (t.filter(pc.field("device") == label) for t in folder.tables([*_ROW_COLUMNS, *KEY_COLUMNS]))
+        tables = (t.filter(pc.field("device") == label) for t in folder.tables(_COLUMNS))
         self.rows: pd.DataFrame = pa.concat_tables(tables).to_pandas()
         rows = self.rows
         self.columns = Columns(rows)
@@ -68,8 +70,8 @@ class History:
         self.passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
         self.open: Array = (failing if with_known else rows["failed"]).to_numpy(copy=True)
         self._signatures = np.full(len(rows), None)
-        for place, status, message in rows.loc[self.open, ["status", "message"]].itertuples():
-            self._signatures[place] = Signature.of(Status(status), message)
+        for place, status, cause in rows.loc[self.open, ["status", "cause"]].itertuples():
+            self._signatures[place] = Signature(Status(status), cause)
         sizes = np.nansum([self.columns[key] for key in ("size", "kernel", "output_size")], axis=(0, 1))
         self._bulk = (
             sizes * (rows["batch"] + 1).to_numpy() * (rows["in_channels"] + rows["out_channels"]).to_numpy()
@@ -121,7 +123,7 @@ class History:
     def examples(self, failing: Array, passing: Array) -> pd.DataFrame:
         """Few enough that new cases near a boundary count beside them."""
         places = np.concatenate([_spread(failing, _MOST_FAILING), _spread(passing, _MOST_PASSING)])
-        return self.rows.iloc[places][KEY_COLUMNS].assign(failing=failing[places])
+        return self.rows.iloc[places][FRAME_COLUMNS].assign(failing=failing[places])
 
 
 def _spread(mask: Array, count: int) -> Array:

@@ -9,7 +9,7 @@ from functools import partial
 
 from sweep.cases.expression import Expression
 from sweep.cases.neighbours import in_other_ranks, work_of
-from sweep.judge.reference import Expected
+from sweep.judge.own_tensors import expected_of
 from sweep.judge.symptom import Symptom, diagnose
 from sweep.model.case import Case
 from sweep.model.job import Array, Computed
@@ -21,8 +21,7 @@ from sweep.triage.history import History
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, learn_rule
 from sweep.triage.shrink import shrink
-from sweep.triage.signature import Signature
-from sweep.triage.trial import Trial, reproduce
+from sweep.triage.trial import Signature, Trial, reproduce
 
 _SEEDS_TRIED = 3
 _STARTS = 40
@@ -118,8 +117,9 @@ class Inquiry:
             prober.patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest or 5 * _LEAST_PATIENCE)
         for place in self.history.smallest(self.failing, _SEEDS_TRIED):
             start = Trial(self.history.case_at(place), self.tensor, self.signature)
-            message = str(self.history.rows["message"].iat[place])
-            trial = reproduce(prober, start, message, partial(self.history.before, place))
+            trial = reproduce(
+                prober, start, self.history.rows.iloc[place], partial(self.history.before, place)
+            )
             if trial or time.monotonic() > deadline:
                 prober.patience = prober.patience or max(
                     2 * _LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest
@@ -132,7 +132,9 @@ class Inquiry:
         found = []
         for one in filter(evidence.trial.shows_in, sightings):
             if isinstance(one.answer, Computed):
-                symptom = diagnose(one.answer.values, Expected(one.job, self.tensor), prober.setup.tolerance)
+                symptom = diagnose(
+                    one.answer.values, expected_of(one.job, self.tensor), prober.setup.tolerance
+                )
                 found += [(symptom, one.job.case)] if symptom else []
         places = Counter(_without_numbers(symptom.place) for symptom, _ in found)
         resemblances = Counter(

@@ -1,25 +1,26 @@
 """Trying cases on the real device, in a hurry."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from sweep.judge.operands import make_job
+from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, Sighting, question_on
 from sweep.runner.orders import LaneSetup, seconds_of_work
-from sweep.runner.process import DeviceProcess
+from sweep.runner.packs import Pack, PackRunner
+from sweep.runner.process import Attempt, DeviceProcess
 
 _LARGEST_PACK = 32
 
 
-class Prober:
+class Prober(PackRunner):
     """It checks as a run does, but spends no reruns on settling blame, and gives up on a hang early."""
 
     def __init__(self, process: DeviceProcess, info: DeviceInfo, setup: LaneSetup) -> None:
-        self.process = process
+        super().__init__(process)
         self.setup = setup
         self.pack_size = min(_LARGEST_PACK, process.spec.pack_size)
         # Seconds for a small case, where that is less than the run allowed.
@@ -28,9 +29,7 @@ class Prober:
         # A trial asks for its repeats one by one, since its script must make as many calls.
         self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
-    def look(
-        self, cases: Sequence[Case], tensor: str, make: Callable[[Case], Job] = make_job
-    ) -> Iterator[Sighting]:
+    def look(self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job) -> Iterator[Sighting]:
         """At one tensor of each case. Lazily, in the worker that is there."""
         for start in range(0, len(cases), self.pack_size):
             questions = [question_on(make(case), [tensor]) for case in cases[start : start + self.pack_size]]
@@ -53,11 +52,13 @@ class Prober:
         return min(limit, round(self.patience * len(cases) + sum(map(seconds_of_work, cases)), 1))
 
     def _run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        self.run_packs([jobs], outcomes)
+        return outcomes
+
+    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
         began = time.monotonic()
-        attempt = self.process.attempt([jobs], self.limit_for([job.case for job in jobs]))
+        attempt = self.process.attempt(packs[:1], self.limit_for([job.case for job in packs[0]]))
         if not attempt.fault or not attempt.fault.waited:
-            self.slowest = max(self.slowest, (time.monotonic() - began) / len(jobs))
-        if attempt.fault and len(jobs) > 1:
-            return self._run(jobs[: len(jobs) // 2]) + self._run(jobs[len(jobs) // 2 :])
-        answers = attempt.partial or attempt.finished[0]
-        return [Outcome.of(job, some, attempt.fault) for job, some in zip(jobs, answers, strict=True)]
+            self.slowest = max(self.slowest, (time.monotonic() - began) / len(packs[0]))
+        return attempt

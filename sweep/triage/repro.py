@@ -12,18 +12,19 @@ from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
-from sweep.judge.reference import Expected
-from sweep.model.case import NAMES, OPERAND_OF, Case
+from sweep.judge.reference import Expected, along_channels
+from sweep.model.case import Case
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
+from sweep.model.notes import CHANGED_OPERANDS
 from sweep.model.row import Status
-from sweep.model.text import one_line
+from sweep.model.tensors import OPERAND_OF, SYMBOLS
+from sweep.model.text import indented, one_line
 from sweep.runner.check import Sighting
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
 from sweep.triage.copied_source import source_of
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
-from sweep.triage.signature import CHANGED_OPERANDS
 
 BUG = "BUG:"
 _SEEDS_TRIED = 6
@@ -58,8 +59,10 @@ def write_script(
 
     def block(one: Job, prefix: str) -> list[str]:
         if seed is None:
-            script.arrays |= {prefix + NAMES[role]: values for role, values in one.operands.items()}
-            data = [f'{NAMES[role]} = data["{prefix}{NAMES[role]}"].astype(float)' for role in one.operands]
+            script.arrays |= {prefix + SYMBOLS[role]: values for role, values in one.operands.items()}
+            data = [
+                f'{SYMBOLS[role]} = data["{prefix}{SYMBOLS[role]}"].astype(float)' for role in one.operands
+            ]
         else:
             data = simple_data(one.case, seed)[1]
         return [
@@ -69,15 +72,16 @@ def write_script(
             *device.repro_call(one.case, trial.tensor if one is job else one.case.tensors[-1]),
         ]
 
-    lines = [
+    head = [
         f"# {one_line(spec.label)}: {trial.tensor} of {trial.case.op}: {trial.signature.status}",
         "# Exits with 0 once the bug is fixed.",
         "import sys",
         "",
         "import numpy as np",
-        *['np.seterr(invalid="ignore")'] * (trial.case.fill == "nonfinite"),
+        *['np.seterr(invalid="ignore")'] * trial.case.source.nonfinite,
         *device.repro_setup(info),
-        *source_of(*device.repro_needs()),
+    ]
+    lines = [
         *_precautions(evidence, sighting),
         *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None),
     ]
@@ -85,7 +89,9 @@ def write_script(
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
     lines += [*block(job, ""), "", *_reference(job.case, trial.tensor), ""]
     lines += _comparison(evidence, job, sighting, setup)
-    script.text = "\n".join(lines) + "\n"
+    script.text = (
+        "\n".join([*head, *source_of(device.repro_needs(), used_by="\n".join(lines)), *lines]) + "\n"
+    )
     return script
 
 
@@ -131,12 +137,12 @@ def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
 
 
 def _reference(case: Case, tensor: str) -> list[str]:
-    shape = case.shapes[OPERAND_OF[tensor]]
+    shape = case.result(tensor).shape
     if tensor == "grad_bias":
         return [f"expected = gy.sum(axis={(0, *range(2, 2 + case.rank))})"]
     # Windows slide over the wide tensor, and the narrow one has an element for each.
     wide, narrow = ("gy", "x") if case.transposed else ("x", "gy")
-    result = NAMES[OPERAND_OF[tensor]]
+    result = SYMBOLS[OPERAND_OF[tensor]]
     letters = {wide: "nc", narrow: "nk", "w": "kc"}
     places = {
         wide: "(slice(None), c, *at)",
@@ -144,7 +150,7 @@ def _reference(case: Case, tensor: str) -> list[str]:
         "w": "(k, slice(None), *tap)",
     }
     factors = [name for name in ("x", "gy", "w") if name != result]
-    sizes = (case.output_size, case.size) if case.transposed else (case.size, case.output_size)
+    sizes = case.sides
     filters, channels = case.shapes["weight"][0] // case.groups, case.shapes["weight"][1]
     formula = ",".join(letters[name] for name in factors) + "->" + letters[result]
     lines = [
@@ -161,22 +167,21 @@ def _reference(case: Case, tensor: str) -> list[str]:
         f'                terms = np.einsum("{formula}", {", ".join(f"{n}[{places[n]}]" for n in factors)})',
         f"                expected[{places[result]}] += terms",
     ]
-    if tensor == "output" and case.bias:
-        lines.append(f"expected += b.reshape{(-1, *[1] * case.rank)}")
-    return lines
+    shapes = {role: along_channels(np.empty(case.shapes[role]), case).shape for role in case.addends(tensor)}
+    return [*lines, *(f"expected += {SYMBOLS[role]}.reshape{shape}" for role, shape in shapes.items())]
 
 
 def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: LaneSetup) -> list[str]:
     trial, case = evidence.trial, job.case
-    expected = Expected(job, trial.tensor)
+    expected, dtype = Expected(job, trial.tensor), case.result(trial.tensor).dtype
     limit, element = _limit(expected, sighting, setup)
     checks = [
         "actual, dtype, changed = run_case()",
-        f'if (actual.shape, dtype) != (expected.shape, "{case.dtype}"):',
-        f'    sys.exit(f"{BUG} expected {case.dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
+        f'if (actual.shape, dtype) != (expected.shape, "{dtype}"):',
+        f'    sys.exit(f"{BUG} expected {dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
         f"wrong = ~(np.abs(actual - expected) <= {limit:.3g}){element}",
     ]
-    if case.fill == "nonfinite":
+    if case.source.nonfinite:
         space = tuple(range(2, expected.values.ndim))
         checks += [
             "# What depends on a NaN must be non-finite, and the rest of its sample and channel may be.",
@@ -189,7 +194,7 @@ def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: 
         ]
     if trial.is_flaky:
         first = f"for attempt in range({_FLAKY_REPEATS}):  # it fails only sometimes"
-        checks = [first, *(f"    {line}" for line in [*checks, "if wrong.any() or changed:", "    break"])]
+        checks = [first, *indented([*checks, "if wrong.any() or changed:", "    break"])]
     return [
         *checks,
         'print("expected", expected, "actual", actual, sep="\\n")',
@@ -228,15 +233,14 @@ def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> t
 
 def simple_data(case: Case, seed: int) -> tuple[Job, list[str]]:
     """A job like the case's own, and the lines that make its operands, not yet rounded."""
-    format, own = FORMATS[case.dtype], make_job(case).operands
-    fill = "integers" if case.fill == "nonfinite" else case.fill
-    text, draw = _SIGNS if fill == "integers" and format.is_half else _DRAWS[fill]
+    own, fill = make_job(case).operands, "integers" if case.source.thinned else case.fill
     rng = np.random.RandomState((seed + case.seed) % 2**32)
     lines = [f"rng = np.random.RandomState({(seed + case.seed) % 2**32})"] * (fill != "ones")
     operands: dict[str, Array] = {}
-    for role, original in own.items():
-        shape, name = original.shape, NAMES[role]
-        if role == "grad_output" and case.grad_layout == "expanded":
+    for role, shape, dtype, layout in case.operands:
+        original, name, format = own[role], SYMBOLS[role], FORMATS[dtype]
+        text, draw = _SIGNS if fill == "integers" and format.is_half else _DRAWS[fill]
+        if layout == "expanded":
             values = np.full(shape, draw(rng, 1)[0])
             lines.append(f"{name} = np.full({shape}, {text.format(1)}[0])")
         else:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sweep.model.case import Case
 from sweep.model.job import Array
-from sweep.model.keys import DEFAULTS
+from sweep.model.keys import DEFAULTS, KEYS
 from sweep.store.findings import Agreement
 from sweep.triage.atoms import Atom, atoms_for
 from sweep.triage.columns import Columns, frame_of
@@ -52,7 +52,11 @@ def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
     everything = (1 << len(cases)) - 1
     # Atoms that sort the cases alike are one, under the plainest name.
     by_bits: dict[int, Atom] = {}
-    for atom in sorted(atoms_for(anchor.rank, columns), key=lambda atom: atom.cost):
+    # A later key that no case states would only repeat what the others say.
+    keys = [
+        key for key in KEYS.values() if not key.feature or cases["case"].str.contains(f" {key.name}=").any()
+    ]
+    for atom in sorted(atoms_for(anchor.rank, columns, keys), key=lambda atom: atom.cost):
         if own[atom.text][0] and (bits := _bits(columns[atom.text])) != everything:
             by_bits.setdefault(bits, atom)
     price = _PRICE_OF_AN_ATOM[0] + _PRICE_OF_AN_ATOM[1] * failing.bit_count()

@@ -3,18 +3,19 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from sweep.cases.neighbours import on_axis, repaired
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS, CHOICES, DEFAULTS
+from sweep.model.keys import AXIS_KEYS, KEYS, Key
+from sweep.model.kinds import Choice, Count, Flag, PerAxis, numbers_below
 from sweep.model.line import why_invalid
 from sweep.runner.check import Sighting
 from sweep.triage.probe import Prober
 from sweep.triage.trial import Trial
 
-# Up to here every smaller number is tried, since a bug at 17 channels may spare 18 to 32.
-_ALL_BELOW = 72
-_WORD_KEYS = (*(key for key in CHOICES if key != "op"), "bias", "seed")
+_KEYS = [key for key in KEYS.values() if key.name != "op"]
 
 Changes = dict[str, Any]
 
@@ -60,105 +61,69 @@ def _changed(trial: Trial, changes: Changes) -> Trial | None:
     return replace(trial, case=case, company=company) if complexity(case) < complexity(trial.case) else None
 
 
-def complexity(case: Case) -> tuple[int, int, bool]:
-    """First the features that it uses, then its numbers. Every step lowers this, so shrinking ends."""
-    features = sum(getattr(case, key) != DEFAULTS[key] for key in _WORD_KEYS) + isinstance(case.padding, str)
-    features += sum(map(bool, case.leading_pads))
-    axes = (*case.size, *case.kernel, *case.stride, *case.dilation, *case.leading_pads, *case.output_padding)
-    numbers = sum(axes) + abs(case.batch - 1) + case.in_channels + case.out_channels + case.groups + case.seed
-    return features, numbers, case.fill == "uniform"
-
-
-def _below(value: int, least: int) -> list[int]:
-    steps = (2**power for power in range(value.bit_length()))
-    far = {number for step in steps for number in (step - 1, step, step + 1, value - step, value // step)}
-    return sorted(number for number in {*range(min(value, _ALL_BELOW)), *far} if least <= number < value)
+def complexity(case: Case) -> tuple[int, int]:
+    """The special things that it asks for, then its numbers. Every step lowers this, so shrinking ends."""
+    given = [key for key in _KEYS if getattr(case, key.name) is not None]
+    special, sizes = zip(
+        *(key.kind.complexity(case.numbers(key.name), key.default) for key in given), strict=True
+    )
+    return sum(special) + isinstance(case.padding, str) + len(case.features), sum(sizes)
 
 
 def _leaps(case: Case) -> Iterator[Changes]:
     """Many keys at once, which spares failing calls: those are slow when they crash or hang."""
-    ones, zeros = (1,) * case.rank, (0,) * case.rank
-    words = {key: DEFAULTS[key] for key in _WORD_KEYS}
-    counts = dict.fromkeys(("batch", "in_channels", "out_channels", "groups"), 1)
-    geometry = {key: zeros if key.endswith("padding") else ones for key in AXIS_KEYS}
+    plain = Case.of(op=case.op, size=1, kernel=1)
+    groups = (Choice | Flag, Count, PerAxis)
+    words, counts, geometry = (
+        {key.name: getattr(plain, key.name) for key in _KEYS if isinstance(key.kind, kind)} for kind in groups
+    )
     yield from (words | counts | geometry, words | counts, words | geometry, counts | geometry)
     yield from (words, counts, geometry)
 
 
-def _word(key: str) -> Callable[[Case], Iterator[Changes]]:
-    def move(case: Case) -> Iterator[Changes]:
-        yield {key: DEFAULTS[key]}
-        if key == "fill":
-            yield {key: "normal"}
-        elif key == "bias":
-            yield {key: False, "grads": "all"}
-        elif key == "seed":
-            yield from ({key: seed} for seed in _below(case.seed, 1))
-
-    return move
-
-
-def _count(key: str) -> Callable[[Case], Iterator[Changes]]:
-    return lambda case: ({key: number} for number in _below(getattr(case, key), 1) or [1])
-
-
-def _groups(case: Case) -> Iterator[Changes]:
-    """Fewer groups of the same width."""
-    widths = {key: getattr(case, key) // case.groups for key in ("in_channels", "out_channels")}
-    for groups in _below(case.groups, 1):
-        yield {"groups": groups} | {key: width * groups for key, width in widths.items()}
+def _simpler_value(key: Key, case: Case) -> Iterator[Changes]:
+    for value in key.kind.simpler(getattr(case, key.name), key.default):
+        yield from _as_it_is_and_repaired(case, key.name, value)
 
 
 def _both_channels(case: Case) -> Iterator[Changes]:
-    for number in _below(min(case.in_channels, case.out_channels), 1):
+    for number in numbers_below(min(case.in_channels, case.out_channels), 1):
         yield {"in_channels": number, "out_channels": number}
 
 
-def _axis(key: str, axis: int | None) -> Callable[[Case], Iterator[Changes]]:
-    """One axis, counted from the last, or all of them."""
-
-    def move(case: Case) -> Iterator[Changes]:
-        old = case.numbers(key)
-        places = range(case.rank) if axis is None else range(case.rank)[::-1][axis : axis + 1]
-        if key == "padding":
-            yield {key: old}
-        for number in _below(max((old[place] for place in places), default=0), int("padding" not in key)):
-            new = tuple(min(n, number) if place in places else n for place, n in enumerate(old))
-            yield {key: new}
-            yield from _made_valid(case, {key: new})
-
-    return move
-
-
-def _made_valid(case: Case, changes: Changes) -> Iterator[Changes]:
-    """With the other key that would otherwise stand in the way."""
-    new = replace(case, **changes)
-    if not why_invalid(new):
-        if "kernel" in changes and not case.transposed:  # the same output from a smaller input
-            yield changes | {
-                "size": tuple(n - a + b for n, a, b in zip(case.size, case.reach, new.reach, strict=True))
-            }
+def _smaller_numbers(key: Key, from_last: int | None, case: Case) -> Iterator[Changes]:
+    """On one axis, or on all of them for None."""
+    old = case.numbers(key.name)
+    if getattr(case, key.name) is None or (from_last or 0) >= case.rank:
         return
-    limits = map(max, new.stride, new.dilation)
-    yield changes | {
-        "output_padding": tuple(min(n, top - 1) for n, top in zip(new.output_padding, limits, strict=True))
-    }
-    if "padding" in changes:
-        yield changes | {
-            "size": tuple(max(n, r - sum(p)) for n, r, p in zip(new.size, new.reach, new.pads, strict=True))
-        }
+    axis = None if from_last is None else case.rank - 1 - from_last
+    # First the key as plain numbers in the place of a word, or equal to the key that it follows.
+    yield {key.name: None if key.follows else old}
+    for limit in key.kind.simpler(old if axis is None else old[axis : axis + 1], key.default):
+        new = on_axis(old, axis, lambda n: max(-limit, min(n, limit)))  # noqa: B023
+        yield from _as_it_is_and_repaired(case, key.name, new)
+        if key.name == "kernel" and not case.transposed:  # the same output from a smaller input
+            shorter = replace(case, kernel=new).reach
+            size = tuple(n - a + b for n, a, b in zip(case.size, case.reach, shorter, strict=True))
+            yield {"kernel": new, "size": size}
 
 
+def _as_it_is_and_repaired(case: Case, name: str, value: Any) -> Iterator[Changes]:
+    yield {name: value}
+    if other := repaired(case, name, value):
+        yield {key: getattr(other, key) for key in KEYS if getattr(other, key) != getattr(case, key)}
+
+
+# The size comes last, as the other keys decide how small it can be.
 _MOVES: list[Callable[[Case], Iterator[Changes]]] = [
     _leaps,
-    *map(_word, _WORD_KEYS),
-    _count("batch"),
-    _groups,
+    *(partial(_simpler_value, key) for key in _KEYS if isinstance(key.kind, Choice | Flag)),
+    *(partial(_simpler_value, KEYS[name]) for name in ("batch", "groups")),
     _both_channels,
-    *map(_count, ("groups", "in_channels", "out_channels")),
+    *(partial(_simpler_value, key) for key in _KEYS if isinstance(key.kind, Count)),
     *(
-        _axis(key, axis)
-        for key in ("output_padding", "dilation", "stride", "padding", "kernel", "size")
+        partial(_smaller_numbers, KEYS[name], axis)
+        for name in reversed(AXIS_KEYS)
         for axis in (None, 0, 1, 2)
     ),
 ]

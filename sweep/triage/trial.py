@@ -1,23 +1,29 @@
 """What it takes to bring a failure on: a case, and perhaps repeats or other cases before it."""
 
-import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from sweep.judge.operands import make_job
+from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
-from sweep.model.job import Job
 from sweep.model.line import parse_line
+from sweep.model.row import Status
+from sweep.runner.blame import find_culprit
 from sweep.runner.check import Sighting
 from sweep.triage.probe import Prober
-from sweep.triage.signature import Signature
 
 _TRIES_ALONE = 4
 _REPEATS = 32
 _FRESH_PROCESSES = 6
 _LONGEST_COMPANY = 4
-_VICTIM = re.compile(r"only in company: it passes, but `(.*?)` then fails")
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What makes two failures the same symptom."""
+
+    status: Status
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Trial:
     def is_flaky(self) -> bool:
         return self.processes * self.repeats > 1 or self.repeats > 1
 
-    def run(self, prober: Prober, make: Callable[[Case], Job] = make_job) -> Sighting:
+    def run(self, prober: Prober, make: OperandSource = make_job) -> Sighting:
         """The first call that shows the symptom, or else one that fails otherwise, or the last."""
         seen: list[Sighting] = []
         for _ in range(max(self.processes, 1)):
@@ -51,7 +57,7 @@ class Trial:
 
     def shows_in(self, sighting: Sighting) -> bool:
         row = sighting.row
-        return row.failed and Signature.of(row.status, row.message) == self.signature
+        return row.failed and Signature(row.status, row.cause) == self.signature
 
     def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Sighting]:
         """Trials like this one, packed where nothing stands against that."""
@@ -63,19 +69,19 @@ class Trial:
         return replace(self, processes=max(self.processes, 1))
 
 
-def reproduce(prober: Prober, trial: Trial, message: str, earlier: Callable[[], list[Case]]) -> Trial | None:
-    """The plainest conditions under which a row's failure shows. `earlier` gives what ran before it."""
+def reproduce(prober: Prober, trial: Trial, row: Any, earlier: Callable[[], list[Case]]) -> Trial | None:
+    """The plainest conditions under which a stored row fails again. `earlier` gives what ran before it."""
 
     def shows(one: Trial) -> bool:
         return trial.shows_in(one.run(prober))
 
-    if victim := _VICTIM.search(message):
-        case = parse_line(victim[1])
+    if row["breaks_case"]:
+        case = parse_line(row["breaks_case"])
         blamed = replace(trial.afresh(), case=case, tensor=case.tensors[-1], company=(trial.case,))
         return blamed if shows(blamed) else None
     alone = [shows(trial.afresh())]
-    # A row with no note has failed twice already, and every try at a hang is slow.
-    doubtful = not alone[0] or "only sometimes" in message or "repeats differed" in message
+    # A row that is not unstable has failed twice already, and every try at a hang is slow.
+    doubtful = not alone[0] or row["unstable"]
     alone += [shows(trial.afresh()) for _ in range(_TRIES_ALONE - 1 if doubtful else 1)]
     if all(alone):
         return trial
@@ -84,16 +90,11 @@ def reproduce(prober: Prober, trial: Trial, message: str, earlier: Callable[[], 
     sometimes = replace(trial, processes=_FRESH_PROCESSES, repeats=_REPEATS // 8)
     if any(alone):
         return sometimes
-    before = earlier()
-    if before and shows(in_company := replace(trial.afresh(), company=tuple(before))):
-        # The shortest stretch that still brings it on starts with the likeliest cause.
-        lengths = range(1, len(before))
-        length = 1 + bisect_left(
-            lengths, True, key=lambda n: shows(replace(in_company, company=in_company.company[-n:]))
-        )
-        for company in (before[-length:][:1], before[-length:]):
-            if len(company) <= _LONGEST_COMPANY and shows(
-                found := replace(in_company, company=tuple(company))
-            ):
-                return found
+
+    def after(company: Sequence[Case]) -> Trial:
+        return replace(trial.afresh(), company=tuple(company))
+
+    suspects, first_suffices = find_culprit(earlier(), lambda company: shows(after(company)))
+    if first_suffices or (0 < len(suspects) <= _LONGEST_COMPANY and shows(after(suspects))):
+        return after(suspects[:1] if first_suffices else suspects)
     return sometimes if shows(sometimes) else None

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sweep
-from sweep.cases.neighbours import activations, cut_down, neighbours
+from sweep.cases.neighbours import one_step_from
+from sweep.cases.scaling import activations, cut_down
 from sweep.model.line import parse_line, why_invalid
 from tests.support import cli, lines_of, valid_cases
 
@@ -45,7 +46,7 @@ def test_a_file_of_no_known_kind_and_a_config_with_a_slip_keep_their_messages(wo
 
 @given(valid_cases)
 def test_a_neighbour_is_valid_and_differs_in_one_key(case):
-    found = list(neighbours(case))
+    found = list(one_step_from(case))
     assert len(found) == len(set(found)) > 2
     for other in found:
         assert why_invalid(other) is None

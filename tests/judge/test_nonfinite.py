@@ -3,12 +3,14 @@ import pytest
 
 from sweep.judge.diff import Tolerance
 from sweep.judge.operands import make_job
-from sweep.judge.reference import Expected, compute
-from sweep.judge.verdict import NOTHING_FINITE, judge
-from sweep.model.case import TENSORS
+from sweep.judge.reference import Expected
+from sweep.judge.stages import compute
+from sweep.judge.verdict import judge
 from sweep.model.job import Computed
 from sweep.model.line import parse_line
+from sweep.model.notes import Fact
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 
 LINE = "conv2d batch=3 in_channels=4 out_channels=6 size=9x8 kernel=2 groups=2 bias=true fill=nonfinite"
 
@@ -78,4 +80,4 @@ def test_finite_values_beside_a_nan_must_be_right():
 
 def test_a_tensor_with_nothing_finite_is_a_weak_check():
     verdict = verdict_on(*by_ieee("conv2d size=3 kernel=3 fill=nonfinite", "output"))
-    assert (verdict.status, verdict.doubt) == (Status.EXACT, NOTHING_FINITE)
+    assert (verdict.status, verdict.doubt) == (Status.EXACT, Fact.NOTHING_FINITE)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from sweep.judge import maps
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
-from sweep.model.case import OPERAND_OF
+from sweep.model.tensors import OPERAND_OF
 from tests.support import valid_cases
 
 

@@ -10,13 +10,15 @@ from sweep.devices.pytorch.eager import functional
 from sweep.judge.diff import Tolerance
 from sweep.judge.dtypes import BFLOAT16, FLOAT16
 from sweep.judge.operands import make_job
-from sweep.judge.reference import Expected, compute
-from sweep.judge.verdict import MOSTLY_ZERO, WIDE_BOUND, fails, judge
-from sweep.model.case import OPERAND_OF
+from sweep.judge.reference import Expected
+from sweep.judge.stages import compute
+from sweep.judge.verdict import fails, judge
 from sweep.model.job import Computed, DeviceInfo
 from sweep.model.keys import CHOICES
 from sweep.model.line import parse_line
+from sweep.model.notes import Fact
 from sweep.model.row import Status
+from sweep.model.tensors import OPERAND_OF
 from tests.support import valid_cases
 
 SMALL = "conv2d batch=2 in_channels=4 out_channels=3 size=7x6 kernel=3 bias=true"
@@ -86,7 +88,7 @@ def test_float64_that_is_computed_in_float32_is_imprecise():
 
 def test_a_bfloat16_sum_that_sticks_at_256_is_imprecise_and_in_doubt():
     verdict = verdict_on(np.full(8, 256.0), expect(f"{LONG} dtype=bfloat16 fill=ones", "grad_bias"))
-    assert (verdict.status, verdict.doubt) == (Status.IMPRECISE, WIDE_BOUND)
+    assert (verdict.status, verdict.doubt) == (Status.IMPRECISE, Fact.WIDE_BOUND)
 
 
 def test_a_plain_float32_sum_of_one_repeated_number_is_close():
@@ -111,7 +113,7 @@ def test_overflow_is_exact_only_with_the_right_sign():
 
 def test_a_tensor_that_thinning_left_mostly_zero_is_in_doubt():
     expected = expect("conv2d batch=16 size=64 kernel=1 dtype=bfloat16", "grad_input")
-    assert verdict_on(expected.values, expected).doubt == MOSTLY_ZERO
+    assert verdict_on(expected.values, expected).doubt == Fact.MOSTLY_ZERO
 
 
 def test_the_users_tolerance_decides_both_ways():

@@ -76,7 +76,6 @@ def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
     assert rates("size_w", "stride_w") == [[None, None, 0, 1], [None, None, 1, 1]]
     assert rates("stride_w", "size_w") == [[None, None], [None, None], [0, 1], [1, 1]]
 
-    assert page.evaluate("Object.keys(Plotly.PlotSchema.get().traces).sort()") == ["heatmap", "scatter"]
     (cpu, kernel), _ = traces(page, "#spread-charts .chart")
     beyond = [sum(y or 0 for x, y in zip(one["x"], one["y"], strict=True) if x > 1) for one in (cpu, kernel)]
     assert (beyond, cpu["name"], sum(filter(None, cpu["y"]))) == ([0, 24], "cpu (31 exact)", 20)

@@ -10,7 +10,7 @@ import pytest
 
 import sweep
 from sweep.model.line import parse_line
-from sweep.store.folder import FORMAT_VERSION
+from sweep.store.migration import FORMAT_VERSION
 from tests.runs import STORED, copy_of_stored, invoke
 from tests.support import ROOT
 

@@ -14,8 +14,7 @@ from sweep.runner.orders import LaneSetup
 from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script
 from sweep.triage.rules import Rule
-from sweep.triage.signature import Signature
-from sweep.triage.trial import Trial
+from sweep.triage.trial import Signature, Trial
 from tests.support import ROOT, valid_cases
 
 BY_ATEN = """

@@ -10,7 +10,7 @@ from sweep.model.row import Status
 from sweep.triage.atoms import atoms_for
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.rules import learn_rule
-from sweep.triage.signature import Signature
+from sweep.triage.trial import Signature
 
 
 def wander(op, count):

@@ -19,16 +19,15 @@ from sweep.cases.importers.imported import (
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.keys import (
-    AXES,
     AXIS_KEYS,
     CHOICES,
     DEFAULTS,
+    FOLLOWERS,
     ONE_AXIS_KEYS,
-    OWN_DATA,
     PADDING_WORDS,
-    join_axes,
     read_value,
 )
+from sweep.model.kinds import AXES, Shape, join_axes
 from sweep.model.line import parse_line
 
 _EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-"}
@@ -81,7 +80,7 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
         if values.get("depthwise"):  # tables give these rows in too many ways to stop at one
             raise Skip(str(error)) from None
         raise
-    if case.fill == OWN_DATA:
+    if case.source.supplied:
         raise Skip("it ran on tensors from a file; give that to `sweep case --data`")
     _check_output(case, values, sources)
     return case
@@ -141,7 +140,7 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
         return {key: dtype_named(word)}  # skips the row, where any other word is a mistake
     if key in CHOICES:
         word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
-        return {key: word if (key, word) == ("fill", OWN_DATA) else read_value(key, word)}
+        return {key: read_value(key, word, reserved_too=True)}
     numbers = _numbers(cell, word, several=key in (*AXIS_KEYS, "input_shape"))
     if key == "input_shape" and len(numbers) < 4:
         raise BadInput(f"{quote(cell)} is ambiguous; write (N, C, H, W), or use batch, in_channels and size")
@@ -204,12 +203,16 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
     keys = {key: value for key, value in values.items() if key in DEFAULTS and key not in AXIS_KEYS}
     keys |= _depthwise(values, sources) if _is_depthwise(values) else {}
     for key in AXIS_KEYS:
-        keys[key] = _on_axes(key, rank, values, sources)
+        usual = keys[FOLLOWERS[key]] if key in FOLLOWERS else (DEFAULTS[key],) * rank
+        keys[key] = _on_axes(key, usual, values, sources)
     transposed, mode = values.get("transposed", False), values.get("padding_mode")
     if not mode:
         return valid_case(transposed, rank, **keys)
     # Our own results give the leading padding of `same` beside the word.
     written, reach = keys.pop("padding"), reach_of(keys["kernel"], keys["dilation"])
+    for key in (key for key, followed in FOLLOWERS.items() if followed == "padding"):
+        if keys.pop(key) not in (written, tuple(n // 2 * (mode == "same") for n in reach)):
+            raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts {key}; remove one")
     if any(written) and written != tuple((n - 1) // 2 * (mode == "same") for n in reach):
         raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts the padding; remove one")
     if mode == "valid" or transposed or max(keys["stride"]) == 1 or min(keys["stride"]) < 1:
@@ -241,8 +244,10 @@ def _depthwise(values: Mapping[str, Any], sources: Mapping[str, str]) -> dict[st
     return keys | {key: values[key] for key in keys if key in values}
 
 
-def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[str, str]) -> tuple[int, ...]:
-    whole = values.get(key, ())
+def _on_axes(
+    key: str, default: Sequence[Any], values: Mapping[str, Any], sources: Mapping[str, str]
+) -> Shape:
+    whole, rank = values.get(key, ()), len(default)
     if len(whole) == 2 * rank and key == "padding" and len(set(whole)) == 1:
         whole = whole[:1]
     if len(whole) not in (0, 1, rank):
@@ -251,7 +256,7 @@ def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[st
             f"column {quote(sources[key])}: {len(whole)} numbers for {rank} axes are ambiguous; {cure}"
         )
     for name in (f"{key}_{axis}" for axis in AXES[:-rank]):
-        if values.get(name) not in (None, 1 if DEFAULTS[key] is None else DEFAULTS[key]):
+        if values.get(name) not in (None, 1 if default[0] is None else DEFAULTS[FOLLOWERS.get(key, key)]):
             raise BadInput(f"column {quote(sources[name])}: the row's op has no such axis; empty the cell")
     numbers = []
     for place, axis in enumerate(AXES[-rank:]):
@@ -259,7 +264,7 @@ def _on_axes(key: str, rank: int, values: Mapping[str, Any], sources: Mapping[st
         if None not in (shared, own) and shared != own:
             column = quote(sources[f"{key}_{axis}"])
             raise BadInput(f"column {column}: {own} contradicts column {quote(sources[key])}; remove one")
-        number = next((one for one in (own, shared, DEFAULTS[key]) if one is not None), None)
+        number = next((one for one in (own, shared, default[place]) if one is not None), None)
         if number is None:
             raise BadInput(f"it has no {key}_{axis}; fill in a column {key} or {key}_{axis}")
         numbers.append(number)
@@ -276,6 +281,6 @@ def _agreeing(case: Case, values: Mapping[str, Any], sources: Mapping[str, str])
         if key in AXIS_KEYS:
             value, own[key] = value * (case.rank // len(value)), case.numbers(key)
         # A spreadsheet rounds the long seed of a case on the user's data.
-        if own.get(key) != value and case.fill != OWN_DATA:
+        if own.get(key) != value and not case.source.supplied:
             raise BadInput(f"column {quote(sources[key])}: it contradicts the column case; remove one")
     return case

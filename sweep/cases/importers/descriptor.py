@@ -5,7 +5,7 @@ from typing import Any
 
 from sweep.cases.importers.imported import Skip, case_with_output
 from sweep.model.case import Case
-from sweep.model.keys import AXES
+from sweep.model.kinds import AXES
 
 _PAIR = re.compile(r"(g|mb|ic|oc|[iokspd][dhw])(-?[0-9]{1,18})")
 DESCRIPTOR = re.compile(rf"(?:_*{_PAIR.pattern}){{2,40}}_*(?:n.*)?")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from sweep.model.errors import BadInput, quote
-from sweep.model.keys import DEFAULTS
+from sweep.model.keys import DEFAULTS, PER_AXIS
 
 _SYNONYMS = {
     "case": "",
@@ -59,8 +59,8 @@ _KEYS = {
 }
 _KEYS |= {
     squash(stem + spelling): f"{key}_{axis[0]}"
-    for key in _STEMS
-    for stem in (key, *_STEMS[key])
+    for key in PER_AXIS
+    for stem in (key, *_STEMS.get(key, ()))
     for axis in ("depth", "height", "width")
     for spelling in (axis, axis[0])
     if stem + spelling != "d"

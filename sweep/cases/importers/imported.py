@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweep.model.case import Case, Shape
+from sweep.model.case import Case
+from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
 from sweep.model.text import counted
 
@@ -77,7 +78,7 @@ def dtype_named(name: str) -> str:
 def valid_case(transposed: bool, rank: int, **keys: Any) -> Case:
     if not 1 <= rank <= 3:
         raise Skip("PyTorch's convolutions have 1 to 3 axes")
-    case = Case.of(op=f"conv{'_transpose' * transposed}{rank}d", **keys)
+    case = Case.of(**keys | {"op": f"conv{'_transpose' * transposed}{rank}d"})
     if reason := why_invalid(case):
         raise Skip(f"PyTorch would refuse it: {reason}")
     return case

@@ -11,9 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweep.cases.importers.imported import Skip, dtype_named, grads_for, valid_case
-from sweep.model.case import TENSORS, Case
+from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.keys import RANKS
-from sweep.model.tensors import lay_out
+from sweep.model.tensors import TENSORS, lay_out
 
 # Under inference mode these arrive whole.
 _COMPOSITES = (*RANKS, "_convolution_mode")
@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
         x, w = operands["input"], operands["weight"]
         needed = [role for role, one in operands.items() if one is not None and one.requires_grad]
         grads = grads_for(needed if torch.is_grad_enabled() else [])
-        case = _case(x, w, output, numbers, bias=operands["bias"] is not None, grads=grads)
+        case = _case(x, w, numbers, bias=operands["bias"] is not None, grads=grads)
         self._calls += 1
         record = _Record(case, self._folder and self._folder / f"{self._calls:04}_{case.op}.npz")
         self._count(case.line)
@@ -71,7 +71,7 @@ class Recorder(TorchDispatchMode):
         record = self._awaiting.pop(_identity(x, w, numbers), None)
         wanted = [name.removeprefix("grad_") for name, asked in zip(TENSORS[1:], mask, strict=True) if asked]
         bias = record.case.bias if record else mask[2]
-        case = _case(x, w, gy, numbers, bias=bias, grads=grads_for(wanted), grad_layout=_layout(gy, True))
+        case = _case(x, w, numbers, bias=bias, grads=grads_for(wanted), grad_layout=_layout(gy, True))
         self._count(case.line, replacing=record.case.line if record else None)
         if record and record.file and record.file.exists():
             results = {
@@ -98,30 +98,10 @@ def _identity(x: Any, w: Any, numbers: Sequence[Any]) -> Any:
     return *places, repr(list(numbers))
 
 
-def _case(x: Any, w: Any, y: Any, numbers: Sequence[Any], **keys: Any) -> Case:
-    stride, padding, dilation, transposed, extra, groups = numbers
-    rank = x.ndim - 2
-    axes = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "output_padding": extra if transposed else 0,
-    }
-    return valid_case(
-        transposed,
-        rank,
-        batch=x.shape[0],
-        in_channels=x.shape[1],
-        out_channels=y.shape[1],
-        size=tuple(x.shape[2:]),
-        kernel=tuple(w.shape[2:]),
-        groups=groups,
-        dtype=dtype_named(str(x.dtype).removeprefix("torch.")),
-        input_layout=_layout(x),
-        weight_layout=_layout(w),
-        **{key: tuple(np.resize(value, rank).tolist()) for key, value in axes.items()},
-        **keys,
-    )
+def _case(x: Any, w: Any, numbers: Sequence[Any], **keys: Any) -> Case:
+    keys |= {"input_layout": _layout(x), "weight_layout": _layout(w)}
+    keys |= {"dtype": dtype_named(str(x.dtype).removeprefix("torch."))}
+    return valid_case(numbers[3], x.ndim - 2, **keys_of_aten_call(x.shape, w.shape, *numbers), **keys)
 
 
 def _layout(tensor: Any, may_be_expanded: bool = False) -> str:

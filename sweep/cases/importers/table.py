@@ -5,7 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from sweep.cases.importers.cells import case_of_row, could_be_a_value, is_empty
@@ -14,7 +14,7 @@ from sweep.cases.importers.imported import Imported, Irrelevant, Skip
 from sweep.cases.importers.workbook import sheets_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
-from sweep.model.files import lines_of, open_text
+from sweep.model.files import find_header, lines_of, open_text
 from sweep.model.keys import DEFAULTS
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx")
@@ -33,9 +33,8 @@ def find_delimiter(path: Path) -> tuple[int, str] | None:
     with open_text(path) as file:
         head = [line[:_LONGEST_HEADER] for line in itertools.islice(lines_of(file), _LINES_BEFORE_A_HEADER)]
     for lenient in (False, True) if path.suffix.lower() in TABLE_SUFFIXES else (False,):
-        for (number, line), delimiter in itertools.product(enumerate(head), ",;\t|"):
-            if is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), lenient):
-                return number, delimiter
+        if header := find_header(head, partial(is_header, lenient=lenient)):
+            return header[:2]
     return None
 
 

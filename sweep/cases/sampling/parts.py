@@ -11,11 +11,11 @@ from math import prod
 from typing import Any
 
 from sweep.cases.expression import Expression, Keys
-from sweep.cases.grid import Choice, Grid, columns_of, draw, estimate_size, walk
+from sweep.cases.grid import Chosen, Grid, draw, estimate_size, walk
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, PADDING_WORDS, RANKS
-from sweep.model.line import tied_columns, why_invalid
+from sweep.model.keys import AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
+from sweep.model.line import tied_columns
 
 MAX_COMBINATIONS = 20_000_000
 # A part with more combinations is searched, not listed.
@@ -29,7 +29,7 @@ _MOST_PAIRED_CHOICES = 1_000
 # The outcome of a combination is one of these, or the reason why it is invalid.
 KEPT, FILTERED = "kept", "filtered"
 
-Combination = tuple[Choice, ...]
+Combination = tuple[Chosen, ...]
 
 
 class Part:
@@ -38,8 +38,7 @@ class Part:
         self._filters = list(filters)
         self.steps = [step for step in grid.steps if not step.is_constant and step.columns[0] in columns]
         # The other parts' keys hold values that are valid together.
-        rank, plain = RANKS[grid.op], DEFAULTS | {"op": grid.op, "size": 1, "kernel": 1}
-        self._keys = {column: plain[key] for key in plain for column in columns_of(key, rank)}
+        self._keys = Case.of(op=grid.op, size=1, kernel=1).flat()
         self._keys |= {column: value for column, value in constants_of(grid).items() if column in columns}
         # The valid combinations: all of them if `whole`.
         self.rows: list[Combination] = []
@@ -73,7 +72,7 @@ class Part:
 
     def _outcome(self, keys: Keys) -> str:
         case = self._grid.case(keys)
-        if reason := why_invalid(case):
+        if reason := self._grid.why_invalid(case):
             return reason
         flat = case.flat() if self._filters else {}
         return KEPT if all(condition.holds(flat) for condition in self._filters) else FILTERED
@@ -93,8 +92,8 @@ class Part:
     def _seek_missing_pairs(self, rng: StableRandom) -> None:
         """Draws miss rare pairs, but those lie one change away from some row, or from one found this way."""
         # For a step's value and another step: that one's values which need no search with it.
-        settled: dict[tuple[int, Choice, int], set[Choice]] = defaultdict(set)
-        tries: Counter[tuple[int, Choice, int, Choice]] = Counter()
+        settled: dict[tuple[int, Chosen, int], set[Chosen]] = defaultdict(set)
+        tries: Counter[tuple[int, Chosen, int, Chosen]] = Counter()
         kept, budget = set(self.steps), _TRIES_IN_ALL
 
         def settle(row: Combination) -> bool:

@@ -88,5 +88,5 @@ def _take_turns(sources: Sequence[_Source], size: int) -> None:
 
 
 def _neighbours_together(case: Case) -> list[Any]:
-    keys = (case.pads if key == "padding" else getattr(case, key) for key in SLOWEST_FIRST)
+    keys = (case.pads if key == "padding" else case.numbers(key) for key in SLOWEST_FIRST)
     return [case.op, *keys, case.padding_mode]

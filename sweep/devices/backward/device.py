@@ -26,6 +26,9 @@ class Rewritten(Device):
     def start(self) -> DeviceInfo:
         return self.inner.start()
 
+    def survives(self, error: BaseException) -> bool:
+        return self.inner.survives(error)
+
     def outputs(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         forward = [replace(job.case, grads="none") for job in jobs]
         return self.inner.run(

@@ -14,7 +14,7 @@ from sweep.devices.base import Reply, Unavailable
 from sweep.devices.call import Array, Call, narrow
 from sweep.devices.compilers import NO_TELEMETRY
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import as_array, place
+from sweep.devices.pytorch.calling import as_array, like_aten, place
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.devices.runtime import job_of
 from sweep.devices.user_code import describe, load_module
@@ -87,11 +87,11 @@ class ByFunction(Rewritten):
 
     def _gradients(self, case: Case, tensors: Any) -> Sequence[Any]:
         from sweep.devices.backward.routing import Routed
-        from sweep.devices.pytorch.user_calls import backward_of
+        from sweep.devices.pytorch.eager import backward_by
 
         try:
             with Routed(self._on_device):
-                return backward_of(self._function)(case, tensors)
+                return backward_by(self._function, case, tensors)
         except _DeviceFailed as failure:
             if failure.answer is None:
                 raise failure.__cause__ or failure from None
@@ -126,13 +126,11 @@ class ByFunction(Rewritten):
             *super().repro_needs(),
             place,
             as_array,
+            like_aten,
             "sweep.devices.backward.routing:Routed",
         ]
 
     def repro_gradient(self, case: Case, tensor: str) -> list[str]:
-        lines = script.like_aten(case, tensor, f"rewrite.{self._name}")
-        routed = [
-            f"with Routed(lambda call: {self.inner.repro_result()[0]}):",
-            *(f"    {one}" for one in lines),
-        ]
-        return script.compute(case, routed, device='"cpu"')
+        call = script.by_function(case, tensor, f"rewrite.{self._name}")
+        routed = [f"with Routed(lambda call: {self.inner.repro_result()[0]}):", f"    {call}"]
+        return script.define_run_case(case, routed, device='"cpu"')

@@ -1,12 +1,30 @@
-"""What the repro scripts of torch devices copy."""
+"""How the devices call a torch function. Their repro scripts hold copies of this code."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sweep.devices.call import Array, Call, narrow, widen
+from sweep.model.case import Case
+
+FORWARD_ROLES = ("input", "weight", "bias")
+BACKWARD_ROLES = ("grad_output", "input", "weight")
+ATEN_GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
+
+
+def aten_geometry(case: Case) -> list[Any]:
+    """The arguments that follow the operands in `aten.convolution`."""
+    axes = map(list, (case.stride, case.leading_pads, case.dilation))
+    return [*axes, case.transposed, list(case.output_padding), case.groups]
+
+
+def aten_numbers(case: Case, wanted: Sequence[str]) -> list[Any]:
+    """The arguments that follow the operands in `like_aten`."""
+    more_after, bias_sizes = [after - before for before, after in case.pads], [case.out_channels]
+    mask = [name in wanted for name in ATEN_GRADIENTS]
+    return [more_after, bias_sizes if case.bias else None, *aten_geometry(case), mask]
 
 
 def place(values: Any, device: Any, dtype: Any, strides: Any = None, offset: int = 0, size: int = 0) -> Any:
@@ -25,13 +43,30 @@ def as_array(tensor: Any) -> Any:
     return np.array(tensor.detach().cpu().tolist(), float).reshape(tensor.shape)
 
 
-def call_as_it_takes(function: Callable[..., Any], operands: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    """With torch's names. A function that names its parameters otherwise gets them by position."""
-    try:
-        inspect.signature(function).bind(*operands, **named)
-    except (TypeError, ValueError):
-        operands, named = (*operands, *named.values()), {}
-    return function(*operands, **named)
+def as_it_takes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that does not name its parameters as torch does gets them by position."""
+
+    def call(*operands: Any, **named: Any) -> Any:
+        try:
+            inspect.signature(function).bind(*operands, **named)
+        except (TypeError, ValueError):
+            operands, named = (*operands, *named.values()), {}
+        return function(*operands, **named)
+
+    return call
+
+
+def like_aten(function: Callable[..., Any], gy: Any, x: Any, w: Any, after: list[int], *numbers: Any) -> Any:
+    """Call a `convolution_backward`. It pads both sides alike, so the input gets `after` more at each end."""
+    import torch
+
+    padded = torch.nn.functional.pad(x, [side for n in after[::-1] for side in (0, n)]) if any(after) else x
+    results = function(gy, padded, w, *numbers)
+    if not isinstance(results, list | tuple) or len(results) != 3:
+        raise TypeError("convolution_backward must return (grad_input, grad_weight, grad_bias)")
+    if any(after) and getattr(results[0], "shape", None) == padded.shape:
+        return results[0][tuple(map(slice, x.shape))], *results[1:]
+    return results
 
 
 def run_on_torch(call: Call, function: Callable[..., Any], device: Any) -> Array:
@@ -44,6 +79,6 @@ def run_on_torch(call: Call, function: Callable[..., Any], device: Any) -> Array
     named = {"stride": call.stride, "padding": call.before, **{key: getattr(call, key) for key in order}}
     leaf = {"grad_input": "x", "grad_weight": "w", "grad_bias": "b"}.get(call.tensor)
     leaves = [given[leaf].requires_grad_()] if leaf else []
-    y = call_as_it_takes(function, (given["x"], given["w"], given.get("b")), named)
+    y = as_it_takes(function)(given["x"], given["w"], given.get("b"), **named)
     y = torch.autograd.grad(y, leaves, given["gy"])[0] if leaf else y
     return narrow(as_array(y), str(y.dtype).removeprefix("torch."))

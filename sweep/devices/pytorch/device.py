@@ -12,7 +12,7 @@ from sweep.devices import host, registry
 from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import as_array, place, run_on_torch
+from sweep.devices.pytorch.calling import as_array, as_it_takes, like_aten, place, run_on_torch
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
@@ -133,13 +133,13 @@ class TorchDevice(Device):
         return [f"device = {self.target!r}"]
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return script.compute(case, self.repro_lines(case, tensor))
+        return script.define_run_case(case, self.repro_lines(case, tensor))
 
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
-        return script.functional(case, tensor, self.repro_function(f"{self.repro_module}.{case.op}"))
+        return script.by_autograd(case, tensor, self.repro_function(f"{self.repro_module}.{case.op}"))
 
     def repro_needs(self) -> list[Any]:
-        return [place, as_array]
+        return [place, as_array, as_it_takes, like_aten]
 
     def repro_function(self, plain: str) -> str:
         """The expression for a convolution function as this device runs it."""

@@ -7,11 +7,19 @@ from typing import Any
 
 import torch
 
+from sweep.devices.pytorch.calling import (
+    ATEN_GRADIENTS,
+    BACKWARD_ROLES,
+    FORWARD_ROLES,
+    aten_geometry,
+    aten_numbers,
+    like_aten,
+)
 from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
-from sweep.model.case import OPERAND_OF, Case
+from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.row import Status
-from sweep.model.tensors import layout_name
+from sweep.model.tensors import OPERAND_OF
 
 # Older releases of torch raise this as a plain RuntimeError.
 _NO_KERNEL_FOR_DTYPE = re.compile(r"""^"[^"]+" not implemented for '\w+'""")
@@ -22,25 +30,41 @@ Forward = Callable[[Case, Tensors], Any]
 Backward = Callable[[Case, Tensors], Sequence[Any]]
 
 
+def arguments(case: Case, tensors: Tensors) -> tuple[list[Any], dict[str, Any]]:
+    """For a function of torch.nn.functional, or one like it."""
+    return [tensors.get(role) for role in FORWARD_ROLES], case.keywords
+
+
+def forward_by(function: Callable[..., Any], case: Case, tensors: Tensors) -> Any:
+    operands, keywords = arguments(case, tensors)
+    return function(*operands, **keywords)
+
+
 def functional(case: Case, tensors: Tensors) -> Any:
-    function = getattr(torch.nn.functional, case.op)
-    return function(tensors["input"], tensors["weight"], tensors.get("bias"), **case.keywords)
+    return forward_by(getattr(torch.nn.functional, case.op), case, tensors)
+
+
+def backward_by(
+    function: Callable[..., Any], case: Case, tensors: Tensors, wanted: Sequence[str] = ()
+) -> list[Any]:
+    """The gradients from a function with the signature of `aten.convolution_backward`."""
+    wanted = wanted or case.tensors[1:]
+    operands: list[Any] = [tensors[role] for role in BACKWARD_ROLES]
+    try:
+        results = like_aten(function, *operands, *aten_numbers(case, wanted))
+    except NotImplementedError as error:
+        if len(wanted) == 1:
+            return [unsupported(error)]
+        # It may lack only one of them.
+        return [backward_by(function, case, tensors, [name])[0] for name in wanted]
+    return [results[ATEN_GRADIENTS.index(name)] for name in wanted]
 
 
 def selected_kernel(case: Case, tensors: Tensors) -> str | None:
     """The path that PyTorch takes. Its interface is private, so a change in it costs only this column."""
-    arguments = (
-        case.stride,
-        case.leading_pads,
-        case.dilation,
-        case.transposed,
-        case.output_padding,
-        case.groups,
-    )
     try:
         select: Any = torch._C._select_conv_backend
-        path = select(tensors["input"], tensors["weight"], tensors.get("bias"), *arguments)
-        return _name_of(path)
+        return _name_of(select(*arguments(case, tensors)[0], *aten_geometry(case)))
     except (AttributeError, TypeError, RuntimeError):
         return None
 
@@ -78,8 +102,7 @@ def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
 
 
 def operands_of(job: Job) -> dict[str, Operand]:
-    case = job.case
-    return {role: Operand(one, case.dtype, layout_name(case, role)) for role, one in job.operands.items()}
+    return {one.role: Operand(job.operands[one.role], one.dtype, one.layout) for one in job.case.operands}
 
 
 class Placed:
@@ -116,7 +139,7 @@ class Placed:
             raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
         yield ["output"], [output]
         if gradients:
-            poison_next_blocks([case.shapes[OPERAND_OF[name]] for name in gradients], tensors["input"])
+            poison_next_blocks([case.result(name).shape for name in gradients], tensors["input"])
             yield gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output)
 
     def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:

@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import call_as_it_takes
+from sweep.devices.pytorch.calling import as_it_takes
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.user_code import load_module, near_misses
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import RANKS
+from sweep.model.text import indented
 
 _FUNCTIONS = (*RANKS, "convolution_backward")
 
@@ -49,11 +51,14 @@ class FileDevice(TorchDevice):
         return super().limit(job)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        from sweep.devices.pytorch import eager, user_calls
+        from sweep.devices.pytorch import eager
 
-        forward = user_calls.forward_of(getattr(self._module, job.case.op, None))
+        def absent(*operands: Any, **keywords: Any) -> None:
+            raise NotImplementedError(f"the file defines no {job.case.op}")
+
+        forward = partial(eager.forward_by, as_it_takes(getattr(self._module, job.case.op, absent)))
         backward = getattr(self._module, "convolution_backward", None)
-        stages = eager.run_job(job, self.device, forward, backward and user_calls.backward_of(backward))
+        stages = eager.run_job(job, self.device, forward, backward and partial(eager.backward_by, backward))
         if self.device.type != "xla":
             return stages
         from sweep.devices.pytorch.xla_graph import without_fallbacks
@@ -64,8 +69,10 @@ class FileDevice(TorchDevice):
         module = script.file_module("kernel", f"sys.argv[1] if sys.argv[1:] else {self.target!r}")
         return ["", *module, 'device = getattr(kernel, "DEVICE", "cpu")']
 
-    def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), call_as_it_takes]
-
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return script.compute(case, script.of_a_file(case, tensor))
+    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+        """What the file defines is looked up as the script runs, so that any corrected file will do."""
+        by_autograd = script.by_autograd(case, tensor, f"as_it_takes(kernel.{case.op})")
+        if tensor == "output":
+            return by_autograd
+        own = script.by_function(case, tensor, "kernel.convolution_backward")
+        return ['if hasattr(kernel, "convolution_backward"):', f"    {own}", "else:", *indented(by_autograd)]

@@ -7,18 +7,16 @@ import torch
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
-from sweep.model.case import OPERAND_OF, Case
+from sweep.model.case import Case
 from sweep.model.job import Job
+from sweep.model.tensors import OPERAND_OF
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -> Iterator[Reply]:
     def forward(work: Sequence[tuple[Case, eager.Tensors]]) -> Any:
-        calls = [
-            (getattr(torch, case.op), (given["input"], given["weight"], given.get("bias")), case.keywords)
-            for case, given in work
-        ]
+        calls = [(getattr(torch, case.op), *eager.arguments(case, given)) for case, given in work]
         return compile(lambda: [op(*operands, **named) for op, operands, named in calls])()
 
     if len(taken) == 1:

@@ -1,9 +1,11 @@
-"""The lines of a repro script that call torch. They mirror `eager` and `user_calls`."""
+"""The lines of a repro script that call torch."""
 
 from collections.abc import Mapping, Sequence
 
-from sweep.model.case import NAMES, OPERAND_OF, TENSORS, Case
-from sweep.model.tensors import lay_out, layout_name
+from sweep.devices.pytorch.calling import ATEN_GRADIENTS, BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
+from sweep.model.case import Case
+from sweep.model.tensors import OPERAND_OF, SYMBOLS, lay_out
+from sweep.model.text import indented
 
 
 def switches(settings: Mapping[str, str], threads: int, platform: str) -> list[str]:
@@ -16,15 +18,15 @@ def switches(settings: Mapping[str, str], threads: int, platform: str) -> list[s
     return lines
 
 
-def operands_of(case: Case) -> str:
-    return f"x_, w_, {'b_' if case.bias else None}"
-
-
-def by_autograd(case: Case, call: str, tensor: str) -> list[str]:
-    """Lines that set `result`, from the expression for the forward call."""
+def by_autograd(case: Case, tensor: str, function: str) -> list[str]:
+    """Lines that set `result`, from the expression for a forward function."""
+    operands = [f"{SYMBOLS[role]}_" if role in case.roles else "None" for role in FORWARD_ROLES]
+    call = (
+        f"{function}({', '.join([*operands, *(f'{key}={value!r}' for key, value in case.keywords.items())])})"
+    )
     if case.grads == "none":
         return [f"result = {call}"]
-    leaves = ", ".join(f"{NAMES[OPERAND_OF[name]]}_" for name in case.tensors[1:])
+    leaves = ", ".join(f"{SYMBOLS[OPERAND_OF[name]]}_" for name in case.tensors[1:])
     lines = [f"leaves = [one.requires_grad_() for one in [{leaves}]]"]
     if tensor == "output":
         return [*lines, f"result = {call}"]
@@ -32,37 +34,10 @@ def by_autograd(case: Case, call: str, tensor: str) -> list[str]:
     return [*lines, f"output = {call}", "gradients = torch.autograd.grad(output, leaves, gy_)", gradient]
 
 
-def functional(case: Case, tensor: str, function: str) -> list[str]:
-    options = ", ".join(f"{key}={value!r}" for key, value in case.keywords.items())
-    return by_autograd(case, f"{function}({operands_of(case)}, {options})", tensor)
-
-
-def of_a_file(case: Case, tensor: str) -> list[str]:
-    """What the file defines is looked up as the script runs, so that any corrected file will do."""
-    call = f"call_as_it_takes(kernel.{case.op}, ({operands_of(case)}), {case.keywords})"
-    if tensor == "output":
-        return by_autograd(case, call, tensor)
-    return [
-        'if hasattr(kernel, "convolution_backward"):',
-        *(f"    {line}" for line in like_aten(case, tensor, "kernel.convolution_backward")),
-        "else:",
-        *(f"    {line}" for line in by_autograd(case, call, tensor)),
-    ]
-
-
-def like_aten(case: Case, tensor: str, function: str) -> list[str]:
-    """Lines that set `result`, from a function with the signature of `aten.convolution_backward`."""
-    # aten's padding is the same on both sides, so the input takes the rest of `same`.
-    extra = [side for before, after in reversed(case.pads) for side in (0, after - before)]
-    source = f"torch.nn.functional.pad(x_, {extra})" if any(extra) else "x_"
-    numbers = [list(case.stride), list(case.leading_pads), list(case.dilation), case.transposed]
-    numbers += [list(case.output_padding), case.groups, [name in case.tensors for name in TENSORS[1:]]]
-    crop = f"[..., {', '.join(f':{n}' for n in case.size)}]" if any(extra) and tensor == "grad_input" else ""
-    return [
-        f"options = {[case.out_channels] if case.bias else None}, {', '.join(map(str, numbers))}",
-        f"gradients = {function}(gy_, {source}, w_, *options)",
-        f"result = gradients[{TENSORS.index(tensor) - 1}]{crop}",
-    ]
+def by_function(case: Case, tensor: str, function: str) -> str:
+    """The line that sets `result`, from a function with the signature of `aten.convolution_backward`."""
+    given = [*(f"{SYMBOLS[role]}_" for role in BACKWARD_ROLES), *map(str, aten_numbers(case, case.tensors))]
+    return f"result = like_aten({function}, {', '.join(given)})[{ATEN_GRADIENTS.index(tensor)}]"
 
 
 def file_module(name: str, path: str) -> list[str]:
@@ -78,24 +53,25 @@ def file_module(name: str, path: str) -> list[str]:
     ]
 
 
-def compute(case: Case, call: Sequence[str], strides: bool = True, device: str = "device") -> list[str]:
-    """Rounds the operands to the dtype, and defines `run_case()`."""
-    roles = case.roles
-    names = ", ".join(NAMES[role] for role in roles)
-    dtype = f"torch.{case.dtype}"
-    lines = []
-    if case.fill in ("normal", "uniform") and case.dtype != "float64":
-        lines += [f"{names} = (as_array(place(one, {device}, {dtype})) for one in [{names}])"]
-    lines += ["", "", "def run_case():"]
-    for role in roles:
-        layout = lay_out(case.shapes[role], layout_name(case, role) if strides else "contiguous")
-        plain = layout == lay_out(case.shapes[role], "contiguous")
-        how = "" if plain else f", {layout.strides}, {layout.offset}, {layout.storage_size}"
-        lines.append(f"    {NAMES[role]}_ = place({NAMES[role]}, {device}, {dtype}{how})")
-    given = ", ".join(f'"{role}": ({NAMES[role]}_, {NAMES[role]})' for role in roles)
+def define_run_case(
+    case: Case, call: Sequence[str], strides: bool = True, device: str = "device"
+) -> list[str]:
+    """The lines that round the operands to their dtypes, and define `run_case()` around `call`."""
+    rounding, placing = [], []
+    for role, shape, dtype, layout_name in case.operands:
+        name, layout = SYMBOLS[role], lay_out(shape, layout_name if strides else "contiguous")
+        how = f", {layout.strides}, {layout.offset}, {layout.storage_size}" * (
+            layout != lay_out(shape, "contiguous")
+        )
+        rounding.append(f"{name} = as_array(place({name}, {device}, torch.{dtype}))")
+        placing.append(f"{name}_ = place({name}, {device}, torch.{dtype}{how})")
+    given = ", ".join(f'"{role}": ({SYMBOLS[role]}_, {SYMBOLS[role]})' for role in case.roles)
     return [
-        *lines,
-        *(f"    {line}" for line in call),
+        *([] if case.source.whole else rounding),
+        "",
+        "",
+        "def run_case():",
+        *indented([*placing, *call]),
         f"    given = {{{given}}}",
         "    changed = [n for n, (a, b) in given.items() if not np.array_equal(as_array(a), b, True)]",
         '    return as_array(result), str(result.dtype).removeprefix("torch."), changed',

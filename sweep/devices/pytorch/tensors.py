@@ -10,8 +10,8 @@ from math import prod
 import numpy as np
 import torch
 
-from sweep.model.case import Shape
 from sweep.model.job import POISON_BYTE, Array, Computed
+from sweep.model.kinds import Shape
 from sweep.model.tensors import lay_out
 
 # By NumPy's letter for each, as its name takes longer to make than a small tensor does.

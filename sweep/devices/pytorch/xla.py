@@ -112,7 +112,7 @@ class Xla(TorchDevice):
     def repro_call(self, case: Case, tensor: str) -> list[str]:
         # A fault may lie in any of the results that were compiled together.
         call = [*self.repro_lines(case, tensor), "torch_xla.sync(wait=True)"]
-        return script.compute(case, call, strides=False)
+        return script.define_run_case(case, call, strides=False)
 
 
 def _has_tpu() -> bool:

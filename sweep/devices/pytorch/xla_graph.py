@@ -10,9 +10,9 @@ from torch_xla.debug import metrics
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
-from sweep.model.case import OPERAND_OF
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.row import Status
+from sweep.model.tensors import OPERAND_OF
 
 
 class _Inputs:
@@ -29,7 +29,7 @@ class _Inputs:
             key = (id(values), role in wanted)
             if key not in self._placed:
                 # Made on the host: XLA could fold a tensor that was made in the graph into a constant.
-                on_host = as_tensor(values).to(getattr(torch, job.case.dtype))
+                on_host = as_tensor(values).to(getattr(torch, job.case.operand(role).dtype))
                 self._placed[key] = on_host.to(self._device).requires_grad_(role in wanted)
             tensors[role] = self._placed[key]
         return tensors

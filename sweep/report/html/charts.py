@@ -10,18 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
-from sweep.model.keys import AXES, CHOICES, DEFAULTS, ONE_AXIS_KEYS, axis_names
+from sweep.model.keys import CHOICES, KEY_COLUMNS
 from sweep.model.row import Status
 from sweep.store.results import Results
 
 MOST_BINS = 24
-_KEYS = (
-    *(key for key in DEFAULTS if key not in ONE_AXIS_KEYS.values()),
-    *ONE_AXIS_KEYS,
-    *axis_names("output_size", len(AXES)),
-    "padding_mode",
-    "device",
-)
+_KEYS = (*KEY_COLUMNS, "device")
 _MOST_CELLS = 400_000
 # Of its cases, a cell counts all, those that fail the run, and those that fail only in a known way.
 _FIGURES = 3

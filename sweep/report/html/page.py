@@ -7,11 +7,11 @@ from importlib import resources
 import jinja2
 
 import sweep
+from sweep.model.errors import IncompleteRun
 from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options
 from sweep.report.html.charts import MOST_BINS, error_spread, heat_map
 from sweep.report.html.excerpt import excerpt
-from sweep.report.html.plotly_bundle import plotly_script
 from sweep.report.overview import Overview
 
 _MOST_LISTED = 100
@@ -19,8 +19,12 @@ _LONGEST_TEXT = 400
 
 
 def html_page(overview: Overview) -> str:
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise IncompleteRun("--html needs Plotly; install it with `pip install plotly`") from None
     results, summary = overview.results, overview.summary
-    scripts = {"plotly": plotly_script()} | {name: _own(f"{name}.js") for name in ("table", "charts")}
+    scripts = {"plotly": get_plotlyjs()} | {name: _own(f"{name}.js") for name in ("table", "charts")}
     worst_first = sorted(results.labels, key=lambda label: -summary.tallies[label].cases["failed"])
     data = {
         "table": excerpt(results),

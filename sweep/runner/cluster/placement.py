@@ -68,8 +68,7 @@ def accelerators_of(spec: DeviceSpec) -> set[str]:
     elif spec.options.get("platform") == "cpu":
         return set()
     else:
-        is_plug_in = not spec.back_end.startswith("sweep.")
-        text = " ".join([spec.target, spec.options.get("target", ""), *["gpu"] * is_plug_in])
+        text = " ".join([spec.target, spec.options.get("target", ""), *["gpu"] * bool(spec.plug_in)])
     return {kind for kind, words in _WORDS.items() if words.search(text.lower())}
 
 

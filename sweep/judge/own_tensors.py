@@ -1,0 +1,79 @@
+"""The user's own tensors as a source of operands. Nothing is known of their values in advance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from sweep.judge.dtypes import FLOAT32, FLOAT64
+from sweep.judge.reference import Expected, one_element_a_plane
+from sweep.judge.stages import compute
+from sweep.model.case import Case
+from sweep.model.job import Array, Job
+from sweep.model.tensors import FACTORS
+
+
+@dataclass(frozen=True)
+class OwnTensors:
+    arrays: Mapping[str, Array]
+
+    def __call__(self, case: Case) -> Job:
+        return Job(case, {role: self.arrays[role] for role in case.roles})
+
+
+def expected_of(job: Job, tensor: str) -> Expected:
+    return (ExpectedOfOwn if job.case.source.supplied else Expected)(job, tensor)
+
+
+class ExpectedOfOwn(Expected):
+    is_arbitrary = True
+
+    @cached_property
+    def has_nonfinite(self) -> bool:
+        return not all(np.isfinite(array).all() for array in self.job.operands.values())
+
+    @cached_property
+    def repeats_terms(self) -> bool:
+        """A flat part of an image does, and so does the gradient of a mean."""
+        factors = [self.operands[role] for role in FACTORS[self.tensor]]
+        return all(4 * len(np.unique(one[one != 0])) <= 3 * np.count_nonzero(one) for one in factors)
+
+    def noise(self, part: slice) -> tuple[float | Array, float | Array]:
+        # A user's filters and samples differ in size, and no algorithm carries rounding from one to another.
+        planes = np.arange(*part.indices(self.values.size)) // prod(self.values.shape[2:])
+        # Only a user's values come near the subnormals, which hardware may flush to zero.
+        smallest = (FLOAT64 if self.format is FLOAT64 else FLOAT32).smallest_normal
+        return self.plane_scales[planes], (self.terms + 1) * np.maximum(
+            self.plane_factors[planes], 1
+        ) * smallest
+
+    @cached_property
+    def plane_scales(self) -> Array:
+        """As `scale`, for each plane of the tensor and from only the operands' planes that reach it."""
+        products = self._reaching(FACTORS[self.tensor])
+        return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale)
+
+    @cached_property
+    def plane_factors(self) -> Array:
+        """For each plane, at least the largest value of any factor that reaches it."""
+        each = (self._reaching([role]) for role in FACTORS[self.tensor])
+        factors: Array = np.maximum.reduce(list(map(np.minimum, each, self.largest_factors)))
+        return factors
+
+    def _reaching(self, roles: Sequence[str]) -> Array:
+        """The tensor of one element a plane, where these factors are at their largest and the others 1."""
+        pointwise = one_element_a_plane(self.job.case)
+        planes = {
+            role: _largest_of_planes(self.operands[role])
+            if role in roles
+            else np.ones(pointwise.shapes[role])
+            for role in FACTORS[self.tensor]
+        }
+        return compute(pointwise, planes, self.tensor).reshape(-1)
+
+
+def _largest_of_planes(array: Array) -> Array:
+    largest: Array = np.abs(array).max(tuple(range(2, array.ndim)), keepdims=True, initial=0)
+    return largest

@@ -1,0 +1,98 @@
+"""What a check found out about a tensor, as values, and the one place where they are put into words."""
+
+import re
+from collections.abc import Sequence
+from enum import Enum, unique
+from typing import Any, NamedTuple
+
+from sweep.model.text import counted, printable
+
+_NUMBERS = re.compile(
+    r"(?<=\w)<[^ ]*>|0[xX][0-9a-fA-F]+|[\[(][-0-9, ]*[\])]"
+    # Hexadecimal with no prefix, but not a short name such as f32.
+    r"|(?<![^\W_])(?<!line )-?(?!b?f[0-9]{1,2}\b)"
+    r"((?=[a-fA-F]*[0-9])[0-9a-fA-F]+|[a-fA-F]{6,})(?![^\W_]|\.[0-9])"
+    r"|(?<![A-Za-z])(?<!line )(?<![0-9])-?[0-9][0-9.x]*"
+)
+_ERRORS = "{count:,} of {total:,} elements HOW: {index} is {actual!s}, expected {expected!s}"
+
+
+@unique
+class Fact(Enum):
+    """Call one with its details to get a Note. Words that end in a space lead into the next note."""
+
+    # What the device answered.
+    SAID = "{text}"
+    WRONG_SHAPE = "shape {actual}, expected {expected}"
+    WRONG_DTYPE = "dtype {actual}, expected {expected}"
+    REORDERED = "equal to the reference {order}"
+    CHANGED_OPERANDS = "the call changed its operands: {roles}"
+    WRONG = _ERRORS.replace("HOW", "wrong")
+    ALL_ZERO = _ERRORS.replace("HOW", "wrong, all zero")
+    NEGATED = _ERRORS.replace("HOW", "wrong, with the opposite sign")
+    WRONG_PLANES = _ERRORS.replace("HOW", "wrong, with {planes} all zero or of the opposite sign")
+    IMPRECISE = _ERRORS.replace("HOW", "off by more than rounding")
+    OVER_TOLERANCE = _ERRORS.replace("HOW", "over the tolerance")
+    NEVER_WRITTEN = "{count:,} hold the NaN that fresh memory is filled with: probably never written"
+    OVERFLOW = "overflow of a partial sum made {elements} infinite"
+    LOST = (
+        "{count:,} of {total:,} elements are finite but depend on a NaN or an infinity: {index} is {actual!s}"
+    )
+    LEAKED = "non-finite values leaked to other samples or channels in {elements}"
+    SPREAD = "non-finite values spread to {more_elements} of their samples and channels"
+    SYMPTOM = "symptom: {symptom}\n{picture}"
+    # Why the operands could have hidden a bug.
+    WIDE_BOUND = "the bounds cannot exclude a bug here"
+    MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
+    FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
+    NOTHING_FINITE = "no finite element is left to check"
+    # What further calls showed.
+    REPEATS_DIFFERED = "repeats differed, and this is the worst"
+    RERUN_CONVICTED = "in a rerun on {other}integers, "
+    BEFORE_THE_RERUN = "before that, "
+    RERUN_PASSED = "a rerun on {other}integers found no bug"
+    PASSED_ALONE = "only sometimes or in company: it passed when rerun alone in a fresh process"
+    SLOW_FIRST_CALL = "passed its reruns, after a slow first call: {text}"
+    FAILED_AFTER = "passes alone, but failed in company, after `{case}`"
+    SOMETIMES_ALONE = "only sometimes, even alone in a fresh process: "
+    SOMETIMES = "only sometimes: it passed {count} reruns alone in a fresh process: "
+    IN_COMPANY = "only in company: it passes alone, but not after the {count} cases from `{case}` on: "
+    CASES_PASS = "only sometimes or in company: all cases pass of the pack from here to `{case}`: "
+    HALVES_PASS = "only sometimes or in company: both halves pass of the pack from here to `{case}`: "
+    BREAKS_CASE = "only in company: it passes, but `{case}` then fails in the same process: {text}"
+    KNOWN = "known: {rule}"
+
+    def __call__(self, **details: Any) -> "Note":
+        return Note(self, details)
+
+    @property
+    def tag(self) -> str:
+        return self.name.lower()
+
+
+class Note(NamedTuple):
+    fact: Fact
+    details: dict[str, Any]
+
+
+# The facts that a stored row names in its column `notes`.
+TAGGED = (Fact.CHANGED_OPERANDS, Fact.NEVER_WRITTEN, Fact.OVERFLOW, Fact.LEAKED, Fact.SPREAD)
+# The `cause` of a wrong tensor whose call wrote to its operands.
+CHANGED_OPERANDS = "the call changed its operands"
+# A detail with one of these names is a number, which is said with its noun.
+_NOUNS = {"elements": "element", "more_elements": "more element", "planes": "plane"}
+
+
+def in_words(notes: Sequence[Note]) -> str:
+    """A symptom ends in a map, so it comes last and starts a line."""
+    text, separator = "", ""
+    for fact, details in sorted(notes, key=lambda note: note.fact is Fact.SYMPTOM):
+        nouns = {name: counted(details[name], noun) for name, noun in _NOUNS.items() if name in details}
+        text += ("\n" if fact is Fact.SYMPTOM else separator) + fact.value.format(**details | nouns)
+        separator = "" if fact.value.endswith(" ") else "; "
+    return printable(text)
+
+
+def cause_of_error(message: str) -> str:
+    """The first line of a library's message, without what changes from case to case."""
+    return _NUMBERS.sub("N", printable(message).partition("\n")[0])

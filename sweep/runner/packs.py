@@ -1,0 +1,48 @@
+"""Running jobs in packs, and splitting a pack that fails until its fault belongs to one job."""
+
+from collections.abc import Sequence
+
+from sweep.model.job import Job
+from sweep.runner.blame import Outcome
+from sweep.runner.process import Attempt, DeviceProcess, Fault
+
+Pack = Sequence[Job]
+
+
+class PackRunner:
+    def __init__(self, process: DeviceProcess) -> None:
+        self.process = process
+
+    def run_packs(self, packs: Sequence[Pack], outcomes: list[Outcome]) -> None:
+        """It adds to `outcomes` as it goes, so that they are kept if the device is lost on the way."""
+        while packs:
+            if len(packs[0]) > 1 and self.process.spec.packs_in_turn and not self.process.is_warm:
+                # A slow first call is forgiven. Run it alone, so that a hang in the pack is not.
+                packs = [packs[0][:1], packs[0][1:], *packs[1:]]
+            attempt = self._attempt(packs)
+            for pack, answers in zip(packs, attempt.finished, strict=False):
+                for job, some in zip(pack, answers, strict=True):
+                    outcomes.append(self._recorded(Outcome.of(job, some)))
+            packs = packs[len(attempt.finished) :]
+            if attempt.fault:
+                failed, *packs = packs
+                if len(failed) == 1:
+                    outcomes.append(self._recorded(self._settle(failed[0], attempt)))
+                else:
+                    self._split(failed, attempt.fault, outcomes)
+
+    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
+        """It may stop after any pack."""
+        return self.process.attempt(packs)
+
+    def _recorded(self, outcome: Outcome) -> Outcome:
+        return outcome
+
+    def _settle(self, job: Job, attempt: Attempt) -> Outcome:
+        """The outcome of a job that failed in a pack of its own."""
+        return Outcome.of(job, attempt.partial[0], attempt.fault)
+
+    def _split(self, pack: Pack, fault: Fault, outcomes: list[Outcome]) -> None:
+        halves = [pack[: len(pack) // 2], pack[len(pack) // 2 :]]
+        # Jobs that ran in turn go one by one, so that each still follows the same calls as before.
+        self.run_packs([[job] for job in pack] if self.process.spec.packs_in_turn else halves, outcomes)
