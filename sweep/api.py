@@ -52,7 +52,7 @@ def run(
     """
     options = {name: value for name, value in locals().items() if name not in ("config", "progress")}
 
-    from sweep.cases.source import Source
+    from sweep.cases.config import Source
     from sweep.runs.execution import execute
     from sweep.runs.request import make_request
 

@@ -12,11 +12,10 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from sweep.cases.config import parse_config
+from sweep.cases.config import Source, parse_config
 from sweep.cases.loading import import_source
 from sweep.cases.plan import Plan
 from sweep.cases.settings import combine, read_options
-from sweep.cases.source import Source
 from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.keys import RANKS

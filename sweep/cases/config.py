@@ -1,8 +1,9 @@
-"""A config: TOML with grids, listed cases and options, or a plain list of case lines."""
+"""Finding and reading a config: TOML with grids, listed cases and options, or a plain list of case lines."""
 
+import io
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,69 @@ from typing import Any
 from sweep.cases import settings
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Alternatives
-from sweep.cases.source import Source, read_file
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
+from sweep.model.files import encoding_of, expanded
+from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS
 from sweep.model.line import EXAMPLE, parse_line
 
+MAX_BYTES = 64 * 2**20
+DEFAULT_CONFIG = "quick"
 _STARTS_AS_TOML = re.compile(r"""\[|(?!op\s*=\s*conv)["']?[\w.-]+["']?\s*=""")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A config's text. `path` is None for a shipped config and for cases given directly."""
+
+    name: str
+    text: str
+    path: Path | None = None
+    # The operands, by role, of its case on the user's own tensors.
+    data: Mapping[str, Array] = field(default_factory=dict)
+
+
+def shipped_folder() -> Path:
+    # A wheel holds the configs inside the package, a checkout beside it.
+    package = Path(__file__).parent.parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.toml"))}
+
+
+def read_source(name: str) -> Source:
+    shipped = shipped_configs()
+    path = expanded(name)
+    if name in shipped and not path.is_file():
+        return Source(name, shipped[name].read_text(encoding="utf-8"))
+    try:
+        return read_file(path, name, "a TOML file or a file of case lines")
+    except FileNotFoundError:
+        cure = suggest(path.stem, shipped) if path.parent == Path() else "check the path"
+        if name.startswith("conv") and "=" in name:
+            cure = "to run one case line, use `sweep case`"
+        raise BadInput(f"config {quote(name)} is neither a file nor a shipped config; {cure}") from None
+
+
+def read_file(path: Path, name: str, kind: str) -> Source:
+    """Leaves FileNotFoundError to the caller, who knows the cure."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise BadInput(f"{name}: {error.strerror}; name {kind}") from None
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{name}: the limit for a config is {MAX_BYTES // 2**20} MiB; split it or use grids")
+    # Keys and values are ASCII, so a byte of another encoding is in a comment or is refused later.
+    text = io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace").read()
+    if "\0" in text:
+        raise BadInput(f"{name}: this is not a text file; save it as UTF-8")
+    return Source(name, text, path.absolute())
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sweep.cases.config import Config, parse_config
+from sweep.cases.config import (
+    DEFAULT_CONFIG,
+    Config,
+    Source,
+    parse_config,
+    read_file,
+    read_source,
+    shipped_configs,
+)
 from sweep.cases.importers.descriptor import DESCRIPTOR
 from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.miopen import commands_in
@@ -17,7 +25,6 @@ from sweep.cases.importers.recognise import import_file
 from sweep.cases.plan import Plan
 from sweep.cases.scaling import activations, reshaped
 from sweep.cases.settings import Settings, combine, read_options
-from sweep.cases.source import DEFAULT_CONFIG, Source, read_file, read_source, shipped_configs
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, located, quote
 from sweep.model.files import expanded

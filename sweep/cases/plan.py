@@ -112,7 +112,7 @@ class Plan:
                 added.pop(case, None)
             yield case
         census.added = len(added)
-        yield from added if own else ()  # they must not hide that the config's own are all filtered out
+        yield from added if own else ()  # added cases must not hide that all others were filtered out
 
     def _count(self, cases: Iterator[Case]) -> None:
         census, digest, spacing = self.census, hashlib.sha256(), 1
@@ -214,7 +214,7 @@ def _admit(case: Case, grid: Grid | None, others: list[Expression], census: Cens
 
 
 def _check_has_a_case(grids: list[Grid], table: GridTable) -> None:
-    """A barren grid is a mistake that the config's other grids would hide."""
+    """A grid with no valid case is a mistake, which the config's other grids would hide."""
     census = Census()
     for number, (grid, case) in enumerate((one, case) for one in grids for case in one):
         if number == _SEARCHED_FOR_A_CASE or (case and _admit(case, grid, [], census)):

@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 import sweep
-from sweep.cli import night
 from sweep.cli.cases import import_cases, plan
 from sweep.cli.checking import case, explain, run
-from sweep.cli.devices import devices
-from sweep.cli.results import diff, merge, report, show
-from sweep.cli.selftest import selftest
+from sweep.cli.devices import devices, selftest
+from sweep.cli.results import diff, keep, merge, night_cases, report, show
 from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
 
 app = typer.Typer(
@@ -22,14 +20,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 nothing failed, 1 something failed, 2 bad input, 3 incomplete, 130 interrupted.",
 )
+
+
 for command in (run, plan, case, explain, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
 app.command("import")(with_exit_codes(import_cases))
 _night = typer.Typer(
     no_args_is_help=True, help="Keep a nightly job's state: the last good run and its failures."
 )
-_night.command()(with_exit_codes(night.cases))
-_night.command()(with_exit_codes(night.keep))
+_night.command("cases")(with_exit_codes(night_cases))
+_night.command()(with_exit_codes(keep))
 app.add_typer(_night, name="night")
 
 

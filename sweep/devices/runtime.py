@@ -64,7 +64,7 @@ class Runtime(Device):
                 if limit := self.limit(call := call_of(job, tensor)):
                     yield index, {tensor: NoResult(Status.UNSUPPORTED, limit)}
                 else:
-                    # A lone job is perhaps what is left of a pack that crashed: each tensor gets its chance.
+                    # A lone job may come from a pack that failed, so each of its tensors runs apart.
                     packs[call.dtype, len(jobs) == 1 and tensor].append((index, call))
         for pack in packs.values():
             answers = self._answers([call for _, call in pack], is_alone=len(jobs) == 1)

@@ -1,12 +1,12 @@
-"""The operands of a case. Integer ones are thinned until the sums fit the dtype."""
+"""The operands of a case. Integer ones are thinned until the sums of their terms fit the dtype."""
 
 from collections.abc import Callable, Mapping
+from math import gcd, prod
 
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import fill_array, largest_integer
-from sweep.judge.terms import count_terms
 from sweep.model.case import Case
 from sweep.model.job import Job
 from sweep.model.tensors import FACTORS
@@ -54,3 +54,25 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
             thinning[free[0]] *= 2
             largest_sum /= 2
     return thinning
+
+
+def count_terms(case: Case, tensor: str) -> int:
+    """At most."""
+    if tensor == "grad_bias":
+        return case.batch * prod(case.output_size)
+    wide, narrow = case.sides
+    axes = zip(wide, narrow, case.kernel, case.stride, case.dilation, strict=True)
+    if tensor == "grad_weight":
+        return case.batch * prod(min(positions, _up(length, s)) for length, positions, _, s, _ in axes)
+    if (tensor == "output") != case.transposed:
+        taps = prod(min(k, _up(length, d)) for length, _, k, _, d in axes)
+    else:
+        # Windows are spread back: only the taps in step with the stride land on any one position.
+        taps = prod(min(positions, _up(k, s // gcd(s, d))) for _, positions, k, s, d in axes)
+    if tensor == "output":
+        return case.in_channels // case.groups * taps + len(case.addends(tensor))
+    return case.out_channels // case.groups * taps
+
+
+def _up(length: int, step: int) -> int:
+    return -(-length // step)

@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
+from sweep.judge.operands import count_terms
 from sweep.judge.stages import compute
-from sweep.judge.terms import count_terms
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 from sweep.model.tensors import FACTORS

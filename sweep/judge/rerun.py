@@ -7,8 +7,7 @@ from math import fsum
 import numpy as np
 
 from sweep.judge.fills import fill_array
-from sweep.judge.operands import make_job, thinning_of
-from sweep.judge.terms import count_terms
+from sweep.judge.operands import count_terms, make_job, thinning_of
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 from sweep.model.kinds import Shape

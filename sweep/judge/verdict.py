@@ -18,7 +18,7 @@ from sweep.model.notes import CHANGED_OPERANDS, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Status
 from sweep.model.tensors import FACTORS
 
-# A position that fewer channels keep, on average, is too often kept by none.
+# If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
 # So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
 _NO_ACCIDENT = 8
@@ -87,7 +87,7 @@ def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
 def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
     taint, finite = expected.taint, np.isfinite(actual)
     excused, lost = taint.allowed & ~finite, taint.required & finite
-    # A NaN in the place of each lost one makes that wrong by any measure.
+    # Put a NaN where one was lost, so that the comparison finds that element wrong.
     judged = np.where(excused, expected.rounded, np.where(lost, actual.dtype.type(np.nan), actual))
     verdict = _judge_values(judged, expected, tolerance)
     if lost.any():
@@ -158,7 +158,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
 
 
 def _blunder(actual: Array, expected: Expected, scan: Scan) -> Fact | None:
-    """Long sums have bounds wide enough for zeros or the other sign, which no rounding gives."""
+    """A long sum's bound would let all zeros or the opposite sign pass, though no rounding gives those."""
     worst = abs(expected.values.flat[scan.worst_at])
     beyond_cancellation = worst > 4 * BFLOAT16.unit * expected.sums.flat[scan.worst_at] and scan.past_close
     # A user's sums may all cancel, as a bias gradient's do before a normalisation, or all underflow.

@@ -16,7 +16,7 @@ from sweep.runner.check import Checker, Sighting, question_on
 from sweep.runner.orders import LaneSetup
 from sweep.runner.supervisor import Supervisor
 
-# One pass could be the luck of a bug that shows only sometimes.
+# A bug that shows only sometimes could pass a few calls by luck.
 _PASSES_FOR_A_CURE = 32
 
 
@@ -67,7 +67,7 @@ class KnownFailures:
     def _run_alone(self, job: Job) -> Outcome | None:
         limits = [rule.timeout for rule in self._rules(job.planned).values() if rule.timeout]
         outcome = self._device.run_apart(job, min(limits, default=None))
-        # No rule's short time limit may fail the run, nor a kill from outside.
+        # A rule's short time limit or a kill from outside must not fail the run, so try once more.
         if outcome and outcome.fault and (outcome.fault.waited or outcome.fault.killed):
             seen = self._checker.judge(question_on(job), outcome)
             if any(one.row.failed and self._excuse(one) is None for one in seen):
@@ -87,7 +87,7 @@ class KnownFailures:
         cures += [spec.with_option(rule.cured_by)] if rule.cured_by else []
         if not all(self._always_passes(cure, failure) for cure in cures):
             return False
-        # A cure is tried in a fresh process, and that alone cures a stale cache in the user's code.
+        # A fresh process alone would cure a stale cache, so the uncured device must fail in one too.
         needs_control = cures and spec.runs_own_code and not self._runs_alone(failure.row.case)
         return not needs_control or any(one.row.failed for one in self._calls(spec, failure))
 

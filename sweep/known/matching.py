@@ -23,7 +23,7 @@ from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
 
 _ANY_FILE = "*.py"
-# What a stray write hits differs from process to process.
+# What a stray write hits differs from process to process, so one pass proves little.
 _TRIES_OF_A_MEMORY_BUG = 8
 
 
@@ -65,7 +65,7 @@ class Matcher:
         for number, label in sorted({key[:2] for key in counts}):
             rule = self._rules[number]
             cases = {kind: counts[number, label, kind] for kind in ("covered", "failed", "known")}
-            # Most files never had a bug that a rule grants to any file.
+            # Do not list a rule for any file unless this file met its bug.
             by_name = any(_names(device, self._specs[label]) for device in rule.device if device != _ANY_FILE)
             if cases["known"] or by_name:
                 findings.append({"rule": number, "text": str(rule), "device": label, **cases})
@@ -79,7 +79,7 @@ class Matcher:
         cases = [parse_line(line) for line in rule.examples]
         chunk = Chunk(0, cases, self.excuser_for(cases), only=finding["device"])
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
-            # A device that an example kills is not lost to the run, whose rows are all there.
+            # Use a copy, so that a device which an example kills does not make the finished run incomplete.
             results = pool.run([chunk], copy.deepcopy(states))
             rows = [row for result in results for row in result.rows if rule.concerns(row)]
             checked = {row.case for row in rows if row.status is not Status.UNSUPPORTED}

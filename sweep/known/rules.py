@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases import settings
-from sweep.cases.config import read_toml
+from sweep.cases.config import Source, read_file, read_toml, shipped_folder
 from sweep.cases.expression import Expression
 from sweep.cases.plan import why_it_cannot_run
-from sweep.cases.source import Source, read_file, shipped_folder
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line

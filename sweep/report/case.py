@@ -44,36 +44,23 @@ def case_lines(case: Case, rows: Rows, own_tolerance: bool) -> list[str]:
 
 def _table(rows: Rows) -> list[str]:
     baseline = next((row["baseline"] for row in rows if row["baseline"]), None)
-    header = ["", "device", "tensor", "status", "differing", "max abs diff", "error/bound"]
-    table = [[*header, f"differing from {baseline}" if baseline else "", "kernel"]]
-    for row in rows:
-        differing = "" if row["n_diff"] is None else f"{row['n_diff']:,} of {row['elements']:,}"
-        errors = ["" if row[name] is None else f"{row[name]:.3g}" for name in ("max_abs_diff", "error_ratio")]
-        against = "" if row["baseline"] is None else f"{row['baseline_n_diff']:,}"
-        table.append(
-            [
-                "",
-                row["device"],
-                row["tensor"],
-                row["status"],
-                differing,
-                *errors,
-                against,
-                row["kernel"] or "",
-            ]
-        )
-    used = [number for number in range(len(table[0])) if number < 4 or any(row[number] for row in table[1:])]
-    left = [place for place, number in enumerate(used) if number < 4 or table[0][number] == "kernel"]
-    head, *body = format_table([[row[number] for number in used] for row in table], left)
-    lines = [head]
-    for row, following, line in zip(rows, [*rows[1:], None], body, strict=True):
-        lines.append(line)
-        repeated = following and (following["device"], following["message"]) == (
-            row["device"],
-            row["message"],
-        )
-        if row["message"] and not repeated:
-            lines.append(textwrap.indent(row["message"], "      "))
+    formats = {
+        **{name: (name, f"{{{name}}}") for name in ("device", "tensor", "status")},
+        "differing": ("n_diff", "{n_diff:,} of {elements:,}"),
+        "max abs diff": ("max_abs_diff", "{max_abs_diff:.3g}"),
+        "error/bound": ("error_ratio", "{error_ratio:.3g}"),
+        f"differing from {baseline}": ("baseline", "{baseline_n_diff:,}"),
+        "kernel": ("kernel", "{kernel}"),
+    }
+    used = {head: one for head, one in formats.items() if any(row[one[0]] is not None for row in rows)}
+    cells = [
+        ["" if row[name] is None else text.format(**row) for name, text in used.values()] for row in rows
+    ]
+    left = [place for place, head in enumerate(used) if place < 3 or head == "kernel"]
+    head, *body = (f"  {line}" for line in format_table([list(used), *cells], left))
+    lines, said = [head], [(row["device"], row["message"]) for row in rows]
+    for line, own, following in zip(body, said, [*said[1:], None], strict=True):
+        lines += [line, *[textwrap.indent(own[1], "      ")] * bool(own[1] and own != following)]
     return lines
 
 

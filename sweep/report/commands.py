@@ -21,9 +21,8 @@ def case_options(label: str, manifest: Manifest | None) -> str:
     options = ["-d", argument]
     for name in ("atol", "rtol", "timeout"):
         options += [f"--{name}", str(judging[name])] if judging[name] is not None else []
-    options += ["--strict"] * judging["strict"] + ["--repeat", str(judging["repeat"])] * (
-        judging["repeat"] > 1
-    )
+    options += ["--strict"] if judging["strict"] else []
+    options += ["--repeat", str(judging["repeat"])] if judging["repeat"] > 1 else []
     return shlex.join(options)
 
 

@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.plan import describe_cases, emptied_lines
 from sweep.store.folder import Manifest, RunFolder
-from sweep.store.ledger import Ledger, make_ledger
+from sweep.store.ledger import DeviceTally, Ledger, make_ledger, tally
 from sweep.store.results import Results
-from sweep.store.tally import DeviceTally, tally
 
 _SHOWN_FAILURES = 3
 _SHOWN_REASONS = 3
@@ -157,27 +156,13 @@ class Summary:
 
     def known(self) -> dict[str, list[str]]:
         """A line for each rule, under headings."""
-        met, sections = self.manifest["known"]["met"] if self.manifest else [], {}
-        for heading, kind, chosen in (
-            ("Known failures:", "known", [one for one in met if one["known"]]),
-            (
-                "Rules whose example and cases no longer fail here:",
-                "covered",
-                [one for one in met if one["example_passes"]],
-            ),
-        ):
-            by_rule, lines = (
-                [list(some) for _, some in itertools.groupby(chosen, lambda one: one["rule"])],
-                [],
-            )
-            for some in by_rule[:_SHOWN_RULES]:
-                cases = "; ".join(f"{counted(one[kind], 'case')} on {one['device']}" for one in some)
-                lines.append(f"{cases}: {some[0]['text']}")
-            if others := len(by_rule[_SHOWN_RULES:]):
-                lines.append(f"and {others:,} more, under `known` in manifest.json")
-            if lines:
-                sections[heading] = lines
-        return sections
+        met = self.manifest["known"]["met"] if self.manifest else []
+        cured = [one for one in met if one["example_passes"]]
+        sections = {
+            "Known failures:": _rule_lines([one for one in met if one["known"]], "known"),
+            "Rules whose example and cases no longer fail here:": _rule_lines(cured, "covered"),
+        }
+        return {heading: lines for heading, lines in sections.items() if lines}
 
     def _cases(self, kind: str) -> str:
         counts = {label: one.cases[kind] for label, one in self.tallies.items()}
@@ -198,6 +183,15 @@ class Summary:
         rows = itertools.islice(filter(None, in_turns), _SHOWN_FAILURES)
         lines = [line for row in rows for line in example_lines(row, self.manifest)]
         return ["First failures:", *lines] if lines else []
+
+
+def _rule_lines(met: Sequence[Mapping[str, Any]], kind: str) -> list[str]:
+    lines = [
+        "; ".join(f"{counted(one[kind], 'case')} on {one['device']}" for one in some) + f": {text}"
+        for (_, text), some in itertools.groupby(met, lambda one: (one["rule"], one["text"]))
+    ]
+    others = len(lines[_SHOWN_RULES:])
+    return lines[:_SHOWN_RULES] + [f"and {others:,} more, under `known` in manifest.json"] * bool(others)
 
 
 def _listing(heading: str, lines: Sequence[str], width: int) -> list[str]:

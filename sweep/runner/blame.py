@@ -1,9 +1,8 @@
 """Finding whose fault a failure is.
 
-A kernel that corrupts memory can kill a later, innocent case, and the system can kill any. So a fault
-counts against a case only when it shows again with that case alone in a fresh process. One that does not
-is still never dropped, a kill from outside and a slow first call apart: it goes to the earlier case that
-brings it on, or else stays where it showed, with a note.
+A kernel that corrupts memory can kill a later, innocent case, and the system can kill any. So a failing case
+is run again, alone in a fresh process. If it then passes, the fault goes to the earlier case that brings it
+on, or else stays where it showed, with a note. Only a kill from outside and a slow first call are forgiven.
 """
 
 from bisect import bisect_left
@@ -48,7 +47,7 @@ def run_alone(process: DeviceProcess, job: Job, limit: float | None = None) -> O
 
 
 def investigate(process: DeviceProcess, job: Job, first: Attempt, source: OperandSource) -> Outcome:
-    """Settle a job that was not in a pack with others when `first` failed on it."""
+    """Find out why a job failed that had a pack to itself. `first` is the attempt in which it did."""
     fault, was_alone = first.fault, not first.company
     assert fault is not None
     if was_alone and fault.status is Status.ERROR:

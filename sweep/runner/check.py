@@ -54,13 +54,13 @@ class Checker:
     run: Run
 
     def check(self, questions: Sequence[Question], last_use: bool = False) -> list[list[Sighting]]:
-        """The sightings of each question. At their `last_use`, references are let go as soon as can be."""
+        """The sightings of each question. With `last_use`, each reference is freed once it has served."""
         seen = self._worst_of_repeats(questions, last_use)
         self._rerun_on_integers([one for some in seen for one in some if one.row.weak], len(questions))
         return seen
 
     def judge(self, question: Question, outcome: Outcome) -> list[Sighting]:
-        """Of one call. Only `check` may say that a case passes."""
+        """The verdicts on one call, without repeats or reruns. Only `check` may say that a case passes."""
         return [self._sighting(expected, outcome) for expected in question]
 
     def _worst_of_repeats(self, questions: Sequence[Question], last_use: bool) -> list[list[Sighting]]:
@@ -74,12 +74,12 @@ class Checker:
                 seen[number] = list(map(_worse, seen[number], new)) if number in seen else new
                 for expected in questions[number] if last_use and not repeats_left else ():
                     expected.release()
-            # A case that broke its process has had its reruns.
+            # Do not repeat a case that broke its process, as it has been rerun already.
             sound = [number for number, outcome in outcomes.items() if not outcome.fault]
         return list(seen.values())
 
     def _rerun_on_integers(self, weak: Sequence[Sighting], batch_size: int) -> None:
-        """It may convict, never acquit."""
+        """A rerun can turn a pass into a failure, but never a failure into a pass."""
         doubts: dict[Rerun, list[Sighting]] = defaultdict(list)
         for one in weak:
             if not one.asked.rerun_of and (rerun := Rerun.of(one.row.case, one.row.tensor)):
@@ -123,7 +123,7 @@ def _reconsider(first: Sighting, second: Sighting) -> None:
 
 
 def _worse(kept: Sighting, new: Sighting) -> Sighting:
-    """Of the verdict so far on a tensor and that of one more repeat."""
+    """The worse of the verdict so far and that of one more repeat."""
 
     def badness(one: Sighting) -> tuple[bool, int, float]:
         return one.row.failed, list(Status).index(one.row.status), one.row.error_ratio or 0

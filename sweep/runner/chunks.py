@@ -16,13 +16,13 @@ from sweep.runner.orders import LaneSetup
 from sweep.runner.supervisor import Supervisor
 
 CHUNK_ELEMENTS = 2**23
-# So many cases are put in order at a time.
+# The plan is sorted in stretches of this many cases, to keep memory flat.
 WINDOW = 16_384
 _USUAL_CASES, _MOST_CASES = 64, 256
-# A graph's compile time follows its distinct operands, and grows faster than they do. These are the
-# operands of about a hundred cases that have none in common.
+# Compile time grows faster than the number of distinct operands in a graph, so limit those. About a hundred
+# cases that share no operand have this many.
 _MOST_OPERANDS = 384
-# The plan's own order stands unless sorting leaves the packs at most this share of their operands.
+# Keep the plan's order, unless sorting cuts the packs' operands to this share or less.
 _WORTH_SORTING = 0.75
 
 Item = TypeVar("Item")
@@ -42,7 +42,7 @@ class Chunk:
     cases: list[Case]
     # None where no rule for known failures is about any of its cases.
     known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser] | None = None
-    # Runs in a fresh worker in the place of the device that has its label.
+    # A device to run, in a fresh worker, in the place of the one with the same label.
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.
     numbers: Sequence[int] = ()
@@ -128,7 +128,7 @@ def _case_of(item: tuple[Case, int]) -> Case:
 
 
 def _sharers_together(case: Case) -> tuple[Any, ...]:
-    """The output comes before the kernel and the input, as a grid has far more shapes of it."""
+    """It sorts by the output before the kernel and the input, as a grid has far more shapes of output."""
     channels = (case.batch, case.in_channels, case.out_channels, case.groups)
     return case.dtype, case.fill, case.seed, case.op, channels, case.output_size, case.kernel, case.size
 

@@ -26,7 +26,7 @@ def poison_fresh_memory() -> None:
 
 
 def keep_freed_memory() -> None:
-    """As much as glibc comes to keep by itself, but only after it has met a block that large."""
+    """Set the limits that glibc would reach by itself only after it had met a large block."""
     _set(M_MMAP_THRESHOLD, 2**25)
     _set(M_TRIM_THRESHOLD, 2**26)
 

@@ -11,7 +11,7 @@ from sweep.model.case import Case
 from sweep.model.job import DeviceInfo
 
 _BASE_SECONDS = 30
-# A third of the speed of the slowest real kernel measured: too short a limit would be a false alarm.
+# Too short a limit would be a false alarm, so this is a third of the slowest real kernel's speed.
 _MULTIPLICATIONS_A_SECOND = 5e7
 _ELEMENTS_A_SECOND = 1e6
 _WARM_UP_SECONDS = 30
@@ -19,7 +19,7 @@ _COMPILE_SECONDS_A_CASE = 1
 # For a case whose operands are all in the pack already.
 _COMPILE_SECONDS_A_SHARER = 0.25
 _START_SECONDS = 300
-# Beside chunks, a lane takes these: start the devices and say what they are; only begin their imports.
+# A lane's orders other than chunks. PROBE starts and describes its devices, and LAUNCH only imports them.
 PROBE, LAUNCH = "probe", "launch"
 
 
@@ -28,7 +28,7 @@ class TimeLimits:
     timeout: float | None = None  # the user's, for one case
 
     def for_pack(self, cases: Sequence[Case], warm: bool) -> float:
-        """A pack that passes its limit is only split, so just a lone case's limit gives a verdict."""
+        """A pack that runs out of time is split. Only a lone case that does so gets the verdict `timeout`."""
         compiling, operands = 0.0, set(cases[0].operand_kinds if len(cases) > 1 else ())
         for case in cases[1:]:
             shares = operands.issuperset(kinds := case.operand_kinds)
@@ -45,7 +45,7 @@ class TimeLimits:
 
 
 def seconds_of_work(case: Case) -> float:
-    # As if there were no groups and no stride: XLA on the CPU lowers some gradients to just that.
+    # Count as if there were no groups and no stride, because XLA on the CPU computes some gradients so.
     positions = case.batch * max(prod(case.size), prod(case.output_size))
     multiplications = positions * case.in_channels * case.out_channels * prod(case.kernel)
     return multiplications / _MULTIPLICATIONS_A_SECOND + case.elements / _ELEMENTS_A_SECOND
@@ -53,7 +53,7 @@ def seconds_of_work(case: Case) -> float:
 
 @dataclass(frozen=True)
 class LaneSetup:
-    """Told once."""
+    """What a lane is told once, when it starts."""
 
     devices: list[DeviceSpec]
     environment: dict[str, str]

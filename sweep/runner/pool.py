@@ -9,7 +9,7 @@ from sweep.runner.chunks import Chunk, ChunkResult
 from sweep.runner.orders import DeviceStates
 from sweep.runner.site import TRIES, Death, Found, Site, Team
 
-# A quick team may get so many chunks ahead of a slow one, whose rows its own wait for in memory.
+# A quick team's rows wait in memory for a slow team's, so it may get only this many chunks ahead.
 _LEAD = 64
 
 
@@ -84,7 +84,7 @@ class Pool:
         while True:
             for team in queues:
                 self._feed(team, schedule, states)
-            # Only now, so that the lanes work while the parent writes.
+            # Yield only after feeding the lanes, so that they work while the parent writes.
             while schedule.finished:
                 yield ChunkResult.joined(schedule.finished.pop(0), list(states.infos))
             if schedule.is_done or states.lost.keys() >= states.infos.keys():

@@ -29,13 +29,13 @@ from sweep.runner.wire import PACK_DONE, Raised, decode
 _REMEMBERED_CASES = 256
 _START_TRIES = 3
 _EXIT_SECONDS = 10
-# While a worker has so many packs ahead of it, its answers are left to pile up: waking for each costs a tenth
-# of a small case.
+# While a worker has this many packs left, let its answers pile up. Waking for each one would cost a tenth of
+# a small case's time.
 _PACKS_AHEAD = 16
 _REST_SECONDS = 0.005
-# A worker that has grown by this much since its first chunk is replaced, once it has lived so many times as
-# long as it took to start.
+# Replace a worker that has grown by this much since its first chunk.
 _BLOAT_BYTES = 2**27
+# Restart no more often than keeps start-up under 5% of the time.
 _LIVES_A_START = 20
 
 Answers = dict[str, Answer]
@@ -71,7 +71,7 @@ class DeviceProcess:
         self, spec: DeviceSpec, limits: TimeLimits, environment: Mapping[str, str], echo: bool
     ) -> None:
         self.spec = spec
-        # Once known, every later worker must say the same.
+        # What the first worker said of the device. Every later one must say the same.
         self.info: DeviceInfo | None = None
         self._limits = limits
         self._environment = without_malloc_cache(environment)
@@ -156,11 +156,11 @@ class DeviceProcess:
                 self._collect(answers, limit or self._limits.for_pack(cases, self.is_warm))
             except _Ended as ended:
                 if ended.fault.waited and not limit:
-                    self.close()  # the template too, as only that takes along what the worker started
+                    self.close()  # only ending the template also ends what the worker started
                 attempt.fault, attempt.partial, attempt.company = ended.fault, answers, list(self._history)
                 break
             attempt.finished.append(answers)
-            # Only a case of the plan has rows that can take the blame for a later fault.
+            # Remember the planned case and not its rerun, as only that has rows to blame.
             self._history.extend(job.planned for job in pack)
         return attempt
 
@@ -184,7 +184,7 @@ class DeviceProcess:
         return self._kill_template()
 
     def stop_if_bloated(self) -> None:
-        """Libraries keep something for each shape that they have met."""
+        """Libraries cache something for each shape that they meet, so a worker grows without end."""
         if self._pid is None:
             return
         held = private_bytes(self._pid)
@@ -230,7 +230,7 @@ class DeviceProcess:
 
     def _receive(self, source: Connection, deadline: float, limit: float) -> Any:
         assert self._template is not None
-        # The template speaks when the worker has died, even if a child of the worker keeps `source` open.
+        # Watch the template too. It reports the worker's death even if a child keeps `source` open.
         messages, control, watch = source.fileno(), self._template.connection.fileno(), select.poll()
         for descriptor in (messages, control, self._output.reader):
             watch.register(descriptor, select.POLLIN)

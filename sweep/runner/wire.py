@@ -69,7 +69,7 @@ def receive_pickle(connection: Connection) -> bytearray:
 
 
 def _read(connection: Connection, length: int) -> bytearray:
-    """Into one buffer. Connection's own reading asks for a new one at each turn, which a worker poisons."""
+    """It reads into one buffer. Connection's own way takes many, and a worker would poison each."""
     data = bytearray(length)
     rest = memoryview(data)
     while rest:

@@ -27,11 +27,10 @@ from sweep.store.export import export
 from sweep.store.failures import unchecked
 from sweep.store.folder import Manifest, RunFolder, now
 from sweep.store.journal import Journal, failing_cases
-from sweep.store.ledger import make_ledger, shortfalls
-from sweep.store.tally import DeviceTally, tally
+from sweep.store.ledger import DeviceTally, make_ledger, shortfalls, tally
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
-# No device is given up in a plan this short, as trying it on the landmarks would take as long as finishing.
+# Give up no device in a plan this short. Testing whether it is hopeless would take as long as finishing.
 _ALWAYS_RUN_WHOLE = 8
 # A plan this long has work for every lane.
 _WORTH_ALL_LANES = 1000
@@ -71,7 +70,7 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
         known.expectations(request.plan.landmarks)  # a rule that cannot be evaluated fails before any work
         folder = request.folder or new_folder(request.config.source.name)
         with locked(folder):
-            # Again under the lock: another run may have used the folder while the devices started.
+            # Check again under the lock, as another run may have used the folder while the devices started.
             check_destination(folder, request.stored is not None)
             if request.stored:
                 stored = folder.read_manifest()
@@ -105,7 +104,7 @@ def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
     demand = Demand(request.settings.jobs, census.largest_elements)
     if request.settings.ray:
         return open_cluster(request.settings.ray, setup, demand, display.say)
-    # Of devices that were not named some may be absent, and those are to be imported only once.
+    # Some default devices may be absent. Find that out in one lane before the others import them.
     return LocalSite(setup, demand, hurry=request.devices_named and census.cases >= _WORTH_ALL_LANES)
 
 

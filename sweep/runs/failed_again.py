@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from sweep.cases.config import Source
 from sweep.cases.settings import read_options
-from sweep.cases.source import Source
 from sweep.devices.spec import find_label
 from sweep.known.rules import stored_rules
 from sweep.model.errors import BadInput, IncompleteRun

@@ -53,7 +53,7 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         },
         "host": {"system": platform.platform(), "processor": host.processor()},
         "ray": settings.ray,
-        # With each device, as a merged run keeps what each of its parts required.
+        # require_checked is stored with each device, since the parts of a merged run may differ in it.
         "devices": [
             {
                 **{name: value for name, value in vars(spec).items() if name != "plug_in"},

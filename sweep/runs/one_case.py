@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sweep.cases.source import Source
+from sweep.cases.config import Source
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.case import Case

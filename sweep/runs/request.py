@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sweep.cases.config import Config, parse_config
+from sweep.cases.config import DEFAULT_CONFIG, Config, Source, parse_config
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
-from sweep.cases.source import DEFAULT_CONFIG, Source
 from sweep.devices.registry import DEFAULT_DEVICES, plug_in_of
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.judge.diff import Tolerance
@@ -70,7 +69,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG, {})
     inherits_devices = stored is not None and "devices" not in given
     if stored:
-        # What a resuming command leaves out is as it was; what it states must come to the same.
+        # A resuming command may leave options out. Those that it gives are checked against the run later.
         given = {**stored["options"], **given}
     settings = combine(parsed.options, given)
 
@@ -117,7 +116,7 @@ def _beside(config: Config) -> Path:
 
 
 def _stored_source(stored: Manifest) -> str | Source:
-    """The file as it is now, so that an edit is noticed; else the text that the run kept."""
+    """The file as it is now, so that an edit is noticed. Without one, the text that the run kept."""
     config = stored["config"]
     if config["path"] and Path(config["path"]).is_file():
         return str(config["path"])

@@ -11,15 +11,15 @@ import numpy as np
 
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.operands import make_job
-from sweep.model.case import Case
 from sweep.model.errors import located
-from sweep.model.job import Computed, DeviceInfo
+from sweep.model.job import Computed, DeviceInfo, NoResult
 from sweep.model.line import parse_line
 from sweep.model.row import Status
 from sweep.model.text import one_line
 from sweep.runner.check import Sighting
 from sweep.runner.orders import LaneSetup
 from sweep.runner.process import DeviceProcess
+from sweep.runner.supervisor import Supervisor
 from sweep.triage.bug_report import run_script
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
@@ -70,7 +70,8 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
             yield _verdict(name, seen)
         yield Check("it checks something", "" if passed else "no tensor passed")
         if prober.pack_size > 1:
-            yield Check("a pack gives what its cases give alone", _packing_fault(prober, passed))
+            fault = _packing_fault(Supervisor(process, setup), passed)
+            yield Check("a pack gives what its cases give alone", fault)
         # One of the output, and one of a gradient.
         for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():
             yield Check(
@@ -87,20 +88,17 @@ def _verdict(name: str, seen: Sequence[Sighting]) -> Check:
     return Check(name, one_line(failures[0]) if failures else "", limits[0] if limits else "")
 
 
-def _packing_fault(prober: Prober, passed: Sequence[Sighting]) -> str:
+def _packing_fault(device: Supervisor, passed: Sequence[Sighting]) -> str:
     alone = {(one.job.case, one.row.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
-    cases: list[Case] = list(dict.fromkeys(case for case, _ in alone))[: prober.pack_size]
-    attempt = prober.process.attempt([[make_job(case) for case in cases]])
-    if attempt.fault:
-        return one_line(attempt.fault.message)
-    for case, answers in zip(cases, attempt.finished[0], strict=True):
-        for tensor in case.tensors:
-            before, now = alone.get((case, tensor)), answers.get(tensor)
-            if isinstance(before, Computed) and not (
-                isinstance(now, Computed) and np.array_equal(before.values.round(), now.values.round())
-            ):
-                return f"{tensor} differs (`{case}`)"
-    return ""
+    cases = list(dict.fromkeys(case for case, _ in alone))[: device.process.spec.pack_size]
+    outcomes = dict(zip(cases, device.run([make_job(case) for case in cases]), strict=False))
+    for (case, tensor), before in alone.items():
+        now = outcomes[case].answers[tensor] if case in outcomes else before
+        if isinstance(now, NoResult):
+            return one_line(now.message)
+        if isinstance(before, Computed) and not np.array_equal(before.values.round(), now.values.round()):
+            return f"{tensor} differs (`{case}`)"
+    return device.lost or ""
 
 
 def _script_fault(spec: DeviceSpec, info: DeviceInfo, sighting: Sighting, setup: LaneSetup) -> str:

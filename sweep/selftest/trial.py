@@ -1,12 +1,13 @@
 """Running a plan on each planted fault, through the same lanes, workers and judge as a real run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sweep.cases.plan import Plan
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.row import Row, Status
+from sweep.model.text import counted, format_table
 from sweep.runner.chunks import Chunk, Chunker
 from sweep.runner.local import LocalSite
 from sweep.runner.orders import DeviceStates, LaneSetup
@@ -49,7 +50,7 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
     sent: list[str] = []
 
     def chunks() -> Iterator[Chunk]:
-        # Cut as a run would, and each in a fresh worker: a stale cache gets no more company than is sure.
+        # Each chunk gets a fresh worker, so a stale cache is caught only if any real run would catch it.
         for chunk in Chunker(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
@@ -92,3 +93,32 @@ def _check_no_alarm(rows: list[Row]) -> None:
                 f"a correct kernel fails `{row.case}` ({row.tensor} {row.status}: {row.message}), so a red "
                 "run would prove nothing; loosen the tolerance or the time limit"
             )
+
+
+def selftest_lines(heading: str, catches: Sequence[Catch]) -> list[str]:
+    caught = [one for one in catches if one.caught_by]
+    strict = [one for one in catches if one.strict_by and not one.caught_by]
+    missed = [one for one in catches if not one.strict_by and not one.caught_by]
+    lines = [heading]
+    if caught:
+        rows = [("", one.kind, one.name, *one.caught_by[::-1]) for one in caught if one.caught_by]
+        lines += ["", "Caught, with the first case that fails:", *format_table(rows, left=range(5))]
+    if strict:
+        lines += ["", "Caught only with --strict:"]
+        for one in strict:
+            lines.append(f"  {one.name}: {one.description}")
+    if missed:
+        lines += ["", "Missed:"]
+        for one in missed:
+            tried = f"The data of {counted(one.tried, 'case')} hides it" if one.tried else "No case has it"
+            lines += [f"  {one.name}: {one.description}", f"    {tried}: {one.needs}"]
+    return [*lines, "", _verdict(catches)]
+
+
+def _verdict(catches: Sequence[Catch]) -> str:
+    failing = [one for one in catches if one.caught_by or not one.needs_strict]
+    text = f"caught {sum(bool(one.caught_by) for one in failing)} of {counted(len(failing), 'fault')}"
+    if narrow := [one for one in catches if one not in failing]:
+        shown = sum(bool(one.strict_by) for one in narrow)
+        text += f", and {shown} of {len(narrow)} more that by design only --strict can catch"
+    return f"{'FAILED' if any(one.is_blind_spot for one in catches) else 'PASSED'}: {text}"

@@ -15,7 +15,7 @@ from sweep.model.shard import Shard
 from sweep.model.tensors import DECIDING_KEYS, TENSORS, tensors_for
 from sweep.model.text import counted, listed
 from sweep.store.folder import Manifest
-from sweep.store.tally import count_outcomes, distinct_rows
+from sweep.store.ledger import count_outcomes, distinct_rows
 
 AUDITED_COLUMNS = ("case_number", "device", "tensor", *DECIDING_KEYS, "status", "failed", "known")
 # Far more than a plan can have, so that a mistyped number cannot exhaust the memory.

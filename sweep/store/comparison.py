@@ -19,7 +19,7 @@ _BOTH = ("case", "tensor")
 _EACH = ("device", "status", "error_ratio", "digest", "message")
 CHANGE_COLUMNS = ("change", *_BOTH, *(f"{side}_{name}" for name in _EACH for side in ("old", "new")))
 _ROWS_A_PASS = 250_000
-# Of the old run's cases. A config that loses a few in an edit still gives a comparison.
+# The new run must have this share of the old one's cases. That lets an edit of the config drop a few.
 _LEAST_COVERAGE = 0.9
 
 
@@ -49,7 +49,7 @@ class Comparison:
     old: Results | None
     new: Results
     matches: list[Match]
-    # Two devices, where one lacking what the other supports is no regression.
+    # Whether two different devices are compared. Then it is no regression that one supports less.
     side_by_side: bool
     # The failures that a nightly job carries, if OLD is its last good night.
     carried: Failures
@@ -71,7 +71,7 @@ class Comparison:
 
     @cached_property
     def _unchecked(self) -> Failures:
-        """Of the carried failures. One that was unsupported in the last good night has been accepted so."""
+        """The carried failures that went unchecked, but for those that the last good night did not check."""
         declined, absent = unchecked(self.carried, self.new.tables)
         accepted = unchecked(declined, self.old.tables)[0] if self.old else {}
         for label, cases in accepted.items():

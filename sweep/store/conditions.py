@@ -9,7 +9,7 @@ from typing import Any
 
 def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
     """Of one of a manifest's `devices`."""
-    # A switch that lowers the instruction set is compared itself, as older runs' hardware ignores it.
+    # Older runs' hardware names ignore a cap on the instruction set, so compare the cap and not the name.
     is_lowered = any(name.endswith(("_MAX_CPU_ISA", "_CPU_CAPABILITY")) for name in device["flags"])
     return {
         **{name: device[name] for name in ("back_end", "platform")},

@@ -17,20 +17,7 @@ from sweep.store.schema import SCHEMA
 _ROWS_A_GROUP = 50_000
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell may start after any of these.
 _FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*){}([=+\-@\x{{FF1D}}\x{{FF0B}}\x{{FF0D}}\x{{FF20}}])"""
-_FREE_TEXT = (
-    "case",
-    "device",
-    "platform",
-    "message",
-    "cause",
-    "baseline",
-    "kernel",
-    "implementation",
-    "old_device",
-    "new_device",
-    "old_message",
-    "new_message",
-)
+_FREE_TEXT = ("case", "device", "platform", "message", "cause", "baseline", "kernel", "implementation")
 
 
 @contextmanager
@@ -90,7 +77,7 @@ def unguard_formulas(table: pa.Table) -> pa.Table:
 
 def _replace(table: pa.Table, steps: list[tuple[str, str]]) -> pa.Table:
     for number, name in enumerate(table.column_names):
-        if name in _FREE_TEXT:
+        if name.removeprefix("old_").removeprefix("new_") in _FREE_TEXT:
             # Once for each distinct text.
             encoded = table[name].combine_chunks().dictionary_encode()
             texts = encoded.dictionary

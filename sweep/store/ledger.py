@@ -1,13 +1,40 @@
 """The account of a run, from its source to its verdict. docs/results.md says what each count means."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.job import Array
+from sweep.model.row import Status
 from sweep.model.text import percent
 from sweep.store.folder import Manifest
-from sweep.store.tally import OUTCOMES, DeviceTally
 
 Ledger = dict[str, Any]
+OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
+_KEPT_FAILURES = 5
+_KEPT_REASONS = 1000
+_COLUMNS = ("case", "op", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
+_NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
+_BASELINE_COLUMNS = ("baseline", "baseline_n_diff", "baseline_n_over_tolerance")
+
+
+@dataclass
+class DeviceTally:
+    tensors: Counter[str] = field(default_factory=Counter)  # by status
+    outcomes: Counter[str] = field(default_factory=Counter)  # tensors, by OUTCOMES
+    ops: set[str] = field(default_factory=set)
+    checked_ops: set[str] = field(default_factory=set)
+    # How many cases have a row of each kind that `_kinds` names.
+    cases: Counter[str] = field(default_factory=Counter)
+    unsupported: Counter[str] = field(default_factory=Counter)  # tensors, by reason
+    baselines: set[str] = field(default_factory=set)
+    # The first failing row of the first failing cases.
+    failures: list[dict[str, Any]] = field(default_factory=list)
 
 
 def make_ledger(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Ledger:
@@ -74,3 +101,77 @@ def shortfalls(manifest: Manifest, ledger: Ledger) -> Iterator[str]:
                 f"{label} checked {tensors['checked']:,} of {tensors['planned']:,} tensors "
                 f"({percent(share)}{counting}), and --require-checked asks for {required:g}%"
             )
+
+
+def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, DeviceTally]:
+    """`tables` gives the rows, with the columns that it is asked for."""
+    devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
+    # A case's rows are neighbours, but may lie in two tables.
+    last_case: dict[tuple[str, str], str] = {}
+    for table in tables((*_COLUMNS, *_BASELINE_COLUMNS)):
+        for label in table["device"].unique().to_pylist():
+            rows, device = table.filter(pc.field("device") == label), devices[label]
+            device.tensors.update(count_values(rows["status"]))
+            device.outcomes.update(count_outcomes(rows))
+            device.ops.update(rows["op"].unique().to_pylist())
+            device.checked_ops.update(rows["op"].filter(_outcomes(rows)["checked"]).unique().to_pylist())
+            device.baselines.update(rows["baseline"].drop_null().unique().to_pylist())
+            for kind, condition in _kinds(rows).items():
+                if cases := rows["case"].filter(condition).unique():
+                    device.cases[kind] += len(cases) - (cases[0].as_py() == last_case.get((label, kind)))
+                    last_case[label, kind] = cases[-1].as_py()
+            _add_examples(device, rows)
+    return devices
+
+
+def count_outcomes(rows: pa.Table) -> dict[str, int]:
+    return {name: pc.sum(marks, min_count=0).as_py() for name, marks in _outcomes(rows).items()}
+
+
+def _outcomes(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """A row has one of the first four. A known crash or error gave no tensor, so it is not `checked`."""
+    unsupported = pc.equal(rows["status"], Status.UNSUPPORTED.value)
+    passed = pc.invert(pc.or_(unsupported, pc.or_(rows["failed"], rows["known"])))
+    checked = pc.or_(rows["failed"], pc.invert(pc.is_in(rows["status"], pa.array(_NO_TENSOR))))
+    return dict(zip(OUTCOMES, (unsupported, passed, rows["known"], rows["failed"], checked), strict=True))
+
+
+def count_values(column: pa.ChunkedArray) -> dict[str, int]:
+    return {one["values"]: one["counts"] for one in column.value_counts().to_pylist()}
+
+
+def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return {
+        "run": rows["case"].is_valid(),
+        "taken": pc.not_equal(rows["status"], Status.UNSUPPORTED.value),
+        "failed or known": pc.or_(rows["failed"], rows["known"]),
+        "failed": rows["failed"],
+        "known": rows["known"],
+        "unstable": rows["unstable"],
+        "weak": pc.and_not(rows["weak"], pc.or_(rows["failed"], rows["known"])),
+        "compared": rows["baseline_n_diff"].is_valid(),
+        "differs": pc.greater(rows["baseline_n_diff"], 0),
+        "over_tolerance": pc.greater(rows["baseline_n_over_tolerance"], 0),
+    }
+
+
+def _add_examples(device: DeviceTally, rows: pa.Table) -> None:
+    reasons = rows["message"].filter(pc.equal(rows["status"], Status.UNSUPPORTED.value))
+    for reason, count in count_values(reasons).items():
+        room = reason in device.unsupported or len(device.unsupported) < _KEPT_REASONS
+        device.unsupported[reason if room else "other reasons"] += count
+    for row in rows.filter(pc.field("failed")).slice(0, 4 * _KEPT_FAILURES).to_pylist():
+        if len(device.failures) < _KEPT_FAILURES and all(
+            row["case"] != kept["case"] for kept in device.failures
+        ):
+            device.failures.append(row)
+
+
+def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[list[dict[str, Any]], Array]:
+    """The distinct combinations of these columns, and for each row the place of its own among them."""
+    places = np.zeros(len(table), np.int64)
+    for name in columns:
+        encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
+        codes = places * len(encoded.dictionary) + encoded.indices.to_numpy()
+        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return table.select(columns).take(firsts).to_pylist(), places

@@ -23,16 +23,8 @@ _TENSOR_BITS = np.uint64((len(TENSORS) - 1).bit_length())
 # `key` is most of the case's id, then the tensor. A `digest` of 0 is none. `number` is the row's place.
 # `own` says that the case is the config's, and not one of `--also`.
 _ROW = np.dtype(
-    [
-        ("key", "u8"),
-        ("digest", "u8"),
-        ("number", "i4"),
-        ("ratio", "f4"),
-        ("status", "i1"),
-        ("failed", "?"),
-        ("known", "?"),
-        ("own", "?"),
-    ]
+    [("key", "u8"), ("digest", "u8"), ("number", "i4"), ("ratio", "f4"), ("status", "i1")]
+    + [(flag, "?") for flag in ("failed", "known", "own")]
 )
 NO_ROWS = np.zeros(0, _ROW)
 _NO_ROW = np.array([(0, 0, -1, np.nan, _ABSENT, False, False, False)], _ROW)
@@ -132,7 +124,7 @@ def pair(old: Array, new: Array) -> Pairing:
         olds, news, all_cases = zip(*found.pop(change), strict=True)
         its, earlier = _distinct(all_cases), len(counted)
         counted = _distinct([counted, its])
-        # It comes last, and a case is the same only if all its tensors are.
+        # SAME comes last, and counts only the cases in which no tensor changed.
         count = len(counted) - earlier if change is Change.SAME else len(its)
         changes[change] = Changed(np.concatenate(olds), np.concatenate(news), count)
     return Pairing(changes, *(len(some[0]) for some in checked))
@@ -160,9 +152,9 @@ def _classify(old: Array, new: Array) -> Array:
     was_checked, is_checked = old["status"] < _UNSUPPORTED, new["status"] < _UNSUPPORTED
     was_bad, is_bad = old["failed"] | old["known"], new["failed"] | new["known"]
     same_status, same_bits = old["status"] == new["status"], old["digest"] == new["digest"]
-    # A failure may go from a wrong value to a crash and stay one bug, but not from `imprecise` to either.
+    # A wrong value that becomes a crash is still the same bug. An `imprecise` that becomes either is new.
     worsened = (old["status"] == _IMPRECISE) & (new["status"] > _IMPRECISE)
-    # What a rule covered and no longer does is the same failure only if nothing else changed.
+    # A known failure that has lost its rule counts as old only if its status and its bits are unchanged.
     old_has_it = old["failed"] & ~worsened | old["known"] & same_status & same_bits
     grew = (old["ratio"] > 0) & (new["ratio"] / _RATIO_GROWTH > old["ratio"])
     first_that_holds = {

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from sweep.model.job import Array
 from sweep.model.keys import PER_AXIS
 from sweep.model.kinds import axis_names
+from sweep.store.ledger import distinct_rows
 from sweep.store.results import Results
 from sweep.store.schema import SCHEMA
-from sweep.store.tally import distinct_rows
 
 # `kernel` is the case's key, as in every other command, so the files' column of that name needs another.
 IMPLEMENTATION = "implementation"

@@ -1,4 +1,4 @@
-"""The rows of a run's folder, a parquet file or a CSV file, behind one face."""
+"""The rows of a run's folder, a parquet file or a CSV file, all read in the same way."""
 
 import itertools
 import tempfile
@@ -40,7 +40,7 @@ class Results:
         self.columns: list[str] = file.schema_arrow.names
         self.count: int = file.metadata.num_rows
         self._file = file
-        # A run's own CSV may have been edited, so its manifest only tells what it ought to hold.
+        # A run's own CSV may have been edited. The manifest beside it tells only what it should hold.
         beside = RunFolder(path.parent)
         self.origin = manifest or (
             beside.read_manifest() if path == beside.csv and beside.manifest.exists() else None
@@ -151,7 +151,7 @@ def hex_numbers(column: pa.ChunkedArray) -> Array:
 def open_results(path: Path) -> Iterator[Results]:
     path = expanded(path)
     folder = _folder_of(path)
-    # Before the rows, so that a run which ends meanwhile cannot pass for complete on some of them.
+    # Read the manifest first. Or a run that ends meanwhile could pass for complete with rows missing.
     manifest = folder.read_manifest() if folder else None
     with ExitStack() as stack:
         copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "rows.parquet")

@@ -38,7 +38,7 @@ class Boundary:
 
 
 def _can_tell(case: Case) -> bool:
-    """A pass says little with nothing to sum, or on a few values of 1 and -1, which are alike too often."""
+    """A pass says little if there is nothing to sum, or only a few values of 1 and -1."""
     fewest = min(prod(case.shapes[role]) for role in ("input", "weight"))
     return neighbours.has_terms(case) and not (FORMATS[case.dtype].is_half and fewest < _FEW_VALUES)
 
@@ -104,7 +104,7 @@ class Explorer:
         return [case for case in failing if holds(case.flat())]
 
     def _at_thresholds(self, rule: Rule) -> list[Case]:
-        """Batch 15 or 16? Each number of the rule, and those beside it, in the keys that it is about."""
+        """Cases at and beside each number in the rule, which tell `batch >= 16` from `batch >= 15`."""
         cases: list[Case] = []
         for atom in rule.atoms:
             if (found := re.search(r"[<>=] ([0-9]+)$", atom.text)) and (number := int(found[1])) > 2:
@@ -115,7 +115,7 @@ class Explorer:
         return cases
 
     def _both_sides(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
-        """Walks that stay inside the rule, of which every other one ends with a step out of it."""
+        """The ends of random walks inside the rule. Every other walk takes a last step out of it."""
         inside = [case for case in self._inside(rule, starts) if neighbours.work_of(case) <= self._most_work]
         atoms = [Expression(atom.text, "a rule") for atom in rule.atoms]
         cases: list[Case] = []

@@ -22,7 +22,7 @@ from sweep.runs.request import lane_setup, stored_devices, stored_info, stored_s
 from sweep.store.audit import audit_run
 from sweep.store.findings import Finding, read_findings, write_findings
 from sweep.store.folder import Manifest, RunFolder
-from sweep.store.tally import tally
+from sweep.store.ledger import tally
 from sweep.store.writer import disk_errors, locked
 from sweep.triage.bug_report import Failure, write_repro
 from sweep.triage.grouping import Bug, find_bugs

@@ -22,7 +22,7 @@ _MOST_INQUIRIES_IN_A_GROUP = 5
 _SAME_BUG = 0.8
 # A rule fits when it is right about this share of what it covers.
 _FITS = 0.75
-# Fewer leftovers than this share are the rough edge of a bug, not another one.
+# Leftover failures below this share of a bug's are taken for part of it, and not for another bug.
 _STRAGGLERS = 0.02
 # So few passes of another op may be chance.
 _FEW_PASSES = 4
@@ -67,7 +67,7 @@ def find_bugs(
                 return avoid(case) or any(rule.holds(case.flat()) for rule in taken)
 
             inquiry = Inquiry(history, failing, scope & history.passing, tensor, signature, is_taken)
-            # A failure with no rule leaves what lies outside its best try to one more inquiry.
+            # When no rule fits twice, all the remaining failures join the first bug that has none.
             ruleless = next((other for other in bugs if not other.rules), None)
             bug = _bug_of(inquiry, investigate(inquiry), op, takes_all=not left)
             if ruleless and not bug.rules:
@@ -122,7 +122,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
 
 
 def _are_kin(one: Bug, other: Bug) -> bool:
-    """One bug's two rules: the later asks no more but on other axes, or they share conditions and looks."""
+    """Whether two rules are one bug's: they differ only in their axes, or share conditions and symptom."""
     if not one.rules or not other.rules:
         return False
     first, second = (bug.evidence.symptom for bug in (one, other))

@@ -121,13 +121,13 @@ class History:
         return self._order.before(numbers[place], dict(zip(numbers, self.rows["case"], strict=True)))
 
     def examples(self, failing: Array, passing: Array) -> pd.DataFrame:
-        """Few enough that new cases near a boundary count beside them."""
+        """Some of the run's cases. More would outweigh the new cases that are tried near a boundary."""
         places = np.concatenate([_spread(failing, _MOST_FAILING), _spread(passing, _MOST_PASSING)])
         return self.rows.iloc[places][FRAME_COLUMNS].assign(failing=failing[places])
 
 
 def _spread(mask: Array, count: int) -> Array:
-    """Places picked by a fixed scramble, as a fixed step would beat with the grid's own."""
+    """Some places, picked by a fixed scramble. An even step could fall in with the grid's own pattern."""
     places = np.flatnonzero(mask)
     chosen: Array = np.sort(places[np.argsort(places * 2654435761 % 2**32, kind="stable")[:count]])
     return chosen

@@ -128,7 +128,7 @@ class Inquiry:
         return None
 
     def _look_at_values(self, evidence: Evidence, sightings: Sequence[Sighting], prober: Prober) -> None:
-        """The words that most of them share: in any one case, a place or a resemblance may be chance."""
+        """Take the symptom that most cases share, since that of any one case may be chance."""
         found = []
         for one in filter(evidence.trial.shows_in, sightings):
             if isinstance(one.answer, Computed):

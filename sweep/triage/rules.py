@@ -16,7 +16,7 @@ from sweep.triage.columns import Columns, frame_of
 
 _MOST_ATOMS = 7
 _BEAM = 24
-# A covered pass counts double, or one wide rule would do for two bugs.
+# A passing case inside a rule counts double against it. Otherwise one wide rule would do for two bugs.
 _PRICE_OF_A_PASS = 2
 # An atom must be worth this many cases, and this share of the failures. Even a bug's own cases pass now and
 # then, as when a flipped kernel meets only padding, and a rule that chased those would be long and narrow.
@@ -50,7 +50,7 @@ def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
     failing = _bits(cases["failing"].to_numpy(bool))
     columns, own = Columns(cases), Columns(frame_of([anchor]))
     everything = (1 << len(cases)) - 1
-    # Atoms that sort the cases alike are one, under the plainest name.
+    # Of the atoms that hold for the very same cases, keep only the plainest.
     by_bits: dict[int, Atom] = {}
     # A later key that no case states would only repeat what the others say.
     keys = [
@@ -66,7 +66,7 @@ def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
         return hits - _PRICE_OF_A_PASS * (covered.bit_count() - hits) - price * cost
 
     def promise(covered: int, cost: float) -> float:
-        """Passes can still be cut away, but lost failures do not come back."""
+        """A further atom can remove passes but not regain failures, so failures count for more here."""
         return score(covered, cost) + 5 * (covered & failing).bit_count()
 
     best: tuple[float, tuple[int, ...]] = (score(everything, 0), ())

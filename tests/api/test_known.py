@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.cases.source import Source
+from sweep.cases.config import Source
 from sweep.devices.spec import parse_devices
 from sweep.known.matching import Matcher
 from sweep.known.rules import parse_rules

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sweep import BadInput
-from sweep.cases.source import read_source
+from sweep.cases.config import read_source
 from tests.support import lines_of, plan_of
 
 GRID = '[[grid]]\nop = "conv2d"\nsize = 8\n'

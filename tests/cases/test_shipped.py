@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import sweep
+from sweep.cases.config import read_source
 from sweep.cases.expression import Expression
-from sweep.cases.source import read_source
 from tests.support import ROOT, cli, lines_of, plan_of, rules_for, shows_its_bug
 
 

@@ -18,15 +18,7 @@ from sweep.cases.importers.imported import (
 )
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.keys import (
-    AXIS_KEYS,
-    CHOICES,
-    DEFAULTS,
-    FOLLOWERS,
-    ONE_AXIS_KEYS,
-    PADDING_WORDS,
-    read_value,
-)
+from sweep.model.keys import AXIS_KEYS, CHOICES, DEFAULTS, FOLLOWERS, ONE_AXIS_KEYS, PADDING_WORDS, read_value
 from sweep.model.kinds import AXES, Shape, join_axes
 from sweep.model.line import parse_line
 

@@ -122,13 +122,7 @@ class ByFunction(Rewritten):
 
     def repro_needs(self) -> list[Any]:
         # By name, since the parent process must not import torch.
-        return [
-            *super().repro_needs(),
-            place,
-            as_array,
-            like_aten,
-            "sweep.devices.backward.routing:Routed",
-        ]
+        return [*super().repro_needs(), place, as_array, like_aten, "sweep.devices.backward.routing:Routed"]
 
     def repro_gradient(self, case: Case, tensor: str) -> list[str]:
         call = script.by_function(case, tensor, f"rewrite.{self._name}")

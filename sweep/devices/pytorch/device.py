@@ -35,7 +35,7 @@ class TorchDevice(Device):
     def load(self) -> None:
         # Idle threads that spin would take the cores from the other lanes.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-        # What a device hands back to the CPU would be checked in its name.
+        # Without this, the CPU could compute a result that is then credited to the device.
         os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="0")
         try:
             importlib.import_module("sweep.devices.pytorch.eager")

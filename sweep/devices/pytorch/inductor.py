@@ -12,11 +12,7 @@ from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.model.job import DeviceInfo, Job
 
-_SWITCHES = {
-    "default": {},
-    "fast": {"layout_optimization": False},
-    "autotune": {"max_autotune": True},
-}
+_SWITCHES = {"default": {}, "fast": {"layout_optimization": False}, "autotune": {"max_autotune": True}}
 _OLDEST_TORCH = "2.6"
 _NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_threads": 1}
 

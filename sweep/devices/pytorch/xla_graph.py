@@ -50,7 +50,7 @@ def run_pack(
         output = eager.functional(case, tensors)
         results = {"output": _fallback() or output}
         if len(jobs) == 1:
-            # A lone case is perhaps what is left of a pack that failed: its output must not wait on backward.
+            # A lone case may come from a pack that failed. Send its output first, in case backward fails.
             yield from _fetch([results])
             results = {}
         if case.grads != "none":
