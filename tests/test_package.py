@@ -15,9 +15,11 @@ MAY_IMPORT = {
     "devices": {"model"},
     "store": {"model"},
     "runner": {"model", "judge", "devices"},
-    "selftest": {"model", "cases", "judge", "devices", "runner"},
-    "triage": {"model", "cases", "judge", "devices", "runner", "store"},
-    "report": {"model", "store"},
+    "report": {"model", "cases", "store"},
+    "known": {"model", "cases", "judge", "devices", "runner", "store"},
+    "runs": {"model", "cases", "judge", "devices", "runner", "store", "known"},
+    "triage": {"model", "cases", "judge", "devices", "runner", "store", "known", "runs"},
+    "selftest": {"model", "cases", "judge", "devices", "runner", "triage"},
 }
 
 

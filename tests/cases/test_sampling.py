@@ -62,8 +62,8 @@ def test_a_sample_counts_its_grid_as_enumerating_does():
 
 def test_a_search_finds_the_pairs_that_draws_miss(monkeypatch):
     wanted = tuples_of(plan_of(TANGLED), TANGLED_KEYS, 2)
-    monkeypatch.setattr("sweep.cases.parts.MOST_LISTED", 10)
-    monkeypatch.setattr("sweep.cases.parts._LEAST_DRAWN", 10)
+    monkeypatch.setattr("sweep.cases.sampling.parts.MOST_LISTED", 10)
+    monkeypatch.setattr("sweep.cases.sampling.parts._LEAST_DRAWN", 10)
     sample = plan_of(TANGLED, sample=130)
     assert sample.census.estimated
     assert tuples_of(sample, TANGLED_KEYS, 2) == wanted
@@ -132,7 +132,7 @@ def test_a_huge_grid_is_refused_whole_but_can_be_sampled():
 
 
 def test_a_sample_finds_the_one_case_that_a_filter_leaves_of_a_large_grid(monkeypatch):
-    monkeypatch.setattr("sweep.cases.parts.MOST_LISTED", 100)
-    monkeypatch.setattr("sweep.cases.parts._LEAST_DRAWN", 1)
+    monkeypatch.setattr("sweep.cases.sampling.parts.MOST_LISTED", 100)
+    monkeypatch.setattr("sweep.cases.sampling.parts._LEAST_DRAWN", 1)
     config = GRID + 'size = "range(1, 60)"\nkernel = 1\nseed = "range(60)"'
     assert lines_of(config, sample=5, where="100 * size + seed == 709") == ["conv2d size=7 kernel=1 seed=9"]

@@ -8,7 +8,7 @@ from sweep.judge.stages import compute
 from sweep.judge.verdict import judge
 from sweep.model.job import Computed
 from sweep.model.line import parse_line
-from sweep.model.notes import Fact
+from sweep.model.notes import Fact, in_words
 from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
 
@@ -53,7 +53,7 @@ def test_a_swallowed_nan_is_wrong(tensor, tolerance):
         1,
         7,
     )
-    assert "depend on a NaN" in verdict.message
+    assert "depend on a NaN" in in_words(verdict.notes)
 
 
 def test_a_nan_may_spread_in_its_own_sample_and_group_only():
@@ -65,11 +65,11 @@ def test_a_nan_may_spread_in_its_own_sample_and_group_only():
 
     spread = verdict_with_nan_at(1, 2, 0, 5)
     assert (spread.status, spread.figures["n_diff"]) == (Status.CLOSE, 1)
-    assert "spread to 1 more element" in spread.message
+    assert "spread to 1 more element" in in_words(spread.notes)
     for other in ((1, 3, 0, 5), (0, 2, 0, 5), (2, 0, 0, 0)):
         verdict = verdict_with_nan_at(*other)
         assert verdict.status is Status.WRONG
-        assert "leaked" in verdict.message
+        assert "leaked" in in_words(verdict.notes)
 
 
 def test_finite_values_beside_a_nan_must_be_right():

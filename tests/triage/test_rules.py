@@ -7,10 +7,10 @@ from sweep.cases.stable_random import StableRandom
 from sweep.model.keys import RANKS
 from sweep.model.line import parse_line, why_invalid
 from sweep.model.row import Status
+from sweep.store.migration import facts_in
 from sweep.triage.atoms import atoms_for
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.rules import learn_rule
-from sweep.triage.trial import Signature
 
 
 def wander(op, count):
@@ -81,4 +81,5 @@ def test_a_rule_is_found_again_through_noise(rule):
     ],
 )
 def test_a_cause_is_what_a_message_keeps_from_case_to_case(status, one, same, other):
-    assert Signature.of(status, one) == Signature.of(status, same) != Signature.of(status, other)
+    causes = [facts_in(status, message)["cause"] for message in (one, same, other)]
+    assert causes[0] == causes[1] != causes[2]

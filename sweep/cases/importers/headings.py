@@ -115,7 +115,8 @@ def keys_of(headings: Sequence[str]) -> list[str | None]:
         if name == "d" or (name == "k" and not keys[place]):
             meanings = "size_d or dilation" if name == "d" else "kernel or out_channels"
             raise BadInput(f"column {quote(headings[place])} is ambiguous; call it {meanings}")
-        near = [] if keys[place] or len(name) < 5 else difflib.get_close_matches(name, _KEYS, 1, 0.87)
+        is_clear = keys[place] or len(name) < 5 or name == "cause"  # a column of our own results
+        near = [] if is_clear else difflib.get_close_matches(name, _KEYS, 1, 0.87)
         if near and _KEYS[near[0]] not in {*present, *keys} and "case" not in keys:
             cure = f"call it {_KEYS[near[0]]}, or give it a name that is less like that"
             raise BadInput(f"column {quote(headings[place])} looks like a misspelt key; {cure}")

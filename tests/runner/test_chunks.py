@@ -50,7 +50,7 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     assert list(packed.case.unique()) == lines
     monkeypatch.undo()
     monkeypatch.chdir(workdir)
-    monkeypatch.setattr("sweep.devices.xla.Xla.pack_size_with", lambda options: 1)
+    monkeypatch.setattr("sweep.devices.pytorch.xla.Xla.pack_size_with", lambda options: 1)
     pd.testing.assert_frame_equal(sweep.run(lines, devices, out="single"), packed)
 
 
