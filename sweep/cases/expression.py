@@ -33,7 +33,11 @@ _WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
 # Values that need no quotes, which a shell would eat.
 _WORDS: dict[str, Any] = {word: word for choices in _WORD_CHOICES.values() for word in choices}
 _WORDS |= {"true": True, "false": False}
-_TEXT_OR_BARE_AXES = re.compile(r""""[^"]*"|'[^']*'|(?<![\w.])([0-9]+(?:x[0-9]+)+)(?!\w)""")
+# Where a value starts, a minus belongs to its first axis, as it does in a case line.
+_OWN_MINUS = r"(?:^|(?<=[,\[(=<>])|(?<=[,=<>] )|(?<=else ))-"
+_TEXT_OR_BARE_AXES = re.compile(
+    rf""""[^"]*"|'[^']*'|(?<![\w.])((?:{_OWN_MINUS})?[0-9]+(?:x-?[0-9]+)+)(?!\w)"""
+)
 
 Keys = Mapping[str, Any]
 Evaluator = Callable[[Keys], Any]

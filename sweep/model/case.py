@@ -137,7 +137,9 @@ class Case(KeyValues):
     def keywords(self) -> dict[str, Any]:
         """The arguments after the bias, in the order that torch.nn.functional takes them."""
         order = ("output_padding", "groups", "dilation") if self.transposed else ("dilation", "groups")
-        return {key: getattr(self, key) for key in ("stride", "padding", *order)}
+        # Only a device that understands a later key gets a case that sets it.
+        later = [key.name for key in _KEYS_WITH_FEATURES if key.feature and key.feature in self.features]
+        return {key: getattr(self, key) for key in ("stride", "padding", *order, *later)}
 
     @cached_property
     def elements(self) -> int:

@@ -69,3 +69,11 @@ def test_same_padding_is_a_word_and_a_number():
 def test_a_bad_expression_is_explained(text, message):
     with pytest.raises(BadInput, match=message):
         Expression(text, "where").holds(KEYS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["stride - 3x0 == -1x1", "stride -3x0 in [0, -1x1]", "1 - stride * 1x2 == (0 if bias else -1x-1)"],
+)
+def test_a_minus_that_starts_a_value_belongs_to_its_first_axis(text):
+    assert Expression(text, "a test").holds(parse_line("conv2d size=4 kernel=1 stride=2x1").flat())

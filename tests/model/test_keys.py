@@ -1,0 +1,50 @@
+import pytest
+
+from sweep.model.keys import KEYS
+from sweep.model.kinds import Count, PerAxis
+from tests.support import ROOT
+
+# What the devices that were written for the first release expect. Never change it.
+FIRST_RELEASE = {
+    **dict.fromkeys(["batch", "in_channels", "out_channels", "groups", "seed"], ""),
+    **dict.fromkeys(["size", "kernel", "stride", "output_padding", "dilation"], ""),
+    **dict.fromkeys(["input_layout", "weight_layout"], "contiguous channels_last strided permuted"),
+    "op": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
+    "padding": "same valid",
+    "bias": "False True",
+    "dtype": "float32 float64 float16 bfloat16",
+    "grad_layout": "contiguous channels_last strided permuted expanded",
+    "grads": "all none input weight bias",
+    "fill": "integers normal uniform ones nonfinite",
+}
+
+
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+def test_just_what_came_after_the_first_release_needs_a_feature(key):
+    assert bool(key.feature) == (key.name not in FIRST_RELEASE)
+    if not key.feature:
+        old = [str(word) for word in key.kind.words if not key.features_of(word)]
+        assert old == FIRST_RELEASE[key.name].split()
+    if isinstance(key.kind, PerAxis) and key.kind.may_be_negative:
+        assert key.features_of((1, -1)) > key.features_of((1, 2))
+
+
+def row_of(key):
+    kind = key.kind
+    default = (
+        f"as `{key.follows}`"
+        if key.follows
+        else "required"
+        if key.is_required
+        else f"`{kind.text(key.default)}`"
+    )
+    values = [f"`{kind.text(word)}`" for word in kind.words if word != key.default]
+    if isinstance(kind, Count | PerAxis):
+        numbers = "any number" if getattr(kind, "may_be_negative", False) else f"{kind.least} and up"
+        values.insert(0, numbers + " for each axis" * isinstance(kind, PerAxis))
+    return f"| `{key.name}` | {default} | {'; '.join(filter(None, [', '.join(values), key.help]))} |"
+
+
+def test_the_documented_table_is_that_of_the_records():
+    table = "\n".join(map(row_of, KEYS.values()))
+    assert f"|---|\n{table}\n\n" in (ROOT / "docs" / "cases.md").read_text(), f"docs/cases.md needs:\n{table}"
