@@ -11,6 +11,7 @@ from sweep.model.keys import AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyVal
 from sweep.model.kinds import Shape, axis_names
 from sweep.model.tensors import DECIDING_KEYS, FILLS, OPERANDS, RESULTS, Fill, Tensor, tensors_for
 
+_SIDES = {"padding": 0, "padding_after": 1}
 _deciding = attrgetter(*DECIDING_KEYS)
 _KEYS_WITH_FEATURES = [key for key in KEYS.values() if key.feature or key.later_values]
 
@@ -75,7 +76,7 @@ class Case(KeyValues):
             return tuple(((reach - 1) // 2, reach // 2) for reach in self.reach)
         if isinstance(self.padding, str):
             return ((0, 0),) * self.rank
-        return tuple((pad, pad) for pad in self.padding)
+        return tuple(zip(self.padding, self.padding_after or self.padding, strict=True))
 
     @property
     def sides(self) -> tuple[Shape, Shape]:
@@ -153,7 +154,8 @@ class Case(KeyValues):
 
     def numbers(self, key: str) -> Any:
         """A key's value, with numbers in the place of `same` and `valid`."""
-        return self.leading_pads if key == "padding" else getattr(self, key)
+        side = _SIDES.get(key)
+        return getattr(self, key) if side is None else tuple(pads[side] for pads in self.pads)
 
     def flat(self) -> dict[str, Any]:
         """The keys as a table's columns: `size` as `size_h` and `size_w`, `padding` as numbers."""

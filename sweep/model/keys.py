@@ -1,7 +1,7 @@
 """The keys of a case, with one record for each. docs/development.md says how to add one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from sweep.model.kinds import Choice, Count, Flag, Kind, PerAxis, Shape, axis_names
@@ -13,7 +13,8 @@ OWN_DATA = "data"
 
 _AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
 _CHANNELS = Count(usual=(1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS), in_blocks=True)
-_PADDINGS = (0, 1, 2, 3, 0, 1, 4, 5, 7)
+_PADDING = PerAxis(usual=(0, 1, 2, 3, 0, 1, 4, 5, 7), least=0, may_be_negative=True)
+_NEGATIVE = {"negative_padding": lambda value: isinstance(value, tuple) and min(value) < 0}
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class KeyValues:
     )
     kernel: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 5, 1, 3, 6, 7)), None)
     stride: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2, 5)), 1)
-    padding: Shape | str = _key(PerAxis(PADDING_WORDS, _PADDINGS, least=0), 0)
+    padding: Shape | str = _key(replace(_PADDING, words=PADDING_WORDS), 0, later_values=_NEGATIVE)
     output_padding: Shape = _key(PerAxis(usual=(0, 1, 2, 3), least=0), 0, "for transposed ops only")
     dilation: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2)), 1, "the step between the kernel's taps")
     groups: int = _key(Count(usual=(1, 2, 3, 4, 1, 2, 5, 6, 8, 16, 17, 24, 32), in_blocks=True), 1)
@@ -92,6 +93,9 @@ class KeyValues:
         "[your own tensors](importing.md#your-own-tensors)",
     )
     seed: int = _key(Count(least=0), 0, "picks the operands' values")
+    padding_after: Shape | None = _key(
+        _PADDING, None, "see below", follows="padding", feature="padding_after", later_values=_NEGATIVE
+    )
 
 
 KEYS = {one.name: Key(one.name, **one.metadata) for one in fields(KeyValues)}

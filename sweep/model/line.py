@@ -41,18 +41,25 @@ def _bad_combination(case: Case) -> str | None:
         return "a transposed op takes its padding as numbers"
     if not case.transposed and any(case.output_padding):
         return "output_padding must be 0 unless the op is transposed"
+    if case.padding_after and isinstance(case.padding, str):
+        return "padding_after needs the padding as numbers"
     if case.padding == "same" and max(case.stride) > 1:
         return "padding=same needs stride 1"
     return None
 
 
 def _bad_geometry(case: Case) -> str | None:
+    # A negative padding crops a plain op's input, and adds places without terms to a transposed op's output.
+    wide = zip(case.sides[0], case.pads, strict=True)
+    is_empty = any(n + min(before, 0) + min(after, 0) < 1 for n, (before, after) in wide)
     if not case.transposed:
-        return "the dilated kernel must fit in the padded input" if min(case.output_size) < 1 else None
+        if min(case.output_size) < 1:
+            return "the dilated kernel must fit in the padded input"
+        return "a negative padding must leave some input" if is_empty else None
     axes = zip(case.output_padding, case.stride, case.dilation, strict=True)
     if any(extra >= max(stride, dilation) for extra, stride, dilation in axes):
         return "output_padding must be less than stride or dilation"
-    return "the padding must leave some output" if min(case.output_size) < 1 else None
+    return "the padding must leave some output" if is_empty else None
 
 
 def tied_columns(rank: int) -> list[tuple[str, ...]]:

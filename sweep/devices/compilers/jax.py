@@ -20,12 +20,9 @@ def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
         # As `lax.conv_transpose` does it, which takes no groups.
         w = w.reshape(call.groups, -1, *w.shape[1:]).swapaxes(1, 2)
         w = lax.rev(w.reshape(-1, *w.shape[2:]), range(2, 2 + rank))
-        axes = zip(w.shape[2:], call.dilation, call.before, call.output_padding, strict=True)
-        strides, spread, pads = (
-            ones,
-            strides,
-            [(d * (k - 1) - p, d * (k - 1) - p + more) for k, d, p, more in axes],
-        )
+        axes = zip(w.shape[2:], call.dilation, pads, call.output_padding, strict=True)
+        pads = [(d * (k - 1) - before, d * (k - 1) - after + more) for k, d, (before, after), more in axes]
+        strides, spread = ones, strides
     space = "DHW"[-rank:]
     data = f"N{space}C" if layout == "nhwc" else f"NC{space}"
     y = lax.conv_general_dilated(
@@ -87,6 +84,7 @@ class Jax(Shipped):
     }
     compute = run_on_jax
     pack_size = 32
+    case_features = frozenset({"padding_after", "negative_padding"})
 
     def hardware(self) -> tuple[str, str]:
         import jax

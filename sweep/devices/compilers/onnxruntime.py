@@ -85,6 +85,8 @@ class OnnxRuntime(Shipped):
     oldest = {"onnxruntime": "1.23"}
     environment = NO_TELEMETRY
     compute = run_on_onnxruntime
+    # ONNX forbids negative pads.
+    case_features = frozenset({"padding_after"})
 
     def hardware(self) -> tuple[str, str]:
         target = self.settings["target"]
