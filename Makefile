@@ -17,17 +17,22 @@ unexport PYTHONDONTWRITEBYTECODE
 # pip follows the user's own settings for the package index. UV=1 is several times as quick, and ignores them.
 INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/python -m pip install)
 
-.PHONY: run install test format clean
+.PHONY: run install lint check test format clean
 
 run: $(READY)
 	$(BIN)/sweep run $(ARGS)
 
 install: $(READY)
 
-test: $(READY) $(COMPILERS)
+lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+check: lint
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m "not slow" $(ARGS)
+
+test: $(COMPILERS) lint
 	SWEEP_REQUIRE_EXTRAS=$(HAS_XLA) $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 format: $(READY)

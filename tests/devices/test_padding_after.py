@@ -116,7 +116,7 @@ def test_the_devices_that_understand_it_pass(workdir):
     passed = rows[rows.status == "exact"].groupby("device").size().to_dict()
     assert (passed, rows.failed.sum()) == ({"cpu": 16, "jax": 16, "onnxruntime": 2}, 0)
     assert list(rows[rows.case == UNEVEN[0]].iloc[0][["padding_after_h", "padding_after_w"]]) == [2, 1]
-    keys = rows.drop(columns="case").to_csv(index=False)
+    keys = rows.drop(columns=["case", "case_id"]).to_csv(index=False)
     assert imported(keys, "keys.csv")[0] == UNEVEN + NEGATIVE
 
 

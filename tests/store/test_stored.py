@@ -2,15 +2,22 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import duckdb
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import sweep
+from sweep.model.keys import KEYS
 from sweep.model.line import parse_line
-from sweep.store.migration import FORMAT_VERSION
+from sweep.model.row import Row, Status
+from sweep.runs.request import stored_devices
+from sweep.store.folder import RunFolder
+from sweep.store.migration import FORMAT_VERSION, columns_from_lines
+from sweep.store.schema import SCHEMA, to_table
 from tests.runs import STORED, copy_of_stored, invoke
 from tests.support import ROOT
 
@@ -53,3 +60,37 @@ def test_the_documented_queries_give_one_answer(workdir):
     assert list(names["answer"].itertuples(index=False)) == expected
     assert duckdb.sql(sql).fetchall() == expected
     assert [(row["device"], row["stride_w"], row["cases"]) for row in shown] == expected
+
+
+def test_the_rows_of_an_unfinished_older_run_get_their_facts(workdir):
+    shutil.copytree(STORED.with_name("format-1-unfinished"), "run")
+    with pytest.warns(UserWarning, match="incomplete"):
+        rows = sweep.load("run").query("tensor == 'output'")
+    assert rows[["size_w", "cause", "notes", "breaks_case", "padding_after_w"]].to_numpy().tolist() == [
+        [4, "", "", "", 1],
+        [5, "exited with code 3", "", "conv2d size=6 kernel=2 padding=1", 1],
+        [6, "", "", "", 1],
+        [7, "ValueError: no tile of N at N (kernel.py, line 16)", "", "", 1],
+        [8, "the call changed its operands", "changed_operands", "", 1],
+    ]
+
+
+def test_older_and_newer_runs_are_one_kind(workdir):
+    old, new = (RunFolder(run).read_manifest() for run in (VERSIONS[0], VERSIONS[-1]))
+    assert [one["back_end"] for one in old["devices"]] == ["cpu", "python file"]
+    assert stored_devices(old) == stored_devices(new)
+    assert list(sweep.load(VERSIONS[0])) == list(sweep.load(VERSIONS[-1]))
+    assert invoke("diff", VERSIONS[0], VERSIONS[-1]).exit_code == 0
+    assert SCHEMA.names[: len(first := list(pd.read_parquet(STORED / "results.parquet")))] == first
+    shutil.copy(STORED / "results.csv", "bare.csv")
+    assert invoke("report", "bare.csv", "--html", "r.html").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["dilation", "stride", "dtype", "bias", "in_channels", "padding_after"])
+def test_the_columns_of_any_key_can_be_made_again(name):
+    lines = ["conv1d size=9 kernel=2 padding=same", "conv3d size=3 kernel=1 padding=1 padding_after=0x1x2"]
+    lines += ["conv2d in_channels=2 size=5 kernel=2 stride=1x2 padding=2 dilation=2 bias=true dtype=float16"]
+    lines += ["conv2d size=5 kernel=2"]
+    table = to_table([Row(parse_line(line), "cpu", "cpu", "output", Status.EXACT) for line in lines])
+    made = columns_from_lines(KEYS[name], table.drop_columns(list(KEYS[name].columns())))
+    assert pa.table(made) == table.select(KEYS[name].columns())

@@ -100,7 +100,7 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
     used = [headings[place] for place in places], [key for key in keys if key]
     imported.kinds["a table"] = None
     ignored = [heading for heading, key in zip(headings, keys, strict=True) if heading and not key]
-    if ignored and "case_id" not in headings:
+    if ignored and not _is_our_own(headings):
         imported.remarks[f"These columns are not keys of a case, and were left out: {', '.join(ignored)}"] = (
             None
         )
@@ -141,9 +141,13 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
             )
 
 
+def _is_our_own(headings: Sequence[str]) -> bool:
+    return "case_id" in headings or {"tensor", "status", "digest"} <= set(headings)
+
+
 def _doubtful_columns(headings: Sequence[str], keys: Sequence[str | None]) -> list[int]:
-    """A column of whole case lines leaves nothing for another to change, and sweep's own have an id."""
-    if "case_id" in headings or ("case" in keys and not any(key and "kernel" in key for key in keys)):
+    """A column of whole case lines leaves nothing for another to change, and sweep's own are known."""
+    if _is_our_own(headings) or ("case" in keys and not any(key and "kernel" in key for key in keys)):
         return []
     unnamed_index = [0] * (not headings[0])
     others = (place for place, key in enumerate(keys) if not key and place not in unnamed_index)
