@@ -31,6 +31,7 @@ def test_data_goes_one_way(folder):
     assert ours - {folder} == MAY_IMPORT[folder]
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_a_shipped_config_from_another_folder(workdir):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -61,6 +61,9 @@ class Expected:
     # Whether nothing is known of the operands, so that sums may cancel or underflow throughout.
     is_arbitrary: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        assert self.is_arbitrary == self.job.case.source.supplied, "the user's own tensors need `expected_of`"
+
     @cached_property
     def format(self) -> Format:
         return FORMATS[self.job.case.result(self.tensor).dtype]

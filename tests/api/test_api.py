@@ -34,7 +34,7 @@ def test_run_returns_what_load_and_the_files_hold(workdir):
     assert pd.isna(row.size_d)
 
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert (manifest["format_version"], manifest["complete"], manifest["config"]["text"]) == (1, True, LINE)
+    assert (manifest["format_version"], manifest["complete"], manifest["config"]["text"]) == (2, True, LINE)
     assert "torch" in manifest["devices"][0]["versions"]
 
 

@@ -13,6 +13,8 @@ from sweep.model.line import parse_line
 from sweep.model.versions import satisfies
 from tests.support import cli, sizes, statuses, write_cases
 
+pytestmark = pytest.mark.slow
+
 WRONG_FROM_5 = "def conv2d(x, *rest, **named): return F.conv2d(x, *rest, **named) + (x.shape[-1] >= 5)"
 
 
@@ -174,7 +176,7 @@ def test_conditions_on_versions(version, condition, holds):
         (rule(versions='{ torch = "new" }'), "no condition on a version"),
         (rule(where="size == 5", example=sizes(4)), "where does not hold for the example"),
         (rule(example="conv2d size=4 kernel=3 fill=data"), "needs your own tensors"),
-        (rule(example="conv2d size=90000 kernel=3"), "is too large to run"),
+        (rule(example="conv2d size=90000 kernel=3"), "cannot run: it needs memory"),
         (rule(cases=["conv2d size=4"]), "kernel is missing"),
         (rule(timeout=1), "add alone = true"),
         ('[[known]]\nreason = "x"\ndevice = "cpu"', "where is missing"),

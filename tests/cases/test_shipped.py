@@ -8,6 +8,8 @@ from sweep.cases.config import read_source
 from sweep.cases.expression import Expression
 from tests.support import ROOT, cli, lines_of, plan_of, rules_for, shows_its_bug
 
+pytestmark = pytest.mark.slow
+
 
 def test_dense_has_its_published_size():
     assert plan_of(read_source("dense").text).census.by_op == {"conv2d": 44_160, "conv_transpose2d": 15_944}

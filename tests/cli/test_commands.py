@@ -8,6 +8,8 @@ import pytest
 import sweep
 from tests.support import ROOT, SWEEP, cli, environment, sizes, write_cases
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "unfold_kernel.py"
 
 

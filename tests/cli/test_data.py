@@ -8,10 +8,11 @@ import sweep
 from sweep import BadInput
 from sweep.devices.spec import parse_devices
 from sweep.judge.diff import Tolerance
-from sweep.judge.reference import Expected
+from sweep.judge.own_tensors import expected_of
 from sweep.judge.verdict import judge
 from sweep.model.job import Computed, Job
 from sweep.model.line import parse_line
+from sweep.model.notes import in_words
 from sweep.runs.one_case import with_tf32
 from sweep.runs.own_tensors import read_data
 from tests.runs import invoke
@@ -121,8 +122,10 @@ def test_real_data_raises_no_false_alarm(workdir, kind):
         "grad_bias": gy.swapaxes(0, 1).reshape(16, -1).cumsum(-1)[:, -1],
     }
     for name, values in results.items():
-        verdict = judge(Computed(values, "float32"), Expected(Job(own.case, own.operands), name), Tolerance())
-        assert verdict.status.value in ("exact", "close"), (name, verdict.message)
+        verdict = judge(
+            Computed(values, "float32"), expected_of(Job(own.case, own.operands), name), Tolerance()
+        )
+        assert verdict.status.value in ("exact", "close"), (name, in_words(verdict.notes))
 
 
 def test_cuda_is_also_tried_with_tf32():
@@ -136,7 +139,9 @@ def test_cuda_is_also_tried_with_tf32():
 
 def verdict_on(arrays, line, tensor, values):
     own = read(line, **arrays)
-    return judge(Computed(values, own.case.dtype), Expected(Job(own.case, own.operands), tensor), Tolerance())
+    return judge(
+        Computed(values, own.case.dtype), expected_of(Job(own.case, own.operands), tensor), Tolerance()
+    )
 
 
 @pytest.mark.parametrize(("role", "clean"), [("weight", np.s_[:, 1]), ("input", np.s_[1])])
@@ -167,7 +172,7 @@ def test_a_blank_or_negated_channel_is_wrong_under_a_bound_of_any_width(workdir,
     output[:, 1] *= factor
     line = "conv2d in_channels=64 out_channels=4 size=9 kernel=3 dtype=bfloat16"
     verdict = verdict_on({"input": x.float(), "weight": w.float()}, line, "output", output)
-    assert (verdict.status.value, "1 plane all zero" in verdict.message) == ("wrong", True)
+    assert (verdict.status.value, "1 plane all zero" in in_words(verdict.notes)) == ("wrong", True)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import sweep
 from tests.runs import STORED, copy_of_stored, edit_manifest, invoke
 from tests.support import SWEEP, environment, sizes, write_cases
 
+pytestmark = pytest.mark.slow
+
 
 def in_a_shell(words):
     command = ["bash", "-c", f"{shlex.join(SWEEP)} {words}"]

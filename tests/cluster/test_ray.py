@@ -12,7 +12,7 @@ import sweep
 from tests.cluster.nodes import Cluster, kill
 from tests.support import SWEEP, cli, is_running, needs, sizes, start_cli, statuses, wait_until, write_cases
 
-pytestmark = needs("ray")
+pytestmark = [pytest.mark.slow, needs("ray")]
 
 CASES = [f"{line} fill=normal" for line in sizes(*range(4, 44))]
 

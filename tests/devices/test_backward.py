@@ -17,6 +17,8 @@ from sweep.judge.reference import Expected
 from sweep.model.line import why_invalid
 from tests.support import ROOT, cli, needs, sizes, statuses, valid_cases, write_cases
 
+pytestmark = pytest.mark.slow
+
 NAIVE = f"backward={ROOT / 'examples' / 'naive_backward.py'}:convolution_backward"
 LAYER = "conv2d batch=2 in_channels=2 out_channels=3 size=7x6 kernel=3x2 bias=true"
 

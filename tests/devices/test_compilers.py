@@ -28,6 +28,8 @@ from tests.support import (
     write_cases,
 )
 
+pytestmark = pytest.mark.slow
+
 MODULES = {
     "tvm": "tvm",
     "torch-mlir": "torch_mlir",
@@ -94,6 +96,7 @@ def test_a_declared_limit_is_the_librarys_own(device, line, refusal):
     assert parse_devices([device])[0].device().limit(call_of(make_job(case), tensor))
     script = f"""if True:
         from sweep.devices import spec
+        from sweep.devices.runtime import call_of
         from sweep.judge.operands import make_job
         from sweep.model.line import parse_line
         device = spec.parse_devices([{device!r}])[0].device()

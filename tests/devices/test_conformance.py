@@ -6,6 +6,8 @@ import pytest
 from sweep.devices.registry import named_back_ends
 from tests.support import ROOT, cli, environment, install_entry_point, needs, needs_cuda
 
+pytestmark = pytest.mark.slow
+
 NEEDS = {
     "cpu": (),
     "cuda": needs_cuda,

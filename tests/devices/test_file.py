@@ -7,6 +7,8 @@ import pytest
 import sweep
 from tests.support import cli, sizes, statuses, write_cases
 
+pytestmark = pytest.mark.slow
+
 WITH_BIAS = "conv2d in_channels=2 out_channels=3 size=6x5 kernel=3x2 stride=2x1 bias=true"
 TRANSPOSED = (
     "conv_transpose2d in_channels=2 out_channels=2 size=3 kernel=2 stride=2 output_padding=1 groups=2"

@@ -26,6 +26,8 @@ from tests.support import (
     write_cases,
 )
 
+pytestmark = pytest.mark.slow
+
 LINES = [
     "conv2d size=5 kernel=3 bias=true dtype=float16",
     "conv1d in_channels=3 size=7 kernel=2 dtype=float64 input_layout=strided",

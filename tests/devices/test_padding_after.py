@@ -109,6 +109,7 @@ def test_pytorch_and_the_reference_agree(case, sides):
         np.testing.assert_array_equal(answers[tensor].values, Expected(job, tensor).values, strict=True)
 
 
+@pytest.mark.slow
 @needs("jax")
 @needs("onnxruntime")
 def test_the_devices_that_understand_it_pass(workdir):

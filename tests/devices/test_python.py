@@ -9,6 +9,8 @@ import pytest
 import sweep
 from tests.support import cli, sizes, statuses, write_cases
 
+pytestmark = pytest.mark.slow
+
 WHICH = """
     def conv2d(*arguments, **named):
         return F.conv2d(*arguments, **named) + sys.prefix.endswith("other")

@@ -19,6 +19,8 @@ from tests.support import (
     write_cases,
 )
 
+pytestmark = pytest.mark.slow
+
 NO_ALARM = ROOT / "benchmarks" / "calibration.toml"
 
 

@@ -2,10 +2,12 @@ import json
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import sweep
 from tests.support import ROOT, cli, environment, install_entry_point, needs_xla, sizes, statuses, write_cases
 
-pytestmark = needs_xla
+pytestmark = [pytest.mark.slow, needs_xla]
 
 
 def run_tampered(workdir, body, lines):

@@ -2,11 +2,14 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 import sweep
 from tests.nightly.actions import Actions
 from tests.support import ROOT, program
+
+pytestmark = pytest.mark.slow
 
 CONFIG = """
 sample = 6

@@ -8,6 +8,8 @@ from playwright.sync_api import sync_playwright
 from tests.runs import HOSTILE, STORED, hostile_run, invoke, many_rows, stored_rows, write_run
 from tests.support import program
 
+pytestmark = pytest.mark.slow
+
 _QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 

@@ -6,6 +6,8 @@ import sweep
 from sweep.model.keys import CHOICES
 from tests.support import sizes, statuses
 
+pytestmark = pytest.mark.slow
+
 FLIPS = "def conv2d(x, w, *arguments, **named): return F.conv2d(x, w.flip(-1), *arguments, **named)"
 
 

@@ -1,6 +1,7 @@
 import random
 
 import pandas as pd
+import pytest
 
 import sweep
 from sweep.devices.spec import parse_devices
@@ -9,6 +10,8 @@ from sweep.runner import chunks as chunking
 from sweep.runner.chunks import Chunker
 from sweep.triage.history import RunningOrder
 from tests.support import ROOT, needs_xla, plan_of
+
+pytestmark = pytest.mark.slow
 
 DENSE = (ROOT / "configs" / "dense.toml").read_text()
 ONE_BLOCK = "in_channels == 3 and out_channels == 6 and groups == 1"

@@ -7,6 +7,8 @@ from sweep.model.line import parse_line
 from sweep.runner.orders import TimeLimits
 from tests.support import cli, sizes, statuses, write_cases
 
+pytestmark = pytest.mark.slow
+
 
 def planted(fault):
     """A conv2d that first runs `fault`, which sees the case's `size` and a dict `state` of its process."""

@@ -7,6 +7,8 @@ import pytest
 import sweep
 from tests.support import is_running, sizes, start_cli, statuses, wait_until, write_cases
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_no_child_outlives_the_parent(kernel, how, code):

@@ -1,8 +1,12 @@
 import re
 
+import pytest
+
 import sweep
 from sweep.selftest.faults import CATALOGUE
 from tests.support import cli, sizes, statuses, write_cases
+
+pytestmark = pytest.mark.slow
 
 
 def section(text, heading):

@@ -12,6 +12,8 @@ import sweep
 from sweep.runner import chunks as chunking
 from tests.support import ROOT, cli, environment, sizes, start_cli, wait_until, write_cases
 
+pytestmark = pytest.mark.slow
+
 # It stalls at one case while the file `stall` exists, and has faults of its own to be stored.
 STALLS = """
     def conv2d(x, *arguments, **named):

@@ -9,6 +9,8 @@ import sweep
 from sweep.model.line import parse_line
 from tests.support import ROOT, cli, lines_of, needs_xla, sizes
 
+pytestmark = pytest.mark.slow
+
 GRID = """
 [[grid]]
 op = "conv2d"

@@ -14,6 +14,8 @@ from sweep.model.keys import RANKS
 from tests.runs import STORED, copy_of_stored, invoke
 from tests.support import plan_of, sizes, write_cases
 
+pytestmark = pytest.mark.slow
+
 GRIDS = """
 cases = ["conv1d size=5 kernel=3"]
 

@@ -18,6 +18,8 @@ from sweep.selftest.faults import CATALOGUE
 from tests.runs import invoke
 from tests.support import write_cases
 
+pytestmark = pytest.mark.slow
+
 # A file, so that the shipped rules apply. Its fault hides without oneDNN, as theirs do.
 KERNEL = """
     from sweep.devices.pytorch import eager

@@ -13,6 +13,8 @@ from tests.api.test_known import rule, write_rules
 from tests.runs import STORED, edit_manifest, invoke
 from tests.support import environment, sizes, write_cases
 
+pytestmark = pytest.mark.slow
+
 # The rule for oneDNN 6035 covers it, and it seldom meets that bug.
 SHORTCUT = "conv2d batch={} in_channels=4 out_channels=8 size=8 kernel=1 stride=2 input_layout=channels_last"
 MIRROR = """
