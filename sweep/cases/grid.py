@@ -258,10 +258,15 @@ def _steps(names: Sequence[str], keys: Mapping[str, Alternatives], rank: int, or
             missing = shared[0] if own else key
             raise BadInput(f"{origin}: {missing} is missing; add it, as in {missing} = [3, 5]")
         if shared:
-            default = Expression(FOLLOWERS[key], origin) if key in FOLLOWERS else DEFAULTS[key]
+            default = _following(FOLLOWERS[key], origin) if key in FOLLOWERS else DEFAULTS[key]
             steps.append(Step(keys.get(key, Alternatives(key, origin, (default,))), shared, rank))
         steps += [Step(keys[column], (column,), rank) for column in own]
     return steps
+
+
+def _following(name: str, origin: str) -> Expression:
+    """A word cannot be followed. It gives the key's default, and `why_invalid` then drops the case."""
+    return Expression(f"{DEFAULTS[name]} if {name} in {list(KEYS[name].kind.words)} else {name}", origin)
 
 
 def _in_dependency_order(steps: list[Step], origin: str) -> list[Step]:

@@ -56,7 +56,7 @@ class Device(ABC):
     # A pack's jobs run one after the other, as they would alone, and not as one compiled graph.
     packs_in_turn: ClassVar[bool] = False
     # The features of a case that it understands. It is never given a case that has any other.
-    case_features: ClassVar[frozenset[str]] = frozenset()
+    case_features: frozenset[str] = frozenset()
 
     def __init__(self, target: str, settings: Mapping[str, str]) -> None:
         self.target = target

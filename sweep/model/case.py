@@ -132,7 +132,7 @@ class Case(KeyValues):
     @property
     def operand_kinds(self) -> list[tuple[Any, ...]]:
         """Cases that have a kind in common have that operand in common, unless it is thinned or expanded."""
-        return [(role, self.shapes[role], self.dtype, self.fill, self.seed) for role in self.roles]
+        return [(role, shape, dtype, self.fill, self.seed) for role, shape, dtype, _ in self.operands]
 
     @property
     def keywords(self) -> dict[str, Any]:

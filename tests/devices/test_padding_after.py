@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import sweep
+from sweep.cases.expression import Expression
 from sweep.cases.neighbours import one_step_from
+from sweep.devices.backward.device import Decomposed
 from sweep.devices.pytorch.cpu import Cpu
 from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
@@ -24,7 +25,7 @@ from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script
 from sweep.triage.rules import Rule
 from sweep.triage.trial import Signature, Trial
-from tests.support import imported, lines_of, needs, valid_cases
+from tests.support import imported, lines_of, needs, rules_for, valid_cases
 
 LAYER = "in_channels=2 out_channels=4 size=6x5 kernel=3x2 stride=2x1"
 UNEVEN = [f"{op} {LAYER} padding=0x2 bias=true padding_after=2x1" for op in ("conv2d", "conv_transpose2d")]
@@ -75,6 +76,7 @@ def test_what_is_invalid(line, cause):
     ("keys", "endings"),
     [
         ("padding = [0, 1]\npadding_after = 1", ["padding_after=1", "padding=1"]),
+        ('padding = ["same", 0]\npadding_after_w = 1', ["padding_after=0x1"]),
         ("padding = 2\npadding_after_w = 0", ["padding=2 padding_after=2x0"]),
         ('padding = 1\nstride = "padding_after + 1"', ["stride=2 padding=1"]),
         ('padding = ["-1x0", -1]', ["padding=-1x0", "padding=-1"]),
@@ -91,22 +93,45 @@ def test_in_a_grid(keys, endings):
     assert lines_of(GRID + keys) == [f"conv2d size=5 kernel=2 {ending}".strip() for ending in endings]
 
 
+def test_only_a_table_imports_it(workdir):
+    table = "size,kernel,padding,padding_after\n5,2,-1x0,\n5,2,1,2x0\n"
+    endings = ["padding=-1x0", "padding=1 padding_after=2x0"]
+    assert imported(table, "layers.csv")[0] == [f"conv2d size=5 kernel=2 {ending}" for ending in endings]
+    lines, notes = imported("ic1oc1ih8oh3kh1sh2\nic1oc1ih8kh1")
+    assert (len(lines), "it has negative_padding" in notes) == (1, True)
+
+
+def test_the_rule_for_a_bug_of_onednn_follows_the_padded_input():
+    where = Expression(rules_for("cpu")[0].where, "a rule")
+    layer = "conv2d in_channels=2 kernel=1 stride=2 input_layout=channels_last"
+    sides = ["size=8", "size=7 padding_after=1", "size=10 padding=-1", "size=7", "size=6 padding=1"]
+    assert [where.holds(parse_line(f"{layer} {one}").flat()) for one in sides] == [True] * 3 + [False] * 2
+
+
 def test_neighbours_vary_it_only_for_a_case_that_has_it():
     assert not any(one.features for one in one_step_from(parse_line("conv2d size=5 kernel=3")))
     near = list(one_step_from(parse_line("conv1d size=5 kernel=3 padding_after=1")))
     assert {one.pads[0] for one in near} == {(0, 0), (0, 1), (0, 2), (1, 1)}
 
 
+@pytest.fixture(scope="module")
+def cpu():
+    (device := Cpu("cpu", {})).open("cpu")
+    return device
+
+
 @settings(max_examples=200)
 @given(valid_cases, st.lists(st.integers(-2, 3), min_size=6, max_size=6))
-def test_pytorch_and_the_reference_agree(case, sides):
+def test_pytorch_and_the_reference_agree(cpu, case, sides):
     case = replace(case, padding=tuple(sides[: case.rank]), padding_after=tuple(sides[-case.rank :]))
     assume(not why_invalid(case))
-    device, job = Cpu("cpu", {}), make_job(replace(case, dtype="float64"))
-    device.device = torch.device("cpu")
-    answers = {name: one for some in device.run_job(job) for name, one in some.items()}
-    for tensor in case.tensors:
-        np.testing.assert_array_equal(answers[tensor].values, Expected(job, tensor).values, strict=True)
+    job = make_job(replace(case, dtype="float64"))
+    for device in (cpu, Decomposed(cpu, "decomposed")):
+        assert case.features <= device.case_features
+        answers = {name: one for _, some in device.run([job]) for name, one in some.items()}
+        assert answers["output"].kernel
+        for tensor in case.tensors:
+            np.testing.assert_array_equal(answers[tensor].values, Expected(job, tensor).values, strict=True)
 
 
 @pytest.mark.slow

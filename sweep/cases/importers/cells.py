@@ -33,7 +33,7 @@ _OP = re.compile(
 _DEPTHWISE = re.compile(r"depthwise|dw(?=conv|$)|(?<=conv)dw|(?<=conv[123]d)dw")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]00?)?")
 _SEVERAL = re.compile(
-    r"(?:torch\.size\()?[(\[]([-0-9, ;]*)[)\]]+|([0-9]+(?: *[x*\N{MULTIPLICATION SIGN}] *[0-9]+)+)"
+    r"(?:torch\.size\()?[(\[]([-0-9, ;]*)[)\]]+|(-?[0-9]+(?: *[x*\N{MULTIPLICATION SIGN}] *-?[0-9]+)+)"
 )
 _OUTPUT = ("output_size", "output_shape")
 # Above this a number is a count of parameters or of operations sooner than a key's value.
@@ -199,7 +199,7 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
         keys[key] = _on_axes(key, usual, values, sources)
     transposed, mode = values.get("transposed", False), values.get("padding_mode")
     if not mode:
-        return valid_case(transposed, rank, **keys)
+        return valid_case(transposed, rank, with_features=True, **keys)
     # Our own results give the leading padding of `same` beside the word.
     written, reach = keys.pop("padding"), reach_of(keys["kernel"], keys["dilation"])
     for key in (key for key, followed in FOLLOWERS.items() if followed == "padding"):

@@ -75,12 +75,15 @@ def dtype_named(name: str) -> str:
     return DTYPE_NAMES[name]
 
 
-def valid_case(transposed: bool, rank: int, **keys: Any) -> Case:
+def valid_case(transposed: bool, rank: int, with_features: bool = False, **keys: Any) -> Case:
+    """Most sources hold what PyTorch could run. Only a table spells out keys that go beyond it."""
     if not 1 <= rank <= 3:
         raise Skip("PyTorch's convolutions have 1 to 3 axes")
     case = Case.of(**keys | {"op": f"conv{'_transpose' * transposed}{rank}d"})
     if reason := why_invalid(case):
         raise Skip(f"PyTorch would refuse it: {reason}")
+    if case.features and not with_features:
+        raise Skip(f"PyTorch would refuse it: it has {' and '.join(sorted(case.features))}")
     return case
 
 

@@ -76,7 +76,9 @@ def _case(driver: str, *words: str) -> Case:
     rank, transposed = flags["spatial_dim"], flags["mode"] == "trans"
     if rank not in (2, 3) or flags["mode"] not in ("conv", "trans") or flags["forw"] not in range(8):
         raise Skip("MIOpenDriver takes no such spatial_dim, mode or direction")
-    keys = {key: tuple(flags[f"{stem}_{a}"] for a in "dhw"[-rank:]) for key, (stem, _, _) in _ON_AXES.items()}
+    keys: dict[str, Any] = {
+        key: tuple(flags[f"{stem}_{a}"] for a in "dhw"[-rank:]) for key, (stem, _, _) in _ON_AXES.items()
+    }
     if not transposed:
         del keys["output_padding"]
         plain = max(keys["dilation"]) == 1 or max(keys["kernel"]) == 1
@@ -88,7 +90,9 @@ def _case(driver: str, *words: str) -> Case:
     wanted = [
         name for name, bit in (("input", 2), ("weight", 4), ("bias", 4 * bool(flags["bias"]))) if mask & bit
     ]
-    layouts = {key: "channels_last" for key, flag in _LAYOUTS.items() if flags[flag] in ("NHWC", "NDHWC")}
+    layouts: dict[str, Any] = {
+        key: "channels_last" for key, flag in _LAYOUTS.items() if flags[flag] in ("NHWC", "NDHWC")
+    }
     if not wanted:
         layouts.pop("grad_layout", None)
     return valid_case(

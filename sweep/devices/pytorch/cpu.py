@@ -1,10 +1,12 @@
 """PyTorch on the CPU."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sweep.devices.pytorch import script
+from sweep.devices.pytorch.calling import FORWARD_ROLES
 from sweep.devices.pytorch.device import ONEDNN, THREADS, TorchDevice
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job
@@ -33,14 +35,20 @@ class Cpu(TorchDevice):
     case_features = frozenset({"padding_after", "negative_padding"})
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        if not job.case.features:
-            return super().run_job(job)
-        import torch
+        return self._run_with_padding(job) if job.case.features else super().run_job(job)
 
+    def _run_with_padding(self, job: Job) -> Iterator[dict[str, Answer]]:
         from sweep.devices.pytorch import eager
 
-        function = with_any_padding(getattr(torch.nn.functional, job.case.op))
-        return eager.run_job(job, self.device, partial(eager.forward_by, function))
+        def convolution(*operands: Any, padding: list[int], **named: Any) -> Any:
+            even = replace(job.case, padding=tuple(padding), padding_after=None)
+            tensors = dict(zip(FORWARD_ROLES, operands, strict=True))
+            placed.kernel = eager.selected_kernel(even, tensors)
+            return eager.functional(even, tensors)
+
+        placed = eager.Placed(job, self.device)
+        for names, results in placed.stages(partial(eager.forward_by, with_any_padding(convolution))):
+            yield placed.answers(names, results)
 
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
         function = f"torch.nn.functional.{case.op}"
