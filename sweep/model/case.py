@@ -12,6 +12,7 @@ from sweep.model.kinds import Shape, axis_names
 from sweep.model.tensors import DECIDING_KEYS, FILLS, OPERANDS, RESULTS, Fill, Tensor, tensors_for
 
 _SIDES = {"padding": 0, "padding_after": 1}
+_values_of = attrgetter(*KEYS)
 _deciding = attrgetter(*DECIDING_KEYS)
 _KEYS_WITH_FEATURES = [key for key in KEYS.values() if key.feature or key.later_values]
 
@@ -41,7 +42,7 @@ class Case(KeyValues):
     @cached_property
     def line(self) -> str:
         """The canonical line: keys in a fixed order, `5x5` as `5`, no defaults."""
-        return " ".join(filter(None, [_word(name, getattr(self, name)) for name in KEYS])).removeprefix("op=")
+        return " ".join(filter(None, map(_word, KEYS, _values_of(self)))).removeprefix("op=")
 
     @property
     def features(self) -> set[str]:
@@ -85,7 +86,7 @@ class Case(KeyValues):
 
     @property
     def leading_pads(self) -> Shape:
-        return tuple(before for before, _ in self.pads)
+        return next(zip(*self.pads, strict=True))
 
     @cached_property
     def output_size(self) -> Shape:
@@ -155,7 +156,7 @@ class Case(KeyValues):
     def numbers(self, key: str) -> Any:
         """A key's value, with numbers in the place of `same` and `valid`."""
         side = _SIDES.get(key)
-        return getattr(self, key) if side is None else tuple(pads[side] for pads in self.pads)
+        return getattr(self, key) if side is None else tuple(zip(*self.pads, strict=True))[side]
 
     def flat(self) -> dict[str, Any]:
         """The keys as a table's columns: `size` as `size_h` and `size_w`, `padding` as numbers."""

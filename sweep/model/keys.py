@@ -40,7 +40,7 @@ class Key:
         return axis_names(self.name, rank) if isinstance(self.kind, PerAxis) else (self.name,)
 
     def is_default(self, value: Any) -> bool:
-        return value is None or self.kind.text(value) == self.kind.text(self.default)
+        return value is None or (set(value) if isinstance(value, tuple) else {value}) == {self.default}
 
     def features_of(self, value: Any) -> set[str]:
         if self.is_default(value):

@@ -1,6 +1,9 @@
 """Reading a case line, and telling whether its case is valid."""
 
+import itertools
 import re
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from sweep.model.case import Case
@@ -9,12 +12,8 @@ from sweep.model.keys import AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA,
 from sweep.model.kinds import Count, PerAxis, axis_names
 
 EXAMPLE = "conv2d size=8 kernel=3"
-_NUMBER_CHECKS = [
-    (name, key.kind.problem)
-    for kind in (PerAxis, Count)
-    for name, key in KEYS.items()
-    if isinstance(key.kind, kind)
-]
+_NUMERIC = [name for kind in (PerAxis, Count) for name, key in KEYS.items() if isinstance(key.kind, kind)]
+_numbers_of = attrgetter(*_NUMERIC)
 
 
 def why_invalid(case: Case) -> str | None:
@@ -23,11 +22,12 @@ def why_invalid(case: Case) -> str | None:
 
 
 def _bad_number(case: Case) -> str | None:
-    rank = case.rank
-    for name, problem in _NUMBER_CHECKS:
-        if reason := problem(name, getattr(case, name), rank):
-            return reason
-    return None
+    return next(filter(None, map(_problem, _NUMERIC, _numbers_of(case), itertools.repeat(case.rank))), None)
+
+
+@lru_cache(maxsize=4096)
+def _problem(name: str, value: Any, rank: int) -> str | None:
+    return KEYS[name].kind.problem(name, value, rank)
 
 
 def _bad_combination(case: Case) -> str | None:
@@ -50,8 +50,7 @@ def _bad_combination(case: Case) -> str | None:
 
 def _bad_geometry(case: Case) -> str | None:
     # A negative padding crops a plain op's input, and adds places without terms to a transposed op's output.
-    wide = zip(case.sides[0], case.pads, strict=True)
-    is_empty = any(n + min(before, 0) + min(after, 0) < 1 for n, (before, after) in wide)
+    is_empty = min(map(_without_negative_padding, case.sides[0], case.pads)) < 1
     if not case.transposed:
         if min(case.output_size) < 1:
             return "the dilated kernel must fit in the padded input"
@@ -60,6 +59,10 @@ def _bad_geometry(case: Case) -> str | None:
     if any(extra >= max(stride, dilation) for extra, stride, dilation in axes):
         return "output_padding must be less than stride or dilation"
     return "the padding must leave some output" if is_empty else None
+
+
+def _without_negative_padding(length: int, pads: tuple[int, int]) -> int:
+    return length if pads[0] >= 0 <= pads[1] else length + sum(min(pad, 0) for pad in pads)
 
 
 def tied_columns(rank: int) -> list[tuple[str, ...]]:
