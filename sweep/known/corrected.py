@@ -13,12 +13,12 @@ import numpy as np
 
 from sweep.devices import registry
 from sweep.devices.base import Device
-from sweep.devices.pytorch.calling import ATEN_GRADIENTS
 from sweep.devices.spec import BACKWARD, DeviceSpec
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.stages import compute
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.line import why_invalid
+from sweep.model.tensors import ATEN_GRADIENTS
 
 
 class Corrected(DeviceSpec):

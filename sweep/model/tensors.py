@@ -73,6 +73,8 @@ TENSORS = tuple(RESULTS)
 SYMBOLS = {role: one.symbol for role, one in OPERANDS.items()}
 OPERAND_OF = {name: one.like for name, one in RESULTS.items()}
 FACTORS = {name: one.factors for name, one in RESULTS.items()}
+# The results of `aten.convolution_backward`, in its order.
+ATEN_GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
 # The keys that decide which tensors a case has.
 DECIDING_KEYS = tuple(dict.fromkeys(one.only_if[0] for one in OPERANDS.values() if one.only_if))
 

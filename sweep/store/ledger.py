@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.row import Status
+from sweep.model.tensors import TENSORS
 from sweep.model.text import percent
 from sweep.store.folder import Manifest
 
@@ -160,7 +161,7 @@ def _add_examples(device: DeviceTally, rows: pa.Table) -> None:
     for reason, count in count_values(reasons).items():
         room = reason in device.unsupported or len(device.unsupported) < _KEPT_REASONS
         device.unsupported[reason if room else "other reasons"] += count
-    for row in rows.filter(pc.field("failed")).slice(0, 4 * _KEPT_FAILURES).to_pylist():
+    for row in rows.filter(pc.field("failed")).slice(0, len(TENSORS) * _KEPT_FAILURES).to_pylist():
         if len(device.failures) < _KEPT_FAILURES and all(
             row["case"] != kept["case"] for kept in device.failures
         ):

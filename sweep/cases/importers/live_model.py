@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sweep.cases.importers.imported import Skip, dtype_named, grads_for, valid_case
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.keys import RANKS
-from sweep.model.tensors import TENSORS, lay_out
+from sweep.model.tensors import ATEN_GRADIENTS, lay_out
 
 # Under inference mode these arrive whole.
 _COMPOSITES = (*RANKS, "_convolution_mode")
@@ -69,13 +69,15 @@ class Recorder(TorchDispatchMode):
     def _backward(self, given: Sequence[Any], gradients: Sequence[Any]) -> None:
         gy, x, w, _, *numbers, mask = given
         record = self._awaiting.pop(_identity(x, w, numbers), None)
-        wanted = [name.removeprefix("grad_") for name, asked in zip(TENSORS[1:], mask, strict=True) if asked]
+        wanted = [
+            name.removeprefix("grad_") for name, asked in zip(ATEN_GRADIENTS, mask, strict=True) if asked
+        ]
         bias = record.case.bias if record else mask[2]
         case = _case(x, w, numbers, bias=bias, grads=grads_for(wanted), grad_layout=_layout(gy, True))
         self._count(case.line, replacing=record.case.line if record else None)
         if record and record.file and record.file.exists():
             results = {
-                name: one for name, one, asked in zip(TENSORS[1:], gradients, mask, strict=True) if asked
+                name: one for name, one, asked in zip(ATEN_GRADIENTS, gradients, mask, strict=True) if asked
             }
             with np.load(record.file) as file:
                 arrays = {**file, **_arrays({"grad_output": gy, **results})}

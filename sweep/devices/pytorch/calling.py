@@ -8,10 +8,10 @@ import numpy as np
 
 from sweep.devices.call import Array, Call, narrow, widen
 from sweep.model.case import Case
+from sweep.model.tensors import ATEN_GRADIENTS
 
 FORWARD_ROLES = ("input", "weight", "bias")
 BACKWARD_ROLES = ("grad_output", "input", "weight")
-ATEN_GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
 
 
 def aten_geometry(case: Case) -> list[Any]:

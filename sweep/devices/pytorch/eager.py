@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from sweep.devices.pytorch.calling import (
-    ATEN_GRADIENTS,
     BACKWARD_ROLES,
     FORWARD_ROLES,
     aten_geometry,
@@ -19,7 +18,7 @@ from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.row import Status
-from sweep.model.tensors import OPERAND_OF
+from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF
 
 # Older releases of torch raise this as a plain RuntimeError.
 _NO_KERNEL_FOR_DTYPE = re.compile(r"""^"[^"]+" not implemented for '\w+'""")

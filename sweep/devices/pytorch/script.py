@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from sweep.devices.pytorch.calling import ATEN_GRADIENTS, BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
+from sweep.devices.pytorch.calling import BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
 from sweep.model.case import Case
-from sweep.model.tensors import OPERAND_OF, SYMBOLS, lay_out
+from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, SYMBOLS, lay_out
 from sweep.model.text import indented
 
 
