@@ -12,7 +12,7 @@ NEEDS = {
     "cpu": (),
     "cuda": needs_cuda,
     "xla,compile=fast": needs("torch_xla"),
-    "inductor": needs("setuptools"),
+    "inductor,compile=fast": needs("setuptools"),
     "iree": needs("iree"),
     "jax": needs("jax"),
     "jax,layout=nhwc": needs("jax"),

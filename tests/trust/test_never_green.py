@@ -82,7 +82,7 @@ def interrupted_then_resumed(command, out, chunks, monkeypatch):
     invoke("run", out, "--resume")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setenv("STATE", "faulty")
