@@ -14,7 +14,7 @@ from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
-from sweep.model.notes import CHANGED_OPERANDS, Fact, Note
+from sweep.model.notes import CHANGED_OPERANDS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Status
 from sweep.model.tensors import FACTORS
 
@@ -44,20 +44,28 @@ def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
         return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))
     by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
     verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
-    if verdict.status is Status.WRONG and (unwritten := count_poison(answer.values)):
+    if verdict.status is Status.WRONG and (unwritten := _never_written(answer.values, expected)):
         verdict.notes.append(Fact.NEVER_WRITTEN(count=unwritten))
     verdict.figures["digest"] = digest(answer.values)
     if answer.changed_operands:
         notes = [Fact.CHANGED_OPERANDS(roles=", ".join(answer.changed_operands)), *verdict.notes]
         return Verdict(Status.WRONG, notes, verdict.figures | {"cause": CHANGED_OPERANDS})
+    if answer.overwrote:
+        notes = [Fact.OVERWROTE(case=answer.overwrote), *verdict.notes]
+        return Verdict(Status.WRONG, notes, verdict.figures | {"cause": STRAY_WRITE})
     return verdict
+
+
+def _never_written(actual: Array, expected: Expected) -> int:
+    # PyTorch rounds any NaN to bfloat16 as the very bits that fresh memory is filled with.
+    return 0 if expected.has_nonfinite and expected.format is BFLOAT16 else count_poison(actual)
 
 
 def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
     return (
         answer.dtype == expected.format.name
-        and not (answer.changed_operands or expected.has_nonfinite)
+        and not (answer.changed_operands or answer.overwrote or expected.has_nonfinite)
         and answer.values.shape == expected.rounded.shape
         and not np.count_nonzero(answer.values != expected.rounded)
     )
@@ -97,6 +105,11 @@ def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) ->
         verdict.notes = [Fact.LOST(count=count, total=actual.size, index=place, actual=actual[index])]
     if leaked := int(np.count_nonzero(~finite & ~taint.allowed & np.isfinite(expected.rounded))):
         verdict.notes.insert(0, Fact.LEAKED(elements=leaked))
+        if not (lost.any() or _never_written(actual, expected)) and _only_crossed(
+            judged, expected, tolerance
+        ):
+            verdict.notes.insert(1, Fact.CROSSED_GROUPS())
+            verdict.figures["cause"] = NAN_ACROSS_GROUPS
     if spread := int(np.count_nonzero(excused & ~taint.required)):
         verdict.status = Status.CLOSE if verdict.status is Status.EXACT else verdict.status
         verdict.figures["n_diff"] += spread
@@ -104,6 +117,17 @@ def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) ->
     if actual.size and excused.all():
         verdict.doubt = Fact.NOTHING_FINITE
     return verdict
+
+
+def _only_crossed(actual: Array, expected: Expected, tolerance: Tolerance) -> bool:
+    """Whether the tensor is right but for NaNs that one dense op over all the groups would make."""
+    job, (activation, *others) = expected.job, FACTORS[expected.tensor]
+    if job.case.groups == 1 or others != ["weight"]:
+        return False
+    marks = ~np.isfinite(job.operands[activation])
+    samples = marks.any(tuple(range(1, marks.ndim)), keepdims=True)
+    rest = np.where(samples & np.isnan(actual), expected.rounded, actual)
+    return _judge_values(rest, expected, tolerance).status is not Status.WRONG
 
 
 def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class KnownFailures:
         """As `Supervisor.run`, but a case that may corrupt its process gets one of its own."""
         alone = [self._runs_alone(job.planned) for job in jobs]
         together = [job for job, own in zip(jobs, alone, strict=True) if not own]
-        others = iter(self._device.run(together, lambda job: bool(self._rules(job.planned))))
+        others = iter(self._device.run(together, self._may_fault))
         outcomes = []
         for job, own in zip(jobs, alone, strict=True):
             if (outcome := self._run_alone(job) if own else next(others, None)) is None:
@@ -61,6 +61,9 @@ class KnownFailures:
     def _rules(self, case: Case) -> dict[int, KnownRule]:
         return self._expectations.get((case.line, self._spec.label), {})
 
+    def _may_fault(self, job: Job) -> bool:
+        return any(rule.covers_faults for rule in self._rules(job.planned).values())
+
     def _runs_alone(self, case: Case) -> bool:
         return any(rule.alone for rule in self._rules(case).values())
 
@@ -77,6 +80,8 @@ class KnownFailures:
     def _excuse(self, failure: Sighting) -> int | None:
         """The number of the first rule by which this failure is known."""
         for number, rule in self._rules(failure.row.case).items():
+            if rule.unless_strict and self._checker.setup.strict:
+                continue
             if rule.describes(failure.row) and self._is_cured(failure, rule) and self._is_same(failure, rule):
                 return number
         return None

@@ -11,7 +11,7 @@ from sweep.cases.expression import Expression
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.excusing import KnownFailures
-from sweep.known.rules import Expectations, KnownRule, shipped_rules
+from sweep.known.rules import Expectations, KnownRule, shipped_rules, standing_rules
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
@@ -22,7 +22,7 @@ from sweep.runner.chunks import Chunk
 from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
 
-_ANY_FILE = "*.py"
+_ANY_DEVICE, _ANY_FILE = "*", "*.py"
 # What a stray write hits differs from process to process, so one pass proves little.
 _TRIES_OF_A_MEMORY_BUG = 8
 
@@ -57,7 +57,7 @@ class Matcher:
         """The user's own that are about no device of the run, as a misspelt one would be."""
         in_force = {number for number, *_ in self._in_force}
         idle = [rule for number, rule in enumerate(self._rules) if number not in in_force]
-        return [rule for rule in idle if rule not in shipped_rules()]
+        return [rule for rule in idle if rule not in (*shipped_rules(), *standing_rules())]
 
     def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
         """For the manifest: what became of each rule's cases on each device."""
@@ -88,6 +88,12 @@ class Matcher:
         return True
 
 
+def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:
+    return [
+        rule for rule in standing_rules() if any(_names(name, spec) for name in rule.device for spec in specs)
+    ]
+
+
 def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
     if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
         return False
@@ -104,7 +110,7 @@ def _names(written: str, spec: DeviceSpec) -> bool:
     """By the label, or by the device with any of its options, defaults included."""
     name, *items = (item.strip() for item in written.split(","))
     own, *given = spec.argument.split(",")
-    names = {own, re.sub(r":\d+$", "", own)}
+    names = {_ANY_DEVICE, own, re.sub(r":\d+$", "", own)}
     if spec.back_end == registry.FILE:
         names |= {Path(spec.target).name, _ANY_FILE}
     if written == spec.label or name not in names:

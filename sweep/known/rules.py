@@ -21,6 +21,8 @@ from sweep.model.versions import read_condition
 from sweep.store.folder import Manifest
 
 SHIPPED_RULES = "upstream"
+# In force without being asked for.
+STANDING_RULES = "accelerators"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class KnownRule:
     in_library: bool = False
     examples: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
+    cause: str = ""
+    unless_strict: bool = False
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.link})" if self.link else self.reason
@@ -56,7 +60,13 @@ class KnownRule:
 
     def describes(self, row: Row) -> bool:
         has_status = not self.statuses or row.status.value in self.statuses
-        return self.concerns(row) and has_status and self.message in row.message
+        has_cause = self.cause in ("", row.cause)
+        return self.concerns(row) and has_status and has_cause and self.message in row.message
+
+    @property
+    def covers_faults(self) -> bool:
+        """Whether it can be about a call that gives no tensor."""
+        return not self.statuses or bool({Status.ERROR, Status.CRASH, Status.TIMEOUT} & set(self.statuses))
 
 
 # By case line and device label: the rules that are about them, by their numbers.
@@ -70,20 +80,32 @@ _SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses", "e
 
 def locate_rules(name: str, folder: Path = Path()) -> str:
     """A name that finds the same file from any working directory."""
-    return name if name == SHIPPED_RULES else str((folder / expanded(name)).absolute())
+    path = folder / expanded(name)
+    is_shipped = name == SHIPPED_RULES or (name in _shipped_files() and not path.is_file())
+    return name if is_shipped else str(path.absolute())
+
+
+def _shipped_files() -> dict[str, Path]:
+    return {path.stem: path for path in (shipped_folder() / "known").glob("*.toml")}
 
 
 def read_rules(name: str) -> list[KnownRule]:
-    path = shipped_folder() / "known" / f"{name}.toml" if name == SHIPPED_RULES else Path(name)
+    path = _shipped_files().get(name, Path(name))
     try:
         return parse_rules(read_file(path, name, "a TOML file of [[known]] rules"))
     except FileNotFoundError:
-        raise BadInput(f"there is no file {name} of known failures; check the path") from None
+        cure = f"check the path, or name shipped rules: {', '.join(sorted(_shipped_files()))}"
+        raise BadInput(f"there is no file {name} of known failures; {cure}") from None
 
 
 @cache
 def shipped_rules() -> list[KnownRule]:
     return read_rules(SHIPPED_RULES)
+
+
+@cache
+def standing_rules() -> list[KnownRule]:
+    return read_rules(STANDING_RULES)
 
 
 def parse_rules(source: Source) -> list[KnownRule]:
@@ -155,14 +177,15 @@ def _lines(value: object) -> tuple[str, ...]:
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(
-        ("reason", "where", "link", "platform", "hardware", "kernel", "message", "same_as"), settings.TEXT
+        ("reason", "where", "link", "platform", "hardware", "kernel", "message", "same_as", "cause"),
+        settings.TEXT,
     ),
     "device": lambda value: tuple(settings.texts(value)),
     "versions": _versions,
     "tensors": _among(TENSORS),
     "statuses": _among(_FAILING),
     "cured_by": _option,
-    **dict.fromkeys(("alone", "in_library"), settings.FLAG),
+    **dict.fromkeys(("alone", "in_library", "unless_strict"), settings.FLAG),
     **dict.fromkeys(("examples", "cases"), _lines),
     "timeout": settings.SECONDS,
 }

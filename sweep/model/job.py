@@ -1,5 +1,6 @@
 """What goes to a device and what comes back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ Array = NDArray[Any]
 PLACEMENT_SWITCHES = r"ZE_AFFINITY_MASK|ONEAPI_DEVICE_SELECTOR|MIOPEN_\w+_(PATH|DIR)"
 # Bytes of all ones are a NaN in each of the four dtypes, and not the one that arithmetic makes.
 POISON_BYTE = 0xFF
+NVIDIA_PLATFORMS = ("cuda", "tensorrt")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Computed:
     dtype: str
     kernel: str | None = None
     changed_operands: tuple[str, ...] = ()
+    # The line of another case in the pack, whose memory the call wrote to.
+    overwrote: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,11 @@ class DeviceInfo:
     max_processes: int | None = None
     # Lines for the run's summary.
     remarks: tuple[str, ...] = field(default=(), compare=False)
+
+    def sharers(self, infos: Iterable["DeviceInfo | None"]) -> int:
+        """How many of these devices, itself among them, need a place on the same scarce hardware."""
+        alike = NVIDIA_PLATFORMS if self.platform in NVIDIA_PLATFORMS else (self.platform,)
+        return sum(one.platform in alike for one in infos if one and one.max_processes)
 
 
 def count_poison(values: Array) -> int:

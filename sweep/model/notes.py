@@ -40,13 +40,22 @@ class Fact(Enum):
     )
     LEAKED = "non-finite values leaked to other samples or channels in {elements}"
     SPREAD = "non-finite values spread to {more_elements} of their samples and channels"
+    CROSSED_GROUPS = (
+        "a NaN crossed to its sample's other groups, as the zeros of a block-diagonal weight make it"
+    )
+    OVERWROTE = "the call wrote outside its own tensors, to those of `{case}`"
     SYMPTOM = "symptom: {symptom}\n{picture}"
     # Why the operands could have hidden a bug.
     WIDE_BOUND = "the bounds cannot exclude a bug here"
     MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
     FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
     NOTHING_FINITE = "no finite element is left to check"
+    SOME_TERMS = "the sums are too long to ask about every term"
     # What further calls showed.
+    WINOGRAD = (
+        "further calls show rounding and no misplaced term, as from a Winograd or FFT algorithm whose tiles "
+        "are large or held in TF32 or a half type"
+    )
     REPEATS_DIFFERED = "repeats differed, and this is the worst"
     RERUN_CONVICTED = "in a rerun on {other}integers, "
     BEFORE_THE_RERUN = "before that, "
@@ -79,6 +88,16 @@ class Note(NamedTuple):
 TAGGED = (Fact.CHANGED_OPERANDS, Fact.NEVER_WRITTEN, Fact.OVERFLOW, Fact.LEAKED, Fact.SPREAD)
 # The `cause` of a wrong tensor whose call wrote to its operands.
 CHANGED_OPERANDS = "the call changed its operands"
+# The other causes of a tensor that is wrong or imprecise, with their words in a finding.
+WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
+NAMED_CAUSES = {
+    CHANGED_OPERANDS: CHANGED_OPERANDS,
+    WINOGRAD: "the rounding of a Winograd or FFT algorithm",
+    NAN_ACROSS_GROUPS: "a NaN that crosses groups",
+    STRAY_WRITE: "a write outside the call's own tensors",
+}
+# A correct algorithm can have these. Each has shipped rules of its name.
+ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS)
 # A detail with one of these names is a number, which is said with its noun.
 _NOUNS = {"elements": "element", "more_elements": "more element", "planes": "plane"}
 

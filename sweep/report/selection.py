@@ -22,9 +22,10 @@ from sweep.store.query import (
     view,
 )
 from sweep.store.results import Results
+from sweep.store.schema import FACT_COLUMNS
 
 _FOR_READING = ("device", "tensor", "status", "error_ratio", "case", "message")
-_ANY_TEXT = ("case_id", "case", "platform", "message", "worst_index", "digest", IMPLEMENTATION)
+_ANY_TEXT = ("case_id", "case", "platform", "message", "worst_index", "digest", IMPLEMENTATION, *FACT_COLUMNS)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import itertools
 import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
 from sweep.report.commands import WIDTH, example_lines
@@ -125,6 +127,9 @@ class Summary:
                 )
         if weak := self._cases("weak"):
             lines.append(f"Weak checks, which cannot exclude every bug: {weak}.")
+        for cause in ACCEPTABLE_CAUSES:
+            if cases := self._cases(cause):
+                lines.append(f"{cases} failed with {NAMED_CAUSES[cause]}. To accept that: --known {cause}")
         for device in self.manifest["devices"] if self.manifest else ():
             lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
@@ -186,9 +191,13 @@ class Summary:
 
 
 def _rule_lines(met: Sequence[Mapping[str, Any]], kind: str) -> list[str]:
+    """Rules with the same reason share a line."""
+    cases: dict[str, Counter[str]] = defaultdict(Counter)
+    for one in met:
+        cases[one["text"]][one["device"]] += one[kind]
     lines = [
-        "; ".join(f"{counted(one[kind], 'case')} on {one['device']}" for one in some) + f": {text}"
-        for (_, text), some in itertools.groupby(met, lambda one: (one["rule"], one["text"]))
+        "; ".join(f"{counted(n, 'case')} on {label}" for label, n in by_device.items()) + f": {text}"
+        for text, by_device in cases.items()
     ]
     others = len(lines[_SHOWN_RULES:])
     return lines[:_SHOWN_RULES] + [f"and {others:,} more, under `known` in manifest.json"] * bool(others)

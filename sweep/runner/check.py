@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+import numpy as np
 
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
+from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job
-from sweep.model.notes import Fact
+from sweep.model.notes import WINOGRAD, Fact
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import batches
@@ -53,10 +57,14 @@ class Checker:
     setup: LaneSetup
     run: Run
 
+    @np.errstate(invalid="ignore")  # a kernel's garbage holds signalling NaNs
     def check(self, questions: Sequence[Question], last_use: bool = False) -> list[list[Sighting]]:
         """The sightings of each question. With `last_use`, each reference is freed once it has served."""
         seen = self._worst_of_repeats(questions, last_use)
-        self._rerun_on_integers([one for some in seen for one in some if one.row.weak], len(questions))
+        sightings = [one for some in seen for one in some]
+        self._ask_second_opinions(sightings, len(questions))
+        weak = [one for one in sightings if one.row.weak and one.row.cause != WINOGRAD]
+        self._rerun_on_integers(weak, len(questions))
         return seen
 
     def judge(self, question: Question, outcome: Outcome) -> list[Sighting]:
@@ -86,9 +94,35 @@ class Checker:
                 doubts[rerun].append(one)
         for batch in batches(doubts, batch_size, lambda rerun: rerun.case):
             questions = [question_on(one.job(), [doubt.row.tensor for doubt in doubts[one]]) for one in batch]
-            for rerun, seen in zip(batch, self._worst_of_repeats(questions, True), strict=False):
-                for first, second in zip(doubts[rerun], seen, strict=True):
+            seen = self._worst_of_repeats(questions, True)
+            wrong = [one for some in seen for one in some if one.row.status is Status.WRONG]
+            self._ask_second_opinions(wrong, batch_size)
+            for rerun, some in zip(batch, seen, strict=False):
+                for first, second in zip(doubts[rerun], some, strict=True):
                     _reconsider(first, second)
+
+    def _ask_second_opinions(self, sightings: Sequence[Sighting], batch_size: int) -> None:
+        """The questions on several tensors go to the device together, as each call may mean a compilation."""
+        doubted = (one for one in sightings if _is_past_a_bound(one.row))
+        for batch in batches(doubted, batch_size, lambda one: one.job.case):
+            inquiries = [self._inquiry(one) for one in batch]
+            asked = {inquiry: next(inquiry, None) for inquiry in inquiries}
+            while pending := [(inquiry, question) for inquiry, question in asked.items() if question]:
+                outcomes, asked = self.run([question.job for _, question in pending]), {}
+                for (inquiry, question), outcome in zip(pending, outcomes, strict=False):
+                    with suppress(StopIteration):
+                        asked[inquiry] = inquiry.send(outcome.answers[question.tensor])
+
+    def _inquiry(self, sighting: Sighting) -> Asking[None]:
+        assert isinstance(sighting.answer, Computed)
+        row, expected = sighting.row, expected_of(sighting.job, sighting.row.tensor)
+        opinion = yield from second_opinion(sighting.answer.values, expected)
+        if opinion is not Opinion.UNEXPLAINED:
+            row.status, row.cause, row.weak = Status.IMPRECISE, WINOGRAD, opinion is not Opinion.ROUNDING
+            row.failed = fails(row.status, expected.format.name, self.info, self.setup.strict)
+            kept = (note for note in row.notes if note.fact not in (Fact.WIDE_BOUND, Fact.SYMPTOM))
+            row.notes = [Fact.IMPRECISE(**one.details) if one.fact is Fact.WRONG else one for one in kept]
+            row.notes += [Fact.WINOGRAD(), *[Fact.SOME_TERMS()] * row.weak]
 
     def _sighting(self, expected: Expected, outcome: Outcome) -> Sighting:
         job, answer, tolerance = expected.job, outcome.answers[expected.tensor], self.setup.tolerance
@@ -96,8 +130,8 @@ class Checker:
         failed = fails(verdict.status, expected.format.name, self.info, self.setup.strict)
         row = Row(job.planned, self.label, self.info.platform, expected.tensor, verdict.status, failed)
         vars(row).update(verdict.figures, notes=verdict.notes, weak=bool(verdict.doubt))
-        if isinstance(output := outcome.answers["output"], Computed):
-            row.kernel = output.kernel
+        kernels = (one.kernel for one in (answer, outcome.answers["output"]) if isinstance(one, Computed))
+        row.kernel = next(filter(None, kernels), None)
         # A fault in backward casts no doubt on the output that came before it.
         if outcome.note and (not outcome.fault or answer is outcome.fault):
             row.notes.insert(0 if outcome.fault else len(row.notes), outcome.note)
@@ -110,11 +144,18 @@ class Checker:
         return Sighting(row, job, outcome, job, answer)
 
 
+def _is_past_a_bound(row: Row) -> bool:
+    """Whether it fails for the size of its errors, and for nothing else."""
+    return row.failed and not row.cause and any(one.fact in (Fact.WRONG, Fact.IMPRECISE) for one in row.notes)
+
+
 def _reconsider(first: Sighting, second: Sighting) -> None:
     row, other = first.row, "other " * (first.row.case.fill == "integers")
-    if second.row.status in ALWAYS_FAILING:
+    # Rounding on integers must not explain away a failure that its own second opinion did not.
+    if second.row.status in ALWAYS_FAILING or (second.row.cause == WINOGRAD and not row.failed):
         before = [note for note in row.notes if note.fact is not Fact.SYMPTOM]
-        row.status, row.cause, row.failed, row.weak = second.row.status, second.row.cause, True, False
+        row.status, row.cause, row.failed = second.row.status, second.row.cause, second.row.failed
+        row.weak = second.row.weak and second.row.cause == WINOGRAD
         row.unstable |= second.row.unstable
         row.notes = [Fact.RERUN_CONVICTED(other=other), *second.row.notes, Fact.BEFORE_THE_RERUN(), *before]
         first.job, first.answer = second.job, second.answer

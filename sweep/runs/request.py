@@ -13,7 +13,8 @@ from sweep.cases.settings import Settings, combine, read_options
 from sweep.devices.registry import DEFAULT_DEVICES, plug_in_of
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.judge.diff import Tolerance
-from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, stored_rules
+from sweep.known.matching import standing_rules_for
+from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, standing_rules, stored_rules
 from sweep.model.errors import BadInput, located
 from sweep.model.files import expanded
 from sweep.model.job import DeviceInfo
@@ -85,6 +86,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
     rules = _rules(parsed, given, settings.no_known)
+    rules += [] if settings.no_known else [one for one in standing_rules_for(devices) if one not in rules]
     if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
         # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
         rules = stored_rules(stored)
@@ -102,8 +104,9 @@ def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[K
 
 def _by_origin(rules: list[KnownRule]) -> tuple[list[KnownRule], bool]:
     """The user's own, and whether there are shipped ones."""
-    own = [rule for rule in rules if rule not in shipped_rules()]
-    return own, own != rules
+    asked_for = [rule for rule in rules if rule not in standing_rules()]
+    own = [rule for rule in asked_for if rule not in shipped_rules()]
+    return own, own != asked_for
 
 
 def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:

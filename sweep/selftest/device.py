@@ -1,8 +1,9 @@
-"""`planted:NAME`: a correct kernel with one fault of the catalogue."""
+"""`planted:NAME` is a correct kernel with one fault of the catalogue, and `control:NAME` has none."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import FEATURES
-from sweep.model.tensors import SYMBOLS
+from sweep.model.tensors import OPERAND_OF, SYMBOLS
+from sweep.selftest.controls import control_named
 from sweep.selftest.fault import Call
 from sweep.selftest.faults import CATALOGUE
 
@@ -46,11 +48,28 @@ class PlantedKernel:
         return as_tensor(rounded).to(tensors["input"].dtype)
 
 
+class ControlKernel:
+    def __init__(self, name: str) -> None:
+        self.control = control_named(name)
+
+    def forward(self, case: Case, tensors: Mapping[str, Any]) -> Any:
+        for name in case.tensors[1:]:
+            tensors[OPERAND_OF[name]].requires_grad_()
+        self._output = self.control.forward(case, tensors)
+        return self._output
+
+    def backward(self, case: Case, tensors: Mapping[str, Any]) -> list[Any]:
+        from sweep.devices.pytorch.eager import by_autograd
+
+        return list(by_autograd(case, tensors, self._output)) if case.tensors[1:] else []
+
+
 class Planted(TorchDevice):
     case_features = FEATURES
+    kernel_class: ClassVar[type[PlantedKernel | ControlKernel]] = PlantedKernel
 
     def start(self) -> DeviceInfo:
-        self._kernel = PlantedKernel(self.target.partition(":")[2])
+        self._kernel: Any = self.kernel_class(self.target.partition(":")[2])
         self.configure()
         return self.open("cpu")
 
@@ -60,12 +79,13 @@ class Planted(TorchDevice):
         return eager.run_job(job, self.device, self._kernel.forward, self._kernel.backward)
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
+        kind = self.kernel_class.__name__
         return [
             f"sys.path.insert(0, {str(Path(__file__).parents[2])!r})",
             "from sweep.model.line import parse_line",
-            "from sweep.selftest.device import PlantedKernel",
+            f"from sweep.selftest.device import {kind}",
             "",
-            f"kernel = PlantedKernel(sys.argv[1] if sys.argv[1:] else {self.target.partition(':')[2]!r})",
+            f"kernel = {kind}(sys.argv[1] if sys.argv[1:] else {self.target.partition(':')[2]!r})",
             'device = "cpu"',
         ]
 
@@ -80,3 +100,15 @@ class Planted(TorchDevice):
             f"result = results[{case.tensors.index(tensor)}]",
         ]
         return script.define_run_case(case, call)
+
+
+class ControlDevice(Planted):
+    case_features = frozenset()
+    kernel_class = ControlKernel
+
+    def start(self) -> DeviceInfo:
+        return replace(super().start(), narrow_float32=self._kernel.control.narrow)
+
+    def limit(self, job: Job) -> str | None:
+        reason: str | None = self._kernel.control.limit(job.case)
+        return reason

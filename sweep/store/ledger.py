@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
+from sweep.model.notes import ACCEPTABLE_CAUSES
 from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
 from sweep.model.text import percent
@@ -109,7 +110,7 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
     devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
     # A case's rows are neighbours, but may lie in two tables.
     last_case: dict[tuple[str, str], str] = {}
-    for table in tables((*_COLUMNS, *_BASELINE_COLUMNS)):
+    for table in tables((*_COLUMNS, "cause", *_BASELINE_COLUMNS)):
         for label in table["device"].unique().to_pylist():
             rows, device = table.filter(pc.field("device") == label), devices[label]
             device.tensors.update(count_values(rows["status"]))
@@ -150,6 +151,7 @@ def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
         "known": rows["known"],
         "unstable": rows["unstable"],
         "weak": pc.and_not(rows["weak"], pc.or_(rows["failed"], rows["known"])),
+        **{cause: pc.and_(rows["failed"], pc.equal(rows["cause"], cause)) for cause in ACCEPTABLE_CAUSES},
         "compared": rows["baseline_n_diff"].is_valid(),
         "differs": pc.greater(rows["baseline_n_diff"], 0),
         "over_tolerance": pc.greater(rows["baseline_n_over_tolerance"], 0),

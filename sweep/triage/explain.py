@@ -13,7 +13,7 @@ from sweep.known.rules import stored_rules
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError
 from sweep.model.line import needs_own_tensors
-from sweep.model.notes import CHANGED_OPERANDS
+from sweep.model.notes import NAMED_CAUSES
 from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
 from sweep.model.text import counted, one_line, printable
@@ -125,6 +125,8 @@ class _DeviceExplainer:
             except SweepError as error:
                 self._lose(error)
                 script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
+            if self._info.max_processes:
+                self._process.stop()  # the script is tried next, and needs the hardware
             rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
             yield (
                 _finding(bug, self._spec.label, history),
@@ -169,7 +171,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     if bug.rules and evidence.tested and evidence.tested.failures + evidence.tested.passes < _FEW_CASES:
         notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
     tensors = set(history.rows["tensor"][bug.rows])
-    words = [CHANGED_OPERANDS] * (trial.signature.cause == CHANGED_OPERANDS) + [str(evidence.symptom or "")]
+    words = [NAMED_CAUSES.get(trial.signature.cause), str(evidence.symptom or "")]
     # A compiler follows its diagnostic with pages of IR.
     gist = evidence.message.partition("\n")[0] if trial.signature.status is Status.ERROR else evidence.message
     return Finding(
