@@ -8,12 +8,14 @@ from dataclasses import fields
 from importlib import metadata
 from typing import Any, ClassVar
 
-from sweep.devices import host
+import numpy as np
+
+from sweep.devices import host, nvidia
 from sweep.devices.base import Device, Reply, Unavailable
 from sweep.devices.call import Array, Call, dtype_of, narrow, widen
 from sweep.devices.user_code import describe
 from sweep.model.case import Case, keys_of_aten_call
-from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
+from sweep.model.job import NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
 
@@ -55,7 +57,9 @@ class Runtime(Device):
         platform, hardware = self.hardware()
         self._on_cpu = platform == "cpu"
         flags = {**self.settings, **host.library_switches()}
-        return DeviceInfo(platform, hardware, versions, flags, max_processes=1 if platform == "tpu" else None)
+        on_gpu = platform in NVIDIA_PLATFORMS
+        processes = 1 if platform == "tpu" else nvidia.processes_on() if on_gpu else None
+        return DeviceInfo(platform, hardware, versions, flags, max_processes=processes)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         packs: dict[Any, list[tuple[int, Call]]] = defaultdict(list)
@@ -71,7 +75,18 @@ class Runtime(Device):
             yield from ((index, {call.tensor: one}) for (index, call), one in zip(pack, answers, strict=True))
 
     def survives(self, error: BaseException) -> bool:
-        return isinstance(error, Exception) and (self._on_cpu or type(error) is NotImplementedError)
+        if not isinstance(error, Exception):
+            return False
+        return self._on_cpu or type(error) is NotImplementedError or self._still_computes()
+
+    def _still_computes(self) -> bool:
+        """A compiler's refusal does an accelerator no harm, but after a stray access every call fails."""
+        case = Case.of(op="conv2d", size=1, kernel=1, grads="none")
+        job = Job(case, {role: np.full(case.shapes[role], 3, np.float32) for role in case.roles})
+        try:
+            return bool(type(self).compute([call_of(job, "output")], **self.settings)[0].item() == 9)
+        except Exception:
+            return False
 
     def _answers(self, pack: list[Call], is_alone: bool) -> list[Answer]:
         before = [_snapshot(call) for call in pack]

@@ -52,6 +52,9 @@ def investigate(process: DeviceProcess, job: Job, first: Attempt, source: Operan
     assert fault is not None
     if was_alone and fault.status is Status.ERROR:
         return Outcome.of(job, first.partial[0], fault)
+    # A GPU's worker is slow to start, so an error that did it no harm is tried again in the same one.
+    if fault.survived and (repeated := process.attempt([[job]]).fault) and repeated.cause == fault.cause:
+        return Outcome.of(job, first.partial[0], fault)
 
     again = run_alone(process, job)
     if again.fault and again.fault.killed:

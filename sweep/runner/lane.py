@@ -108,9 +108,7 @@ class ChunkRun:
 
     def _check_device(self, label: str, questions: Sequence[Question], last_use: bool) -> None:
         device, info = self._devices[label], self._states.infos[label]
-        for other, theirs in self._states.infos.items():
-            if other != label and theirs.max_processes and theirs.platform == info.platform:
-                self._devices[other].process.stop()  # devices that share scarce hardware take turns
+        self._make_room_for(label)
         known = self._chunk.known(device, info, self._setup) if self._chunk.known else None
         checker = Checker(label, info, self._setup, partial(self._run_jobs, device, known))
         seen = checker.check(questions, last_use)
@@ -127,6 +125,14 @@ class ChunkRun:
         if label == self._states.baseline:
             self._baseline = [some[0].outcome for some in seen]
         self._result.rows += [one.row for one in sightings]
+
+    def _make_room_for(self, label: str) -> None:
+        """Devices take turns on hardware that cannot hold them all."""
+        infos = self._states.infos
+        rivals = {name: one for name, one in infos.items() if infos[label].sharers([one])}
+        if any((one.max_processes or 0) < len(rivals) for one in rivals.values()):
+            for other in rivals.keys() - {label}:
+                self._devices[other].process.stop()
 
     def _run_jobs(self, device: Supervisor, known: Excuser | None, jobs: Sequence[Job]) -> list[Outcome]:
         outcomes = (known or device).run(jobs)

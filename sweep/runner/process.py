@@ -35,6 +35,8 @@ _PACKS_AHEAD = 16
 _REST_SECONDS = 0.005
 # Replace a worker that has grown by this much since its first chunk.
 _BLOAT_BYTES = 2**27
+# An accelerator's libraries load each kernel when it is first used, which looks like growth.
+_ACCELERATOR_BLOAT_BYTES = 2**31
 # Restart no more often than keeps start-up under 5% of the time.
 _LIVES_A_START = 20
 
@@ -48,6 +50,8 @@ class Fault(NoResult):
     # SIGKILL comes from the system or a person more often than from a kernel.
     killed: bool = False
     waited: float = 0  # seconds, for a timeout
+    # For an error: the worker is still fit for use.
+    survived: bool = False
 
 
 @dataclass
@@ -188,9 +192,10 @@ class DeviceProcess:
         if self._pid is None:
             return
         held = private_bytes(self._pid)
+        allowed = _ACCELERATOR_BLOAT_BYTES if self.info and self.info.platform != "cpu" else _BLOAT_BYTES
         if self._settled_bytes is None:
             self._settled_bytes = held
-        elif held > self._settled_bytes + _BLOAT_BYTES and time.monotonic() > self._replaceable_at:
+        elif held > self._settled_bytes + allowed and time.monotonic() > self._replaceable_at:
             self.stop()
 
     def close(self) -> None:
@@ -224,7 +229,7 @@ class DeviceProcess:
             if isinstance(message, Raised):
                 if not message.survived:
                     self.stop()
-                raise _Ended(Fault(Status.ERROR, message.text))
+                raise _Ended(Fault(Status.ERROR, message.text, survived=message.survived))
             index, some = message
             answers[index].update(decode(some))
 

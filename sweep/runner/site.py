@@ -14,7 +14,7 @@ ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_M
 TRIES = 5
 CLOSING_SECONDS = 3
 _MOST_DEFAULT_LANES = 16
-_BYTES_A_DEVICE = 2**30
+_BYTES_A_DEVICE, _BYTES_AN_ACCELERATOR = 2**30, 3 * 2**30
 _BYTES_AN_ELEMENT = 64
 
 # The labels of devices that share their lanes.
@@ -38,9 +38,14 @@ class Demand:
 
     def lanes(self, infos: Collection[DeviceInfo | None], cores: int, memory: int) -> int:
         """By default one for each core, as far as memory goes; never more than a device allows."""
-        a_lane = len(infos) * _BYTES_A_DEVICE + self.largest_elements * _BYTES_AN_ELEMENT
-        lanes = self.jobs or max(1, min(cores, _MOST_DEFAULT_LANES, memory // a_lane))
-        return min(lanes, *((info and info.max_processes) or lanes for info in infos))
+        workers = (
+            _BYTES_AN_ACCELERATOR if one and one.platform != "cpu" else _BYTES_A_DEVICE for one in infos
+        )
+        a_lane = sum(workers) + self.largest_elements * _BYTES_AN_ELEMENT
+        lanes = self.jobs or min(cores, _MOST_DEFAULT_LANES, memory // a_lane)
+        # A lane has a worker for each device, so devices on the same hardware divide its places.
+        limits = [one.max_processes // one.sharers(infos) for one in infos if one and one.max_processes]
+        return max(1, min([lanes, *limits]))
 
     def lanes_here(self, infos: Collection[DeviceInfo | None]) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

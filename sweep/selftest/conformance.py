@@ -10,16 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from sweep.devices.spec import DeviceSpec
+from sweep.judge.bounds import WHOLE_NUMBER_SLACK
 from sweep.judge.operands import make_job
 from sweep.model.errors import located
-from sweep.model.job import Computed, DeviceInfo, NoResult
+from sweep.model.job import Array, Computed, DeviceInfo, NoResult
 from sweep.model.line import parse_line
 from sweep.model.row import Status
 from sweep.model.text import one_line
+from sweep.runner.blame import Outcome
 from sweep.runner.check import Sighting
 from sweep.runner.orders import LaneSetup
 from sweep.runner.process import DeviceProcess
-from sweep.runner.supervisor import Supervisor
 from sweep.triage.bug_report import run_script
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
@@ -70,8 +71,8 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
             yield _verdict(name, seen)
         yield Check("it checks something", "" if passed else "no tensor passed")
         if prober.pack_size > 1:
-            fault = _packing_fault(Supervisor(process, setup), passed)
-            yield Check("a pack gives what its cases give alone", fault)
+            yield Check("a pack gives what its cases give alone", _packing_fault(process, passed))
+        process.stop()  # the scripts need the hardware
         # One of the output, and one of a gradient.
         for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():
             yield Check(
@@ -88,17 +89,25 @@ def _verdict(name: str, seen: Sequence[Sighting]) -> Check:
     return Check(name, one_line(failures[0]) if failures else "", limits[0] if limits else "")
 
 
-def _packing_fault(device: Supervisor, passed: Sequence[Sighting]) -> str:
+def _packing_fault(process: DeviceProcess, passed: Sequence[Sighting]) -> str:
+    """A run would split a pack that fails, and so hide a device that can take none."""
     alone = {(one.job.case, one.row.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
-    cases = list(dict.fromkeys(case for case, _ in alone))[: device.process.spec.pack_size]
-    outcomes = dict(zip(cases, device.run([make_job(case) for case in cases]), strict=False))
+    jobs = [make_job(case) for case in dict.fromkeys(case for case, _ in alone)][: process.spec.pack_size]
+    attempt = process.attempt([jobs])
+    if attempt.fault:
+        return one_line(attempt.fault.message)
+    outcomes = {job.case: Outcome.of(job, some) for job, some in zip(jobs, attempt.finished[0], strict=True)}
     for (case, tensor), before in alone.items():
         now = outcomes[case].answers[tensor] if case in outcomes else before
         if isinstance(now, NoResult):
             return one_line(now.message)
-        if isinstance(before, Computed) and not np.array_equal(before.values.round(), now.values.round()):
+        if isinstance(before, Computed) and not _is_the_same(before.values, now.values):
             return f"{tensor} differs (`{case}`)"
-    return device.lost or ""
+    return ""
+
+
+def _is_the_same(one: Array, other: Array) -> bool:
+    return one.shape == other.shape and bool((np.abs(one - other) <= 2 * WHOLE_NUMBER_SLACK).all())
 
 
 def _script_fault(spec: DeviceSpec, info: DeviceInfo, sighting: Sighting, setup: LaneSetup) -> str:

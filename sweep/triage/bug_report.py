@@ -13,6 +13,7 @@ import numpy as np
 
 from sweep.cases.expression import Expression
 from sweep.model.line import parse_line
+from sweep.model.notes import NAMED_CAUSES
 from sweep.model.text import code, fenced, one_line, shorten
 from sweep.runner.child import describe_exit, name_of_exit
 from sweep.store.export import write_whole
@@ -24,6 +25,8 @@ from sweep.triage.trial import Trial
 _LONGEST_OUTPUT = 3000
 _LONGEST_LINE = 100
 _SCRIPT_SECONDS = 180
+# What a script raises for a gradient that is no tensor, and what autograd does for a missing one.
+_NO_GRADIENT = ("has no attribute 'detach'", "not have been used in the graph")
 
 
 class Failure(NamedTuple):
@@ -32,6 +35,7 @@ class Failure(NamedTuple):
     case: str
     status: str
     message: str
+    cause: str = ""
 
 
 def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script: str, output: str) -> str:
@@ -92,6 +96,9 @@ def known_rule_text(
         "tensors": finding.tensors,
         "statuses": list(dict.fromkeys(one.status for one in failures)),
         "message": _shared_words(finding.cause, failures) if finding.status == "error" else "",
+        "cause": finding.cause
+        if {one.cause for one in failures} == {finding.cause} & {*NAMED_CAUSES}
+        else "",
         "alone": finding.status in ("crash", "timeout"),
     }
     text = ["[[known]]", *(f"{key} = {_toml(value)}" for key, value in keys.items() if value)]
@@ -172,9 +179,11 @@ def run_script(script: Path, python: str | None) -> tuple[int, str]:
 def _shows(finding: Finding, code: int, output: str) -> bool:
     """Not just any failure of the script will do."""
     if finding.status == "error":
-        # An error that starts with no exception's name is one that sweep found in what the device returned.
+        # An error that starts with no exception's name is a gradient that the device did not return.
         raised = finding.cause.partition(":")[0].partition(" (")[0]
-        return code == 1 and (raised in output or not raised.isidentifier())
+        return code == 1 and any(
+            sign in output for sign in ([raised] if raised.isidentifier() else _NO_GRADIENT)
+        )
     # Corrupted memory turns one of the other symptoms into the next.
     return code not in (0, 1) or (
         code == 1 and (BUG in output or "Timeout" in output or finding.cause == name_of_exit(1))

@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sweep
 from sweep.devices.pytorch import eager
-from sweep.devices.pytorch.device import gpu_of_lane
 from sweep.devices.pytorch.eager_pack import run_pack
+from sweep.devices.pytorch.gpu import gpu_of_lane
 from sweep.judge.operands import make_job
 from sweep.model.job import Job
 from sweep.model.line import parse_line

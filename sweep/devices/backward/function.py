@@ -16,6 +16,7 @@ from sweep.devices.compilers import NO_TELEMETRY
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_array, like_aten, place
 from sweep.devices.pytorch.device import TorchDevice
+from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.devices.runtime import job_of
 from sweep.devices.user_code import describe, load_module
 from sweep.model.case import Case
@@ -44,9 +45,10 @@ class ByFunction(Rewritten):
         super().load()
         TorchDevice("cpu", {}).load()
         os.environ.update(NO_TELEMETRY)
-        importlib.import_module("sweep.devices.backward.routing")
-        if not self._source.endswith(".py"):
-            self._module()
+        with without_starting_cuda():
+            importlib.import_module("sweep.devices.backward.routing")
+            if not self._source.endswith(".py"):
+                self._module()
 
     def start(self) -> DeviceInfo:
         import torch

@@ -1,8 +1,15 @@
 """PyTorch on a CUDA GPU."""
 
-from sweep.devices.base import ON_OFF, Option
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from sweep.devices.base import ON_OFF, Option, Reply
 from sweep.devices.pytorch.device import TF32, TorchDevice
-from sweep.model.job import DeviceInfo
+from sweep.devices.pytorch.gpu import is_usable_after
+from sweep.model.job import DeviceInfo, Job
+
+PROFILE = Option("profile", ON_OFF, "name the GPU's kernels in the `kernel` column, by PyTorch's profiler")
 
 
 class Cuda(TorchDevice):
@@ -11,6 +18,7 @@ class Cuda(TorchDevice):
         Option("cudnn", ON_OFF, "use cuDNN; off leaves PyTorch's own kernels"),
         Option("benchmark", ON_OFF[::-1], "let cuDNN time its algorithms and take the fastest"),
         Option("deterministic", ON_OFF[::-1], "allow only cuDNN's deterministic algorithms"),
+        PROFILE,
     )
     pack_size = 64
     packs_in_turn = True
@@ -24,6 +32,22 @@ class Cuda(TorchDevice):
         cudnn.enabled = self.settings["cudnn"] == "on"
         cudnn.benchmark = self.settings["benchmark"] == "on"
         cudnn.deterministic = self.settings["deterministic"] == "on"
+
+    def open(self, name: Any) -> DeviceInfo:
+        info = super().open(name)
+        # It changes no result, so a run may be resumed or merged without it.
+        return replace(info, flags={key: value for key, value in info.flags.items() if key != PROFILE.name})
+
+    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        from sweep.devices.pytorch.profiling import naming_kernels
+
+        # A row shows only the kernels of its own call, so reruns are spared the profiler.
+        if self.settings[PROFILE.name] == "off" or all(job.rerun_of for job in jobs.values()):
+            return super().run_taken(jobs)
+        return naming_kernels(super().run_taken(jobs), jobs)
+
+    def survives(self, error: BaseException) -> bool:
+        return is_usable_after(error, self.device)
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         names = {"cudnn": "enabled", "benchmark": "benchmark", "deterministic": "deterministic"}

@@ -13,6 +13,7 @@ from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_array, as_it_takes, like_aten, place, run_on_torch
+from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
@@ -44,7 +45,7 @@ class TorchDevice(Device):
                 f"torch cannot be imported ({error}); install it with `pip install torch`"
             ) from None
         # The first backward pass imports this, which takes longer than the rest of a fresh process's start.
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(ImportError), without_starting_cuda():
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
     def start(self) -> DeviceInfo:
@@ -84,8 +85,10 @@ class TorchDevice(Device):
         by_onednn = self.settings.get(ONEDNN.name) == "on" and host.onednn_instruction_set()
         instructions = by_onednn or (capability and capability[1])
         hardware = host.processor() + (f" ({instructions})" if instructions else "")
+        processes = None
         if self.device.type == "cuda":
-            hardware = _gpu(self.device.index or 0, self.spreads_over_gpus and self.device.index is None)
+            spread = self.spreads_over_gpus and self.device.index is None
+            hardware, processes = take_gpu(self.device.index or 0, spread)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
             versions |= {"cudnn": str(torch.backends.cudnn.version())}
         self._refusals = {dtype: why for dtype in CHOICES["dtype"] if (why := self._refusal(dtype))}
@@ -93,9 +96,14 @@ class TorchDevice(Device):
             why = self._refusals["float32"]
             raise Unavailable(f"{why}; use a machine and a build of torch that have {self.device.type}")
         flags = {**self.settings, **host.library_switches()}
+        narrow = flags.get(TF32.name) == "on"
         return DeviceInfo(
-            self.device.type, hardware, versions, flags, narrow_float32=flags.get(TF32.name) == "on"
+            self.device.type, hardware, versions, flags, narrow_float32=narrow, max_processes=processes
         )
+
+    def survives(self, error: BaseException) -> bool:
+        # Elsewhere a fresh worker is cheap, and clears whatever the error left behind.
+        return self.device.type == "cuda" and is_usable_after(error, self.device)
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         taken = {}
@@ -161,27 +169,3 @@ class TorchDevice(Device):
             first_sentence = str(error).strip().partition("\n")[0].partition(". ")[0]
             return f"{self.device.type} cannot hold {dtype}: {first_sentence}"
         return None
-
-
-def gpu_of_lane(names: Sequence[str], lane: int) -> int:
-    """Lanes take turns on the GPUs that are like the first, since a device's rows name one hardware."""
-    alike = [index for index, name in enumerate(names) if name == names[0]]
-    return alike[lane % len(alike)]
-
-
-def _gpu(index: int, spread: bool) -> str:
-    import torch
-
-    if not torch.backends.cuda.is_built():
-        raise Unavailable(f"torch {torch.__version__} is built without CUDA; install a CUDA build of torch")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if not count:
-        raise Unavailable("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
-    if index >= count:
-        raise Unavailable(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
-    if spread:
-        names = [torch.cuda.get_device_name(number) for number in range(count)]
-        index = gpu_of_lane(names, int(os.environ.get(host.LANE, 0)))
-    torch.cuda.set_device(index)
-    major, minor = torch.cuda.get_device_capability(index)
-    return f"{torch.cuda.get_device_name(index)} (compute capability {major}.{minor})"

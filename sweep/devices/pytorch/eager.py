@@ -14,14 +14,18 @@ from sweep.devices.pytorch.calling import (
     aten_numbers,
     like_aten,
 )
+from sweep.devices.pytorch.profiling import marked
 from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.row import Status
 from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF
 
-# Older releases of torch raise this as a plain RuntimeError.
-_NO_KERNEL_FOR_DTYPE = re.compile(r"""^"[^"]+" not implemented for '\w+'""")
+# Limits that torch raises as a plain RuntimeError: older releases for a dtype, and mps for 3d.
+_NO_KERNEL = re.compile(
+    r""""[^"]+" not implemented for '\w+'"""
+    r"|Conv(Transpose )?3D (with BF16 or FP16 types )?is not supported on MPS"
+)
 
 Tensors = Mapping[str, torch.Tensor]
 Forward = Callable[[Case, Tensors], Any]
@@ -77,7 +81,7 @@ def _name_of(path: Any) -> str | None:
 
 def unsupported(error: RuntimeError) -> NoResult:
     """Raises the error again unless it declares a limit."""
-    if not isinstance(error, NotImplementedError) and not _NO_KERNEL_FOR_DTYPE.fullmatch(str(error)):
+    if not isinstance(error, NotImplementedError) and not _NO_KERNEL.fullmatch(str(error)):
         raise error
     return NoResult(Status.UNSUPPORTED, str(error).strip().partition("\n")[0] or "NotImplementedError")
 
@@ -131,7 +135,8 @@ class Placed:
         self.kernel = selected_kernel(case, tensors) if forward is functional else None
         poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
         try:
-            output = forward(case, tensors)
+            with marked(case, "output"):
+                output = forward(case, tensors)
         except RuntimeError as error:
             output = unsupported(error)
         if not isinstance(output, torch.Tensor | NoResult):
@@ -139,7 +144,9 @@ class Placed:
         yield ["output"], [output]
         if gradients:
             poison_next_blocks([case.result(name).shape for name in gradients], tensors["input"])
-            yield gradients, backward(case, tensors) if backward else by_autograd(case, tensors, output)
+            with marked(case, gradients[0]):
+                results = backward(case, tensors) if backward else by_autograd(case, tensors, output)
+            yield gradients, results
 
     def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
         changed = tuple(role for role, operand in self.operands.items() if operand.changed())

@@ -1,77 +1,128 @@
 """Many jobs run in turn, with one copy to the device and one back. Only device processes import this.
 
-Each copy makes the host wait for the device, which takes longer than a small convolution does.
+Each copy makes the host wait for the device, which takes longer than a small convolution does. The price is
+that the jobs' tensors lie side by side, where a stray write of one job can hit another's.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
-from sweep.devices.pytorch.tensors import Operand, bytes_of
-from sweep.model.job import Job
+from sweep.devices.pytorch.tensors import bytes_of
+from sweep.model.job import Answer, Computed, Job
 
 
-@dataclass(frozen=True)
-class _Copy:
-    """A tensor as it was at one moment, by its place among those that go back to the host."""
+@dataclass(eq=False)
+class _Held:
+    """A tensor on the device that belongs to a job, and that nothing may write to."""
 
-    place: int
-    dtype: torch.dtype
-    shape: torch.Size
+    owner: int
+    # The name of the operand or the result.
+    role: str
+    tensor: torch.Tensor
+    # What it should hold, where the host knows. Else a twin on the device tells.
+    known: bytes | None = None
+    twin: torch.Tensor | None = None
 
 
-class _Parcel:
-    def __init__(self) -> None:
-        self._pieces: list[torch.Tensor] = []
+@dataclass
+class _Stage:
+    """The forward or the backward call of a job."""
 
-    def add(self, tensor: torch.Tensor) -> _Copy:
-        dense = tensor.detach().reshape(-1).clone(memory_format=torch.contiguous_format)
-        self._pieces.append(dense.view(torch.uint8))
-        return _Copy(len(self._pieces) - 1, tensor.dtype, tensor.shape)
-
-    def send(self, device: torch.device) -> None:
-        sizes = [len(piece) for piece in self._pieces]
-        self._pieces = list(torch.cat(self._pieces).to(device, copy=True).split(sizes))
-
-    def take(self, copy: _Copy) -> torch.Tensor:
-        """In memory of its own, aligned as any new tensor is."""
-        piece = self._pieces[copy.place]
-        if not len(piece):
-            return torch.empty(copy.shape, dtype=copy.dtype, device=piece.device)
-        return piece.clone().view(copy.dtype).view(copy.shape)
+    index: int
+    kernel: str | None
+    results: dict[str, Any]
+    # What it wrote to.
+    changed: list[_Held]
 
 
 def run_pack(jobs: Mapping[int, Job], device: torch.device) -> Iterator[Reply]:
+    """If any tensor was written to, the pack runs again with a look at them all after each call."""
+    stages, is_intact = _run(jobs, device, watchful=False)
+    if not is_intact:
+        stages, _ = _run(jobs, device, watchful=True)
+        if not any(stage.changed for stage in stages):
+            raise RuntimeError("a call wrote to an operand or to another case's tensors, but only once")
+    changed_so_far: dict[int, tuple[str, ...]] = dict.fromkeys(jobs, ())
+    for stage in stages:
+        own = [one.role for one in stage.changed if one.owner == stage.index]
+        changed = changed_so_far[stage.index] = tuple(dict.fromkeys([*changed_so_far[stage.index], *own]))
+        victim = next((jobs[one.owner].case.line for one in stage.changed if one.owner != stage.index), "")
+        answers: dict[str, Answer] = {}
+        for name, result in stage.results.items():
+            answer = eager.answer(result, stage.kernel, changed)
+            answers[name] = replace(answer, overwrote=victim) if isinstance(answer, Computed) else answer
+        yield stage.index, answers
+
+
+def _run(jobs: Mapping[int, Job], device: torch.device, watchful: bool) -> tuple[list[_Stage], bool]:
+    """Both ways allocate alike on the device, so that a stray write finds the same target again."""
     operands = {index: eager.operands_of(job) for index, job in jobs.items()}
-    _upload([operand for some in operands.values() for operand in some.values()], device)
-    parcel, stages = _Parcel(), []
+    listed = [(index, role, one) for index, some in operands.items() for role, one in some.items()]
+    held = []
+    for (index, role, operand), storage in zip(
+        listed, _together([one.storage for *_, one in listed], device), strict=True
+    ):
+        operand.storage = storage
+        held.append(_Held(index, role, storage, operand.pristine))
+
+    stages: list[_Stage] = []
     for index, job in jobs.items():
         placed = eager.Placed(job, device, operands=operands[index])
         for names, results in placed.stages():
-            kept = [parcel.add(one) if isinstance(one, torch.Tensor) else one for one in results]
-            after = {role: parcel.add(operand.storage) for role, operand in placed.operands.items()}
-            stages.append((index, placed.kernel, dict(zip(names, kept, strict=True)), after))
-    parcel.send(torch.device("cpu"))
+            changed = _restore(held) if watchful else []
+            stages.append(
+                stage := _Stage(index, placed.kernel, dict(zip(names, results, strict=True)), changed)
+            )
+            for name, result in stage.results.items():
+                if isinstance(result, torch.Tensor):
+                    stage.results[name] = one = _Held(index, name, _dense(result), twin=_dense(result))
+                    one.known = bytes_of(one.tensor.cpu()) if watchful else None
+                    held.append(one)
+            # Backward could undo what forward did to an operand.
+            for role, operand in placed.operands.items() if job.case.tensors[-1] not in names else ():
+                held.append(_Held(index, role, _dense(operand.storage), operand.pristine))
 
-    def fetched(result: Any) -> Any:
-        return parcel.take(result) if isinstance(result, _Copy) else result
-
-    for index, kernel, named, after in stages:
-        changed = tuple(
-            role
-            for role, copy in after.items()
-            if bytes_of(parcel.take(copy)) != operands[index][role].pristine
-        )
-        yield index, {name: eager.answer(fetched(one), kernel, changed) for name, one in named.items()}
+    twins = {one: one.twin for one in held if one.twin is not None}
+    fetched = _together([*(one.tensor for one in held), *twins.values()], torch.device("cpu"))
+    on_host = dict(zip(held, fetched, strict=False))
+    wanted = {one: bytes_of(twin) for one, twin in zip(twins, fetched[len(held) :], strict=True)}
+    for stage in stages:
+        stage.results = {n: on_host[r] if isinstance(r, _Held) else r for n, r in stage.results.items()}
+    return stages, all(bytes_of(on_host[one]) == wanted.get(one, one.known) for one in held)
 
 
-def _upload(operands: Sequence[Operand], device: torch.device) -> None:
-    parcel = _Parcel()
-    copies = [parcel.add(operand.storage) for operand in operands]
-    parcel.send(device)
-    for operand, copy in zip(operands, copies, strict=True):
-        operand.storage = parcel.take(copy)
+def _restore(held: Sequence[_Held]) -> list[_Held]:
+    """Undo all writes, so that they spoil no other call, and say which tensors they hit."""
+    hit = []
+    for one in held:
+        for tensor in (one.tensor, one.twin):
+            if tensor is not None and one.known and bytes_of(tensor.cpu()) != one.known:
+                _as_bytes(tensor).copy_(torch.frombuffer(bytearray(one.known), dtype=torch.uint8))
+                hit.append(one)
+    return hit
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def _as_bytes(dense: torch.Tensor) -> torch.Tensor:
+    # A change of dtype needs a stride of 1, which a tensor of one element or none need not have.
+    return dense.data.as_strided([dense.numel()], [1]).view(torch.uint8)
+
+
+def _together(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    """Moved in one copy. Each arrives in memory of its own, aligned as any new tensor is."""
+    pieces = list(map(_as_bytes, tensors))
+    arrived = torch.cat(pieces).to(device, copy=True).split([len(piece) for piece in pieces])
+    return [
+        piece.clone().view(one.dtype).view(one.shape)
+        if len(piece)
+        else one.new_empty(one.shape, device=device)
+        for piece, one in zip(arrived, tensors, strict=True)
+    ]

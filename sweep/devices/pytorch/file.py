@@ -40,6 +40,7 @@ class FileDevice(TorchDevice):
             raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
+        limit = min(filter(None, [limit, info.max_processes]), default=None)
         return dataclasses.replace(info, files=files, max_processes=limit, remarks=remarks)
 
     def limit(self, job: Job) -> str | None:

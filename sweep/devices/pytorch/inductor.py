@@ -10,6 +10,7 @@ from sweep.devices import host
 from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.model.job import DeviceInfo, Job
 
 _SWITCHES = {"default": {}, "fast": {"layout_optimization": False}, "autotune": {"max_autotune": True}}
@@ -63,7 +64,8 @@ class Inductor(TorchDevice):
         require_release("torch", importlib.import_module("torch").__version__, _OLDEST_TORCH)
         try:
             for module in ("setuptools", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"):
-                importlib.import_module(module)
+                with without_starting_cuda():
+                    importlib.import_module(module)
         except ImportError as error:
             raise Unavailable(f"it cannot be imported ({error}); {install_extra('inductor')}") from None
 

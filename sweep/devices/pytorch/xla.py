@@ -13,6 +13,7 @@ from pathlib import Path
 from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.device import TorchDevice
+from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 
@@ -61,7 +62,8 @@ class Xla(TorchDevice):
             os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FAST_COMPILE]).strip()
         super().load()
         try:
-            _import_torch_xla()
+            with without_starting_cuda():
+                _import_torch_xla()
         except ImportError as error:
             raise Unavailable(f"torch-xla cannot be imported ({error}); {_INSTALL}") from None
 
