@@ -11,6 +11,7 @@ DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 
 # The back ends that no device is named after. Manifests store these words.
 FILE, OTHER_TORCH, PLANTED, STORED = "python file", "torch device", "planted fault", "stored results"
+CONTROL = "correct control"
 STORED_NAME = "file"
 _NAMED = {
     "cpu": "sweep.devices.pytorch.cpu:Cpu",
@@ -22,12 +23,14 @@ _NAMED = {
     "onnxruntime": "sweep.devices.compilers.onnxruntime:OnnxRuntime",
     "openvino": "sweep.devices.compilers.openvino:OpenVino",
     "torch-mlir": "sweep.devices.compilers.torch_mlir:TorchMlir",
+    "torchax": "sweep.devices.compilers.torchax:Torchax",
     "tvm": "sweep.devices.compilers.tvm:Tvm",
 }
 _BUILT_IN = _NAMED | {
     FILE: "sweep.devices.pytorch.file:FileDevice",
     OTHER_TORCH: "sweep.devices.pytorch.device:TorchDevice",
     PLANTED: "sweep.selftest.device:Planted",
+    CONTROL: "sweep.selftest.device:ControlDevice",
     STORED: "sweep.devices.stored:Stored",
 }
 
@@ -41,6 +44,8 @@ def back_end_of(target: str) -> str:
         return FILE
     if target.startswith("planted:"):
         return PLANTED
+    if target.startswith("control:"):
+        return CONTROL
     name = re.sub(r"^(cpu|cuda|xla):\d+$", r"\1", target)
     return name if name in _NAMED or plug_in_of(name) else OTHER_TORCH
 

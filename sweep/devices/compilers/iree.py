@@ -1,11 +1,14 @@
 """IREE, from the torch dialect."""
 
+from typing import Any
+
 import numpy as np
 
 from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers.torch_dialect import FromTorchDialect, torch_module
+from sweep.devices.nvidia import ask_driver
 
 # The compiler's back end and the runtime's driver.
 TARGETS = {
@@ -14,6 +17,31 @@ TARGETS = {
     "vulkan": ("vulkan-spirv", "vulkan"),
     "metal": ("metal-spirv", "metal"),
 }
+# IREE 3.14 knows no sm_90 or sm_100. The driver compiles an older one's code for any newer GPU.
+CUDA_ARCHITECTURES = (60, 61, 70, 75, 80, 86, 87, 89, 120, 121)
+
+
+def cuda_architecture(major: int, minor: int) -> str:
+    return f"sm_{max((one for one in CUDA_ARCHITECTURES if one <= 10 * major + minor), default=60)}"
+
+
+def fetch(device: Any, y: Any, dtype: str) -> Array:
+    """Through a buffer that the host can map. IREE's own `to_host` takes no bfloat16, and fails on Vulkan."""
+    from iree import runtime
+
+    result = np.empty(y.shape, np.uint16 if dtype == "bfloat16" else dtype)
+    if result.size:
+        usage = int(runtime.BufferUsage.TRANSFER_TARGET) | int(runtime.BufferUsage.MAPPING_SCOPED)
+        place = int(runtime.MemoryType.HOST_LOCAL) | int(runtime.MemoryType.DEVICE_VISIBLE)
+        source = y._buffer_view.get_buffer()
+        on_host, done = (
+            device.allocator.allocate_buffer(place, usage, source.byte_length()),
+            device.create_semaphore(0),
+        )
+        device.queue_copy(source, on_host, [], [(done, 1)])
+        runtime.HalFence.create_at(done, 1).wait()
+        result[...] = on_host.map().asarray(result.shape, result.dtype)
+    return result
 
 
 def run_on_iree(calls: list[Call], target: str) -> list[Array]:
@@ -22,6 +50,8 @@ def run_on_iree(calls: list[Call], target: str) -> list[Array]:
     back_end, driver = TARGETS[target]
     flags = ["--iree-input-demote-f64-to-f32=false", "--iree-llvmcpu-target-cpu=host"]
     flags += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
+    if target == "cuda" and (gpu := ask_driver()):  # or it compiles for sm_60, which has no tensor cores
+        flags.append(f"--iree-cuda-target={cuda_architecture(*gpu.capability)}")
     binary = compiler.compile_str(
         torch_module(calls), input_type="torch", target_backends=[back_end], extra_args=flags
     )
@@ -30,14 +60,12 @@ def run_on_iree(calls: list[Call], target: str) -> list[Array]:
     kinds = {"float32": "FLOAT_32", "float64": "FLOAT_64", "float16": "FLOAT_16", "bfloat16": "BFLOAT_16"}
     kind, device = getattr(runtime.HalElementType, kinds[calls[0].dtype]), config.device
     place = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT, device
+    names = {int(getattr(runtime.HalElementType, one)): name for name, one in kinds.items()}
     results = []
     for number, call in enumerate(calls):
         views = [device.allocator.allocate_buffer_copy(*place, one, kind) for one in call.operands.values()]
         y = module[f"call{number}"](*(runtime.DeviceArray(device, view) for view in views))
-        if call.dtype == "bfloat16":  # its bindings give no array of this type, so take the bits
-            bits = runtime.HalBufferView(y._buffer_view.get_buffer(), y.shape, runtime.HalElementType.UINT_16)
-            y = runtime.DeviceArray(device, bits)
-        results.append(np.array(y.to_host()))
+        results.append(fetch(device, y, names[y._buffer_view.element_type]))
     return results
 
 
@@ -57,3 +85,8 @@ class Iree(FromTorchDialect):
             cure = "install its driver, or use target=llvm-cpu"
             raise Unavailable(f"IREE finds no {target} device; {cure}") from None
         return ("cpu", host.processor()) if target == "llvm-cpu" else (target, name)
+
+    def limit(self, call: Call) -> str | None:
+        if call.dtype == "float64" and self.settings["target"] in ("vulkan", "metal"):
+            return f"IREE has no float64 on {self.settings['target']}"
+        return super().limit(call)

@@ -1,5 +1,7 @@
 """JAX: `lax.conv_general_dilated`, with gradients from `jax.vjp`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import Shipped
+
+TARGET = Option("target", ("cpu", "cuda", "rocm", "tpu"), "or another of JAX's platforms", names=True)
 
 
 def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
@@ -39,6 +43,21 @@ def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
     return y if b is None else y + (b if layout == "nhwc" else b.reshape(-1, *ones))
 
 
+def tensor_of(call: Call, forward: Callable[..., Any], operands: dict[str, Any]) -> Any:
+    import jax
+
+    gy = operands.pop("gy", None)
+    if call.tensor == "output":
+        return forward(**operands)
+    name = {"grad_input": "x", "grad_weight": "w", "grad_bias": "b"}[call.tensor]
+    _, pull_back = jax.vjp(lambda one: forward(**operands | {name: one}), operands[name])
+    return pull_back(gy)[0]
+
+
+def to_numpy(y: Any) -> Array:
+    return np.asarray(y).view(np.uint16) if y.dtype.name == "bfloat16" else np.asarray(y)
+
+
 def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
     import jax
 
@@ -46,12 +65,7 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
     kind, channels = jax.numpy.dtype(calls[0].dtype), -1 if layout == "nhwc" else 1
 
     def result(call: Call, operands: dict[str, Any]) -> Any:
-        gy = operands.pop("gy", None)
-        if call.tensor == "output":
-            return convolve(call, layout, **operands)
-        name = {"grad_input": "x", "grad_weight": "w", "grad_bias": "b"}[call.tensor]
-        _, pull_back = jax.vjp(lambda one: convolve(call, layout, **operands | {name: one}), operands[name])
-        return pull_back(gy)[0]
+        return tensor_of(call, partial(convolve, call, layout), operands)
 
     feed = [
         {
@@ -61,7 +75,7 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
         for call in calls
     ]
     results = jax.jit(lambda feed: list(map(result, calls, feed)))(feed)
-    arrays = [np.asarray(y).view(np.uint16) if y.dtype.name == "bfloat16" else np.asarray(y) for y in results]
+    arrays = list(map(to_numpy, results))
     jax.clear_caches()
     return [
         np.moveaxis(y, channels, 1) if call.tensor in ("output", "grad_input") else y
@@ -69,11 +83,7 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
     ]
 
 
-class Jax(Shipped):
-    options = (
-        Option("target", ("cpu", "cuda", "rocm", "tpu"), "or another of its platforms", names=True),
-        Option("layout", ("nchw", "nhwc"), "of the input and the output"),
-    )
+class OnJax(Shipped):
     packages = {"jax": "jax", "jaxlib": "jaxlib"}
     environment = {
         "JAX_ENABLE_X64": "1",
@@ -82,9 +92,7 @@ class Jax(Shipped):
         # Or the first lane would take most of a GPU's memory.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
-    compute = run_on_jax
     pack_size = 32
-    case_features = frozenset({"padding_after", "negative_padding"})
 
     def hardware(self) -> tuple[str, str]:
         import jax
@@ -101,3 +109,9 @@ class Jax(Shipped):
     def limit(self, call: Call) -> str | None:
         lacks_float64 = self.settings["target"] == "tpu" and call.dtype == "float64"
         return "a TPU has no float64 arithmetic" if lacks_float64 else None
+
+
+class Jax(OnJax):
+    options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"))
+    compute = run_on_jax
+    case_features = frozenset({"padding_after", "negative_padding"})

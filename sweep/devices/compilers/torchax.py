@@ -1,0 +1,48 @@
+"""torchax: PyTorch's ops lowered to JAX, with gradients from `jax.vjp`, as its autograd has none for them."""
+
+from typing import Any
+
+from sweep.devices.call import Array, Call, op_of
+from sweep.devices.compilers.jax import TARGET, OnJax, tensor_of, to_numpy
+from sweep.devices.pytorch.gpu import without_starting_cuda
+
+
+def run_on_torchax(calls: list[Call], target: str) -> list[Array]:
+    import jax
+    import torch
+    import torchax
+    from torchax.interop import jax_view
+
+    jax.config.update("jax_platforms", target)
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+    def convolve(call: Call, x: Any, w: Any, b: Any = None) -> Any:
+        # As PyTorch does for `same`, whose odd one out goes at the end.
+        if any(more := [after - before for before, after in zip(call.before, call.after, strict=True)]):
+            x = torch.nn.functional.pad(x, [side for n in reversed(more) for side in (0, n)])
+        order = ("output_padding", "groups", "dilation") if call.transposed else ("dilation", "groups")
+        numbers = (getattr(call, name) for name in ("stride", "before", *order))
+        return getattr(torch.nn.functional, op_of(call))(x, w, b, *numbers)
+
+    def result(call: Call, operands: dict[str, Any]) -> Any:
+        return tensor_of(call, jax_view(lambda **given: convolve(call, **given)), operands)
+
+    kind = jax.numpy.dtype(calls[0].dtype)
+    feed = [{name: array.view(kind) for name, array in call.operands.items()} for call in calls]
+    with torchax.default_env():
+        results = jax.jit(lambda feed: list(map(result, calls, feed)))(feed)
+    arrays = list(map(to_numpy, results))
+    jax.clear_caches()
+    return arrays
+
+
+class Torchax(OnJax):
+    options = (TARGET,)
+    packages = {**OnJax.packages, "torch": "torch", "torchax": "torchax"}
+    # It would report how long the TPU's runtime has been up.
+    environment = {**OnJax.environment, "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"}
+    compute = run_on_torchax
+
+    def load(self) -> None:
+        with without_starting_cuda():
+            super().load()
