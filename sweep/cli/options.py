@@ -11,7 +11,7 @@ Config = Annotated[
     Argument(
         metavar="[CONFIG]",
         help="A TOML file, a file of case lines, a file that `sweep import` takes, or a shipped config: "
-        "quick (the default), nightly, dense, depthwise, layers.",
+        "quick (the default), nightly, dense, depthwise, layers, calibration.",
     ),
 ]
 Devices = Annotated[

@@ -21,7 +21,7 @@ from tests.support import (
 
 pytestmark = pytest.mark.slow
 
-NO_ALARM = ROOT / "benchmarks" / "calibration.toml"
+NO_ALARM = "calibration"
 
 
 def test_pytorch_in_float32_raises_no_false_alarm(workdir):
