@@ -1,13 +1,20 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.ready
 
 # torch-xla has wheels only for these.
 HAS_XLA := $(shell $(PYTHON) -c 'import platform, sys; \
 	print("yes" * ((sys.platform, platform.machine()) == ("linux", "x86_64") and sys.version_info < (3, 14)))')
 COMMA := ,
 EXTRAS := dev$(if $(HAS_XLA),$(COMMA)xla)
+# DEVICES=cpu,xla installs only the extras that are named after those devices, and no tool for development.
+DEVICES :=
+ifneq ($(DEVICES),)
+EXTRAS := $(shell $(PYTHON) -c 'import re, sys, tomllib; \
+	extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	print(*sorted(extras.keys() & re.split("[,: ]", sys.argv[1])), sep=",")' '$(DEVICES)')
+endif
+READY := $(VENV)/.ready-$(EXTRAS)
 # Only the tests need the compilers.
 COMPILERS := $(if $(HAS_XLA),$(VENV)/.compilers)
 
@@ -47,7 +54,7 @@ $(READY): pyproject.toml constraints.txt
 		"sweep needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(if $(UV),$(BIN)/python -m pip install --quiet --constraint constraints.txt uv)
-	$(INSTALL) --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
 	touch $@
 
 $(VENV)/.compilers: $(READY)

@@ -29,6 +29,7 @@ env:
   REQUIRE_CHECKED: 90
   HOSTED_DEVICES: cpu,xla
   GPU_DEVICES: cuda
+  GPU_WAIT_MINUTES: 30
 
 jobs:
   plan:
@@ -39,6 +40,8 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
+        with:
+          devices: ${{ env.HOSTED_DEVICES }}
       - uses: actions/cache/restore@v5
         with:
           path: state
@@ -67,6 +70,8 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
+        with:
+          devices: ${{ env.HOSTED_DEVICES }}
       - uses: actions/download-artifact@v7
         with:
           name: extra-cases
@@ -86,25 +91,59 @@ jobs:
           retention-days: 3
           overwrite: true
 
+  # GitHub would keep a job waiting for an offline runner for a day. When the watcher fails, fail-fast cancels it.
   cuda:
+    name: cuda (${{ matrix.role }})
     needs: plan
     if: ${{ vars.SWEEP_CUDA == 'true' }}
-    runs-on: [self-hosted, linux, gpu]
+    runs-on: ${{ matrix.runner }}
     timeout-minutes: 120
+    permissions:
+      actions: read
+      contents: read
+    strategy:
+      fail-fast: true
+      matrix:
+        include:
+          - role: watch
+            runner: ubuntu-latest
+          - role: run
+            runner: [self-hosted, linux, gpu]
     steps:
+      - name: Wait for a runner to take the GPU job
+        if: ${{ matrix.role == 'watch' }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          JOBS: repos/${{ github.repository }}/actions/runs/${{ github.run_id }}/jobs
+          STATUS: .jobs[] | select(.name == "cuda (run)") | .status
+        run: |
+          until gh api "$JOBS" --jq "$STATUS" | grep -E '^(in_progress|completed)$'; do
+            if ((SECONDS >= 60 * GPU_WAIT_MINUTES)); then
+              echo "::error::No runner took the GPU job within $GPU_WAIT_MINUTES minutes; bring it online."
+              exit 1
+            fi
+            sleep 30
+          done
       - uses: actions/checkout@v5
+        if: ${{ matrix.role == 'run' }}
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
+        if: ${{ matrix.role == 'run' }}
+        with:
+          devices: ${{ env.GPU_DEVICES }}
+          gpu: true
       - uses: actions/download-artifact@v7
+        if: ${{ matrix.role == 'run' }}
         with:
           name: extra-cases
       - name: Run every case
+        if: ${{ matrix.role == 'run' }}
         run: >
           sweep run "$CONFIG" --also extra.txt -d "$GPU_DEVICES"
           --require-checked "$REQUIRE_CHECKED" --out parts/gpu || test $? -eq 1
       - uses: actions/upload-artifact@v6
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && matrix.role == 'run' }}
         with:
           name: part-gpu
           path: parts
@@ -121,6 +160,8 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
+        with:
+          devices: ${{ env.HOSTED_DEVICES }}
       - uses: actions/cache/restore@v5
         with:
           path: state
@@ -133,8 +174,12 @@ jobs:
           merge-multiple: true
       - name: Merge
         id: merge
-        # Hosted runners have several kinds of processor. The diff fails a night that lacks a shard.
-        run: sweep merge parts/* --out tonight --mixed-hardware || test $? -eq 3
+        env:
+          ON_GPU: ${{ vars.SWEEP_CUDA == 'true' && env.GPU_DEVICES || '' }}
+        # Hosted runners have several kinds of processor. The diff fails a night that lacks a shard or a device.
+        run: >
+          sweep merge parts/* --out tonight --mixed-hardware --expect "$HOSTED_DEVICES" --expect "$ON_GPU"
+          || test $? -eq 3
       - name: Compare with the last good night
         run: sweep diff state/good tonight --missing-ok --markdown "$GITHUB_STEP_SUMMARY"
       - name: Keep the state

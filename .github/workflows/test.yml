@@ -21,4 +21,4 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/install
-      - run: make test
+      - run: make test UV=1

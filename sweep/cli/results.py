@@ -2,6 +2,7 @@
 
 import sys
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -148,17 +149,25 @@ def merge(
         bool, Option("--mixed-hardware", help="Join shards of a device that ran on different hardware.")
     ] = False,
     no_csv: options.NoCsv = None,
+    expect: Annotated[
+        list[str] | None,
+        Option(
+            metavar="DEVICE", help="The devices that the runs must have between them, as in cpu,xla,cuda."
+        ),
+    ] = None,
 ) -> Exit:
     """Join shards, or runs of different devices.
 
-    Exits with 3 if a shard is missing or unfinished; the rest is joined all the same.
+    Exits with 3 if a shard or an expected device is missing or unfinished; the rest is joined all the same.
     """
     from sweep.report.summary import Summary
+    from sweep.runs.comparing import missing_devices
     from sweep.store import merge as merging
     from sweep.store.folder import RunFolder
     from sweep.store.results import open_results
 
-    merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, with_csv=not no_csv)
+    lacks = partial(missing_devices, expect) if expect else lambda _: ()
+    merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, not no_csv, lacks)
     with open_results(out) as results:
         print_lines(Summary.of(results).lines())
         return Exit.of(complete=not results.problems, failed=False)

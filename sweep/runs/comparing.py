@@ -1,7 +1,7 @@
-"""Setting a run against an earlier one: `sweep diff`, and the two ends of a nightly job."""
+"""Setting a run against an earlier one or what it should hold: `sweep diff`, and a nightly job's steps."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from sweep.model.text import counted
 from sweep.runs.request import stored_devices
 from sweep.store.comparison import Comparison, compare
 from sweep.store.failures import NightState, failures_in, joined, lines_of, unchecked
-from sweep.store.folder import RunFolder
+from sweep.store.folder import Manifest, RunFolder
 from sweep.store.results import Results, open_results
 from sweep.store.writer import disk_errors, locked
 
@@ -29,10 +29,7 @@ def open_comparison(
         after = stack.enter_context(open_results(new)) if new else before
         assert after is not None
         labels = {*after.labels, *(before.labels if before else [])}
-        # An item with an equals sign is an option of the device before it.
-        names = [
-            name for text in devices for name in ([text] if text in labels else re.split(",(?![^,]*=)", text))
-        ]
+        names = _names_in(devices, labels)
         if len(names) > 2 or (not new and len(names) != 2):
             raise BadInput(
                 "name two runs, or two devices to set side by side, as in `sweep diff RUN -d cpu -d xla`"
@@ -43,6 +40,22 @@ def open_comparison(
         state = NightState(expanded(old).parent)
         is_a_night = new is not None and state.good.path == expanded(old)
         yield compare(before, after, state.read_carried() if is_a_night else {}, chosen)
+
+
+def _names_in(texts: Sequence[str], labels: Collection[str]) -> list[str]:
+    """An item with an equals sign is an option of the device before it."""
+    return [name for text in texts for name in ([text] if text in labels else re.split(",(?![^,]*=)", text))]
+
+
+def missing_devices(expected: Sequence[str], manifest: Manifest) -> Iterator[str]:
+    """A problem for each that the run lacks."""
+    specs = stored_devices(manifest)
+    labels = [spec.label for spec in specs]
+    for name in filter(None, _names_in(expected, labels)):
+        try:
+            find_label(name, specs)
+        except BadInput:
+            yield f"the device {name} is missing, as the runs have only {'; '.join(labels)}"
 
 
 def _label(name: str, results: Results) -> str:

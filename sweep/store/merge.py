@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -33,10 +33,18 @@ _NAMED_SHARDS = 20
 _MAY_DIFFER = re.compile(f"hardware|{PLACEMENT_SWITCHES}")
 
 
-def merge(paths: Sequence[Path], folder: RunFolder, mixed_hardware: bool, with_csv: bool = True) -> None:
+def merge(
+    paths: Sequence[Path],
+    folder: RunFolder,
+    mixed_hardware: bool,
+    with_csv: bool = True,
+    lacks: Callable[[Manifest], Iterable[str]] = lambda _: (),
+) -> None:
+    """`lacks` gives the problems that only the caller can know of."""
     with ExitStack() as stack:
         runs = [stack.enter_context(open_results(path)) for path in paths]
         manifest = join([(run.path, _manifest_of(run)) for run in runs], mixed_hardware)
+        manifest["problems"] += lacks(manifest)
         labels = [device["label"] for device in manifest["devices"]]
         _check_is_free(folder)
         with locked(folder), disk_errors(folder.path):

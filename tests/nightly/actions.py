@@ -43,27 +43,31 @@ class Actions:
     root: Path
     nights: int = 0
 
-    def play(self, variables=None, inputs=None):
+    def play(self, variables=None, inputs=None, gpu_is_online=True):
         self.nights += 1
+        self._answer_as_gh("in_progress" if gpu_is_online else "queued")
         night = Night()
         github = {"run_id": self.nights, "run_number": self.nights, "run_attempt": 1}
         contexts = {"github": github, "vars": variables or {}, "inputs": inputs or {}, "needs": night.results}
+        contexts["env"] = self.workflow["env"]
         for name, job in self.workflow["jobs"].items():
             if _expand(job.get("if", True), contexts) == "False":
                 night.results[name] = {"result": "skipped"}
                 continue
-            shards = job.get("strategy", {}).get("matrix", {}).get("shard", [0])
-            passed = [
-                self._job(
-                    job,
-                    f"{name}-{shard}",
-                    night,
-                    contexts | {"matrix": {"shard": shard}, "strategy": {"job-total": len(shards)}},
-                )
-                for shard in shards
-            ]
+            strategy, passed = job.get("strategy", {}), []
+            matrix = strategy.get("matrix", {})
+            entries = matrix.get("include") or [{"shard": shard} for shard in matrix.get("shard", [0])]
+            for number, entry in enumerate(entries):
+                if all(passed) or not strategy["fail-fast"]:
+                    assert gpu_is_online or "gpu" not in entry.get("runner", ()), "it would wait for a day"
+                    own = {"matrix": entry, "strategy": {"job-total": len(entries)}}
+                    passed.append(self._job(job, f"{name}-{number}", night, contexts | own))
             night.results[name] = {"result": "success" if all(passed) else "failure"}
         return night
+
+    def _answer_as_gh(self, status):
+        (gh := self.root / "gh").write_text(f"#!/bin/sh\necho {status}\n")
+        gh.chmod(0o755)
 
     def artifact(self, name):
         return self.root / f"artifacts-{self.nights}" / name
@@ -92,7 +96,7 @@ class Actions:
             name: _expand(value, contexts)
             for name, value in (self.workflow["env"] | step.get("env", {})).items()
         }
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        path = os.pathsep.join([str(self.root), str(Path(sys.executable).parent), os.environ["PATH"]])
         done = subprocess.run(
             ["bash", "-eo", "pipefail", "-c", step["run"]],
             cwd=folder,

@@ -27,20 +27,43 @@ def test_actionlint_accepts_the_workflows():
     assert (done.returncode, done.stdout) == (0, "")
 
 
-def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel, workdir):
+@pytest.fixture
+def actions(workdir):
     Path("night.toml").write_text(CONFIG)
     workflow = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())
     workflow["env"] |= {
         "CONFIG": workdir / "night.toml",
         "NEW_CASES": 4,
         "HOSTED_DEVICES": workdir / "kernel.py",
+        "GPU_DEVICES": f"{workdir / 'kernel.py'},name=gpu",
+        "GPU_WAIT_MINUTES": 0,
     }
     workflow["jobs"]["hosted"]["strategy"]["matrix"]["shard"] = [1, 2]
-    actions = Actions(workflow, workdir)
+    return Actions(workflow, workdir)
 
-    def play(fault):
+
+def test_a_night_whose_gpu_runner_is_offline_ends_and_is_incomplete(kernel, actions):
+    kernel(KERNEL.format(0))
+    actions.workflow["jobs"]["hosted"]["strategy"]["matrix"]["shard"] = [1]
+    night = actions.play({"SWEEP_CUDA": "true"}, {"accept": True}, gpu_is_online=False)
+    assert night.failed_steps == ["Wait for a runner to take the GPU job", "Compare with the last good night"]
+    assert night.summary.startswith("## sweep diff: INCOMPLETE")
+    assert "name=gpu is missing" in night.summary
+    assert not list(Path("cache").glob("*/good"))
+
+
+@pytest.mark.parametrize(
+    ("devices", "package"), [("cpu,xla:0,compile=fast,jax", '".[jax,xla]"'), ("cuda,tf32=on,my.py", '"."')]
+)
+def test_a_night_installs_only_what_its_devices_need(devices, package):
+    command = ["make", "--dry-run", "--always-make", "install", f"DEVICES={devices}"]
+    assert f"--editable {package}\n" in subprocess.check_output(command, cwd=ROOT, text=True)
+
+
+def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel, actions):
+    def play(fault, **variables):
         kernel(KERNEL.format(fault))
-        night = actions.play()
+        night = actions.play(variables)
         return night, sweep.load(actions.artifact("night"))
 
     night, first = play("0")
@@ -55,7 +78,9 @@ def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel
     assert "size_w >= 6" in json.loads((actions.artifact("night") / "findings.json").read_text())[0]["rule"]
     assert (actions.artifact("night") / "report.html").exists()
 
-    night, third = play("0")
+    night, third = play("0", SWEEP_CUDA="true")
+    assert "gpu" in set(third.device)
+    third = third[third.device != "gpu"]
     assert night.failed_steps == [], night.log
     assert night.results["verdict"] == {"result": "success"}
     fixed = set(first.case[:6])
