@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from sweep.model.job import DeviceInfo
 
 
+_OF_THE_HARDWARE_TEST = {"devices", "markdown", "known", "sample", "jobs"}
 _FOOTER = (
     "The first value of an option is its default. Every device also takes name=LABEL, python=PATH",
     "and backward=own|decomposed|MODULE:FUNCTION|FILE.py:FUNCTION.",
@@ -84,14 +87,35 @@ def selftest(
     rtol: options.Rtol = None,
     strict: options.Strict = None,
     repeat: options.Repeat = None,
+    hardware: Annotated[
+        bool,
+        Option(
+            "--hardware", help="With -d: calibrate the device too, crash it, time it, and write a report."
+        ),
+    ] = False,
+    markdown: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="With --hardware: where the report goes. Default: under results/."),
+    ] = None,
+    known: Annotated[
+        list[str] | None, Option(metavar="FILE", help="With --hardware: further rules for known failures.")
+    ] = None,
 ) -> Exit:
-    """Show which planted faults a config catches, or test how a device is wired up.
+    """Show which planted faults a config catches and that correct kernels pass, or test a device.
 
-    Exits with 1 if it misses any. To look at one, run the device planted:NAME.
+    Exits with 1 if it misses a fault or fails a correct kernel. To look at one, run the device planted:NAME
+    or control:NAME.
     """
-    given = {name: value for name, value in locals().items() if name not in ("config", "devices")}
+    given = {name: value for name, value in locals().items() if value is not None and name != "hardware"}
+    if hardware:
+        if not devices or given.keys() - _OF_THE_HARDWARE_TEST:
+            cure = "give -d DEVICE, and at most --markdown, --known, --sample and --jobs"
+            raise BadInput(f"--hardware tests one device on cases of its own; {cure}")
+        return _hardware(given.pop("markdown", None), given)
+    if markdown or known:
+        raise BadInput("--markdown and --known belong to the hardware test; add -d DEVICE --hardware")
     if devices:
-        if config or any(value is not None for value in given.values()):
+        if len(given) > 1:
             raise BadInput("the conformance test has cases of its own; give only -d, or leave -d out")
         return _conformance(devices)
 
@@ -99,17 +123,34 @@ def selftest(
     from sweep.report.plan import describe_cases
     from sweep.runs.progress import Progress
     from sweep.runs.request import lane_setup
-    from sweep.selftest.trial import correct_device, selftest_lines, try_faults
+    from sweep.selftest.trial import correct_device, run_selftest, selftest_lines
 
-    name, settings, plan = make_plan(config, given | {"shard": "1/1"})
+    name, settings, plan = make_plan(given.pop("config", None), given | {"shard": "1/1"})
     display = Progress(shown=True)
     display.begin(plan.census.cases)
     try:
-        catches = try_faults(plan, lane_setup([correct_device()], settings), settings.jobs, display.advance)
+        score = run_selftest(plan, lane_setup([correct_device()], settings), settings.jobs, display.advance)
     finally:
         display.end()
-    print_lines(selftest_lines(describe_cases(name, vars(plan.census)), catches))
-    return Exit.of(complete=True, failed=any(one.is_blind_spot for one in catches))
+    print_lines(selftest_lines(describe_cases(name, vars(plan.census)), score))
+    return Exit.of(complete=True, failed=score.failed)
+
+
+def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
+    from sweep.runs.progress import Progress
+    from sweep.selftest.hardware import report
+    from sweep.selftest.hardware.trial import try_hardware
+    from sweep.store.writer import RESULTS, check_report_paths, write_report
+
+    path = path or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}-hardware.md"
+    check_report_paths([path], reading=[])
+    evidence = try_hardware(given, Progress(True).say)
+    text = report.markdown(evidence)
+    # Printed first, so that a full disk does not cost the ten minutes.
+    print_lines([*text.splitlines(), "", report.verdict(evidence)])
+    write_report(path, text)
+    print_lines([f"Report: {path}"])
+    return Exit.of(complete=not report.problems(evidence), failed=bool(report.failures(evidence)))
 
 
 def _conformance(devices: list[str]) -> Exit:
@@ -120,10 +161,7 @@ def _conformance(devices: list[str]) -> Exit:
     for spec in parse_devices(devices):
         print_lines([f"{spec.label}:"])
         for check in conformance(spec):
-            word = "FAILS" if check.failure else "limit" if check.limit else "ok"
-            print_lines(
-                [f"  {word:5}  {': '.join(filter(None, [check.name, check.failure or check.limit]))}"]
-            )
+            print_lines([f"  {check.word:5}  {check}"])
             failing += [spec.label] * bool(check.failure and spec.label not in failing)
     print_lines([f"FAILED: {'; '.join(failing)}" if failing else "PASSED"])
     return Exit.of(complete=True, failed=bool(failing))

@@ -23,8 +23,8 @@ def run_markdown(overview: Overview) -> str:
 
 
 def diff_markdown(summary: DiffSummary) -> str:
-    blocks = [*_verdict("sweep diff", summary.verdict()), _bullets(summary.heading())]
-    blocks += [_table(summary.count_rows()), _bullets(summary.remarks())]
+    blocks = [*_verdict("sweep diff", summary.verdict()), bullets(summary.heading())]
+    blocks += [table(summary.count_rows()), bullets(summary.remarks())]
     for heading, lines in summary.details(_MORE_EXAMPLES).items():
         blocks.append(
             [f"### {heading.removesuffix(':')}", "", *fenced("\n".join(line[2:] for line in lines))]
@@ -36,11 +36,11 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
     summary = overview.summary
     yield from _verdict("sweep", summary.verdict())
     yield [code(summary.title)]
-    yield _table(summary.status_rows())
+    yield table(summary.status_rows())
     yield ["The columns from `exact` on count tensors."]
-    yield _bullets(summary.remarks())
+    yield bullets(summary.remarks())
     for heading, lines in {"Skipped:": summary.skipped(), **summary.known()}.items():
-        yield [f"### {heading.removesuffix(':')}", "", *_bullets(lines)] if lines else []
+        yield [f"### {heading.removesuffix(':')}", "", *bullets(lines)] if lines else []
     for number, finding in enumerate(overview.findings, 1):
         facts = {
             "Tensors": ", ".join(finding["tensors"]) + " of " + ", ".join(finding["ops"]),
@@ -62,20 +62,20 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
         comment = f"# {shorten(one_line(one.message), 2 * WIDTH)}"
         yield [f"{what} in {counted(one.cases, 'case')}", "", *fenced(f"{one.command}\n{comment}", "sh")]
     if overview.devices:
-        yield ["### Devices", "", *_table([("device", "hardware", "versions"), *overview.devices])]
+        yield ["### Devices", "", *table([("device", "hardware", "versions"), *overview.devices])]
 
 
 def _verdict(command: str, lines: Sequence[VerdictLine]) -> list[Block]:
     words = dict.fromkeys(line.word for line in lines)
     reasons = [str(line) if len(words) > 1 else line.reason for line in lines]
-    return [[f"## {command}: {' and '.join(words)}"], _bullets(reasons)]
+    return [[f"## {command}: {' and '.join(words)}"], bullets(reasons)]
 
 
-def _bullets(lines: Iterable[str]) -> Block:
+def bullets(lines: Iterable[str]) -> Block:
     return [f"- {_cell(line, in_table=False)}" for line in lines]
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Block:
+def table(rows: Sequence[Sequence[str]]) -> Block:
     numeric = [
         all(re.fullmatch("[0-9,]+", cell) for cell in column[1:]) for column in zip(*rows, strict=True)
     ]

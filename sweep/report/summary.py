@@ -129,7 +129,7 @@ class Summary:
             lines.append(f"Weak checks, which cannot exclude every bug: {weak}.")
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
-                lines.append(f"{cases} failed with {NAMED_CAUSES[cause]}. To accept that: --known {cause}")
+                lines.append(offer_to_accept(cases, cause))
         for device in self.manifest["devices"] if self.manifest else ():
             lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
@@ -190,6 +190,10 @@ class Summary:
         return ["First failures:", *lines] if lines else []
 
 
+def offer_to_accept(what: str, cause: str) -> str:
+    return f"{what} failed with {NAMED_CAUSES[cause]}. To accept that: --known {cause}"
+
+
 def _rule_lines(met: Sequence[Mapping[str, Any]], kind: str) -> list[str]:
     """Rules with the same reason share a line."""
     cases: dict[str, Counter[str]] = defaultdict(Counter)
@@ -224,12 +228,12 @@ def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]
     }
     if counts:
         checked, planned = map(sum, zip(*counts.values(), strict=True))
-        yield _words(checked, planned, " checked")
+        yield share_in_words(checked, planned, " checked")
     for label, (checked, planned) in counts.items() if len(counts) > 1 else ():
         if checked < _NEARLY_ALL * planned:
-            yield f"{label} checked {_words(checked, planned)}"
+            yield f"{label} checked {share_in_words(checked, planned)}"
 
 
-def _words(checked: int, planned: int, verb: str = "") -> str:
+def share_in_words(checked: int, planned: int, verb: str = "") -> str:
     text = f"{checked:,} of {counted(planned, 'tensor')}{verb}"
     return f"only {text} ({percent(checked / planned)})" if checked < _NEARLY_ALL * planned else text

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,15 @@ import numpy as np
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import WHOLE_NUMBER_SLACK
 from sweep.judge.operands import make_job
+from sweep.known.matching import Matcher
+from sweep.known.rules import shipped_rules
+from sweep.model.case import Case
 from sweep.model.errors import located
 from sweep.model.job import Array, Computed, DeviceInfo, NoResult
+from sweep.model.keys import CHOICES
 from sweep.model.line import parse_line
-from sweep.model.row import Status
+from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
+from sweep.model.row import Row, Status
 from sweep.model.text import one_line
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Sighting
@@ -35,7 +41,8 @@ _CASES = {
     "stride, padding, dilation, groups": [f"conv2d {_FORWARD} stride=2x1 padding=1x2 dilation=1x3 groups=2"],
     "new values in a known shape": [f"conv2d {_FORWARD}", f"conv2d {_FORWARD} seed=1"],
     "uneven padding": [f"conv2d {_FORWARD} padding=same"],
-    "the transposed op": [f"conv_transpose2d {_FORWARD} stride=3x2 padding=1x0 output_padding=1x0 groups=2"],
+    "the transposed op": [f"conv_transpose2d {_FORWARD} stride=3x2 padding=1x0 output_padding=1x0"],
+    "groups in the transposed op": [f"conv_transpose2d {_FORWARD} groups=2"],
     "1d and 3d": [
         "conv1d in_channels=2 out_channels=3 size=7 kernel=4 grads=none",
         "conv3d in_channels=2 out_channels=3 size=4x5x6 kernel=3x1x2 grads=none",
@@ -54,6 +61,29 @@ class Check:
     failure: str = ""
     # What the device declared that it lacks.
     limit: str = ""
+    # The library's own bug, or its algorithm's rounding, which is no fault of the wiring.
+    known: str = ""
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.name, self.failure or self.known or self.limit]))
+
+    @property
+    def word(self) -> str:
+        return "FAILS" if self.failure else "known" if self.known else "limit" if self.limit else "ok"
+
+
+def plain_cases() -> Iterator[Case]:
+    """Even a kernel that is made for one kind of layer should take one of these."""
+    shapes = ("out_channels=16", "out_channels=16 padding=1", "out_channels=8 groups=8")
+    for op, shape, side, dtype in product(
+        ("conv2d", "conv_transpose2d"), shapes, (3, 5, 1), CHOICES["dtype"]
+    ):
+        yield parse_line(f"{op} in_channels=8 {shape} size=8 kernel={side} dtype={dtype}")
+
+
+def is_sound(row: Row) -> bool:
+    """Whether the device gave this tensor, with no more than rounding in it."""
+    return row.status in (Status.EXACT, Status.CLOSE, Status.IMPRECISE)
 
 
 def conformance(spec: DeviceSpec) -> Iterator[Check]:
@@ -64,13 +94,20 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
             process.info = info = process.start()
         described = info.platform and info.hardware and info.versions
         yield Check("it names its platform, hardware and versions", "" if described else f"it says {info}")
-        prober, passed = Prober(process, info, setup), []
+        prober, seen = Prober(process, info, setup), []
+        # Whether a rule covers a user's own code takes further calls to tell, so only a run does that.
+        rules = Matcher([] if spec.runs_own_code else shipped_rules(), [spec], {spec.label: info})
         for name, lines in _CASES.items():
-            seen = [one for line in lines for one in prober.look_at_all(parse_line(line))]
-            passed += [one for one in seen if one.passed]
-            yield _verdict(name, seen)
-        yield Check("it checks something", "" if passed else "no tensor passed")
-        if prober.pack_size > 1:
+            seen += (some := [one for line in lines for one in prober.look_at_all(parse_line(line))])
+            yield _verdict(name, [one.row for one in some], rules)
+        if not _takes_any(seen):
+            seen = next(filter(_takes_any, map(prober.look_at_all, plain_cases())), seen)
+            yield _verdict("a plain layer", [one.row for one in seen], rules)
+        yield Check(
+            "it checks something", "" if any(is_sound(one.row) for one in seen) else "no tensor passed"
+        )
+        passed = [one for one in seen if one.row.status in (Status.EXACT, Status.CLOSE)]
+        if prober.pack_size > 1 and passed:
             yield Check("a pack gives what its cases give alone", _packing_fault(process, passed))
         process.stop()  # the scripts need the hardware
         # One of the output, and one of a gradient.
@@ -80,13 +117,24 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
             )
 
 
-def _verdict(name: str, seen: Sequence[Sighting]) -> Check:
-    rows = [one.row for one in seen]
-    failures = [
-        f"{row.tensor} {row.status.value}: {row.message} (`{row.case}`)" for row in rows if row.failed
-    ]
+def _takes_any(seen: Sequence[Sighting]) -> bool:
+    return any(one.row.status is not Status.UNSUPPORTED for one in seen)
+
+
+def _verdict(name: str, rows: Sequence[Row], rules: Matcher) -> Check:
+    excuses = [(row, _excuse(row, rules)) for row in rows if row.failed]
+    failures = [f"{r.tensor} {r.status.value}: {r.message} (`{r.case}`)" for r, why in excuses if not why]
     limits = [f"{row.tensor}: {row.message}" for row in rows if row.status is Status.UNSUPPORTED]
-    return Check(name, one_line(failures[0]) if failures else "", limits[0] if limits else "")
+    return Check(
+        name, *(one_line(next(iter(texts), "")) for texts in (failures, limits, [why for _, why in excuses]))
+    )
+
+
+def _excuse(row: Row, rules: Matcher) -> str:
+    if row.cause in ACCEPTABLE_CAUSES:
+        return NAMED_CAUSES[row.cause]
+    about = rules.expectations([row.case]).get((row.case.line, row.device), {})
+    return next((rule.reason for rule in about.values() if rule.describes(row)), "")
 
 
 def _packing_fault(process: DeviceProcess, passed: Sequence[Sighting]) -> str:

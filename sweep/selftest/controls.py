@@ -134,7 +134,7 @@ def _fft(x: Any, w: Any) -> Any:
     return fft.ifft2(spectrum).real[..., : size[0] - w.shape[3] + 1, : size[1] - w.shape[4] + 1]
 
 
-def _direct(x: Any, w: Any, factors: Rounding = _unrounded) -> Any:
+def direct(x: Any, w: Any, factors: Rounding = _unrounded) -> Any:
     windows = x.unfold(3, w.shape[3], 1).unfold(4, w.shape[4], 1).permute(1, 2, 5, 6, 0, 3, 4)
     sums = _product_in(factors, _unrounded)(w.flatten(2), windows.flatten(4).flatten(1, 3))
     return sums.unflatten(2, windows.shape[4:]).permute(2, 0, 1, 3, 4)
@@ -147,7 +147,7 @@ def _block_diagonal(x: Any, w: Any) -> Any:
     dense = w.new_zeros(groups, groups, *w.shape[1:])
     dense[torch.arange(groups), torch.arange(groups)] = w
     dense = dense.transpose(1, 2).reshape(1, groups * filters, groups * channels, *w.shape[3:])
-    return _direct(x.flatten(1, 2)[:, None], dense)[:, 0].unflatten(1, (groups, filters))
+    return direct(x.flatten(1, 2)[:, None], dense)[:, 0].unflatten(1, (groups, filters))
 
 
 _FLOAT16, _BFLOAT16 = partial(_to, "float16"), partial(_to, "bfloat16")
@@ -187,7 +187,7 @@ CONTROLS = {
     ),
     "fft": Control("one FFT of the whole image", _fft, (3, 5)),
     "bfloat16_pass": Control(
-        "factors cut to bfloat16, as on a TPU", partial(_direct, factors=_BFLOAT16), (3, 5), narrow=True
+        "factors cut to bfloat16, as on a TPU", partial(direct, factors=_BFLOAT16), (3, 5), narrow=True
     ),
     "block_diagonal": Control(
         "all groups as one dense op", _block_diagonal, (3, 5), finding=NAN_ACROSS_GROUPS

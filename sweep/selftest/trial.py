@@ -1,11 +1,12 @@
-"""Running a plan on each planted fault, through the same lanes, workers and judge as a real run."""
+"""Running a plan on each planted fault, and then the controls, with the lanes and judge of a real run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from sweep.cases.plan import Plan
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import IncompleteRun, SweepError
+from sweep.model.job import DeviceInfo
 from sweep.model.row import Row, Status
 from sweep.model.text import counted, format_table
 from sweep.runner.chunks import Chunk, Chunker
@@ -14,6 +15,7 @@ from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand
 from sweep.selftest.device import NO_FAULT
+from sweep.selftest.false_alarms import Hearing, hearing_lines, try_controls
 from sweep.selftest.faults import CATALOGUE
 
 
@@ -36,13 +38,37 @@ class Catch:
         return not self.caught_by and not (self.needs_strict and self.strict_by)
 
 
+@dataclass(frozen=True)
+class Score:
+    catches: list[Catch]
+    hearings: list[Hearing]
+    has_own_tolerance: bool
+
+    @property
+    def failed(self) -> bool:
+        """A user's tolerance may be meant to rule out Winograd, so what it fails is only listed."""
+        cries_wolf = any(one.false_alarms for one in self.hearings) and not self.has_own_tolerance
+        return cries_wolf or any(one.is_blind_spot for one in self.catches)
+
+
 def correct_device() -> DeviceSpec:
     return parse_devices([f"planted:{NO_FAULT}"])[0]
 
 
-def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable[[int], None]) -> list[Catch]:
+def run_selftest(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable[[int], None]) -> Score:
     """`advance` is told of each stretch of the plan that is done."""
     (spec,) = setup.devices
+    with Pool(LocalSite(setup, Demand(jobs, plan.census.largest_elements))) as pool:
+        info = pool.probe()[spec.label]
+        if isinstance(info, SweepError):
+            raise IncompleteRun(f"the planted faults cannot run: {info}")
+        catches = _try_faults(pool, spec, info, plan, advance)
+        return Score(catches, try_controls(pool, spec, info), setup.tolerance.decides)
+
+
+def _try_faults(
+    pool: Pool, spec: DeviceSpec, info: DeviceInfo, plan: Plan, advance: Callable[[int], None]
+) -> list[Catch]:
     catches = {
         name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}", f.needs_strict)
         for name, f in CATALOGUE.items()
@@ -62,27 +88,22 @@ def try_faults(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callable
                     sent.append(name)
                     yield Chunk(len(sent) - 1, cases, stand_in=replace(spec, target=f"planted:{name}"))
 
-    with Pool(LocalSite(setup, Demand(jobs, plan.census.largest_elements))) as pool:
-        info = pool.probe()[spec.label]
-        if isinstance(info, SweepError):
-            raise IncompleteRun(f"the planted faults cannot run: {info}")
-        infos = {spec.label: info}
-        # Lanes finish out of order, and the first case in the plan is to be named.
-        firsts: dict[tuple[str, str], int] = {}
-        for result in pool.run(chunks(), DeviceStates(infos, spec.label)):
-            if result.lost:
-                raise IncompleteRun(f"the planted faults stopped running: {result.lost[spec.label]}")
-            if (name := sent[result.index]) == NO_FAULT:
-                _check_no_alarm(result.rows)
-                advance(result.cases)
-                continue
-            catches[name].tried += result.cases
-            failed = [row for row in result.rows if row.failed]
-            imprecise = [row for row in result.rows if row.status is Status.IMPRECISE]
-            for field, rows in (("caught_by", failed), ("strict_by", imprecise)):
-                if rows and result.index < firsts.get((name, field), len(sent)):
-                    firsts[name, field] = result.index
-                    setattr(catches[name], field, (rows[0].case.line, rows[0].status.value))
+    # Lanes finish out of order, and the first case in the plan is to be named.
+    firsts: dict[tuple[str, str], int] = {}
+    for result in pool.run(chunks(), DeviceStates({spec.label: info}, spec.label)):
+        if result.lost:
+            raise IncompleteRun(f"the planted faults stopped running: {result.lost[spec.label]}")
+        if (name := sent[result.index]) == NO_FAULT:
+            _check_no_alarm(result.rows)
+            advance(result.cases)
+            continue
+        catches[name].tried += result.cases
+        failed = [row for row in result.rows if row.failed]
+        imprecise = [row for row in result.rows if row.status is Status.IMPRECISE]
+        for field, rows in (("caught_by", failed), ("strict_by", imprecise)):
+            if rows and result.index < firsts.get((name, field), len(sent)):
+                firsts[name, field] = result.index
+                setattr(catches[name], field, (rows[0].case.line, rows[0].status.value))
     return list(catches.values())
 
 
@@ -95,7 +116,8 @@ def _check_no_alarm(rows: list[Row]) -> None:
             )
 
 
-def selftest_lines(heading: str, catches: Sequence[Catch]) -> list[str]:
+def selftest_lines(heading: str, score: Score) -> list[str]:
+    catches = score.catches
     caught = [one for one in catches if one.caught_by]
     strict = [one for one in catches if one.strict_by and not one.caught_by]
     missed = [one for one in catches if not one.strict_by and not one.caught_by]
@@ -112,13 +134,17 @@ def selftest_lines(heading: str, catches: Sequence[Catch]) -> list[str]:
         for one in missed:
             tried = f"The data of {counted(one.tried, 'case')} hides it" if one.tried else "No case has it"
             lines += [f"  {one.name}: {one.description}", f"    {tried}: {one.needs}"]
-    return [*lines, "", _verdict(catches)]
+    return [*lines, "", *hearing_lines(score.hearings), "", _verdict(score)]
 
 
-def _verdict(catches: Sequence[Catch]) -> str:
+def _verdict(score: Score) -> str:
+    catches = score.catches
     failing = [one for one in catches if one.caught_by or not one.needs_strict]
     text = f"caught {sum(bool(one.caught_by) for one in failing)} of {counted(len(failing), 'fault')}"
     if narrow := [one for one in catches if one not in failing]:
         shown = sum(bool(one.strict_by) for one in narrow)
         text += f", and {shown} of {len(narrow)} more that by design only --strict can catch"
-    return f"{'FAILED' if any(one.is_blind_spot for one in catches) else 'PASSED'}: {text}"
+    alarms = sum(bool(one.false_alarms) for one in score.hearings)
+    who = "your tolerance fails" if score.has_own_tolerance else "wrongly failed"
+    text += f"; {who} {alarms} of {counted(len(score.hearings), 'correct kernel')}"
+    return f"{'FAILED' if score.failed else 'PASSED'}: {text}"

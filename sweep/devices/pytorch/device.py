@@ -133,7 +133,7 @@ class TorchDevice(Device):
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         lines = host.script_environment(info.flags, self.settings)
-        lines += ["import torch", "", *script.switches(self.settings, self._threads, info.platform)]
+        lines += ["import torch", "", *script.switches(self.settings, self._threads)]
         return [*lines, *self.repro_device(info)]
 
     def repro_device(self, info: DeviceInfo) -> list[str]:

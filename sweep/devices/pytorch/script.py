@@ -8,11 +8,11 @@ from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, SYMBOLS, lay_out
 from sweep.model.text import indented
 
 
-def switches(settings: Mapping[str, str], threads: int, platform: str) -> list[str]:
+def switches(settings: Mapping[str, str], threads: int) -> list[str]:
     lines = [f"torch.set_num_threads({threads})"]
     if settings.get("onednn") == "off":
         lines.append("torch.backends.mkldnn.enabled = False")
-    if "tf32" in settings and platform != "cpu":
+    if "tf32" in settings:
         on = settings["tf32"] == "on"
         lines.append(f"torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = {on}")
     return lines

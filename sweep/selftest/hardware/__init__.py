@@ -1,0 +1,1 @@
+"""`sweep selftest --hardware`: how sweep and a device get on, within ten minutes."""

@@ -1,0 +1,140 @@
+"""The hardware test as one small Markdown file."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+import sweep
+from sweep.devices import host
+from sweep.model.keys import CHOICES
+from sweep.model.notes import ACCEPTABLE_CAUSES, Fact
+from sweep.model.row import Row, Status
+from sweep.model.text import counted, fenced, one_line
+from sweep.report.commands import example_lines
+from sweep.report.markdown import bullets, table
+from sweep.report.summary import offer_to_accept, share_in_words
+from sweep.selftest.hardware.stand_ins import Looped
+from sweep.selftest.hardware.stint import Stint
+from sweep.selftest.hardware.trial import Evidence
+
+_SHOWN_FAILURES, _SHOWN_KERNELS = 10, 20
+_PASSING = (Status.EXACT, Status.CLOSE, Status.IMPRECISE, Status.UNSUPPORTED)
+
+
+def problems(evidence: Evidence) -> list[str]:
+    """What leaves the test incomplete."""
+    stints = evidence.stints
+    found = [f"{one.spec.argument} was given up: {one_line(one.lost)}" for one in stints if one.lost]
+    return found + ["the device checked no case of calibration"] * (not stints[1].checked)
+
+
+def failures(evidence: Evidence) -> list[str]:
+    checks = sum(bool(one.failure) for one in evidence.checks)
+    cases = sum(len({row.case for row in one.rows if row.failed}) for one in evidence.stints)
+    return [counted(number, noun) for number, noun in ((checks, "check"), (cases, "case")) if number]
+
+
+def verdict(evidence: Evidence) -> str:
+    counts = [(len(one.checked), len(one.rows)) for one in evidence.stints]
+    if incomplete := problems(evidence):
+        return f"INCOMPLETE: {'; '.join(incomplete)}"
+    checked = share_in_words(sum(done for done, _ in counts), sum(tried for _, tried in counts), " checked")
+    if failing := failures(evidence):
+        return f"FAILED: {' and '.join(failing)}; {checked}"
+    known = sum(len({row.case for row in one.rows if row.known}) for one in evidence.stints)
+    return f"PASSED: {checked}" + f"; known failures in {counted(known, 'case')}" * bool(known)
+
+
+def markdown(evidence: Evidence) -> str:
+    """The first table is the device's row in the README."""
+    first, stints = evidence.stints[0], evidence.stints
+    versions = ", ".join(f"{name} {version}" for name, version in first.info.versions.items())
+    row = first.spec.label, first.info.hardware, versions, verdict(evidence)
+    when = f"sweep {sweep.__version__}, on {date.today()}, in {evidence.seconds:.0f} s."
+    flags = ", ".join(f"{name}={value}" for name, value in first.info.flags.items())
+    sections = {
+        "# Hardware test": [
+            table([("Device", "Hardware", "Libraries", "Result"), row]),
+            bullets([when, f"The host is {host.processor()}.", f"Settings: {flags or 'none'}"]),
+        ],
+        "## Checks": [table([("result", "check"), *((one.word, str(one)) for one in evidence.checks)])],
+        "## Calibration": [
+            table(list(_count_rows(stints))),
+            ["The columns from `exact` on count tensors. A ratio up to 1 is within the rounding bound."],
+            bullets(f"{one.config} on {one.spec.argument}: {_extent(one)}" for one in stints),
+        ],
+        "## Speed": [bullets(_speed(first, evidence.loop_seconds))],
+        "## Failures": [bullets(_cures(stints)), _examples(stints)],
+        "## Known failures": [bullets(_known(stints))],
+        "## Kernels": [bullets(_kernels(stints))],
+    }
+    blocks = [block for title, some in sections.items() if any(some) for block in ([title], *some) if block]
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+def _count_rows(stints: Sequence[Stint]) -> Iterator[Sequence[str]]:
+    yield "config", "device", "dtype", "cases", *map(str, _PASSING), "known", "failed", "worst ratio"
+    for stint in stints:
+        for dtype in CHOICES["dtype"]:
+            if rows := [row for row in stint.rows if row.case.dtype == dtype]:
+                kinds = Counter("failed" if r.failed else "known" if r.known else r.status for r in rows)
+                counts = [
+                    len({row.case for row in rows}),
+                    *(kinds[k] for k in (*_PASSING, "known", "failed")),
+                ]
+                ratios = [r.error_ratio for r in rows if r.status in _PASSING and r.error_ratio is not None]
+                worst = f"{max(ratios):.3g}" if ratios else ""
+                yield stint.config, stint.spec.argument, dtype, *(f"{n:,}" for n in counts), worst
+
+
+def _extent(stint: Stint) -> str:
+    return f"{len({row.case for row in stint.rows}):,} of {stint.planned:,} cases in {stint.seconds:.0f} s"
+
+
+def _speed(dense: Stint, loop_seconds: float | None) -> list[str]:
+    if loop_seconds is None:
+        return ["Not measured, as the device takes too few cases of dense."]
+    ours = dense.seconds / len({row.case for row in dense.checked})
+    is_plain = Looped(**vars(dense.spec)).is_plain_torch
+    loop = "A plain PyTorch loop" if is_plain else "A loop that gives the device one case at a time"
+    return [
+        f"On {counted(dense.lanes, 'lane')}, sweep takes {1e3 * ours:.2f} ms to check a case of dense.",
+        f"{loop}, which checks nothing, takes {1e3 * loop_seconds:.2f} ms.",
+        f"So sweep is {loop_seconds / ours:.2f} times as fast.",
+    ]
+
+
+def _cures(stints: Sequence[Stint]) -> Iterator[str]:
+    for cause in ACCEPTABLE_CAUSES:
+        if count := sum(row.failed and row.cause == cause for one in stints for row in one.rows):
+            yield offer_to_accept(counted(count, "tensor"), cause)
+
+
+def _examples(stints: Sequence[Stint]) -> list[str]:
+    """The smallest case of each kind."""
+    failing = [(row, one.spec.argument) for one in stints for row in one.rows if row.failed]
+    kinds: dict[object, tuple[Row, str]] = {}
+    for row, device in sorted(failing, key=lambda one: one[0].case.elements):
+        kinds.setdefault((row.status, row.cause, row.case.dtype, row.case.op), (row, device))
+    shown = [
+        vars(row) | {"case": row.case.line, "device": device, "message": row.message}
+        for row, device in list(kinds.values())[:_SHOWN_FAILURES]
+    ]
+    lines = [line[2:] for row in shown for line in example_lines(row, None)]
+    return fenced("\n".join(lines), "sh") if lines else []
+
+
+def _known(stints: Sequence[Stint]) -> Iterator[str]:
+    notes = (note for one in stints for row in one.rows if row.known for note in row.notes)
+    rules = Counter(note.details["rule"] for note in notes if note.fact is Fact.KNOWN)
+    return (f"{counted(count, 'tensor')}: {rule}" for rule, count in rules.most_common())
+
+
+def _kernels(stints: Sequence[Stint]) -> Iterator[str]:
+    """They show whether the calibration reached the Winograd, FFT and tensor-core kernels."""
+    names = (row.kernel for one in stints for row in one.rows if row.kernel)
+    kernels = Counter(name for text in names for name in text.replace(": ", "; ").split("; "))
+    yield from (f"{name}: {counted(n, 'tensor')}" for name, n in kernels.most_common(_SHOWN_KERNELS))
+    if others := [name for name, _ in kernels.most_common()[_SHOWN_KERNELS:]]:
+        transforms = [name for name in others if "winograd" in name.lower() or "fft" in name.lower()]
+        yield f"and {len(others):,} more, of which {len(transforms):,} are named after Winograd or FFT"
