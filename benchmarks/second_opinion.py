@@ -4,7 +4,7 @@
 
 Each control runs on random layers, in this process. Then it runs on the first quarter of them with each slip.
 A slip may miss a tensor, for example by dropping a term that is zero. So only those tensors count that are
-`wrong` when a plain sum has the same slip.
+`wrong` when a plain sum has the same slip, and in which the slip changes what the control returns.
 """
 
 import argparse
@@ -73,7 +73,11 @@ def main():
                 rows_of(name, partial(spoil, algorithm), cases[: len(cases) // 4])[0]
                 for algorithm in (direct, control.algorithm)
             )
-            struck = [row for row, twin in zip(ours, plain, strict=True) if twin.status is Status.WRONG]
+            struck = [
+                row
+                for row, twin, unspoilt in zip(ours, plain, rows, strict=False)
+                if twin.status is Status.WRONG and row.digest != unspoilt.digest
+            ]
             missed = [(f"{name}+{slip}", row) for row in struck if row.status is not Status.WRONG]
             counts.update({"with a slip": len(struck), "missed": len(missed)})
             mistakes += missed

@@ -6,7 +6,7 @@ behaves on other operands does. docs/judging.md gives the four questions and the
 """
 
 import itertools
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
 from math import prod
@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from sweep.judge.bounds import WHOLE_NUMBER_SLACK
-from sweep.judge.dtypes import FORMATS
+from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array
 from sweep.judge.operands import count_terms, make_job
 from sweep.judge.own_tensors import expected_of
@@ -58,14 +58,19 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
     if expected.has_nonfinite:
         aside |= expected.taint.allowed & ~np.isfinite(actual)
     errors = errors[~aside]
-    is_of_whole_terms = expected.job.case.source.whole and np.array_equal(errors, np.rint(errors))
+    fits = np.isfinite(errors)
+    is_of_whole_terms = expected.job.case.source.whole and fits.all() and (errors == np.rint(errors)).all()
     # A bias gradient is a plain sum, which no kernel transforms.
-    if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms or not np.isfinite(errors).all():
+    if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms:
         return Opinion.UNEXPLAINED
+    if not fits.all() and expected.format is FLOAT16:
+        errors = yield from _without_overflow(errors, ~aside, expected)
+    odd_scales = _ODD_SCALES if fits.all() else np.multiply(_ODD_SCALES, _EXACT_SCALES).tolist()
     if (
-        (yield from _shrinks_with_the_operands(errors, ~aside, expected))
+        np.isfinite(errors).all()
+        and (yield from _shrinks_with_the_operands(errors, ~aside, expected))
         and (yield from _reaches_elements_without_terms(expected))
-        and (yield from _changes_with_the_last_digits(errors, ~aside, expected))
+        and (yield from _changes_with_the_last_digits(errors, ~aside, expected, odd_scales))
     ):
         return (yield from _look_for_a_misplaced_term(expected))
     return Opinion.UNEXPLAINED
@@ -83,7 +88,7 @@ def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> As
     return errors
 
 
-def _errors_when_scaled(scales: tuple[float, float], expected: Expected) -> Asking[Array]:
+def _errors_when_scaled(scales: Sequence[float], expected: Expected) -> Asking[Array]:
     """On the same operands with each factor scaled, and scaled back. NaNs and infinities are left out."""
     case, tensor = expected.job.case, expected.tensor
     by_role = dict(zip(FACTORS[tensor], scales, strict=True))
@@ -94,6 +99,15 @@ def _errors_when_scaled(scales: tuple[float, float], expected: Expected) -> Aski
     }
     finite = replace(case, fill="integers") if case.source.nonfinite else case
     return (yield from _errors_on(finite, operands, expected)) / prod(scales)
+
+
+def _without_overflow(errors: Array, judged: Array, expected: Expected) -> Asking[Array]:
+    """A tile in float16 can overflow although its results fit. It does so each time, and not on less."""
+    again = (yield from _errors_when_scaled((1, 1), expected))[judged]
+    if not np.array_equal(np.isfinite(again), np.isfinite(errors)):
+        return errors
+    smaller = (yield from _errors_when_scaled(_EXACT_SCALES, expected))[judged]
+    return np.where(np.isfinite(errors), errors, smaller)
 
 
 def _shrinks_with_the_operands(errors: Array, judged: Array, expected: Expected) -> Asking[bool]:
@@ -107,9 +121,11 @@ def _shrinks_with_the_operands(errors: Array, judged: Array, expected: Expected)
     return False
 
 
-def _changes_with_the_last_digits(errors: Array, judged: Array, expected: Expected) -> Asking[bool]:
+def _changes_with_the_last_digits(
+    errors: Array, judged: Array, expected: Expected, odd_scales: Sequence[Sequence[float]]
+) -> Asking[bool]:
     """A wrong constant or a wrong gain gives the same errors at any scale."""
-    for scales in _ODD_SCALES:
+    for scales in odd_scales:
         change = np.linalg.norm((yield from _errors_when_scaled(scales, expected))[judged] - errors)
         if not _SAME_SIZE * change <= np.linalg.norm(errors):
             return bool(np.isfinite(change))

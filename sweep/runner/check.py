@@ -14,7 +14,7 @@ from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job
-from sweep.model.notes import WINOGRAD, Fact
+from sweep.model.notes import WINOGRAD, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import batches
@@ -120,9 +120,7 @@ class Checker:
         if opinion is not Opinion.UNEXPLAINED:
             row.status, row.cause, row.weak = Status.IMPRECISE, WINOGRAD, opinion is not Opinion.ROUNDING
             row.failed = fails(row.status, expected.format.name, self.info, self.setup.strict)
-            kept = (note for note in row.notes if note.fact not in (Fact.WIDE_BOUND, Fact.SYMPTOM))
-            row.notes = [Fact.IMPRECISE(**one.details) if one.fact is Fact.WRONG else one for one in kept]
-            row.notes += [Fact.WINOGRAD(), *[Fact.SOME_TERMS()] * row.weak]
+            row.notes = _notes_after_acquittal(row, sighting.answer, expected)
 
     def _sighting(self, expected: Expected, outcome: Outcome) -> Sighting:
         job, answer, tolerance = expected.job, outcome.answers[expected.tensor], self.setup.tolerance
@@ -147,6 +145,14 @@ class Checker:
 def _is_past_a_bound(row: Row) -> bool:
     """Whether it fails for the size of its errors, and for nothing else."""
     return row.failed and not row.cause and any(one.fact in (Fact.WRONG, Fact.IMPRECISE) for one in row.notes)
+
+
+def _notes_after_acquittal(row: Row, answer: Computed, expected: Expected) -> list[Note]:
+    kept = (note for note in row.notes if note.fact not in (Fact.WIDE_BOUND, Fact.SYMPTOM, Fact.OVERFLOW))
+    notes = [Fact.IMPRECISE(**one.details) if one.fact is Fact.WRONG else one for one in kept]
+    overflowed = int(np.count_nonzero(np.isfinite(expected.rounded) & ~np.isfinite(answer.values)))
+    notes += [Fact.OVERFLOW(elements=overflowed)] * bool(overflowed and not expected.has_nonfinite)
+    return [*notes, Fact.WINOGRAD(), *[Fact.SOME_TERMS()] * row.weak]
 
 
 def _reconsider(first: Sighting, second: Sighting) -> None:
