@@ -33,6 +33,8 @@ _TRIES_AT_ONE_SCALE = 4
 _ODD_SCALES = ((0.71, 0.87), (0.59, 0.93), (0.83, 0.67), (0.97, 0.77))
 # Errors within this factor of each other are of one size.
 _SAME_SIZE = 3
+# So many different errors cannot all fall to this share of their size by chance.
+_MANY_ERRORS, _VANISHED = 64, 1 / 5
 _SPARSE_QUESTIONS, _SPARSE_DRAWS = 12, 96
 _PARTS = 4
 # Two misplaced terms can cancel, so one right answer proves little.
@@ -114,7 +116,7 @@ def _shrinks_with_the_operands(errors: Array, judged: Array, expected: Expected)
     """A clamp, a cast to integers, a constant offset and a race do not."""
     for _ in range(_TRIES_AT_ONE_SCALE):
         scaled = (yield from _errors_when_scaled(_EXACT_SCALES, expected))[judged]
-        if not np.isfinite(scaled).all():
+        if not np.isfinite(scaled).all() or _vanished(errors, scaled):
             return False
         if np.abs(errors - scaled).max() <= _SAME_SIZE * min(np.abs(errors).max(), np.abs(scaled).max()):
             return True
@@ -126,10 +128,16 @@ def _changes_with_the_last_digits(
 ) -> Asking[bool]:
     """A wrong constant or a wrong gain gives the same errors at any scale."""
     for scales in odd_scales:
-        change = np.linalg.norm((yield from _errors_when_scaled(scales, expected))[judged] - errors)
-        if not _SAME_SIZE * change <= np.linalg.norm(errors):
-            return bool(np.isfinite(change))
+        scaled = (yield from _errors_when_scaled(scales, expected))[judged]
+        if not _SAME_SIZE * (change := np.linalg.norm(scaled - errors)) <= np.linalg.norm(errors):
+            return bool(np.isfinite(change)) and not _vanished(errors, scaled)
     return False
+
+
+def _vanished(errors: Array, later: Array) -> bool:
+    """Rounding is there at every call, and a race only at some."""
+    is_far_less = np.linalg.norm(later) < _VANISHED * np.linalg.norm(errors)
+    return bool(is_far_less) and len(np.unique(errors)) >= _MANY_ERRORS
 
 
 def _reaches_elements_without_terms(expected: Expected) -> Asking[bool]:
