@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "known": {"model", "cases", "judge", "devices", "runner", "store"},
     "runs": {"model", "cases", "judge", "devices", "runner", "store", "known"},
     "triage": {"model", "cases", "judge", "devices", "runner", "store", "known", "runs"},
-    "selftest": {"model", "cases", "judge", "devices", "runner", "triage"},
+    "selftest": {"model", "cases", "judge", "devices", "runner", "report", "known", "runs", "triage"},
 }
 
 

@@ -21,6 +21,7 @@ NEEDS = {
     "openvino": needs("openvino"),
     "torch-mlir": needs("torch_mlir"),
     "torch-mlir,gradients=direct": needs("torch_mlir"),
+    "torchax": needs("torchax"),
     "tvm": needs("tvm"),
 }
 
@@ -31,6 +32,13 @@ def test_a_device_conforms(device, workdir):
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["PASSED"]), done.stdout + done.stderr
     for check in ("stride, padding", "uneven padding", "the transposed op", "1d and 3d", "float16"):
         assert f"ok     {check}" in done.stdout
+    assert ("known  groups in the transposed op" in done.stdout) == (device == "torchax")
+
+
+def test_a_kernel_that_takes_one_kind_of_layer_is_checked_on_that(workdir):
+    done = cli("selftest", "-d", "control:winograd_4_float16,control:winograd_4_float16+dropped_tap")
+    assert re.findall(r"(\w+) +a plain layer", done.stdout) == ["ok", "FAILS"]
+    assert done.stdout.endswith("FAILED: control:winograd_4_float16+dropped_tap\n")
 
 
 def test_no_device_is_left_out():

@@ -132,3 +132,21 @@ def test_neither_a_known_failure_nor_a_fresh_worker_hides_a_rare_fault_in_a_pack
     assert set(rows[rows.known].size_h) == {15}
     rare = rows[rows.failed].drop_duplicates("case")
     assert list(zip(rare.size_h, rare.status, strict=True)) == [(5, "timeout"), (12, "error")]
+
+
+def test_a_stray_write_convicts_its_writer_and_a_harmless_error_keeps_its_worker(workdir):
+    body = """
+        print(os.getpid(), size, file=open("calls", "a"))
+        if size == 41 and hasattr(conv2d, "earlier"):
+            conv2d.earlier.data[0, 0, 0, 0] += 1
+        conv2d.earlier = x
+        if size in range(60, 80, 2):
+            raise RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED")
+    """
+    rows = run_in_turn(workdir, body, "--jobs", 1)
+    assert set(rows[rows.status == "error"].size_h) == set(range(60, 80, 2))
+    wrong = rows[rows.status == "wrong"]
+    assert set(zip(wrong.size_h, wrong.cause, strict=True)) == {(41, "stray_write")}
+    assert "to those of `conv2d size=40 kernel=3`" in wrong.message.iloc[0]
+    calls = [line.split() for line in Path("calls").read_text().splitlines()]
+    assert len({worker for worker, size in calls if int(size) >= 60}) == 1

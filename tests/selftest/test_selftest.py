@@ -3,6 +3,7 @@ import re
 import pytest
 
 import sweep
+from sweep.selftest.controls import CONTROLS
 from sweep.selftest.faults import CATALOGUE
 from tests.support import cli, sizes, statuses, write_cases
 
@@ -20,6 +21,8 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     assert len(caught) >= 30
     assert set(CATALOGUE) - set(caught) == {"bfloat16_accumulator"}
     assert "bfloat16_accumulator" in section(done.stdout, "only with --strict")
+    assert done.stdout.endswith(f"wrongly failed 0 of {len(CONTROLS)} correct kernels\n")
+    assert re.search("winograd_9 +passes with --known winograd", done.stdout)
     # A slip in a fault's own code would pass for a catch.
     assert {name for name in caught if caught[name] == "error"} == {
         name for name in caught if "raises" in name
@@ -36,6 +39,9 @@ def test_an_all_ones_sweep_is_shown_its_blind_spots(workdir):
 
 
 def test_the_users_tolerance_counts(workdir):
+    done = cli("selftest", write_cases(sizes(6)), "--atol", 0.01)
+    assert "winograd_9: conv2d" in section(done.stdout, "Wrongly failed")
+    assert re.search("your tolerance fails [1-9]", done.stdout)
     done = cli("selftest", write_cases(sizes(6)), "--atol", 1000)
     assert "flipped_kernel" in section(done.stdout, "Missed")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sweep.cases.stable_random import StableRandom
-from sweep.devices.spec import DeviceSpec
+from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.judge.operands import make_job
 from sweep.model.errors import BadInput
 from sweep.model.row import ALWAYS_FAILING
@@ -43,9 +43,9 @@ class Evidence:
 
 def try_hardware(options: Mapping[str, Any], say: Callable[[str], None]) -> Evidence:
     began = time.monotonic()
-    calibration = make_request("calibration", options)
-    if len(calibration.devices) > 1:
+    if len(parse_devices(options["devices"])) > 1:
         raise BadInput("--hardware takes one device; run it once for each")
+    calibration = make_request("calibration", options)
     (spec,) = calibration.devices
     say("1/4 conformance")
     checks = list(conformance(spec))
