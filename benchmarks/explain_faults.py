@@ -101,7 +101,10 @@ def score(out, name):
 
 
 def main():
-    out, names = Path(sys.argv[1]), sys.argv[2:] or list(CATALOGUE)
+    out, names = (
+        Path(sys.argv[1]),
+        sys.argv[2:] or [name for name, one in CATALOGUE.items() if not one.feature],
+    )
     with ProcessPoolExecutor(2) as pool:
         results = pool.map(partial(score, out), names)
         repros, agreeing, seconds = zip(*results, strict=True)

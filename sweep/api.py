@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.files import expanded
+from sweep.model.layers import with_layers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +40,7 @@ def run(
     max_elements: int | None = None,
     deconv: bool | None = None,
     dim: int | Mapping[str, int] | None = None,
+    input: str | os.PathLike[str] | None = None,
     no_csv: bool | None = None,
     ray: str | None = None,
     require_checked: float | None = None,
@@ -60,7 +62,9 @@ def run(
     if isinstance(config, str | os.PathLike):
         source = os.fspath(config)
     elif config is not None:
-        source = Source("cases", "\n".join(map(str, config)))
+        source = Source(
+            "cases", "\n".join(with_layers(str(one), getattr(one, "layers", "")) for one in config)
+        )
     finished = execute(make_request(source, options), progress=progress)
     if problems := finished.manifest["problems"]:
         raise IncompleteRun(f"{finished.folder.path}: {'; '.join(problems)}")
@@ -99,7 +103,7 @@ def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
 def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
     """Record the convolutions that PyTorch runs in this block and thread, as a list of distinct case lines.
 
-    With `save`, each call's tensors and results go to a file in that folder, for `sweep case --data`.
+    With `save`, each call's tensors and results go to a file in that folder, which `sweep run` takes.
     """
     from sweep.cases.importers.live_model import Recorder
 

@@ -16,6 +16,7 @@ from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import encoding_of, expanded
 from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS
+from sweep.model.layers import COMMENT, layer_names
 from sweep.model.line import EXAMPLE, parse_line
 
 MAX_BYTES = 64 * 2**20
@@ -32,6 +33,10 @@ class Source:
     path: Path | None = None
     # The operands, by role, of its case on the user's own tensors.
     data: Mapping[str, Array] = field(default_factory=dict)
+    # For a folder of such tensors: the file of each case line.
+    files: Mapping[str, Path] = field(default_factory=dict)
+    # The file or folder that holds results too, which the device `file` gives.
+    results: Path | None = None
 
 
 def shipped_folder() -> Path:
@@ -98,10 +103,24 @@ class Config:
     notes: list[str] = field(default_factory=list)
     imported: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def layers(self) -> dict[Case, list[str]]:
+        """From the comments of a list of case lines."""
+        found: dict[Case, list[str]] = {}
+        is_named = COMMENT in self.source.text and not _is_toml(self.source)
+        for text in self.source.text.split("\n") if is_named else ():
+            line, _, names = text.partition(COMMENT)
+            if names and (line := line.partition("#")[0].strip()):
+                found.setdefault(parse_line(line), []).extend(layer_names(names.strip()))
+        return found
+
+
+def _is_toml(source: Source) -> bool:
+    return bool(_STARTS_AS_TOML.match(next(_lines(source), (0, ""))[1]))
+
 
 def parse_config(source: Source) -> Config:
-    _, first = next(_lines(source), (0, ""))
-    config = _parse_toml(source) if _STARTS_AS_TOML.match(first) else Config(source, _case_lines(source))
+    config = _parse_toml(source) if _is_toml(source) else Config(source, _case_lines(source))
     if not config.cases and not config.grids:
         raise BadInput(f"{source.name}: it holds no case; add a [[grid]], or case lines such as {EXAMPLE!r}")
     return config

@@ -17,10 +17,11 @@ from sweep.model.keys import (
     ONE_AXIS_KEYS,
     PADDING_WORDS,
     PER_AXIS,
+    POST_OPS,
     RANKS,
     read_value,
 )
-from sweep.model.kinds import axis_names, split_axes
+from sweep.model.kinds import axis_names, links_of, split_axes
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
@@ -31,13 +32,13 @@ FILTER_NAMES = tuple(dict.fromkeys([*GRID_NAMES, *PER_AXIS, *KEY_COLUMNS]))
 
 _WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
 # Values that need no quotes, which a shell would eat.
-_WORDS: dict[str, Any] = {word: word for choices in _WORD_CHOICES.values() for word in choices}
+_WORDS: dict[str, Any] = {word: word for choices in (*_WORD_CHOICES.values(), POST_OPS) for word in choices}
 _WORDS |= {"true": True, "false": False}
 # Where a value starts, a minus belongs to its first axis, as it does in a case line.
 _OWN_MINUS = r"(?:^|(?<=[,\[(=<>])|(?<=[,=<>] )|(?<=else ))-"
-_TEXT_OR_BARE_AXES = re.compile(
-    rf""""[^"]*"|'[^']*'|(?<![\w.])((?:{_OWN_MINUS})?[0-9]+(?:x-?[0-9]+)+)(?!\w)"""
-)
+_BARE_AXES = rf"(?:{_OWN_MINUS})?[0-9]+(?:x-?[0-9]+)+"
+_BARE_CHAIN = r"(?:{0})(?: ?\+ ?(?:{0}))+".format("|".join(POST_OPS))
+_TEXT_OR_BARE_VALUE = re.compile(rf""""[^"]*"|'[^']*'|(?<![\w.])({_BARE_AXES}|{_BARE_CHAIN})(?!\w)""")
 
 Keys = Mapping[str, Any]
 Evaluator = Callable[[Keys], Any]
@@ -85,6 +86,12 @@ class Expression:
         except BadInput as error:
             problem = str(error)
         raise self.error(problem, keys)
+
+    @property
+    def words(self) -> set[Any]:
+        """Its names and constants."""
+        nodes = [node for node in ast.walk(self._tree) if isinstance(node, ast.Name | ast.Constant)]
+        return {node.id if isinstance(node, ast.Name) else node.value for node in nodes}
 
     def conjuncts(self) -> list["Expression"]:
         """The sides of an outermost `and`, unless one could be there to guard another's division."""
@@ -170,6 +177,9 @@ class Expression:
             if not isinstance(subject, ast.Name) or subject.id not in self._allowed:
                 continue
             if isinstance(op, ast.In | ast.NotIn) and index == 1:
+                if subject.id == "post":  # by whole steps, or relu would be in relu6
+                    self._check_words("post", other)
+                    sides[1] = lambda keys: links_of(keys["post"])
                 continue  # as in "'transpose' in op"
             if self._check_words(subject.id, other):
                 sides[index] = _padding_word_or_numbers
@@ -184,7 +194,7 @@ class Expression:
         return evaluate
 
     def _check_words(self, key: str, other: ast.expr) -> bool:
-        """Refuse a word that `key` can never equal. True when padding is compared with `same` or `valid`."""
+        """Refuse a word that `key` can never equal. True when padding is compared with one of its words."""
         choices, names_padding = self._texts.get(key, _WORD_CHOICES.get(key)), False
         for item in other.elts if isinstance(other, ast.List | ast.Tuple) else [other]:
             word = item.value if isinstance(item, ast.Constant) else None
@@ -205,8 +215,8 @@ class Expression:
 def _parse(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise BadInput(f"it has {len(text):,} characters and the limit is {MAX_LENGTH:,}; shorten it")
-    source = _TEXT_OR_BARE_AXES.sub(
-        lambda match: repr(match[1]) if match[1] else match[0], " ".join(text.split())
+    source = _TEXT_OR_BARE_VALUE.sub(
+        lambda match: repr(match[1].replace(" ", "")) if match[1] else match[0], " ".join(text.split())
     )
     try:
         with warnings.catch_warnings():
@@ -216,16 +226,16 @@ def _parse(text: str) -> ast.expr:
         cause = error.msg if isinstance(error, SyntaxError) else "it cannot be parsed"
         raise BadInput(f"{cause}; write it as in Python, such as stride == 2 or range(1, size)") from None
     for node in ast.walk(tree):
-        if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name) and node.left.id == "grads":
-            node.comparators = [_bias_as_word(other) for other in node.comparators]
+        if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name):
+            node.comparators = [_as_word(other, CHOICES.get(node.left.id, ())) for other in node.comparators]
     return tree
 
 
-def _bias_as_word(node: ast.expr) -> ast.expr:
+def _as_word(node: ast.expr, words: Collection[str]) -> ast.expr:
     """In `grads == bias`, bias is the value of that name and not the key."""
     if isinstance(node, ast.List | ast.Tuple):
-        return ast.List([_bias_as_word(item) for item in node.elts], ast.Load())
-    return ast.Constant("bias") if isinstance(node, ast.Name) and node.id == "bias" else node
+        return ast.List([_as_word(item, words) for item in node.elts], ast.Load())
+    return ast.Constant(node.id) if isinstance(node, ast.Name) and node.id in words else node
 
 
 def _padding_word_or_numbers(keys: Keys) -> Any:

@@ -21,10 +21,11 @@ from sweep.model.keys import (
     columns_of,
     read_value,
 )
-from sweep.model.kinds import Choice, Flag, axis_names
-from sweep.model.line import why_invalid
+from sweep.model.kinds import Chain, Choice, Flag, axis_names
+from sweep.model.line import DEPLOYMENT_KEYS, why_invalid
 
 _ONE_WORD = re.compile(r"[\w.]*")
+_ONE_CHAIN = re.compile(r"[\w+ ]*\+[\w+ ]*")
 # Keys that decide the operands change slowest, so that neighbouring cases share theirs.
 SLOWEST_FIRST = ("dtype", "fill", "seed", "batch", "in_channels", "out_channels", "groups", *DEFAULTS)
 _REMEMBERED_CHOICES = 256
@@ -57,6 +58,14 @@ class Alternatives:
     def names(self) -> set[str]:
         """The keys that the expressions read."""
         return {name for item in self.items if isinstance(item, Expression) for name in item.names}
+
+    @property
+    def possible_words(self) -> set[str]:
+        """Those of the key's words that it names, alone or in an expression."""
+        named = (item.words if isinstance(item, Expression) else [item] for item in self.items)
+        return {
+            word for some in named for word in some if self.key in KEYS and word in KEYS[self.key].kind.words
+        }
 
     def values(self, keys: Keys) -> list[Any]:
         values = []
@@ -99,7 +108,14 @@ def _read_item(key: str, item: object, origin: str) -> Any:
 
 def _is_misspelt_value(key: str, text: str) -> bool:
     """One word is a try at a value, unless it is a key or could be a misspelt key among numbers."""
-    takes_words = key in KEYS and isinstance(KEYS[key].kind, Choice | Flag)
+    if (
+        key in KEYS
+        and isinstance(KEYS[key].kind, Chain)
+        and _ONE_CHAIN.fullmatch(text)
+        and " if " not in text
+    ):
+        return True
+    takes_words = key in KEYS and isinstance(KEYS[key].kind, Choice | Flag | Chain)
     lone_word = _ONE_WORD.fullmatch(text) is not None and text not in GRID_NAMES
     return lone_word and (takes_words or not text.isidentifier())
 
@@ -157,15 +173,17 @@ class Grid:
         self.op = op
         self.where = where
         self.origin = origin
-        # A key that follows another gets steps only where it is named, so other grids keep their samples.
+        # A key that was added later gets steps only where it is named, so other grids keep their samples.
         named = {ONE_AXIS_KEYS.get(name, name) for key, one in keys.items() for name in (key, *one.names)}
-        names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or name not in FOLLOWERS]
+        names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or not KEYS[name].feature]
         self._plain = [name for name in names if name not in AXIS_KEYS]
         self._columns = {name: columns_of(name, RANKS[op]) for name in names if name in AXIS_KEYS}
         self.steps = _in_dependency_order(_steps(names, keys, RANKS[op], origin), origin)
         computed = {ONE_AXIS_KEYS.get(name, name) for name, one in keys.items() if one.names}
         opened = {FOLLOWERS[name] for name in named & FOLLOWERS.keys()} | FOLLOWERS.keys()
-        self._computed = [KEYS[name] for name in sorted(computed - opened) if KEYS[name].later_values]
+        self._computed = [
+            KEYS[name] for name in sorted(computed - opened) if name in AXIS_KEYS and KEYS[name].later_values
+        ]
 
     def __iter__(self) -> Iterator[Case | None]:
         """Every combination; None where a key is left without a value, as by an empty range."""
@@ -185,9 +203,18 @@ class Grid:
     def why_invalid(self, case: Case) -> str | None:
         """Configs rely on a case being dropped where an expression strays past what its key once took."""
         for key in self._computed:
-            for feature in key.features_of(getattr(case, key.name)):
+            for feature in key.features_of(getattr(case, key.name)) & {"negative_padding"}:
                 return f"the expression for {key.name} gives a case with {feature}, which it does not ask for"
         return why_invalid(case)
+
+    @property
+    def asks_for_deployment(self) -> bool:
+        """Whether its cases may be fused, quantized or sampled."""
+        return any(
+            KEYS[one.key].feature or any(map(KEYS[one.key].features_of, one.possible_words))
+            for one in (step.alternatives for step in self.steps)
+            if one.key in DEPLOYMENT_KEYS
+        )
 
     def estimate_size(self) -> int:
         return estimate_size(self.steps, {"op": self.op})

@@ -28,9 +28,10 @@ from sweep.cases.settings import Settings, combine, read_options
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, located, quote
 from sweep.model.files import expanded
+from sweep.model.layers import layers_text, with_layers
 from sweep.model.text import counted, printable, shorten
 
-_KINDS = "an ONNX file, a oneDNN or MIOpen log, benchdnn's problems, a table or case lines"
+_KINDS = "an ONNX file, a log or a trace, benchdnn's problems, a cuDNN error, HLO, a table or case lines"
 
 
 def load_config(name: str, given: Mapping[str, Any]) -> Config:
@@ -41,7 +42,7 @@ def load_config(name: str, given: Mapping[str, Any]) -> Config:
 
 def _import_file(path: Path, name: str, given: Mapping[str, Any]) -> Imported | None:
     with located(name):
-        return import_file(path, given.get("deconv", False), given.get("dim", []))
+        return import_file(path, given.get("deconv", False), given.get("dim", []), given.get("input"))
 
 
 def config_of(imported: Imported, name: str) -> Config:
@@ -52,7 +53,9 @@ def config_of(imported: Imported, name: str) -> Config:
             "\n".join([f"{name}: it holds {kinds}, but no convolution to check", *imported.notes()])
         )
     found = f"{counted(len(imported.cases), 'distinct case')} among {counted(imported.problems, 'problem')}"
-    source = Source(name, "\n".join(case.line for case in imported.cases))
+    source = Source(
+        name, "\n".join(with_layers(case.line, layers_text(names)) for case, names in imported.cases.items())
+    )
     notes = [f"Read {name} as {kinds}: {found}.", *imported.notes()]
     return Config(source, list(imported.cases), notes=notes, imported=imported.counts())
 
@@ -67,21 +70,25 @@ def make_plan(config: str | None, options: Mapping[str, Any]) -> tuple[str, Sett
     return parsed.source.name, settings, Plan(parsed, settings)
 
 
-def import_source(name: str, options: Mapping[str, Any]) -> tuple[list[Case], list[str]]:
-    """The distinct cases, and notes on them."""
+def import_source(name: str, options: Mapping[str, Any]) -> tuple[dict[Case, str], list[str]]:
+    """The distinct cases with the names of their layers, and notes on them."""
     given = read_options(options)
     with ExitStack() as stack:
         config = _config(name, given, stack)
     listed = Plan(config, combine(config.options, {})) if config.grids else config.cases
     limit = given.get("max_elements")
-    cases = list(dict.fromkeys(reshaped(listed, given.get("around", False), limit)))
+    layers = config.layers
+    cases: dict[Case, list[str]] = {}
+    for one in listed:
+        for case in reshaped([one], given.get("around", False), limit):
+            cases.setdefault(case, []).extend(layers.get(one, ()))
     notes = [*config.notes]
     if given.get("around") or limit:
         change = "their neighbours" if given.get("around") else "the cuts"
         notes.append(f"With {change}: {counted(len(cases), 'case')}.")
     if limit and (over := sum(activations(case) > limit for case in cases)):
         notes.append(f"Over {limit:,} elements even at their smallest: {counted(over, 'case')}.")
-    return cases, notes
+    return {case: layers_text(names) for case, names in cases.items()}, notes
 
 
 def _config(name: str, given: Mapping[str, Any], stack: ExitStack) -> Config:
@@ -122,7 +129,7 @@ def _path(name: str, stack: ExitStack) -> Path | None:
     return copy
 
 
-def write_cases(cases: Sequence[Case], path: Path) -> None:
+def write_cases(lines: Sequence[str], path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("x", encoding="utf-8")
@@ -132,7 +139,7 @@ def write_cases(cases: Sequence[Case], path: Path) -> None:
         raise BadInput(f"--out {path}: {error.strerror}; name another file") from None
     try:
         with file:
-            file.writelines(f"{case}\n" for case in cases)
+            file.writelines(f"{line}\n" for line in lines)
     except OSError as error:
         path.unlink()  # a part of the list would pass for the whole
         raise IncompleteRun(f"{path} cannot be written ({error.strerror}); free some space") from None

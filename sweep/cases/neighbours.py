@@ -67,7 +67,7 @@ def one_step_from(case: Case) -> Iterator[Case]:
 
 def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
     """One key changed, to each of its usual values. With `numbers`, only to those and the ones beside."""
-    changes = [] if numbers else [(key.name, word) for key in _word_keys(case) for word in _words(key)]
+    changes = [] if numbers else [(key.name, word) for key in _word_keys(case) for word in _words(key, case)]
     for key in _numeric_keys(case):
         for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(key.kind.usual)):
             axes = range(case.rank) if key.name in AXIS_KEYS else [None]
@@ -84,7 +84,7 @@ def at_random(case: Case, rng: StableRandom, names: Collection[str] = ()) -> Cas
     read = [key for key in keys if any(name.startswith(key.name) for name in names)]
     key = rng.pick(read or (geometry if names else keys))
     if key not in numeric or (key.kind.words and not case.transposed and not rng.below(8)):
-        changed = repaired(case, key.name, rng.pick(key.kind.words if key in numeric else _words(key)))
+        changed = repaired(case, key.name, rng.pick(_words(key, case)))
         return next(_distinct(case, [changed]), None)
     # All axes change together too, as most layers are square.
     axis = rng.pick([*range(case.rank), None]) if key in geometry else None
@@ -122,8 +122,10 @@ def _word_keys(case: Case) -> list[Key]:
     return [key for key in _keys_in_play(case) if key.kind.column_type is not int]
 
 
-def _words(key: Key) -> Sequence[Any]:
-    return key.kind.usual or key.kind.words
+def _words(key: Key, case: Case) -> Sequence[Any]:
+    """Those that its device is known to understand."""
+    words = key.kind.words if key.kind.column_type is int else key.kind.usual or key.kind.words
+    return [word for word in words if key.features_of(word) <= case.features]
 
 
 def _distinct(case: Case, others: Iterable[Case | None]) -> Iterator[Case]:
@@ -144,6 +146,14 @@ def repaired(old: Case, key: str, value: Any) -> Case | None:
     case = replace(case, in_channels=inputs, out_channels=outputs, bias=case.bias or value == "bias")
     if case.grads == "bias" and not case.bias:
         case = replace(case, grads="all")
+    if key == "dtype" and case.dtype != old.dtype and old.is_quantized:
+        # The same place in the other range, or no quantization at all.
+        moved = old.zero_point + (128 if case.dtype == "uint8" else -128)
+        case = (
+            replace(case, zero_point=moved)
+            if case.is_quantized
+            else replace(case, zero_point=0, scales="tensor")
+        )
     if case.padding == "same" and max(case.stride) > 1:
         case = (
             replace(case, stride=(1,) * case.rank)

@@ -13,7 +13,7 @@ from sweep.model.kinds import axis_names
 
 Overrides = Mapping[str, Alternatives]
 
-_LIST_OF_WORDS = re.compile(r"\[?(\w+(?: *, *\w+)+)\]?")
+_LIST_OF_WORDS = re.compile(r"\[?(\w[\w+]*(?: *, *\w[\w+]*)+)\]?")
 
 
 def read_overrides(assignments: Mapping[str, Any]) -> Overrides:
@@ -54,7 +54,9 @@ def check_axes(keys: Mapping[str, Alternatives], ops: Iterable[str]) -> None:
 def table_of(case: Case, origin: str) -> GridTable:
     """A listed case as a grid of one, so that `--set` means the same for both."""
     keys = {}
-    for key in (name for name in KEYS if getattr(case, name) is not None):
+    for key in (
+        name for name, one in KEYS.items() if not (one.feature and one.is_default(getattr(case, name)))
+    ):
         value = getattr(case, key)
         square = isinstance(value, tuple) and len(set(value)) == 1
         keys[key] = Alternatives(key, f"{origin}: {case}", (value[0] if square else value,))

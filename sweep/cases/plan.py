@@ -2,9 +2,10 @@
 
 import hashlib
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from sweep.cases.config import Config, GridTable, read_case_file
@@ -17,11 +18,12 @@ from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote
+from sweep.model.layers import layers_text
 from sweep.model.line import why_invalid
 from sweep.model.shard import Shard
 
 MAX_SAMPLE = 1_000_000
-MAX_CASE_ELEMENTS = 2**28
+MAX_CASE_ELEMENTS, MAX_SAMPLED_ELEMENTS = 2**28, 2**36
 _SEARCHED_FOR_A_CASE = 50_000
 _LANDMARKS = 32
 
@@ -57,6 +59,10 @@ class Plan:
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
+        if config.source.files and (settings.set or settings.around or settings.max_elements):
+            raise BadInput(
+                "--set, --around and --max-elements would change cases whose tensors are fixed; use --where"
+            )
         if config.grids and (settings.around or settings.max_elements):
             cure = f"list its cases with `sweep import {config.source.name}` and the same option"
             raise BadInput(f"--around and --max-elements act on listed cases, not on grids; {cure}")
@@ -73,6 +79,7 @@ class Plan:
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
         self._also = [case for name in settings.also for case in read_case_file(name)]
+        self.layers = self._name_layers()
         self._sample = None
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
@@ -115,9 +122,9 @@ class Plan:
         yield from added if own else ()  # added cases must not hide that all others were filtered out
 
     def _count(self, cases: Iterator[Case]) -> None:
-        census, digest, spacing = self.census, hashlib.sha256(), 1
+        census, digest, spacing, source = self.census, hashlib.sha256(), 1, self._config.source
         for case in cases:
-            if reason := why_it_cannot_run(case, bool(self._config.source.data)):
+            if reason := why_it_cannot_run(case, bool(source.data) or case.line in source.files):
                 raise BadInput(f"{self._config.source.name}: {case}: {reason}")
             if census.cases % spacing == 0:
                 self.landmarks.append(case)
@@ -169,11 +176,7 @@ class Plan:
                     yield combination
 
     def _listed(self, census: Census) -> Iterator[Case]:
-        cases = iter(self._config.cases)
-        if self._overrides:
-            cases = (case for listed in self._config.cases for case in self._variants(listed, census))
-        if self._settings.around or self._settings.max_elements:
-            cases = reshaped(cases, self._settings.around, self._settings.max_elements)
+        cases = (case for listed in self._config.cases for case in self._derived(listed, census))
         seen = set()
         for case in cases:
             if case in seen:
@@ -183,6 +186,20 @@ class Plan:
                 self._has_a_listed_case = True
                 yield case
 
+    def _derived(self, listed: Case, census: Census) -> Iterator[Case]:
+        cases = self._variants(listed, census) if self._overrides else iter([listed])
+        if self._settings.around or self._settings.max_elements:
+            return reshaped(cases, self._settings.around, self._settings.max_elements)
+        return cases
+
+    def _name_layers(self) -> dict[Case, str]:
+        """A case that `--set`, `--around` or `--max-elements` makes of a layer's case has its name too."""
+        names: dict[Case, list[str]] = defaultdict(list)
+        for listed, own in self._config.layers.items():
+            for case in self._derived(listed, Census()):
+                names[case] += own
+        return {case: layers_text(some) for case, some in names.items()}
+
     def _variants(self, listed: Case, census: Census) -> Iterator[Case]:
         grids = list(grids_of(table_of(listed, self._config.source.name), self._overrides))
         if listed is self._config.cases[0]:
@@ -191,10 +208,17 @@ class Plan:
 
 
 def why_it_cannot_run(case: Case, has_own_tensors: bool = False) -> str | None:
+    if case.source.sampled:
+        is_too_large = max(map(prod, case.shapes.values())) > MAX_SAMPLED_ELEMENTS
+        return (
+            f"the limit for a tensor is {MAX_SAMPLED_ELEMENTS:,} elements; lower its size" * is_too_large
+            or None
+        )
     if case.elements > MAX_CASE_ELEMENTS:
         return (
             f"it needs memory for {case.elements:,} elements and the limit for a case is "
-            f"{MAX_CASE_ELEMENTS:,}; lower its batch, size, padding or channels, or use --max-elements"
+            f"{MAX_CASE_ELEMENTS:,}; lower its batch, size, padding or channels, or use --max-elements "
+            "or fill=sampled"
         )
     if case.source.supplied and not has_own_tensors:
         return "it needs your own tensors; give their file to `sweep case --data`, or remove fill and seed"

@@ -146,6 +146,7 @@ class Settings:
     max_elements: int | None = _option(_COUNT)
     deconv: bool = _option(FLAG, False)
     dim: list[str] = _option(_dimensions, [])
+    input: str | None = _option(TEXT)
     no_csv: bool = _option(FLAG, False)
     ray: str | None = _option(_ADDRESS)
     require_checked: float | None = _option(_PERCENT)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from sweep.cli import options
 from sweep.cli.terminal import Exit, print_lines
+from sweep.model.layers import with_layers
 
 
 def plan(
@@ -22,6 +23,7 @@ def plan(
     max_elements: options.MaxElements = None,
     deconv: options.Deconv = None,
     dim: options.Dim = None,
+    input: options.Input = None,
     list_cases: Annotated[bool, Option("--list", help="Print only the case lines.")] = False,
 ) -> Exit:
     """Count a config's cases without running them."""
@@ -41,26 +43,32 @@ def import_cases(
         str,
         Argument(
             metavar="SOURCE",
-            help="An ONNX file, a oneDNN or MIOpen log, a benchdnn batch file or descriptor, a CSV, TSV, "
+            help="An ONNX file, a oneDNN or MIOpen log, a benchdnn batch file or descriptor, a cuDNN error, "
+            "HLO or StableHLO text, a torch.profiler trace, a CSV, TSV, "
             ".xlsx or parquet table, a run or a config; - for standard input.",
         ),
     ],
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the lines to this new file.")] = None,
     deconv: options.Deconv = None,
     dim: options.Dim = None,
+    input: options.Input = None,
     around: options.Around = None,
     max_elements: options.MaxElements = None,
+    layers: Annotated[
+        bool, Option("--layers", help="Name each case's layers in a comment, which a run reads.")
+    ] = False,
 ) -> Exit:
     """Print a case line for each distinct convolution in a model, log or table."""
-    given = {name: value for name, value in locals().items() if name not in ("source", "out")}
+    given = {name: value for name, value in locals().items() if name not in ("source", "out", "layers")}
 
     from sweep.cases.loading import import_source, write_cases
 
     cases, notes = import_source(source, given)
+    lines = [with_layers(case.line, names * layers) for case, names in cases.items()]
     if out:
-        write_cases(cases, out)
+        write_cases(lines, out)
         notes.append(f"Wrote {out}")
     else:
-        print_lines(case.line for case in cases)
+        print_lines(lines)
     print_lines(notes, sys.stderr)
     return Exit.OK

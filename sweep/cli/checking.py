@@ -37,6 +37,7 @@ def run(
     max_elements: options.MaxElements = None,
     deconv: options.Deconv = None,
     dim: options.Dim = None,
+    input: options.Input = None,
     timeout: options.Timeout = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,

@@ -10,8 +10,9 @@ Config = Annotated[
     str | None,
     Argument(
         metavar="[CONFIG]",
-        help="A TOML file, a file of case lines, a file that `sweep import` takes, or a shipped config: "
-        "quick (the default), nightly, dense, depthwise, layers, calibration.",
+        help="A TOML file, a file of case lines, a file that `sweep import` takes, a folder of captured "
+        "tensors, or a shipped config: quick (the default), nightly, deployed, dense, depthwise, layers, "
+        "calibration, huge.",
     ),
 ]
 Devices = Annotated[
@@ -84,6 +85,12 @@ Dim = Annotated[
     list[str] | None,
     Option(
         metavar="[NAME=]N", help="The size of an ONNX model's dynamic dimension, or of all but the batch."
+    ),
+]
+Input = Annotated[
+    str | None,
+    Option(
+        metavar="FILE.npz", help="Inputs for an ONNX model, by name, on which it is run to learn its shapes."
     ),
 ]
 Around = Annotated[

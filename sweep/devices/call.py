@@ -1,5 +1,6 @@
 """One tensor of one convolution, in plain NumPy. Repro scripts hold copies of this code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,38 @@ class Call:
     dilation: tuple[int, ...]
     groups: int
     output_shape: tuple[int, ...]
-    operands: dict[str, Array]  # x and w; b with a bias; gy for a gradient
+    operands: dict[str, Array]  # x and w; b with a bias; gy for a gradient; and those of the features
+    # Only a device that declares the feature gets a call that sets these.
+    auto_pad: str = ""  # same_upper or same_lower, for which `before` and `after` are the numbers
+    pre: str = "none"
+    post: tuple[str, ...] = ()
+    zero_point: int = 0  # of x
+    # The device may set these: the kernel that it ran, and why that was no integer kernel.
+    kernel: str | None = None
+    not_in_int8: str = ""
 
     @property
     def dtype(self) -> str:
         return dtype_of(self.operands["x"])
+
+    @property
+    def is_quantized(self) -> bool:
+        return "sx" in self.operands
+
+    @property
+    def is_a_graph(self) -> bool:
+        """Whether it has more than a convolution with its padding as numbers."""
+        return bool(self.auto_pad or self.pre != "none" or self.post or self.is_quantized)
+
+
+def needs_rounding_first(post: Sequence[str]) -> bool:
+    """Integer kernels take no batch norm or add, so a model stores the sum in 8 bits before those."""
+    return "batchnorm" in post or "add" in post
+
+
+def middle_of(dtype: str) -> int:
+    """The zero point of such a stored sum, with which neither sign saturates."""
+    return 128 if dtype.endswith("uint8") else 0
 
 
 def op_of(call: Call) -> str:
@@ -50,7 +78,7 @@ def narrow(values: Array, dtype: str) -> Array:
 def widen(array: Array) -> Array:
     if array.dtype == np.uint16:
         array = (array.astype(np.uint32) << 16).view(np.float32)
-    return np.array(array, np.float64 if array.dtype == np.float64 else np.float32, order="C")
+    return np.array(array, np.float64 if array.dtype in (np.float64, np.int32) else np.float32, order="C")
 
 
 def remainders(call: Call) -> list[int]:

@@ -11,7 +11,7 @@ SCRATCH = "SWEEP_SCRATCH"
 # The number of the lane that a device's process serves.
 LANE = "SWEEP_LANE"
 _LIBRARY_SWITCHES = re.compile(
-    r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR"
+    r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR|FBGEMM_ENABLE_INSTRUCTIONS"
     r"|NVIDIA_TF32_OVERRIDE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCH_CUDNN_V8_API_DISABLED"
     r"|XLA_FLAGS|XLA_(USE|DOWNCAST)_(BF16|FP16)|LIBTPU_INIT_ARGS"
     r"|MIOPEN_\w+|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY|ONEAPI_DEVICE_SELECTOR"
@@ -34,6 +34,18 @@ def onednn_instruction_set() -> str | None:
     # A cap such as AVX2_VNNI adds to its family, and one that oneDNN does not know caps nothing.
     family = (cap or "").upper().partition("_")[0]
     return family if family in present else next(iter(present), None)
+
+
+def saturates_int8() -> bool:
+    """Whether this is an x86 processor without VNNI, or one on which a library's switch leaves it out."""
+    flags = _cpuinfo("flags").split()
+    caps = [
+        value.upper()
+        for name, value in library_switches().items()
+        if name.endswith(("_ISA", "_INSTRUCTIONS"))
+    ]
+    is_capped = any(cap in ("SSE41", "AVX", "AVX2", "AVX512", "AVX512_CORE") for cap in caps)
+    return "sse4_1" in flags and (is_capped or not {"avx512_vnni", "avx_vnni"} & {*flags})
 
 
 def _cpuinfo(field: str) -> str:

@@ -16,6 +16,7 @@ from sweep.devices.call import Array, Call, dtype_of, narrow, widen
 from sweep.devices.user_code import describe
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.job import NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
+from sweep.model.keys import AUTO_PADDINGS
 from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
 
@@ -56,10 +57,17 @@ class Runtime(Device):
         versions = {package: _version(module, package) for module, package in self.packages.items()}
         platform, hardware = self.hardware()
         self._on_cpu = platform == "cpu"
-        flags = {**self.settings, **host.library_switches()}
+        flags = {**self.recorded_settings, **host.library_switches()}
         on_gpu = platform in NVIDIA_PLATFORMS
         processes = 1 if platform == "tpu" else nvidia.processes_on() if on_gpu else None
-        return DeviceInfo(platform, hardware, versions, flags, max_processes=processes)
+        return DeviceInfo(
+            platform,
+            hardware,
+            versions,
+            flags,
+            max_processes=processes,
+            saturates=self._on_cpu and host.saturates_int8(),
+        )
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         packs: dict[Any, list[tuple[int, Call]]] = defaultdict(list)
@@ -69,7 +77,7 @@ class Runtime(Device):
                     yield index, {tensor: NoResult(Status.UNSUPPORTED, limit)}
                 else:
                     # A lone job may come from a pack that failed, so each of its tensors runs apart.
-                    packs[call.dtype, len(jobs) == 1 and tensor].append((index, call))
+                    packs[call.dtype, call.is_a_graph, len(jobs) == 1 and tensor].append((index, call))
         for pack in packs.values():
             answers = self._answers([call for _, call in pack], is_alone=len(jobs) == 1)
             yield from ((index, {call.tensor: one}) for (index, call), one in zip(pack, answers, strict=True))
@@ -98,12 +106,13 @@ class Runtime(Device):
             if type(error) is NotImplementedError:
                 return [NoResult(Status.UNSUPPORTED, str(error) or "NotImplementedError")]
             return [NoResult(Status.ERROR, self.describe(error))]
-        return [
-            Computed(
-                widen(y), dtype_of(y), None, tuple(n for n, now in _snapshot(call).items() if now != was[n])
+        answers: list[Answer] = []
+        for call, y, was in zip(pack, results, before, strict=True):
+            changed = tuple(role for role, now in _snapshot(call).items() if now != was[role])
+            answers.append(
+                Computed(widen(y), dtype_of(y), call.kernel, changed, not_in_int8=call.not_in_int8)
             )
-            for call, y, was in zip(pack, results, before, strict=True)
-        ]
+        return answers
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         return host.script_environment({**info.flags, **self.environment}, self.settings)
@@ -129,7 +138,8 @@ def _version(module: str, package: str) -> str:
 def _form(case: Case, tensor: str, operands: dict[str, Array]) -> Call:
     before, after = zip(*case.pads, strict=True)
     numbers = case.stride, before, after, case.output_padding, case.dilation, case.groups
-    return Call(tensor, case.transposed, *numbers, case.shapes["grad_output"], operands)
+    later = case.padding_mode * (case.padding in AUTO_PADDINGS), case.pre, case.post_ops, case.zero_point
+    return Call(tensor, case.transposed, *numbers, case.shapes["grad_output"], operands, *later)
 
 
 def _operands(case: Case, tensor: str) -> list[Tensor]:
@@ -159,6 +169,7 @@ def _snapshot(call: Call) -> dict[str, bytes]:
 def script_lines(case: Case, tensor: str, expression: str) -> list[str]:
     """Defines a repro script's `run_case()`, from the expression that gives the result of `call`."""
     form = _form(case, tensor, {})
+    given = [one for one in fields(Call) if one.name != "operands" and getattr(form, one.name) != one.default]
     dtypes = {SYMBOLS[one.role]: one.dtype for one in _operands(case, tensor)}
     rounding = [f'{name} = widen(narrow({name}, "{dtype}")).astype(float)' for name, dtype in dtypes.items()]
     narrowed = ", ".join(f'{name}=narrow({name}, "{dtype}")' for name, dtype in dtypes.items())
@@ -169,7 +180,7 @@ def script_lines(case: Case, tensor: str, expression: str) -> list[str]:
         "def run_case():",
         f"    given = dict({', '.join(f'{name}={name}' for name in dtypes)})",
         "    call = Call(",
-        *(f"        {field.name}={getattr(form, field.name)!r}," for field in fields(Call)[:-1]),
+        *(f"        {field.name}={getattr(form, field.name)!r}," for field in given),
         f"        operands=dict({narrowed}),",
         "    )",
         f"    result = {expression}",

@@ -64,8 +64,10 @@ class DeviceSpec:
         return replace(self, options=_read_options(self.device_class, self.options | {key: value}))
 
 
-def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpec]:
-    """The paths of device files and interpreters are taken from `folder`."""
+def parse_devices(
+    texts: Sequence[str], folder: Path = Path(), results: Path | None = None
+) -> list[DeviceSpec]:
+    """Device files and interpreters are found from `folder`. Stored `results` are the last device."""
 
     def is_file(text: str) -> bool:
         return text.endswith(".py") and (folder / text).is_file()
@@ -85,12 +87,13 @@ def parse_devices(texts: Sequence[str], folder: Path = Path()) -> list[DeviceSpe
             else:
                 written[-1][1][key] = value
     specs: dict[str, DeviceSpec] = {}
-    for target, options in written:
+    for target, options in (one for one in written if not (results and one == (registry.STORED_NAME, {}))):
         with located(f"device {quote(target)}"):
             spec = _spec(target, options, folder)
             if specs.setdefault(spec.label, spec) is not spec:
                 raise BadInput(f"two devices are called {quote(spec.label)}; remove one, or add name=OTHER")
-    return list(specs.values())
+    name = registry.STORED_NAME
+    return [*specs.values(), *[DeviceSpec(name, name, registry.STORED, str(results), {})] * bool(results)]
 
 
 def find_label(written: str, specs: Sequence[DeviceSpec], role: str = "baseline") -> str:
@@ -116,7 +119,9 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
             raise BadInput(f"there is no file {path.absolute()}; check the path")
         target, reachable = str(path.absolute()), written if folder == Path() else str(path)
     elif written == registry.STORED_NAME:
-        raise BadInput("this is the results stored beside your tensors; use it with `sweep case --data`")
+        raise BadInput(
+            "this is the results stored beside your tensors; add output, and use `sweep case --data`"
+        )
     elif back_end == registry.OTHER_TORCH and not re.fullmatch(r"[a-z_]+(:\d+)?", written):
         cure = suggest(written, [*registry.named_back_ends(), "FILE.py"])
         raise BadInput(f"this is neither a device's name nor a .py file; {cure}")

@@ -7,13 +7,16 @@ import numpy as np
 
 from sweep.judge.diff import nan_to_inf, parts
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
-from sweep.judge.reference import Expected, along_channels
+from sweep.judge.reference import Expected
+from sweep.judge.stages import along_channels
 from sweep.model.job import Array
 
 # On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
 WHOLE_NUMBER_SLACK = 0.25
 # Two factors, each cut to bfloat16 by truncation, which errs by twice the unit.
 _NARROWEST_PRODUCT = 4 * BFLOAT16.unit
+# Each fused op may round its result, and a batch norm that is folded in rounds every weight.
+_FUSED_ROUNDINGS = 8
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,15 @@ class Bounds:
 def bounds_of(expected: Expected, part: slice) -> Bounds:
     case, format, terms = expected.job.case, expected.format, expected.terms
     sums = expected.sums.reshape(-1)[part]
+    if case.is_quantized:
+        return _quantized_bounds(expected, sums)
     stored = np.abs(expected.values.reshape(-1)[part])
-    for role in case.addends(expected.tensor):
+    if (addends := case.addends(expected.tensor)) == ["bias"] and not case.source.sampled:
         # Libraries may round the sum, add the bias and round again.
-        addend = along_channels(np.abs(expected.operands[role]), case)
+        addend = along_channels(np.abs(expected.operands["bias"]), case)
         stored = 2 * stored + np.broadcast_to(addend, expected.values.shape).flat[part]
+    elif addends:
+        stored = _FUSED_ROUNDINGS * sums
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
     drift = terms / 2 if expected.repeats_terms else terms / 32
@@ -49,14 +56,32 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
         narrow = close + BFLOAT16.unit * stored + _NARROWEST_PRODUCT * sums + FLOAT32.unit * summing
 
     if case.source.whole:
-        ceiling = np.where(sums <= format.whole_numbers, WHOLE_NUMBER_SLACK, np.inf)
+        ceiling = np.where(
+            sums <= format.whole_numbers * expected.step, WHOLE_NUMBER_SLACK * expected.step, np.inf
+        )
         close, narrow = np.minimum(close, ceiling), np.minimum(narrow, ceiling)
     return Bounds(close, narrow)
 
 
+def _quantized_bounds(expected: Expected, sums: Array) -> Bounds:
+    """In steps of the output. Libraries differ in how they break ties, and apply the scales in float32."""
+    case, operands = expected.job.case, expected.operands
+    if case.source.whole:
+        return Bounds(*[np.full(sums.shape, WHOLE_NUMBER_SLACK)] * 2)
+    close = 0.5 + 16 * FLOAT32.unit * sums
+    if case.source.supplied and case.bias:
+        # PyTorch keeps the bias as a float, where the case has it as a whole number of the sum's steps.
+        close += (operands["input_scale"] * operands["weight_scale"].max() / operands["output_scale"]).item()
+    # A fixed-point multiplier rounds twice. Cutting off the fraction errs by more.
+    return Bounds(close, close + 0.25)
+
+
 def is_decisive(expected: Expected) -> bool:
     """Whether every order of summation is exact, so that one misplaced term must show."""
-    return expected.job.case.source.whole and expected.largest_sum <= expected.format.whole_numbers
+    return (
+        expected.job.case.source.whole
+        and expected.largest_sum <= expected.format.whole_numbers * expected.step
+    )
 
 
 @dataclass

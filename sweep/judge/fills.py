@@ -43,7 +43,7 @@ def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, see
     assert not FILLS[fill].supplied
     format = FORMATS[dtype]
     # `nonfinite` is `integers` with a few values replaced.
-    base = "integers" if FILLS[fill].thinned else fill
+    base = "integers" if FILLS[fill].thinned or FILLS[fill].sampled else fill
     name = f"{role} {'x'.join(map(str, shape))} {base} {seed}"
     stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
     values = np.empty(prod(shape), np.float64 if dtype == "float64" else np.float32)

@@ -1,5 +1,6 @@
 """Which well-known mistake gives the values that a device returned."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,8 @@ from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.model.case import Case
 from sweep.model.job import Array, count_poison
-from sweep.model.kinds import Shape
+from sweep.model.keys import AUTO_PADDINGS
+from sweep.model.kinds import NONE, Shape, chain_of
 from sweep.model.line import why_invalid
 from sweep.model.tensors import FACTORS
 
@@ -85,12 +87,36 @@ def find_reordering(actual: Array, expected: Expected) -> str:
 def _guesses(expected: Expected) -> Iterator[tuple[Resemblance, Callable[[], Array]]]:
     for words, guess in _mistakes(expected):
         yield Resemblance(f"equal to the reference {words}", is_a_mix_up=True), guess
+    for words, changes in _deployment_mistakes(expected):
+        yield Resemblance(f"equal to the reference {words}"), partial(_with, expected, **changes)
     for role in expected.job.case.addends(expected.tensor):
         for words, factor in (("missing", 0), ("added twice", 2)):
             changed = {role: factor * expected.operands[role]}
             yield Resemblance(f"the {role} is {words}"), partial(_with, expected, **changed)
-    if not expected.job.case.source.whole:
+    if not (expected.job.case.source.whole or expected.job.case.is_quantized):
         yield from ((Resemblance(words), guess) for words, guess in _narrowings(expected))
+
+
+def _deployment_mistakes(expected: Expected) -> Iterator[tuple[str, dict[str, Any]]]:
+    case, operands = expected.job.case, expected.operands
+    if case.pre == "relu":
+        yield "without the relu before it", {"pre": NONE}
+    for name in case.post_ops:
+        yield f"without its {name}", {"post": chain_of([one for one in case.post_ops if one != name])}
+    for order in itertools.islice(itertools.permutations(case.post_ops), 1, None):
+        yield f"with its ops in the order {chain_of(order)}", {"post": chain_of(order)}
+    if case.padding in AUTO_PADDINGS:
+        (other,) = set(AUTO_PADDINGS) - {case.padding}
+        yield f"with padding={other}", {"padding": other}
+    if case.zero_point:
+        yield "with the input's zero point ignored", {"zero_point": 0}
+    if case.zero_point and not case.transposed and min(map(min, case.pads)) >= 0:
+        padded = np.pad(operands["input"], [(0, 0), (0, 0), *case.pads])
+        no_padding = {"size": padded.shape[2:], "padding": (0,) * case.rank, "padding_after": None}
+        yield "padded with a stored 0, not with the zero point", {"input": padded, **no_padding}
+    if case.scales == "channel":
+        first = np.full_like(operands["weight_scale"], operands["weight_scale"][0])
+        yield "with the first channel's scale for all", {"weight_scale": first}
 
 
 def _with(expected: Expected, **changes: object) -> Array:
@@ -185,7 +211,9 @@ def compute_with(case: Case, operands: Mapping[str, Array], tensor: str, **chang
     case = replace(case, **changes)
     if why_invalid(case):
         return np.zeros(shape)
-    operands = {role: _fit(values, case.shapes[role]) for role, values in operands.items()}
+    operands = {
+        role: _fit(values, case.shapes[role]) for role, values in operands.items() if role in case.shapes
+    }
     return _fit(compute(case, operands, tensor), shape)
 
 

@@ -1,18 +1,21 @@
 """The operands of a case. Integer ones are thinned until the sums of their terms fit the dtype."""
 
 from collections.abc import Callable, Mapping
-from math import gcd, prod
+from math import frexp, gcd, prod
 
 import numpy as np
 
-from sweep.judge.dtypes import FORMATS
+from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array, largest_integer
+from sweep.judge.quantized import BATCHNORM_GAIN, batchnorm_operand, most_terms, quantized_operands
 from sweep.model.case import Case
-from sweep.model.job import Job
-from sweep.model.tensors import FACTORS
+from sweep.model.job import Array, Job
+from sweep.model.tensors import FACTORS, PATTERN_LENGTH
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
 _HEADROOM = 0.7
+# With `fill=large`, the powers of two that are left free for the transforms of Winograd and FFT kernels.
+_ROOM_FOR_TRANSFORMS = 24
 
 
 # Makes the job of a case: `make_job`, or OwnTensors.
@@ -21,18 +24,48 @@ OperandSource = Callable[[Case], Job]
 
 def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
     thinning = thinning or thinning_of(case)
+    if case.is_quantized:
+        return Job(case, quantized_operands(case, thinning["input"], count_terms(case, "output")))
     operands = {}
     for role, shape, dtype, layout in case.operands:
+        if role in ("variance", "gamma"):
+            operands[role] = batchnorm_operand(case, role)
+            continue
         expanded = layout == "expanded"
+        shape = (min(prod(shape), PATTERN_LENGTH),) if case.source.sampled else shape
         array = fill_array(role, (1,) if expanded else shape, case.fill, dtype, thinning[role], case.seed)
         operands[role] = np.full(shape, array[0]) if expanded else array
-    return Job(case, operands)
+    return _enlarged(case, operands) if case.fill == "large" else Job(case, operands)
+
+
+def _enlarged(case: Case, operands: dict[str, Array]) -> Job:
+    """Times a power of two, which keeps every sum exact and brings the longest near the top of the range."""
+    format = FORMATS[case.dtype]
+    largest_sum = max(_largest_sum(case, tensor) for tensor in case.tensors)
+    if case.grad_layout != "expanded":  # thinning has seen to that
+        largest_sum = min(largest_sum, format.whole_numbers)
+    free = format.max_exponent - frexp(largest_sum)[1] - _ROOM_FOR_TRANSFORMS * (format is not FLOAT16)
+    gains = dict.fromkeys(("input", "weight", "grad_output"), gain := 2.0 ** max(free // 2, 0))
+    factors = gains | dict.fromkeys(case.addends("output"), gain * gain)
+    return Job(
+        case,
+        {role: one * one.dtype.type(factors.get(role, 1)) for role, one in operands.items()},
+        gains=gains,
+    )
+
+
+def _largest_sum(case: Case, tensor: str) -> float:
+    largest_term: int = largest_integer(FORMATS[case.dtype]) ** len(FACTORS[tensor])
+    return count_terms(case, tensor) * largest_term * (BATCHNORM_GAIN if "mean" in case.roles else 1)
 
 
 def fits_whole(case: Case) -> bool:
     """Whether it plainly needs no thinning: no sum has more terms than the case has elements."""
+    if not case.source.thinned:
+        return True
     format = FORMATS[case.dtype]
-    return not case.source.thinned or case.elements * largest_integer(format) ** 2 <= format.whole_numbers
+    is_plain = not (case.is_quantized or case.post_ops)
+    return is_plain and case.elements * largest_integer(format) ** 2 <= format.whole_numbers
 
 
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
@@ -40,10 +73,12 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
     thinning = dict.fromkeys(case.shapes, 1)
     if fits_whole(case):
         return thinning
+    if case.is_quantized:
+        return thinning | {"input": 1 << ((count_terms(case, "output") - 1) // most_terms(case)).bit_length()}
     # The weight gradient comes last, as it gains from the thinning of both its factors for the others.
     for tensor in sorted([focus] if focus else case.tensors, key=lambda name: name == "grad_weight"):
         factors, format = FACTORS[tensor], FORMATS[case.result(tensor).dtype]
-        largest_sum: float = count_terms(case, tensor) * largest_integer(format) ** len(factors)
+        largest_sum = _largest_sum(case, tensor)
         # An expanded gradient is one number, which cannot be thinned.
         free = [role for role in factors if case.operand(role).layout != "expanded"]
         if largest_sum <= format.whole_numbers or not free:

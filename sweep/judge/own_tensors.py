@@ -9,6 +9,7 @@ import numpy as np
 
 from sweep.judge.dtypes import FLOAT32, FLOAT64
 from sweep.judge.reference import Expected, one_element_a_plane
+from sweep.judge.sampled import ExpectedAtPlaces
 from sweep.judge.stages import compute
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
@@ -24,7 +25,10 @@ class OwnTensors:
 
 
 def expected_of(job: Job, tensor: str) -> Expected:
-    return (ExpectedOfOwn if job.case.source.supplied else Expected)(job, tensor)
+    source = job.case.source
+    return (ExpectedOfOwn if source.supplied else ExpectedAtPlaces if source.sampled else Expected)(
+        job, tensor
+    )
 
 
 class ExpectedOfOwn(Expected):

@@ -10,9 +10,10 @@ import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.operands import count_terms
-from sweep.judge.stages import compute
+from sweep.judge.stages import along_channels, compute, sum_of_terms
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
+from sweep.model.kinds import Shape
 from sweep.model.tensors import FACTORS
 
 
@@ -68,6 +69,15 @@ class Expected:
     def format(self) -> Format:
         return FORMATS[self.job.case.result(self.tensor).dtype]
 
+    @property
+    def shape(self) -> Shape:
+        return self.job.case.result(self.tensor).shape
+
+    @cached_property
+    def step(self) -> float:
+        """Where the operands are whole numbers times a gain: what every term is a multiple of."""
+        return prod(self.job.gains.get(role, 1) for role in FACTORS[self.tensor])
+
     def release(self) -> None:
         """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
         for name in ("values", "rounded", "sums"):
@@ -111,10 +121,10 @@ class Expected:
     @cached_property
     def sums(self) -> Array:
         """S: each element's sum of the absolute values of its terms, which its rounding error follows."""
-        operands = self.operands
-        if all(array.min(initial=0) >= 0 for array in operands.values()):
+        case, operands = self.job.case, self.operands
+        if not case.features and all(array.min(initial=0) >= 0 for array in operands.values()):
             return self.values
-        return compute(self.job.case, {role: np.abs(array) for role, array in operands.items()}, self.tensor)
+        return sum_of_terms(case, operands, self.tensor)
 
     @cached_property
     def largest_sum(self) -> float:
@@ -133,8 +143,3 @@ class Expected:
     def terms(self) -> int:
         """K: the most terms in any element."""
         return count_terms(self.job.case, self.tensor)
-
-
-def along_channels(addend: Array, case: Case) -> Array:
-    """An operand that is added to a result, in a shape that broadcasts to the result's."""
-    return addend.reshape(-1, *[1] * case.rank) if addend.ndim == 1 else addend

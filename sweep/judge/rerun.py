@@ -29,6 +29,8 @@ class Rerun:
     @classmethod
     def of(cls, case: Case, tensor: str) -> "Rerun | None":
         """None where the case's own operands are the best there are."""
+        if case.source.sampled:
+            return None
         thinning = thinning_of(_on_integers(case), focus=tensor)
         thinned = [role for role in FACTORS[tensor] if thinning[role] > 1]
         at_edges = None

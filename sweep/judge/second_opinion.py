@@ -14,16 +14,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from sweep.judge.bounds import WHOLE_NUMBER_SLACK
+from sweep.judge.bounds import WHOLE_NUMBER_SLACK, bounds_of
 from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array
 from sweep.judge.operands import count_terms, make_job
 from sweep.judge.own_tensors import expected_of
+from sweep.judge.quantized import SEVEN_BITS
 from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.model.case import Case
 from sweep.model.job import Answer, Array, Computed, Job
-from sweep.model.tensors import FACTORS
+from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
 
 # Powers of two change no rounding. The weight's is the milder, as its transform is near underflow in float16.
 _EXACT_SCALES = (1 / 8, 1 / 2)
@@ -51,9 +52,12 @@ class Opinion(Enum):
     UNEXPLAINED = "the error is not the rounding of a transform"
     ROUNDING = "it is, and no term is misplaced"
     ROUNDING_AS_FAR_AS_ASKED = "it is, but the sums are too long to ask about every term"
+    SATURATION = "the error is that of 16-bit sums of two products"
 
 
 def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
+    if expected.job.case.is_quantized:
+        return (yield from _ask_about_saturation(actual, expected))
     with np.errstate(invalid="ignore"):
         errors = actual - expected.values
     aside = np.isinf(actual) & (actual == expected.rounded)
@@ -61,9 +65,9 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
         aside |= expected.taint.allowed & ~np.isfinite(actual)
     errors = errors[~aside]
     fits = np.isfinite(errors)
-    is_of_whole_terms = expected.job.case.source.whole and fits.all() and (errors == np.rint(errors)).all()
+    is_of_whole_terms = expected.job.case.source.whole and fits.all() and not (errors % expected.step).any()
     # A bias gradient is a plain sum, which no kernel transforms.
-    if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms:
+    if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms or expected.job.case.source.sampled:
         return Opinion.UNEXPLAINED
     if not fits.all() and expected.format is FLOAT16:
         errors = yield from _without_overflow(errors, ~aside, expected)
@@ -74,8 +78,34 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
         and (yield from _reaches_elements_without_terms(expected))
         and (yield from _changes_with_the_last_digits(errors, ~aside, expected, odd_scales))
     ):
-        return (yield from _look_for_a_misplaced_term(expected))
+        opinion = yield from _look_for_a_misplaced_term(expected)
+        is_fused = expected.job.case != expected.job.case.unfused
+        return Opinion.ROUNDING_AS_FAR_AS_ASKED if is_fused and opinion is Opinion.ROUNDING else opinion
     return Opinion.UNEXPLAINED
+
+
+def _ask_about_saturation(actual: Array, expected: Expected) -> Asking[Opinion]:
+    """x86 without VNNI adds two products of an unsigned input and a weight in 16 bits, which saturate.
+
+    They cannot once the weight has seven bits, nor once the input lies in the lower half of its range.
+    """
+    case, given = expected.job.case, expected.operands
+    least = QUANTIZED_DTYPES[case.dtype][0]
+    if 2 * (given["input"].max(initial=least) - least) * np.abs(given["weight"]).max() < 2**15:
+        return Opinion.UNEXPLAINED
+    # It does so at every call, which a read of stray memory need not.
+    if not np.array_equal((yield from _errors_on(case, given, expected)), actual - expected.values):
+        return Opinion.UNEXPLAINED
+    lower = {"input": least + (given["input"] - least) // 2}
+    narrow = {"weight": np.clip(given["weight"], -SEVEN_BITS, SEVEN_BITS)}
+    # The padding holds the zero point, which must lie in the lower half too.
+    zero_point = least + (case.zero_point - least) // 2
+    for asked, changed in ((replace(case, zero_point=zero_point), lower), (case, narrow)):
+        operands = {**given, **changed}
+        errors = np.abs((yield from _errors_on(asked, operands, expected))).reshape(-1)
+        if not (errors <= bounds_of(expected, slice(None)).narrow).all():
+            return Opinion.UNEXPLAINED
+    return Opinion.SATURATION
 
 
 def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> Asking[Array]:
@@ -144,7 +174,7 @@ def _reaches_elements_without_terms(expected: Expected) -> Asking[bool]:
     """A kernel that sums the products as they stand gives 0 there, however narrow its arithmetic is."""
     # An expanded gradient is one number, which cannot be made sparse.
     layout = expected.job.case.grad_layout.replace("expanded", "contiguous")
-    case = replace(expected.job.case, fill="normal", grad_layout=layout)
+    case = replace(expected.job.case.unfused, fill="normal", grad_layout=layout)
     dense = make_job(case).operands
     dense |= {role: np.zeros_like(dense[role]) for role in case.addends(expected.tensor)}
     for masks, without_terms in itertools.islice(_sparse_masks(case, expected.tensor), _SPARSE_QUESTIONS):
@@ -172,7 +202,8 @@ def _look_for_a_misplaced_term(expected: Expected) -> Asking[Opinion]:
 
     Rounding falls with the density. A misplaced term stays in one of the parts, down to a single value.
     """
-    case = replace(expected.job.case, fill="integers")
+    # An activation would hide the term, so this asks about the bare convolution.
+    case = replace(expected.job.case.unfused, fill="integers")
     sparse = next(role for role in FACTORS[expected.tensor] if case.operand(role).layout != "expanded")
     products = expected.terms * expected.values.size + case.elements
     calls_left = min(max(_MOST_PRODUCTS // products, _LEAST_CALLS), _MOST_CALLS)

@@ -35,7 +35,7 @@ class Symptom:
 
 def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom | None:
     """None where the values are right, or their shape is not."""
-    if actual.shape != expected.values.shape or not actual.size:
+    if actual.shape != expected.values.shape or not actual.size or expected.job.case.source.sampled:
         return None
     bounds = bounds_of(expected, slice(0, actual.size))
     close, narrow = (bound.reshape(actual.shape) for bound in (bounds.close, bounds.narrow))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
 from sweep.model.notes import CHANGED_OPERANDS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Status
-from sweep.model.tensors import FACTORS
+from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
@@ -75,11 +76,12 @@ def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
     """Whether a tensor with this status fails the run."""
     if status is not Status.IMPRECISE:
         return status in ALWAYS_FAILING
-    return strict or not (FORMATS[dtype].is_half or (dtype == FLOAT32.name and device.narrow_float32))
+    is_narrow = FORMATS[dtype].is_half or dtype in QUANTIZED_DTYPES
+    return strict or not (is_narrow or (dtype == FLOAT32.name and device.narrow_float32))
 
 
 def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
-    _, shape, dtype, _ = expected.job.case.result(expected.tensor)
+    shape, dtype = expected.shape, expected.format.name
     if answer.values.shape != shape:
         notes = [Fact.WRONG_SHAPE(actual=list(answer.values.shape), expected=list(shape))]
         if order := find_reordering(answer.values, expected):
@@ -174,6 +176,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
     # One huge value of the user's widens the bound of its whole plane, which the totals do not show.
     hides_a_term |= expected.is_arbitrary and scan.as_large_as_a_term > 0
+    hides_a_term &= not expected.job.case.is_quantized  # only a tie is `close` there
     if is_decisive(expected):
         verdict.doubt = _thinning_doubt(expected)
     elif scan.past_close or hides_a_term:
@@ -214,6 +217,9 @@ def _thinning_doubt(expected: Expected) -> Fact | None:
         return None
     if 2 * np.count_nonzero(expected.sums) < expected.sums.size:
         return Fact.MOSTLY_ZERO
+    # A channel of the input that keeps no value takes its weights out of the check.
+    if case.is_quantized and thinning["input"] * _CHANNELS_A_POSITION > case.batch * prod(case.size):
+        return Fact.FEW_POSITIONS
     for role in FACTORS[expected.tensor] if expected.tensor in SUMMED_OVER_POSITIONS else ():
         if thinning[role] > max(1, case.shapes[role][1] / _CHANNELS_A_POSITION):
             return Fact.FEW_POSITIONS

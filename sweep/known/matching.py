@@ -97,7 +97,7 @@ def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:
 def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
     if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
         return False
-    if rule.hardware not in info.hardware:
+    if rule.hardware not in info.hardware or (rule.without_vnni and not info.saturates):
         return False
     if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
         return False

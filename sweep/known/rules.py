@@ -49,6 +49,7 @@ class KnownRule:
     cases: tuple[str, ...] = ()
     cause: str = ""
     unless_strict: bool = False
+    without_vnni: bool = False
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.link})" if self.link else self.reason
@@ -185,7 +186,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tensors": _among(TENSORS),
     "statuses": _among(_FAILING),
     "cured_by": _option,
-    **dict.fromkeys(("alone", "in_library", "unless_strict"), settings.FLAG),
+    **dict.fromkeys(("alone", "in_library", "unless_strict", "without_vnni"), settings.FLAG),
     **dict.fromkeys(("examples", "cases"), _lines),
     "timeout": settings.SECONDS,
 }

@@ -1,20 +1,32 @@
 """One convolution to check."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
 from operator import attrgetter
 from typing import Any
 
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
-from sweep.model.kinds import Shape, axis_names
-from sweep.model.tensors import DECIDING_KEYS, FILLS, OPERANDS, RESULTS, Fill, Tensor, tensors_for
+from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
+from sweep.model.kinds import NONE, Shape, axis_names, links_of
+from sweep.model.tensors import (
+    DECIDING_KEYS,
+    FILLS,
+    OPERANDS,
+    PLAIN_ROLES,
+    QUANTIZED_DTYPES,
+    RESULTS,
+    Fill,
+    Tensor,
+    tensors_for,
+)
 
 _SIDES = {"padding": 0, "padding_after": 1}
+_PLAIN = dict.fromkeys(PLAIN_ROLES)
 _values_of = attrgetter(*KEYS)
 _deciding = attrgetter(*DECIDING_KEYS)
 _KEYS_WITH_FEATURES = [key for key in KEYS.values() if key.feature or key.later_values]
+_values_with_features = attrgetter(*(key.name for key in _KEYS_WITH_FEATURES))
 
 
 @dataclass(frozen=True)
@@ -45,9 +57,26 @@ class Case(KeyValues):
         return " ".join(filter(None, map(_word, KEYS, _values_of(self)))).removeprefix("op=")
 
     @property
-    def features(self) -> set[str]:
+    def features(self) -> frozenset[str]:
         """What a device must understand to be given this case."""
-        return {name for key in _KEYS_WITH_FEATURES for name in key.features_of(getattr(self, key.name))}
+        return _features(_values_with_features(self))
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype in QUANTIZED_DTYPES
+
+    @property
+    def post_ops(self) -> tuple[str, ...]:
+        return links_of(self.post)
+
+    @property
+    def unfused(self) -> "Case":
+        return replace(self, pre=NONE, post=NONE)
+
+    @property
+    def spelt_out(self) -> "Case":
+        """With its padding as numbers."""
+        return replace(self, **{key: self.numbers(key) for key in _SIDES})
 
     @cached_property
     def id(self) -> str:
@@ -75,6 +104,12 @@ class Case(KeyValues):
         """The padding before and after, for each axis. `same` puts an odd one out at the end."""
         if self.padding == "same":
             return tuple(((reach - 1) // 2, reach // 2) for reach in self.reach)
+        if self.padding in AUTO_PADDINGS:
+            # As in ONNX: the output is the input's size over the stride, or times it for a transposed op.
+            axes = zip(self.size, self.reach, self.stride, strict=True)
+            totals = [reach - s if self.transposed else max(reach - (n % s or s), 0) for n, reach, s in axes]
+            is_lower = self.padding == "same_lower"
+            return tuple(((total + is_lower) // 2, (total + 1 - is_lower) // 2) for total in totals)
         if isinstance(self.padding, str):
             return ((0, 0),) * self.rank
         return tuple(zip(self.padding, self.padding_after or self.padding, strict=True))
@@ -97,8 +132,8 @@ class Case(KeyValues):
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:
-        """The shape of each operand by its role, also of one that the case does not take."""
-        return {role: one.shape(self) for role, one in OPERANDS.items()}
+        """The shape of each operand by its role, also of a bias or a gradient that the case does not take."""
+        return {role: OPERANDS[role].shape(self) for role in {**_PLAIN, **dict.fromkeys(self.roles)}}
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -128,7 +163,8 @@ class Case(KeyValues):
 
     @property
     def source(self) -> Fill:
-        return FILLS[self.fill]
+        # Large stored values give an output that has to be rounded.
+        return FILLS["normal" if self.fill == "large" and self.is_quantized else self.fill]
 
     @property
     def operand_kinds(self) -> list[tuple[Any, ...]]:
@@ -140,8 +176,10 @@ class Case(KeyValues):
         """The arguments after the bias, in the order that torch.nn.functional takes them."""
         order = ("output_padding", "groups", "dilation") if self.transposed else ("dilation", "groups")
         # Only a device that understands a later key gets a case that sets it.
-        later = [key.name for key in _KEYS_WITH_FEATURES if key.feature and key.feature in self.features]
-        return {key: getattr(self, key) for key in ("stride", "padding", *order, *later)}
+        features = self.features
+        later = [key.name for key in _KEYS_WITH_FEATURES if key.feature in features] if features else []
+        named = {key: getattr(self, key) for key in ("stride", "padding", *order, *later)}
+        return named | {"post": self.post_ops} if "post" in named else named
 
     @cached_property
     def elements(self) -> int:
@@ -154,7 +192,7 @@ class Case(KeyValues):
         return activations + prod(self.shapes["weight"]) + windows
 
     def numbers(self, key: str) -> Any:
-        """A key's value, with numbers in the place of `same` and `valid`."""
+        """A key's value, with numbers in the place of a word for the padding."""
         side = _SIDES.get(key)
         return getattr(self, key) if side is None else tuple(zip(*self.pads, strict=True))[side]
 
@@ -168,6 +206,12 @@ class Case(KeyValues):
             else:
                 columns[key] = value
         return columns
+
+
+@lru_cache(maxsize=1024)
+def _features(values: tuple[Any, ...]) -> frozenset[str]:
+    pairs = zip(_KEYS_WITH_FEATURES, values, strict=True)
+    return frozenset(name for key, value in pairs for name in key.features_of(value))
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,6 @@
 """What goes to a device and what comes back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,13 +25,17 @@ class Job:
     """A case with the values of its operands, by role.
 
     The arrays are in C order and may be shared with other jobs, so nobody writes to them. They are
-    float64 for a float64 operand and else float32, which holds the half types' values exactly.
+    float64 for a float64 or int32 operand and else float32, which holds the other types' values exactly.
     """
 
     case: Case
     operands: dict[str, Array]
     # For a rerun on other data: the case of the plan that it is run for.
     rerun_of: Case | None = None
+    # The file that its operands were read from, for a folder of the user's own.
+    origin: str = ""
+    # By role: the power of two by which the whole numbers of a factor were multiplied, where that is not 1.
+    gains: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def planned(self) -> Case:
@@ -48,6 +52,8 @@ class Computed:
     changed_operands: tuple[str, ...] = ()
     # The line of another case in the pack, whose memory the call wrote to.
     overwrote: str = ""
+    # Why the integer kernel did not run, for a quantized case.
+    not_in_int8: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,8 @@ class DeviceInfo:
     narrow_float32: bool = False
     # How many processes may hold this platform's hardware at once.
     max_processes: int | None = None
+    # Its processor multiplies 8-bit pairs into 16-bit sums, so saturation is no failure.
+    saturates: bool = field(default=False, compare=False)
     # Lines for the run's summary.
     remarks: tuple[str, ...] = field(default=(), compare=False)
 

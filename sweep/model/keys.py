@@ -4,17 +4,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from sweep.model.kinds import Choice, Count, Flag, Kind, PerAxis, Shape, axis_names
-from sweep.model.tensors import FILLS, LAYOUTS
+from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, Kind, PerAxis, Shape, axis_names
+from sweep.model.tensors import FILLS, FLOAT_DTYPES, LAYOUTS, QUANTIZED_DTYPES
 
 RANKS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (1, 2, 3)}
-PADDING_WORDS = ("same", "valid")
+AUTO_PADDINGS = ("same_upper", "same_lower")
+PADDING_WORDS = ("same", "valid", *AUTO_PADDINGS)
+POST_OPS = ("batchnorm", "add", "relu", "relu6")
 OWN_DATA = "data"
 
 _AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
 _CHANNELS = Count(usual=(1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS), in_blocks=True)
 _PADDING = PerAxis(usual=(0, 1, 2, 3, 0, 1, 4, 5, 7), least=0, may_be_negative=True)
 _NEGATIVE = {"negative_padding": lambda value: isinstance(value, tuple) and min(value) < 0}
+_MISALIGNED = {"misaligned": lambda layout: layout == "misaligned"}
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,25 @@ class KeyValues:
     )
     kernel: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 5, 1, 3, 6, 7)), None)
     stride: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2, 5)), 1)
-    padding: Shape | str = _key(replace(_PADDING, words=PADDING_WORDS), 0, later_values=_NEGATIVE)
+    padding: Shape | str = _key(
+        replace(_PADDING, words=PADDING_WORDS),
+        0,
+        later_values={**_NEGATIVE, "auto_padding": AUTO_PADDINGS.__contains__},
+    )
     output_padding: Shape = _key(PerAxis(usual=(0, 1, 2, 3), least=0), 0, "for transposed ops only")
     dilation: Shape = _key(PerAxis(usual=(1, 2, 3, 4, 1, 2)), 1, "the step between the kernel's taps")
     groups: int = _key(Count(usual=(1, 2, 3, 4, 1, 2, 5, 6, 8, 16, 17, 24, 32), in_blocks=True), 1)
     bias: bool = _key(Flag(), False)
-    dtype: str = _key(Choice(("float32", "float64", "float16", "bfloat16")), "float32")
-    input_layout: str = _key(Choice(LAYOUTS), "contiguous", "see below")
-    weight_layout: str = _key(Choice(LAYOUTS), "contiguous")
-    grad_layout: str = _key(Choice((*LAYOUTS, "expanded")), "contiguous", "of the upstream gradient")
+    dtype: str = _key(
+        Choice((*FLOAT_DTYPES, *QUANTIZED_DTYPES)),
+        "float32",
+        later_values={"quantized": QUANTIZED_DTYPES.__contains__},
+    )
+    input_layout: str = _key(Choice(LAYOUTS), "contiguous", "see below", later_values=_MISALIGNED)
+    weight_layout: str = _key(Choice(LAYOUTS), "contiguous", later_values=_MISALIGNED)
+    grad_layout: str = _key(
+        Choice((*LAYOUTS, "expanded")), "contiguous", "of the upstream gradient", later_values=_MISALIGNED
+    )
     grads: str = _key(
         Choice(("all", "none", "input", "weight", "bias")),
         "all",
@@ -85,16 +98,41 @@ class KeyValues:
         Choice(
             tuple(name for name in FILLS if name != OWN_DATA),
             # Ones hide most bugs, so a pass on them would tell `explain` nothing.
-            usual=tuple(name for name in FILLS if name not in ("ones", OWN_DATA)),
+            usual=("integers", "normal", "uniform", "nonfinite"),
             reserved=(OWN_DATA,),
         ),
         "integers",
         "see [operands](judging.md#operands). Reports show `data` for "
         "[your own tensors](importing.md#your-own-tensors)",
+        later_values={"large": lambda fill: fill == "large", "sampled": lambda fill: fill == "sampled"},
     )
     seed: int = _key(Count(least=0), 0, "picks the operands' values")
     padding_after: Shape | None = _key(
         _PADDING, None, "see below", follows="padding", feature="padding_after", later_values=_NEGATIVE
+    )
+    scales: str = _key(
+        Choice(("tensor", "channel")),
+        "tensor",
+        "of an int8 weight: one, or one for each output channel",
+        feature="quantized",
+    )
+    zero_point: int = _key(
+        Count(least=-128, usual=(0, 1, 3, 100, 127, 128, 255, -3, -128)),
+        0,
+        "of the quantized input and output, within their dtype",
+        feature="quantized",
+    )
+    pre: str = _key(
+        Choice((NONE, "relu", "pad")),
+        NONE,
+        "an op before the convolution; `pad` does its padding",
+        feature="fused",
+    )
+    post: str = _key(
+        Chain(POST_OPS, usual=(NONE, *POST_OPS, "batchnorm+relu", "add+relu", "batchnorm+add+relu")),
+        NONE,
+        "the ops after it",
+        feature="fused",
     )
 
 
@@ -106,6 +144,8 @@ AXIS_KEYS = tuple(name for name, key in KEYS.items() if isinstance(key.kind, Per
 ONE_AXIS_KEYS = {column: name for name in AXIS_KEYS for column in axis_names(name)}
 FOLLOWERS = {name: key.follows for name, key in KEYS.items() if key.follows}
 FEATURES = frozenset(name for key in KEYS.values() for name in (key.feature, *key.later_values) if name)
+# These change only the operands, so the call is still PyTorch's.
+OPERAND_FEATURES = frozenset({"large", "misaligned"})
 # The names that have a column for each axis.
 PER_AXIS = (*AXIS_KEYS, "output_size")
 # The columns of `Case.flat`, with their types.

@@ -1,5 +1,6 @@
 """The kinds of value that a key of a case can have: how each is read, printed, stored and made simpler."""
 
+import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from sweep.model.errors import BadInput, quote, suggest
 Shape = tuple[int, ...]
 
 AXES = ("d", "h", "w")
+NONE = "none"
 MAX_INTEGER = 2**63 - 1
 # A step of 2**60 float64 elements is more bytes than 64 bits can count.
 _AXIS_BITS = 60
@@ -62,6 +64,38 @@ class Choice(Kind):
 
 
 @dataclass(frozen=True)
+class Chain(Kind):
+    """Some of `words` in any order, joined by `+`."""
+
+    column_type = str
+
+    def read(self, name: str, written: object) -> Any:
+        links = links_of(re.sub(r"\s", "", str(written)))
+        for link in links:
+            if link not in self.words:
+                cure = f"{suggest(link, [*self.words, NONE])}, and join several with +"
+                raise BadInput(f"{quote(link)} is no step of {name}; {cure}")
+            if links.count(link) > 1:
+                raise BadInput(f"{quote(written)} has {link} twice; {name} takes each step once")
+        return chain_of(links)
+
+    def simpler(self, value: Any, default: Any) -> Sequence[Any]:
+        links = links_of(value)
+        return [chain_of(some) for n in range(len(links)) for some in itertools.combinations(links, n)]
+
+    def complexity(self, value: Any, default: Any) -> tuple[int, int]:
+        return len(links_of(value)), 0
+
+
+def links_of(chain: str) -> tuple[str, ...]:
+    return () if chain == NONE else tuple(chain.split("+"))
+
+
+def chain_of(links: Sequence[str]) -> str:
+    return "+".join(links) or NONE
+
+
+@dataclass(frozen=True)
 class Flag(Kind):
     column_type = bool
     words: tuple[Any, ...] = (False, True)
@@ -89,6 +123,8 @@ class Count(Kind):
         return f"{name} must be at least {self.least}" if value < self.least else None
 
     def simpler(self, value: Any, default: Any) -> Sequence[Any]:
+        if value < default <= 0:
+            return [-number for number in numbers_below(-value, -default)]
         return numbers_below(value, default) or [default]
 
     def complexity(self, value: Any, default: Any) -> tuple[int, int]:

@@ -8,17 +8,25 @@ from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.keys import AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA, read_value
+from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA, read_value
 from sweep.model.kinds import Count, PerAxis, axis_names
+from sweep.model.tensors import QUANTIZED_DTYPES, is_forward_only
 
 EXAMPLE = "conv2d size=8 kernel=3"
 _NUMERIC = [name for kind in (PerAxis, Count) for name, key in KEYS.items() if isinstance(key.kind, kind)]
+# The keys that `_bad_deployment` reads together.
+DEPLOYMENT_KEYS = ("dtype", "fill", "scales", "zero_point", "pre", "post", "grads")
 _numbers_of = attrgetter(*_NUMERIC)
 
 
 def why_invalid(case: Case) -> str | None:
     """The first rule that the case breaks. A reason holds no values, so that reasons can be counted."""
-    return _bad_number(case) or _bad_combination(case) or _bad_geometry(case)
+    return (
+        _bad_number(case)
+        or _bad_combination(case)
+        or (_bad_deployment(case) if case.features else None)
+        or _bad_geometry(case)
+    )
 
 
 def _bad_number(case: Case) -> str | None:
@@ -37,7 +45,7 @@ def _bad_combination(case: Case) -> str | None:
         return "out_channels must be a multiple of groups"
     if case.grads == "bias" and not case.bias:
         return "grads=bias needs bias=true"
-    if case.transposed and isinstance(case.padding, str):
+    if case.transposed and case.padding in ("same", "valid"):
         return "a transposed op takes its padding as numbers"
     if not case.transposed and any(case.output_padding):
         return "output_padding must be 0 unless the op is transposed"
@@ -45,6 +53,33 @@ def _bad_combination(case: Case) -> str | None:
         return "padding_after needs the padding as numbers"
     if case.padding == "same" and max(case.stride) > 1:
         return "padding=same needs stride 1"
+    return None
+
+
+def _bad_deployment(case: Case) -> str | None:
+    least, greatest = QUANTIZED_DTYPES.get(case.dtype, (0, 0))
+    if not case.is_quantized and (case.zero_point or case.scales != "tensor"):
+        return "scales and zero_point need dtype=int8 or uint8"
+    if not least <= case.zero_point <= greatest:
+        return "zero_point must lie within the dtype's range"
+    if case.grads not in ("all", "none") and is_forward_only(case.dtype, case.pre, case.post, case.fill):
+        return "a fused, quantized or sampled case has no gradients"
+    if case.is_quantized and case.fill not in ("integers", "normal", "large", OWN_DATA):
+        return "a quantized case takes fill=integers, normal or large"
+    # Libraries may round the convolution's result before these, which only whole numbers survive.
+    if case.is_quantized and case.fill != "integers" and {"batchnorm", "add"} & {*case.post_ops}:
+        return "a quantized case with batchnorm or add needs fill=integers"
+    if case.source.nonfinite and (case.post_ops or case.pre == "relu"):
+        return "a fused case takes no fill=nonfinite"
+    if case.source.sampled and "fused" in case.features:
+        return "a fused case takes no fill=sampled"
+    if case.pre == "pad" and (case.transposed or isinstance(case.padding, str)):
+        return "pre=pad needs a plain op with its padding as numbers"
+    if case.transposed and case.padding in AUTO_PADDINGS:
+        if any(case.output_padding):
+            return "same_upper and same_lower take no output_padding"
+        if min(map(min, case.pads)) < 0:
+            return "same_upper and same_lower need a transposed op's kernel to span its stride"
     return None
 
 

@@ -51,7 +51,10 @@ class Fact(Enum):
     FEW_POSITIONS = "thinned operands leave many positions out of this tensor's sums"
     NOTHING_FINITE = "no finite element is left to check"
     SOME_TERMS = "the sums are too long to ask about every term"
+    MOSTLY_HIDDEN = "an activation or the range of the dtype hides most elements, on other operands too"
     # What further calls showed.
+    SATURATION = "further calls show that only sums of two products saturate at 16 bits, {whether}"
+    UNHIDDEN = "on operands that show what was clipped or set to zero, "
     WINOGRAD = (
         "further calls show rounding and no misplaced term, as from a Winograd or FFT algorithm whose tiles "
         "are large or held in TF32 or a half type"
@@ -90,14 +93,16 @@ TAGGED = (Fact.CHANGED_OPERANDS, Fact.NEVER_WRITTEN, Fact.OVERFLOW, Fact.LEAKED,
 CHANGED_OPERANDS = "the call changed its operands"
 # The other causes of a tensor that is wrong or imprecise, with their words in a finding.
 WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
+SATURATION = "saturation"
 NAMED_CAUSES = {
     CHANGED_OPERANDS: CHANGED_OPERANDS,
     WINOGRAD: "the rounding of a Winograd or FFT algorithm",
     NAN_ACROSS_GROUPS: "a NaN that crosses groups",
+    SATURATION: "the saturation of 16-bit sums",
     STRAY_WRITE: "a write outside the call's own tensors",
 }
 # A correct algorithm can have these. Each has shipped rules of its name.
-ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS)
+ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS, SATURATION)
 # A detail with one of these names is a number, which is said with its noun.
 _NOUNS = {"elements": "element", "more_elements": "more element", "planes": "plane"}
 

@@ -61,6 +61,7 @@ class Row:
     kernel: str | None = None
     case_number: int | None = None
     cause: str = ""
+    layers: str = ""
 
     @property
     def message(self) -> str:

@@ -6,12 +6,19 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sweep.model.kinds import Shape
+from sweep.model.kinds import Shape, links_of
 
 if TYPE_CHECKING:
     from sweep.model.case import Case
 
-LAYOUTS = ("contiguous", "channels_last", "strided", "permuted")
+LAYOUTS = ("contiguous", "channels_last", "strided", "permuted", "misaligned")
+FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
+# The least and the greatest value of each.
+QUANTIZED_DTYPES = {"int8": (-128, 127), "uint8": (0, 255)}
+# For `fill=sampled`. It is prime, so that an index which wraps at a power of two finds another value.
+PATTERN_LENGTH = 65_521
+# With it a batch norm's square roots can be exact.
+BATCHNORM_EPSILON = 0.25
 # It is odd, so that a strided view is not aligned for vector loads either.
 _STRIDED_OFFSET = 3
 
@@ -43,7 +50,7 @@ class ResultRole:
     # What each of its terms multiplies, in the order of thinning. The weight comes last, because each
     # zero in it takes a tap out of the check at every position.
     factors: tuple[str, ...]
-    # What is added to the sum of those terms, in a case that has it.
+    # What is added to the sum of those terms or taken from it, in a case that has it.
     addends: tuple[str, ...] = ()
 
 
@@ -52,19 +59,60 @@ def _weight_shape(case: "Case") -> Shape:
     return first, second // case.groups, *case.kernel
 
 
+def _if_quantized(dtype: str) -> Callable[["Case"], str]:
+    return lambda case: dtype if case.is_quantized else case.dtype
+
+
+def _of_batchnorm(symbol: str) -> OperandRole:
+    only_if = "post", lambda post: "batchnorm" in links_of(post)
+    return OperandRole(symbol, lambda c: (c.out_channels,), dtype=_if_quantized("float32"), only_if=only_if)
+
+
+def _of_quantization(symbol: str, per_channel: bool = False, dtype: str = "float32") -> OperandRole:
+    return OperandRole(
+        symbol,
+        lambda case: (case.out_channels if per_channel and case.scales == "channel" else 1,),
+        dtype=lambda case: dtype or case.dtype,
+        only_if=("dtype", QUANTIZED_DTYPES.__contains__),
+    )
+
+
+def _output_shape(case: "Case") -> Shape:
+    return case.batch, case.out_channels, *case.output_size
+
+
 OPERANDS = {
     "input": OperandRole("x", lambda c: (c.batch, c.in_channels, *c.size), attrgetter("input_layout")),
-    "weight": OperandRole("w", _weight_shape, attrgetter("weight_layout")),
-    "bias": OperandRole("b", lambda c: (c.out_channels,), only_if=("bias", bool)),
+    "weight": OperandRole("w", _weight_shape, attrgetter("weight_layout"), _if_quantized("int8")),
+    "bias": OperandRole(
+        "b", lambda c: (c.out_channels,), dtype=_if_quantized("int32"), only_if=("bias", bool)
+    ),
     "grad_output": OperandRole(
         "gy",
-        lambda c: (c.batch, c.out_channels, *c.output_size),
+        _output_shape,
         attrgetter("grad_layout"),
         only_if=("grads", lambda grads: grads != "none"),
     ),
+    "mean": _of_batchnorm("mean"),
+    "variance": _of_batchnorm("variance"),
+    "gamma": _of_batchnorm("gamma"),
+    "beta": _of_batchnorm("beta"),
+    # A residual comes from the layers before, so it lies as the input does.
+    "addend": OperandRole(
+        "addend",
+        _output_shape,
+        attrgetter("input_layout"),
+        only_if=("post", lambda post: "add" in links_of(post)),
+    ),
+    "input_scale": _of_quantization("sx"),
+    "weight_scale": _of_quantization("sw", per_channel=True),
+    "output_scale": _of_quantization("sy"),
+    "output_zero_point": _of_quantization("zy", dtype=""),
 }
+# Those of a convolution as PyTorch has it.
+PLAIN_ROLES = ("input", "weight", "bias", "grad_output")
 RESULTS = {
-    "output": ResultRole("grad_output", ("input", "weight"), addends=("bias",)),
+    "output": ResultRole("grad_output", ("input", "weight"), addends=("bias", "mean", "beta", "addend")),
     "grad_input": ResultRole("input", ("grad_output", "weight")),
     "grad_weight": ResultRole("weight", ("grad_output", "input")),
     "grad_bias": ResultRole("bias", ("grad_output",)),
@@ -76,13 +124,20 @@ FACTORS = {name: one.factors for name, one in RESULTS.items()}
 # The results of `aten.convolution_backward`, in its order.
 ATEN_GRADIENTS = ("grad_input", "grad_weight", "grad_bias")
 # The keys that decide which tensors a case has.
-DECIDING_KEYS = tuple(dict.fromkeys(one.only_if[0] for one in OPERANDS.values() if one.only_if))
+DECIDING_KEYS = (*dict.fromkeys(one.only_if[0] for one in OPERANDS.values() if one.only_if), "pre", "fill")
+
+
+def is_forward_only(dtype: str, pre: str, post: str, fill: str) -> bool:
+    """Fused and quantized ops are for inference, and a gradient's sums are too long to be sampled."""
+    return dtype in QUANTIZED_DTYPES or pre == "relu" or bool(links_of(post)) or FILLS[fill].sampled
 
 
 @cache
 def tensors_for(*deciding: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names of the operands and of the results, from the values of DECIDING_KEYS."""
     keys = dict(zip(DECIDING_KEYS, deciding, strict=True))
+    if is_forward_only(keys["dtype"], keys["pre"], keys["post"], keys["fill"]):
+        keys["grads"] = "none"
     roles = [
         role for role, one in OPERANDS.items() if not one.only_if or one.only_if[1](keys[one.only_if[0]])
     ]
@@ -100,6 +155,8 @@ class Fill:
     nonfinite: bool = False
     # They are the user's own tensors, and the case's seed is their hash.
     supplied: bool = False
+    # An operand is a short pattern that repeats, and only some places of the output come back.
+    sampled: bool = False
 
 
 FILLS = {
@@ -108,6 +165,8 @@ FILLS = {
     "uniform": Fill(),
     "ones": Fill(whole=True),
     "nonfinite": Fill(whole=True, thinned=True, nonfinite=True),
+    "large": Fill(whole=True, thinned=True),
+    "sampled": Fill(whole=True, sampled=True),
     "data": Fill(supplied=True),
 }
 
@@ -130,9 +189,19 @@ def lay_out(shape: Shape, name: str) -> Layout:
     elif name == "permuted":
         fastest_first.reverse()
     # A strided view skips every other element, and one more after each row, plane and sample.
-    step, gap, offset = (2, 1, _STRIDED_OFFSET) if name == "strided" else (1, 0, 0)
+    step, gap, offset = (2, 1, _STRIDED_OFFSET) if name == "strided" else (1, 0, int(name == "misaligned"))
     strides = [0] * len(shape)
     for axis in fastest_first:
         strides[axis] = step
         step = step * max(shape[axis], 1) + gap
     return Layout(tuple(strides), offset, offset + step)
+
+
+def layout_of(shape: Shape, strides: Shape, may_be_expanded: bool = False) -> str:
+    names = ["contiguous", "channels_last", "permuted", *["expanded"] * may_be_expanded]
+    # First as they are, since kernels go by the strides of axes of length 1 too.
+    for axes in (range(len(shape)), [axis for axis, n in enumerate(shape) if n > 1]):
+        for name in names:
+            if all(lay_out(shape, name).strides[axis] == strides[axis] for axis in axes):
+                return name
+    return "strided"

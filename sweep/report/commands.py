@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from sweep.model.layers import layer_names, some_layers
 from sweep.model.line import needs_own_tensors
 from sweep.model.text import one_line, shorten
 from sweep.store.folder import Manifest
@@ -33,10 +34,13 @@ def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
 
 def quote_line(line: str) -> str:
     """A line of ours needs only double quotes, but one from an edited file may hold anything."""
-    return f'"{line}"' if re.fullmatch(r"[\w =-]+", line) else shlex.quote(line)
+    return f'"{line}"' if re.fullmatch(r"[\w =+-]+", line) else shlex.quote(line)
 
 
 def example_lines(row: Mapping[str, Any], manifest: Manifest | None, was: str = "") -> list[str]:
     """The command, and a comment on the row's verdict."""
-    comment = f"# {row['tensor']} {was}{row['status']}{': ' if row['message'] else ''}{row['message']}"
+    layers = f" of {some_layers(layer_names(row['layers']))} is" if row.get("layers") else ""
+    comment = (
+        f"# {row['tensor']}{layers} {was}{row['status']}{': ' if row['message'] else ''}{row['message']}"
+    )
     return [f"  {case_command(row, manifest)}", f"    {shorten(one_line(comment), WIDTH - 4)}"]

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from sweep.model.layers import some_layers
 from sweep.model.text import counted, shorten
 from sweep.store.findings import Finding
 from sweep.store.folder import RunFolder
@@ -30,6 +31,7 @@ def _finding(finding: Finding, folder: RunFolder) -> list[str]:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
     if finding.rule_on_new_cases:
         facts.append(("", f"near its boundary, {finding.rule_on_new_cases}, all new"))
+    facts += [("layers", some_layers(finding.layers))] if finding.layers else []
     facts.append(("smallest", finding.minimal_case))
     facts += [("after", line) for line in finding.after]
     facts.append(("symptom", shorten(finding.symptom, _LONGEST_SYMPTOM)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from sweep.model.layers import some_layers
 from sweep.model.text import code, counted, fenced, one_line, shorten
 from sweep.report.commands import WIDTH
 from sweep.report.diff import DiffSummary
@@ -44,6 +45,7 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
     for number, finding in enumerate(overview.findings, 1):
         facts = {
             "Tensors": ", ".join(finding["tensors"]) + " of " + ", ".join(finding["ops"]),
+            **({"Layers": some_layers(finding["layers"])} if finding["layers"] else {}),
             "Rule": finding["rule"] or "no short rule fits",
             "Symptom": finding["symptom"],
             "Script": finding["repro"],

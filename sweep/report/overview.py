@@ -41,7 +41,7 @@ def read_groups(results: Results) -> list[Group]:
     counts: Counter[Kind] = Counter()
     kept = None
     notable = pc.field("failed") | pc.field("known") | (pc.field("status") == Status.UNSUPPORTED.value)
-    for table in results.tables([*keys, "case", "message"]):
+    for table in results.tables([*keys, "case", "message", "layers"]):
         for row in table.group_by(keys, use_threads=False).aggregate([([], "count_all")]).to_pylist():
             counts[Kind(*map(row.get, keys))] += row["count_all"]
         if some := table.filter(notable):

@@ -25,7 +25,17 @@ from sweep.store.results import Results
 from sweep.store.schema import FACT_COLUMNS
 
 _FOR_READING = ("device", "tensor", "status", "error_ratio", "case", "message")
-_ANY_TEXT = ("case_id", "case", "platform", "message", "worst_index", "digest", IMPLEMENTATION, *FACT_COLUMNS)
+_ANY_TEXT = (
+    "case_id",
+    "case",
+    "platform",
+    "message",
+    "worst_index",
+    "digest",
+    "layers",
+    IMPLEMENTATION,
+    *FACT_COLUMNS,
+)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The one way in which a case is checked. Runs, explanations and the tests of rules all ask here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from sweep.judge.hidden import can_hide, other_views
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun
@@ -14,7 +15,7 @@ from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job
-from sweep.model.notes import WINOGRAD, Fact, Note
+from sweep.model.notes import SATURATION, WINOGRAD, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import batches
@@ -63,8 +64,11 @@ class Checker:
         seen = self._worst_of_repeats(questions, last_use)
         sightings = [one for some in seen for one in some]
         self._ask_second_opinions(sightings, len(questions))
-        weak = [one for one in sightings if one.row.weak and one.row.cause != WINOGRAD]
+        weak = [one for one in sightings if one.row.weak and one.row.cause not in (WINOGRAD, SATURATION)]
         self._rerun_on_integers(weak, len(questions))
+        self._look_at_what_is_hidden([one for one in sightings if not one.asked.rerun_of], len(questions))
+        for one in sightings:
+            _discount_if_not_in_int8(one)
         return seen
 
     def judge(self, question: Question, outcome: Outcome) -> list[Sighting]:
@@ -97,9 +101,29 @@ class Checker:
             seen = self._worst_of_repeats(questions, True)
             wrong = [one for some in seen for one in some if one.row.status is Status.WRONG]
             self._ask_second_opinions(wrong, batch_size)
+            self._look_at_what_is_hidden([one for some in seen for one in some], batch_size)
             for rerun, some in zip(batch, seen, strict=False):
                 for first, second in zip(doubts[rerun], some, strict=True):
                     _reconsider(first, second)
+
+    def _look_at_what_is_hidden(self, sightings: Sequence[Sighting], batch_size: int) -> None:
+        """An activation sets half of the outputs to zero, whatever the kernel made of them."""
+
+        def views() -> Iterator[tuple[Sighting, Job]]:
+            for one in sightings:
+                if can_hide(one.row.case) and one.passed and one.row.cause != SATURATION:
+                    jobs, still_hidden = other_views(one.job)
+                    yield from ((one, job) for job in jobs)
+                    if still_hidden > 0.5:
+                        one.row.weak = True
+                        one.row.notes.append(Fact.MOSTLY_HIDDEN())
+
+        for batch in batches(views(), batch_size, lambda pair: pair[1].case):
+            seen = [one for (one,) in self._worst_of_repeats([question_on(job) for _, job in batch], True)]
+            self._ask_second_opinions(seen, batch_size)
+            for (first, _), second in zip(batch, seen, strict=False):
+                if second.row.failed and not first.row.failed:
+                    _overrule(first, second, Fact.UNHIDDEN())
 
     def _ask_second_opinions(self, sightings: Sequence[Sighting], batch_size: int) -> None:
         """The questions on several tensors go to the device together, as each call may mean a compilation."""
@@ -117,7 +141,16 @@ class Checker:
         assert isinstance(sighting.answer, Computed)
         row, expected = sighting.row, expected_of(sighting.job, sighting.row.tensor)
         opinion = yield from second_opinion(sighting.answer.values, expected)
-        if opinion is not Opinion.UNEXPLAINED:
+        if opinion is Opinion.SATURATION:
+            whether = (
+                "as is documented for x86 without VNNI"
+                if self.info.saturates
+                else "which this hardware need not do"
+            )
+            row.cause, row.notes = SATURATION, [*row.notes, Fact.SATURATION(whether=whether)]
+            if self.info.saturates:
+                row.status, row.failed = Status.IMPRECISE, self.setup.strict
+        elif opinion is not Opinion.UNEXPLAINED:
             row.status, row.cause, row.weak = Status.IMPRECISE, WINOGRAD, opinion is not Opinion.ROUNDING
             row.failed = fails(row.status, expected.format.name, self.info, self.setup.strict)
             row.notes = _notes_after_acquittal(row, sighting.answer, expected)
@@ -159,14 +192,27 @@ def _reconsider(first: Sighting, second: Sighting) -> None:
     row, other = first.row, "other " * (first.row.case.fill == "integers")
     # Rounding on integers must not explain away a failure that its own second opinion did not.
     if second.row.status in ALWAYS_FAILING or (second.row.cause == WINOGRAD and not row.failed):
-        before = [note for note in row.notes if note.fact is not Fact.SYMPTOM]
-        row.status, row.cause, row.failed = second.row.status, second.row.cause, second.row.failed
-        row.weak = second.row.weak and second.row.cause == WINOGRAD
-        row.unstable |= second.row.unstable
-        row.notes = [Fact.RERUN_CONVICTED(other=other), *second.row.notes, Fact.BEFORE_THE_RERUN(), *before]
-        first.job, first.answer = second.job, second.answer
+        _overrule(first, second, Fact.RERUN_CONVICTED(other=other))
     elif isinstance(second.answer, Computed):
         row.notes.append(Fact.RERUN_PASSED(other=other))
+
+
+def _overrule(first: Sighting, second: Sighting, lead: Note) -> None:
+    """The row keeps the figures of its own operands."""
+    row = first.row
+    before = [note for note in row.notes if note.fact is not Fact.SYMPTOM]
+    row.status, row.cause, row.failed = second.row.status, second.row.cause, second.row.failed
+    row.weak = second.row.weak and second.row.cause == WINOGRAD
+    row.unstable |= second.row.unstable
+    row.notes = [lead, *second.row.notes, *([Fact.BEFORE_THE_RERUN(), *before] if before else [])]
+    first.job, first.answer = second.job, second.answer
+
+
+def _discount_if_not_in_int8(sighting: Sighting) -> None:
+    """Wrong values are a bug whichever kernel gave them, but right ones say nothing of the integer kernel."""
+    row, answer = sighting.row, sighting.answer
+    if isinstance(answer, Computed) and answer.not_in_int8 and not row.failed:
+        row.status, row.weak, row.notes = Status.UNSUPPORTED, False, [Fact.SAID(text=answer.not_in_int8)]
 
 
 def _worse(kept: Sighting, new: Sighting) -> Sighting:

@@ -101,7 +101,14 @@ class Raised:
 def encode(reply: Reply) -> tuple[int, dict[str, Any]]:
     index, answers = reply
     return index, {
-        name: (flatten(one.values), one.dtype, one.kernel, one.changed_operands, one.overwrote)
+        name: (
+            flatten(one.values),
+            one.dtype,
+            one.kernel,
+            one.changed_operands,
+            one.overwrote,
+            one.not_in_int8,
+        )
         if isinstance(one, Computed) and type(one.values) is np.ndarray
         else one
         for name, one in answers.items()

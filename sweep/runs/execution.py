@@ -20,6 +20,7 @@ from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand, Site
 from sweep.runs.manifest import check_same_cases, check_same_run, describe_run
+from sweep.runs.own_tensors import OwnFiles
 from sweep.runs.progress import Progress
 from sweep.runs.request import Request, lane_setup
 from sweep.store.audit import audit_rows, audit_run
@@ -56,6 +57,10 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
     setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
     if arrays := request.config.source.data:
         setup = replace(setup, source=OwnTensors(arrays))
+    elif files := request.config.source.files:
+        if request.settings.ray:
+            raise BadInput("a folder of tensors does not travel to a cluster; leave out --ray")
+        setup = replace(setup, source=OwnFiles(files))
     with Pool(_site(request, setup, display)) as pool:
         infos, absent = _present_devices(request, pool.probe())
         for label, reason in absent.items():
@@ -145,6 +150,8 @@ def _run_chunks(
         display.begin(total, *progress)
         try:
             for result in pool.run(chunks, states):
+                for row in result.rows if request.plan.layers else ():
+                    row.layers = request.plan.layers.get(row.case, "")
                 with disk_errors(folder.path):
                     journal.add(
                         result.index,

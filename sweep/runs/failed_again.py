@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
@@ -12,7 +13,10 @@ from sweep.devices.spec import find_label
 from sweep.known.rules import stored_rules
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.files import expanded
+from sweep.model.layers import with_layers
+from sweep.model.line import needs_own_tensors
 from sweep.model.text import counted
+from sweep.runs.own_tensors import npz_files, read_folder
 from sweep.runs.request import Request, make_request, stored_devices
 from sweep.store.audit import audit_run
 from sweep.store.failures import failures_in, joined
@@ -30,9 +34,11 @@ def request_failures(
     audit_run(folder.path, folder.tables, manifest)
     lines: dict[str, None] = {}
     failures, unstable = failures_in(folder.tables), set()
-    for table in folder.tables(["case", "failed", "unstable"]):
+    for table in folder.tables(["case", "layers", "failed", "unstable"]):
         failed = table.filter(pc.field("failed"))
-        lines.update(dict.fromkeys(failed["case"].to_pylist()))
+        lines.update(
+            dict.fromkeys(map(with_layers, failed["case"].to_pylist(), failed["layers"].to_pylist()))
+        )
         unstable.update(failed.filter(pc.field("unstable"))["case"].to_pylist())
     if not lines:
         if not manifest["complete"]:
@@ -43,6 +49,8 @@ def request_failures(
 
     judging = {name: value for name, value in manifest["judging"].items() if name != "baseline"}
     source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
+    if needs_own_tensors(source.text) and (kept := manifest["config"]["path"]) and npz_files(Path(kept)):
+        source = replace(read_folder(Path(kept), kept).source, name=source.name, text=source.text)
     request = make_request(source, judging | given | {"baseline": None})
     if "devices" not in given:
         wanted = failures.keys() | (

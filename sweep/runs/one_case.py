@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import Source
-from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
-from sweep.model.line import EXAMPLE, parse_line, read_keys
+from sweep.model.line import EXAMPLE, parse_line, read_keys, why_invalid
 from sweep.runs.own_tensors import read_data
 from sweep.runs.request import Request, make_request
 
@@ -29,7 +28,11 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
     """With the case, and notes on its data."""
     if data is None:
         case = read_line(line)
-        fills = [case.fill] if "fill" in read_keys(line) else _FILLS
+        fills = (
+            [case.fill]
+            if "fill" in read_keys(line)
+            else [one for one in _FILLS if not why_invalid(replace(case, fill=one))]
+        )
         request = make_request(
             Source("case", "\n".join(replace(case, fill=one).line for one in fills)), options
         )
@@ -37,23 +40,11 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
 
     with located(f"--data {data}"):
         own = read_data(data, line)
-    # `file` is known only here, so it is taken out of the options.
-    named = [
-        [item for item in text.split(",") if item != registry.STORED_NAME]
-        for text in options["devices"] or []
-    ]
-    others = [",".join(items) for items in named if items]
-    only_stored = bool(named) and not others
-    if not own.has_results and others != (options["devices"] or []):
-        raise BadInput(
-            f"--data {data}: it holds no result for the device file; add output, or leave that out"
-        )
-    source = Source("case", own.case.line, data=own.operands)
-    request = make_request(source, {**options, "devices": others, "baseline": None})
-    devices = [] if only_stored else with_tf32(request.devices, own.case)
-    if own.has_results:
-        name = registry.STORED_NAME
-        devices.append(DeviceSpec(name, name, registry.STORED, str(data.absolute()), {}))
+    source = Source(
+        "case", own.case.line, data=own.operands, results=data.absolute() if own.results else None
+    )
+    request = make_request(source, {**options, "baseline": None})
+    devices = with_tf32(request.devices, own.case)
     baseline = options["baseline"] and find_label(options["baseline"], devices)
     return own.case, replace(request, devices=devices, baseline=baseline), own.notes
 

@@ -1,8 +1,9 @@
-"""Reading the user's own tensors from an .npz file."""
+"""Reading the user's own tensors from an .npz file, or from a folder of them."""
 
 import difflib
 import hashlib
 import zipfile
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,16 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from sweep.cases.config import Config, Source
 from sweep.cases.plan import MAX_CASE_ELEMENTS
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
-from sweep.model.errors import BadInput, quote
-from sweep.model.job import Array
+from sweep.model.errors import BadInput, located, quote
+from sweep.model.job import Array, Job
 from sweep.model.keys import OWN_DATA
+from sweep.model.layers import layers_text, with_layers
 from sweep.model.line import parse_line, read_keys
-from sweep.model.tensors import OPERANDS, TENSORS
+from sweep.model.tensors import FLOAT_DTYPES, OPERANDS, PLAIN_ROLES, QUANTIZED_DTYPES, TENSORS
+from sweep.model.text import counted
 
-_NAMES = (*OPERANDS, *TENSORS, "case")
+_NAMES = (*OPERANDS, *TENSORS, "case", "layer")
+_USUAL_NAMES = (*PLAIN_ROLES, *TENSORS, "case")
+_MOST_NOTES = 5
 _SAVE = "save it with numpy.savez(FILE, input=..., weight=...)"
 
 
@@ -28,17 +34,61 @@ class OwnData:
     # With the operands' hash as its seed.
     case: Case
     operands: dict[str, Array]
-    has_results: bool
+    # The hash of the results that the file holds; empty if it has none.
+    results: str
     notes: list[str]
+    layer: str
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """Each lane reads a case's operands when it needs them, since a model's do not fit in memory together."""
+
+    files: Mapping[str, Path]
+
+    def __call__(self, case: Case) -> Job:
+        path = self.files[case.line]
+        with located(str(path)):
+            return Job(case, read_data(path, case.line).operands, origin=str(path))
+
+
+def read_folder(folder: Path, name: str) -> Config:
+    """Of the .npz files that `sweep.capture` wrote, or others that hold their case."""
+    owners: dict[Case, tuple[Path, str]] = {}
+    layers: dict[Case, list[str]] = defaultdict(list)
+    notes, paths = [], npz_files(folder)
+    for path in paths:
+        with located(str(path)):
+            own = read_data(path, "")
+            first, results = owners.setdefault(own.case, (path.absolute(), own.results))
+            if results != own.results:
+                raise BadInput(
+                    f"it has the operands of {first.name} and other results; run them from two folders"
+                )
+        layers[own.case].append(f"{own.layer} in {path.name}" if own.layer else path.name)
+        notes += [f"{path.name}: {note}" for note in own.notes]
+    text = "\n".join(with_layers(case.line, layers_text(names)) for case, names in layers.items())
+    has_results = any(results for _, results in owners.values())
+    files = {case.line: path for case, (path, _) in owners.items()}
+    source = Source(
+        name, text, folder.absolute(), files=files, results=folder.absolute() if has_results else None
+    )
+    counts = {"problems": len(paths), "skipped": 0, "repeated": len(paths) - len(owners)}
+    found = f"Read {name} as your own tensors: {counted(len(paths), 'file')}."
+    return Config(source, list(owners), notes=[found, *notes[:_MOST_NOTES]], imported=counts)
+
+
+def npz_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*.[nN][pP][zZ]") if not path.name.startswith("."))
 
 
 def read_data(path: Path, line: str) -> OwnData:
     """What the line leaves out of dtype, bias and grads follows the file. So does an empty line."""
     notes: list[str] = []
     arrays = _arrays(path, notes)
-    stored = arrays.pop("case", None)
+    stored, layer = arrays.pop("case", None), str(arrays.pop("layer", ""))
     if not line and (stored is None or stored.dtype.kind != "U" or stored.ndim):
-        raise BadInput("it holds no case line; give one before --data")
+        raise BadInput("it holds no case line; save one as `case`, or give one to `sweep case --data`")
     line = line or str(stored)
     for name, array in arrays.items():
         if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
@@ -47,6 +97,8 @@ def read_data(path: Path, line: str) -> OwnData:
     operands = {role: _operand(case, role, arrays, notes) for role in case.roles}
     if case.grad_layout == "expanded" and len(np.unique(operands.get("grad_output", []))) > 1:
         raise BadInput("grad_layout=expanded is one number, and grad_output has several; leave that key out")
+    if case.is_quantized or "fused" in case.features:
+        _check_deployed(operands)
     if unused := [name for name in arrays if name not in (*case.roles, *case.tensors)]:
         notes.append(f"The case does not use the file's {', '.join(unused)}.")
 
@@ -55,8 +107,17 @@ def read_data(path: Path, line: str) -> OwnData:
     seed = int.from_bytes(digest[:6])
     if case.source.supplied and case.seed != seed:
         raise BadInput("these are not the tensors that the line's seed stands for; leave out fill and seed")
-    has_results = any(name in arrays for name in case.tensors)
-    return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, has_results, notes)
+    results = b"".join(arrays[name].tobytes() + b"." for name in case.tensors if name in arrays)
+    results_hash = hashlib.sha256(results).hexdigest() if results else ""
+    return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, results_hash, notes, layer)
+
+
+def _check_deployed(operands: Mapping[str, Array]) -> None:
+    for role, values in operands.items():
+        if not np.isfinite(values).all():
+            raise BadInput(f"{role} is not finite, on which fused ops differ; check the bare convolution")
+        if (role.endswith("_scale") and values.min() <= 0) or (role == "variance" and values.min() < 0):
+            raise BadInput(f"{role} holds {values.min():g}; save positive values")
 
 
 def _arrays(path: Path, notes: list[str]) -> dict[str, Array]:
@@ -64,7 +125,7 @@ def _arrays(path: Path, notes: list[str]) -> dict[str, Array]:
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
         for name in sizes:
-            near = difflib.get_close_matches(name.lower(), _NAMES, 1, 0.8)
+            near = difflib.get_close_matches(name.lower(), _USUAL_NAMES, 1, 0.8)
             if name not in _NAMES and near and near[0] not in sizes:
                 raise BadInput(f"it holds an array {quote(name)}; call it {near[0]}")
             if name in _NAMES and sizes[name] > 8 * MAX_CASE_ELEMENTS:
@@ -92,7 +153,8 @@ def _case(line: str, arrays: Mapping[str, Array]) -> Case:
     if stated.get("fill", OWN_DATA) != OWN_DATA or ("seed" in stated and "fill" not in stated):
         raise BadInput("the file takes the place of fill and seed; leave them out of the line")
     kind = arrays["input"].dtype.name
-    implied: dict[str, Any] = {"dtype": kind if kind in FORMATS else "float32", "bias": "bias" in arrays}
+    kinds = (*FLOAT_DTYPES, *(QUANTIZED_DTYPES if "input_scale" in arrays else ()))
+    implied: dict[str, Any] = {"dtype": kind if kind in kinds else "float32", "bias": "bias" in arrays}
     implied["grads"] = "all" if "grad_output" in arrays else "none"
     # A line that a report printed is whole: what it leaves out is a default.
     added = (
@@ -103,10 +165,9 @@ def _case(line: str, arrays: Mapping[str, Array]) -> Case:
 
 def _operand(case: Case, role: str, arrays: Mapping[str, Array], notes: list[str]) -> Array:
     if role not in arrays:
-        raise BadInput(
-            f"it holds no {role}; add it, or write {'bias=false' if role == 'bias' else 'grads=none'}"
-        )
-    array, (_, shape, dtype, _) = arrays[role], case.operand(role)
+        without = {"bias": ", or write bias=false", "grad_output": ", or write grads=none"}.get(role, "")
+        raise BadInput(f"it holds no {role}; add it{without}")
+    array, (_, shape, dtype, _) = np.atleast_1d(arrays[role]), case.operand(role)
     if array.shape != shape:
         cure = "correct the line's keys"
         if sorted(array.shape) == sorted(shape):

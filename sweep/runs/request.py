@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sweep.cases.config import DEFAULT_CONFIG, Config, Source, parse_config
+from sweep.cases.config import DEFAULT_CONFIG, Config, Source, parse_config, shipped_configs
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
@@ -19,6 +19,7 @@ from sweep.model.errors import BadInput, located
 from sweep.model.files import expanded
 from sweep.model.job import DeviceInfo
 from sweep.runner.orders import LaneSetup, TimeLimits
+from sweep.runs.own_tensors import npz_files, read_folder
 from sweep.store.failures import Failures
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
@@ -77,11 +78,13 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
         devices = stored_devices(stored)
     elif "devices" in given:
-        devices = parse_devices(settings.devices)
+        devices = parse_devices(settings.devices, results=parsed.source.results)
     else:
         with located(f"{parsed.source.name}: devices"):
             devices = parse_devices(
-                settings.devices or settings.default_devices or DEFAULT_DEVICES, _beside(parsed)
+                settings.devices or settings.default_devices or DEFAULT_DEVICES,
+                _beside(parsed),
+                parsed.source.results,
             )
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
@@ -110,7 +113,16 @@ def _by_origin(rules: list[KnownRule]) -> tuple[list[KnownRule], bool]:
 
 
 def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
-    return load_config(config, given) if isinstance(config, str) else parse_config(config)
+    if not isinstance(config, str):
+        return parse_config(config)
+    has_tensors = bool(npz_files(expanded(config)))
+    if has_tensors and config not in shipped_configs():
+        return read_folder(expanded(config), config)
+    parsed = load_config(config, given)
+    parsed.notes += [
+        f"This is the shipped config. To run your folder of tensors, write ./{config}"
+    ] * has_tensors
+    return parsed
 
 
 def _beside(config: Config) -> Path:
@@ -121,7 +133,7 @@ def _beside(config: Config) -> Path:
 def _stored_source(stored: Manifest) -> str | Source:
     """The file as it is now, so that an edit is noticed. Without one, the text that the run kept."""
     config = stored["config"]
-    if config["path"] and Path(config["path"]).is_file():
+    if config["path"] and Path(config["path"]).exists():
         return str(config["path"])
     return Source(config["name"], config["text"])
 

@@ -18,10 +18,10 @@ from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.errors import located
 from sweep.model.job import Array, Computed, DeviceInfo, NoResult
-from sweep.model.keys import CHOICES
 from sweep.model.line import parse_line
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.row import Row, Status
+from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import one_line
 from sweep.runner.blame import Outcome
 from sweep.runner.check import Sighting
@@ -75,9 +75,7 @@ class Check:
 def plain_cases() -> Iterator[Case]:
     """Even a kernel that is made for one kind of layer should take one of these."""
     shapes = ("out_channels=16", "out_channels=16 padding=1", "out_channels=8 groups=8")
-    for op, shape, side, dtype in product(
-        ("conv2d", "conv_transpose2d"), shapes, (3, 5, 1), CHOICES["dtype"]
-    ):
+    for op, shape, side, dtype in product(("conv2d", "conv_transpose2d"), shapes, (3, 5, 1), FLOAT_DTYPES):
         yield parse_line(f"{op} in_channels=8 {shape} size=8 kernel={side} dtype={dtype}")
 
 

@@ -65,7 +65,7 @@ class ControlKernel:
 
 
 class Planted(TorchDevice):
-    case_features = FEATURES
+    case_features = FEATURES - {"sampled"}
     kernel_class: ClassVar[type[PlantedKernel | ControlKernel]] = PlantedKernel
 
     def start(self) -> DeviceInfo:

@@ -1,7 +1,7 @@
 """What a planted fault is, and what it has to work with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,9 @@ class Call:
         """The right result for other operands or keys, cut or padded to the shape that was asked for."""
         return compute_with(self.case, {role: self[role] for role in self.given}, self.tensor, **changes)
 
+    def with_keys(self, **changes: Any) -> Case:
+        return replace(self.case, **changes)
+
     def misread(self, role: str) -> Array:
         """An operand as a kernel sees it that takes its memory for contiguous."""
         tensor = self.given[role]
@@ -61,6 +64,8 @@ class Fault:
     where: str
     # It is narrow arithmetic in a half type, which by design fails a run only with --strict.
     needs_strict: bool
+    # It is tried only on a config that has cases with this feature; if empty, cases with none.
+    feature: str
 
     @property
     def name(self) -> str:
@@ -80,8 +85,11 @@ class Fault:
 
     def strikes(self, case: Case, keys: Mapping[str, Any]) -> bool:
         """`keys` are the case's flat ones."""
-        return self.tensor in case.tensors and self._condition.holds(keys)
+        is_its_kind = self.feature in (case.features or [""])
+        return is_its_kind and self.tensor in case.tensors and self._condition.holds(keys)
 
 
-def fault(tensor: str, where: str = "true", needs_strict: bool = False) -> Callable[[Kernel], Fault]:
-    return lambda kernel: Fault(kernel, tensor, where, needs_strict)
+def fault(
+    tensor: str, where: str = "true", needs_strict: bool = False, feature: str = ""
+) -> Callable[[Kernel], Fault]:
+    return lambda kernel: Fault(kernel, tensor, where, needs_strict, feature)

@@ -69,9 +69,11 @@ def run_selftest(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callab
 def _try_faults(
     pool: Pool, spec: DeviceSpec, info: DeviceInfo, plan: Plan, advance: Callable[[int], None]
 ) -> list[Catch]:
+    kinds = {kind for case in plan for kind in case.features or [""]}
+    faults = {name: one for name, one in CATALOGUE.items() if one.feature in kinds}
     catches = {
         name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}", f.needs_strict)
-        for name, f in CATALOGUE.items()
+        for name, f in faults.items()
     }
     sent: list[str] = []
 
@@ -80,7 +82,7 @@ def _try_faults(
         for chunk in Chunker(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
-            for name, fault in CATALOGUE.items():
+            for name, fault in faults.items():
                 if not catches[name].caught_by:
                     work[name] = [case for case, keys in keyed if fault.strikes(case, keys)]
             for name, cases in work.items():
@@ -134,6 +136,14 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
         for one in missed:
             tried = f"The data of {counted(one.tried, 'case')} hides it" if one.tried else "No case has it"
             lines += [f"  {one.name}: {one.description}", f"    {tried}: {one.needs}"]
+    if untried := [one for name, one in CATALOGUE.items() if all(name != tried.name for tried in catches)]:
+        kinds = ", ".join(dict.fromkeys(one.feature or "plain" for one in untried))
+        config = "deployed" if all(one.feature for one in untried) else "nightly"
+        lines += [
+            "",
+            f"Not tried: {counted(len(untried), 'fault')} of kinds of case that the config lacks ({kinds}).",
+        ]
+        lines.append(f"To try them: sweep selftest {config}")
     return [*lines, "", *hearing_lines(score.hearings), "", _verdict(score)]
 
 

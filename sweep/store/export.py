@@ -17,7 +17,17 @@ from sweep.store.schema import SCHEMA
 _ROWS_A_GROUP = 50_000
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell may start after any of these.
 _FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*){}([=+\-@\x{{FF1D}}\x{{FF0B}}\x{{FF0D}}\x{{FF20}}])"""
-_FREE_TEXT = ("case", "device", "platform", "message", "cause", "baseline", "kernel", "implementation")
+_FREE_TEXT = (
+    "case",
+    "device",
+    "platform",
+    "message",
+    "cause",
+    "baseline",
+    "kernel",
+    "implementation",
+    "layers",
+)
 
 
 @contextmanager

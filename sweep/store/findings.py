@@ -54,6 +54,7 @@ class Finding:
     repro_fails: bool | None = None
     issue: str = ""
     known_rule: str = ""
+    layers: list[str] = field(default_factory=list)
 
     @property
     def number(self) -> int:

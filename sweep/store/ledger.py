@@ -20,7 +20,19 @@ Ledger = dict[str, Any]
 OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
-_COLUMNS = ("case", "op", "device", "tensor", "status", "failed", "known", "unstable", "weak", "message")
+_COLUMNS = (
+    "case",
+    "layers",
+    "op",
+    "device",
+    "tensor",
+    "status",
+    "failed",
+    "known",
+    "unstable",
+    "weak",
+    "message",
+)
 _NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
 _BASELINE_COLUMNS = ("baseline", "baseline_n_diff", "baseline_n_over_tolerance")
 

@@ -40,7 +40,9 @@ _BROKEN_CASE = re.compile(r"(?<=only in company: it passes, but `).*?(?=` then f
 
 
 def todays_manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    devices = [{"remarks": [], "require_checked": None} | one for one in stored["devices"]]
+    devices = [
+        {"remarks": [], "require_checked": None, "saturates": False} | one for one in stored["devices"]
+    ]
     for one in devices if stored["format_version"] == 1 else ():
         module, _, name = one["back_end"].partition(":")
         built_in = module.startswith("sweep.") and _BACK_ENDS.get(name)
@@ -67,6 +69,8 @@ def todays_rows(table: pa.Table) -> pa.Table:
         needed = {"case", "padding_mode", *KEYS[key.follows or "size"].columns()}
         if needed <= present and not present.issuperset(key.columns()):
             added |= columns_from_lines(key, table)
+    if "case" in present and "layers" not in present:
+        added["layers"] = pa.chunked_array([pa.repeat("", len(table))])
     for name in added.keys() - present:
         table = table.append_column(name, added[name])
     return table.select([name for name in SCHEMA.names if name in table.column_names])

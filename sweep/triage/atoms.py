@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sweep.model.keys import KEYS, Key
-from sweep.model.kinds import AXES, Choice, Count, Flag, PerAxis, axis_names
+from sweep.model.kinds import AXES, NONE, Chain, Choice, Count, Flag, PerAxis, axis_names
 from sweep.triage.columns import Columns
 
 _BLOCKS = (2, 4, 8, 16, 32, 64)
@@ -24,6 +24,10 @@ _RELATIONS = {
     **{f"in_channels {sign} out_channels": 1.3 for sign in _SIGNS},
     "dtype in [float16, bfloat16]": 1.1,
     "dtype in [float32, float64]": 1.1,
+    "dtype in [int8, uint8]": 0.9,
+    "padding_mode in [same_upper, same_lower]": 0.9,
+    "padding_mode == same_upper": 1.0,
+    "padding_mode == same_lower": 1.0,
     "fill in [normal, uniform]": 1.0,
     "grads in [all, input]": 1.5,
     "grads in [all, weight]": 1.5,
@@ -71,6 +75,10 @@ def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) 
         if isinstance(kind, Choice) and name != "op":
             for word in kind.words:
                 yield from (Atom(f"{name} == {word}", 1, name), Atom(f"{name} != {word}", 1.2, name))
+        elif isinstance(kind, Chain):
+            yield from (Atom(f"{name} == {NONE}", 1.1, name), Atom(f"{name} != {NONE}", 1.1, name))
+            for word in kind.words:
+                yield from (Atom(f"{word} in {name}", 1, word), Atom(f"{word} not in {name}", 1.2, word))
         elif isinstance(kind, Flag):
             yield from (Atom(name, 1, name), Atom(f"not {name}", 1, name))
         elif isinstance(kind, Count) and kind.usual:

@@ -15,7 +15,7 @@ import pandas as pd
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import KEY_COLUMNS, PER_AXIS
-from sweep.model.kinds import axis_names
+from sweep.model.kinds import axis_names, links_of
 
 _ARRAY_TYPES: dict[type, Any] = {int: float, bool: bool}
 _OPERATORS: dict[type, Any] = {
@@ -77,6 +77,13 @@ class Columns:
                 return (np.fmax if name == "max" else np.fmin).reduce(self._evaluate(argument))
             case ast.Compare(left=left, ops=[ast.In()], comparators=[ast.List(elts=items)]):
                 return reduce(operator.or_, (self._compare(left, ast.Eq(), item) for item in items))
+            case ast.Compare(
+                left=ast.Name(id=word), ops=[ast.In() | ast.NotIn() as test], comparators=[chains]
+            ):
+                distinct, places = np.unique(self._evaluate(chains), return_inverse=True)
+                return np.array([word in links_of(one) for one in distinct], bool)[places] ^ isinstance(
+                    test, ast.NotIn
+                )
             case ast.Compare(left=left, ops=[comparison], comparators=[right]):
                 return self._compare(left, comparison, right)
         raise ValueError(f"triage wrote {ast.unparse(node)}, which it cannot evaluate")

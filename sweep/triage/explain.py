@@ -145,6 +145,10 @@ class _DeviceExplainer:
         self._inquiries += 1
         if self._inquiries > self._effort.inquiries:
             return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
+        if inquiry.history.case_at(inquiry.history.smallest(inquiry.failing, 1)[0]).source.sampled:
+            return inquiry.from_rows(
+                "A sampled case is too large to experiment on, so this is what the rows say."
+            )
         if self._prober:
             cases = counted(int(inquiry.failing.sum()), "case")
             self._say(
@@ -195,4 +199,5 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         reproduced=evidence.sighting is not None,
         shrunk=evidence.shrunk,
         notes=notes,
+        layers=history.layers(bug.rows),
     )

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.layers import layer_names
 from sweep.model.line import parse_line
 from sweep.model.row import Status
 from sweep.model.shard import Shard
@@ -21,7 +22,7 @@ from sweep.triage.trial import Signature
 
 _REMEMBERED_CASES = 256
 _VERDICT_COLUMNS = ("status", "failed", "known", "unstable", "message", "cause", "breaks_case")
-_COLUMNS = ("case_number", "device", "tensor", *_VERDICT_COLUMNS, *FRAME_COLUMNS)
+_COLUMNS = ("case_number", "device", "tensor", "layers", *_VERDICT_COLUMNS, *FRAME_COLUMNS)
 _MOST_FAILING, _MOST_PASSING = 700, 1500
 
 
@@ -102,6 +103,9 @@ class History:
 
     def count(self, mask: Array) -> int:
         return self.rows["case"][mask].nunique()
+
+    def layers(self, mask: Array) -> list[str]:
+        return list(dict.fromkeys(name for names in self.rows["layers"][mask] for name in layer_names(names)))
 
     def smallest(self, mask: Array, count: int) -> list[int]:
         """The places of some rows, on integers where possible, since those decide."""

@@ -85,6 +85,7 @@ class Inquiry:
         trial = shrunk.trial
         evidence = Evidence(trial, sighting.row.message, Rule(()), None, sighting, shrunk.finished)
         evidence.seconds = prober.limit_for([trial.case])
+        evidence.notes += self._about_fusion(trial, prober)
         # A pass proves little where the failure needs luck or company.
         passing = self.passing & (not trial.is_flaky)
         failing = self.history.some_cases(self.failing, _STARTS)
@@ -107,6 +108,16 @@ class Inquiry:
             others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
             self._look_at_values(evidence, others or [sighting], prober)
         return evidence
+
+    def _about_fusion(self, trial: Trial, prober: Prober) -> list[str]:
+        if trial.case == (bare := trial.case.unfused):
+            all_fused = all(
+                "fused" in case.features for case in self.history.some_cases(self.failing, _STARTS)
+            )
+            return ["The bug is in the convolution: it fails without the ops around it too."] * all_fused
+        if not replace(trial, case=bare).run(prober).passed:
+            return []
+        return ["The bug is in the fusion: the same convolution passes without the ops around it."]
 
     def _reproduce(self, prober: Prober, deadline: float) -> Trial | None:
         prober.patience, prober.slowest = None, 0

@@ -12,12 +12,12 @@ from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
-from sweep.judge.reference import Expected, along_channels
+from sweep.judge.reference import Expected
 from sweep.model.case import Case
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
 from sweep.model.notes import CHANGED_OPERANDS
 from sweep.model.row import Status
-from sweep.model.tensors import OPERAND_OF, SYMBOLS
+from sweep.model.tensors import SYMBOLS
 from sweep.model.text import indented, one_line
 from sweep.runner.check import Sighting
 from sweep.runner.memory import M_PERTURB, PERTURBATION
@@ -25,11 +25,13 @@ from sweep.runner.orders import LaneSetup
 from sweep.triage.copied_source import source_of
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
+from sweep.triage.reference_lines import reference_lines
 
 BUG = "BUG:"
 _SEEDS_TRIED = 6
 _LEAST_WATCHDOG_SECONDS = 5
 _FLAKY_REPEATS = 200
+_MOST_INLINE = 400
 # The text and the function of each. RandomState is frozen, so every release of NumPy gives the same.
 _INTEGERS = "rng.choice([-4.0, -3.0, -2.0, -1.0, 1.0, 2.0, 3.0, 4.0], {})"
 _Draw = tuple[str, Callable[[np.random.RandomState, Any], Any]]
@@ -53,12 +55,20 @@ def write_script(
     evidence: Evidence, spec: DeviceSpec, info: DeviceInfo, prober: Prober | None, setup: LaneSetup
 ) -> Script:
     trial, device = evidence.trial, spec.device()
+    if trial.case.source.sampled:
+        return _by_sweep(trial.case, spec)
     sighting, seed = _on_simple_data(evidence, prober)
-    job = sighting.job if sighting else _simple_job(0, trial.case)
+    job = sighting.job if sighting else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
     script = Script("")
+    sizes = [values.size for values in job.operands.values()]
+    is_inline = (
+        _needs_own_operands(job.case) and not trial.company and 0 < min(sizes) <= sum(sizes) <= _MOST_INLINE
+    )
 
     def block(one: Job, prefix: str) -> list[str]:
-        if seed is None:
+        if seed is None and is_inline:
+            data = [f"{SYMBOLS[role]} = {_literal(values)}" for role, values in one.operands.items()]
+        elif seed is None:
             script.arrays |= {prefix + SYMBOLS[role]: values for role, values in one.operands.items()}
             data = [
                 f'{SYMBOLS[role]} = data["{prefix}{SYMBOLS[role]}"].astype(float)' for role in one.operands
@@ -83,11 +93,11 @@ def write_script(
     ]
     lines = [
         *_precautions(evidence, sighting),
-        *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None),
+        *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None and not is_inline),
     ]
     for number, case in enumerate(trial.company):
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
-    lines += [*block(job, ""), "", *_reference(job.case, trial.tensor), ""]
+    lines += [*block(job, ""), "", *reference_lines(job.case, trial.tensor), ""]
     lines += _comparison(evidence, job, sighting, setup)
     script.text = (
         "\n".join([*head, *source_of(device.repro_needs(), used_by="\n".join(lines)), *lines]) + "\n"
@@ -95,8 +105,27 @@ def write_script(
     return script
 
 
+def _by_sweep(case: Case, spec: DeviceSpec) -> Script:
+    """Plain loops would never finish on a sampled case."""
+    command = ["-m", "sweep", "case", case.line, "-d", spec.argument]
+    lines = ["import subprocess, sys", "", f"if subprocess.call([sys.executable, *{command!r}]):"]
+    return Script("\n".join([*lines, f'    sys.exit("{BUG} see above")', ""]))
+
+
+def _literal(values: Array) -> str:
+    numbers = [int(n) if n.is_integer() and abs(n) < 1e9 else n for n in values.ravel().tolist()]
+    return f"np.array({numbers}, float).reshape({values.shape})"
+
+
+def _needs_own_operands(case: Case) -> bool:
+    """Their recipes are too long for a script."""
+    return case.is_quantized or bool(case.post_ops) or case.fill == "large"
+
+
 def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Sighting | None, int | None]:
     """With the seed; that is None where the script must carry the case's own operands."""
+    if _needs_own_operands(evidence.trial.case):
+        return evidence.sighting, None
     if not evidence.sighting or not prober:
         return None, 0
     for seed in range(_SEEDS_TRIED if isinstance(evidence.sighting.answer, Computed) else 1):
@@ -115,6 +144,7 @@ def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
     unwritten = sighting and isinstance(sighting.answer, Computed) and count_poison(sighting.answer.values)
     if (
         unwritten
+        or evidence.trial.case.is_quantized  # no value of its output marks it as never written
         or evidence.trial.is_flaky
         or (
             sighting and not isinstance(sighting.answer, Computed) and sighting.row.status is not Status.ERROR
@@ -134,41 +164,6 @@ def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
             f"faulthandler.dump_traceback_later({seconds}, exit=True)  # ends a hang",
         ]
     return lines
-
-
-def _reference(case: Case, tensor: str) -> list[str]:
-    shape = case.result(tensor).shape
-    if tensor == "grad_bias":
-        return [f"expected = gy.sum(axis={(0, *range(2, 2 + case.rank))})"]
-    # Windows slide over the wide tensor, and the narrow one has an element for each.
-    wide, narrow = ("gy", "x") if case.transposed else ("x", "gy")
-    result = SYMBOLS[OPERAND_OF[tensor]]
-    letters = {wide: "nc", narrow: "nk", "w": "kc"}
-    places = {
-        wide: "(slice(None), c, *at)",
-        narrow: "(slice(None), k, *window)",
-        "w": "(k, slice(None), *tap)",
-    }
-    factors = [name for name in ("x", "gy", "w") if name != result]
-    sizes = case.sides
-    filters, channels = case.shapes["weight"][0] // case.groups, case.shapes["weight"][1]
-    formula = ",".join(letters[name] for name in factors) + "->" + letters[result]
-    lines = [
-        "# The reference: plain loops in float64.",
-        f"expected = np.zeros({shape})",
-        f"for group in range({case.groups}):",
-        f"    c = slice(group * {channels}, (group + 1) * {channels})",
-        f"    k = slice(group * {filters}, (group + 1) * {filters})",
-        f"    for window in np.ndindex{sizes[1]}:",
-        f"        for tap in np.ndindex{case.kernel}:",
-        f"            at = np.multiply(window, {case.stride}) - {case.leading_pads}",
-        f"            at += np.multiply(tap, {case.dilation})",
-        f"            if (at >= 0).all() and (at < {sizes[0]}).all():",
-        f'                terms = np.einsum("{formula}", {", ".join(f"{n}[{places[n]}]" for n in factors)})',
-        f"                expected[{places[result]}] += terms",
-    ]
-    shapes = {role: along_channels(np.empty(case.shapes[role]), case).shape for role in case.addends(tensor)}
-    return [*lines, *(f"expected += {SYMBOLS[role]}.reshape{shape}" for role, shape in shapes.items())]
 
 
 def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: LaneSetup) -> list[str]:
@@ -214,7 +209,7 @@ def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> t
     if not expected.values.size:
         return 0, ""
     bounds = bounds_of(expected, slice(0, expected.values.size))
-    lenient = expected.format.is_half and not setup.strict
+    lenient = (expected.format.is_half or expected.job.case.is_quantized) and not setup.strict
     limits = bounds.narrow if lenient else bounds.close
     if setup.tolerance.decides:
         limits = setup.tolerance.allowance(expected.rounded, expected.format).reshape(-1)

@@ -109,6 +109,6 @@ def _bits(marks: Array) -> int:
 
 def _reading_order(atom: Atom) -> tuple[int, str]:
     """That of a case line."""
-    first = re.search(r"\b(?!max|min|not)[a-z_]+?(?=(_[dhw])?\b)", atom.text)
     keys = [*DEFAULTS, "output_size", "padding_mode"]
-    return keys.index(first[0]) if first else 0, atom.text
+    words = (re.sub("_[dhw]$", "", word) for word in re.findall("[a-z_]+", atom.text))
+    return next((keys.index(word) for word in words if word in keys), 0), atom.text

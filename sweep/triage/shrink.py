@@ -9,7 +9,7 @@ from typing import Any
 from sweep.cases.neighbours import on_axis, repaired
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, KEYS, Key
-from sweep.model.kinds import Choice, Count, Flag, PerAxis, numbers_below
+from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, PerAxis, numbers_below
 from sweep.model.line import why_invalid
 from sweep.runner.check import Sighting
 from sweep.triage.probe import Prober
@@ -73,12 +73,16 @@ def complexity(case: Case) -> tuple[int, int]:
 def _leaps(case: Case) -> Iterator[Changes]:
     """Many keys at once, which spares failing calls: those are slow when they crash or hang."""
     plain = Case.of(op=case.op, size=1, kernel=1)
-    groups = (Choice | Flag, Count, PerAxis)
+    groups = (Choice | Flag | Chain, Count, PerAxis)
     words, counts, geometry = (
         {key.name: getattr(plain, key.name) for key in _KEYS if isinstance(key.kind, kind)} for kind in groups
     )
     yield from (words | counts | geometry, words | counts, words | geometry, counts | geometry)
     yield from (words, counts, geometry)
+
+
+def _without_fusion(case: Case) -> Iterator[Changes]:
+    yield {"pre": NONE, "post": NONE}
 
 
 def _simpler_value(key: Key, case: Case) -> Iterator[Changes]:
@@ -117,7 +121,8 @@ def _as_it_is_and_repaired(case: Case, name: str, value: Any) -> Iterator[Change
 # The size comes last, as the other keys decide how small it can be.
 _MOVES: list[Callable[[Case], Iterator[Changes]]] = [
     _leaps,
-    *(partial(_simpler_value, key) for key in _KEYS if isinstance(key.kind, Choice | Flag)),
+    _without_fusion,
+    *(partial(_simpler_value, key) for key in _KEYS if isinstance(key.kind, Choice | Flag | Chain)),
     *(partial(_simpler_value, KEYS[name]) for name in ("batch", "groups")),
     _both_channels,
     *(partial(_simpler_value, key) for key in _KEYS if isinstance(key.kind, Count)),

@@ -68,5 +68,7 @@ def test_each_example_shows_its_bug_on_cpu_and_in_a_file_that_only_calls_pytorch
     hardware = json.loads(Path("run/manifest.json").read_text())["devices"][0]["hardware"]
     # The first two were seen with AVX2, and need not show where oneDNN takes other kernels.
     here = [one for one in rules[0 if "(AVX2)" in hardware else 2 :] if one.hardware in hardware]
+    # The others need int8, which a file must ask for, or a processor with bfloat16 instructions.
+    here = [one for one in here if "*.py" in one.device and (one.hardware or "bfloat16" not in one.where)]
     for label in devices[:2]:
         assert [one.reason for one in here if not shows_its_bug(one, rows[rows.device == label])] == []

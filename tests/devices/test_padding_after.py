@@ -93,12 +93,11 @@ def test_in_a_grid(keys, endings):
     assert lines_of(GRID + keys) == [f"conv2d size=5 kernel=2 {ending}".strip() for ending in endings]
 
 
-def test_only_a_table_imports_it(workdir):
+def test_a_table_and_a_descriptor_import_it(workdir):
     table = "size,kernel,padding,padding_after\n5,2,-1x0,\n5,2,1,2x0\n"
     endings = ["padding=-1x0", "padding=1 padding_after=2x0"]
     assert imported(table, "layers.csv")[0] == [f"conv2d size=5 kernel=2 {ending}" for ending in endings]
-    lines, notes = imported("ic1oc1ih8oh3kh1sh2\nic1oc1ih8kh1")
-    assert (len(lines), "it has negative_padding" in notes) == (1, True)
+    assert imported("mb1ic1oc1ih8oh3kh1sh2")[0] == ["conv2d size=8 kernel=1 stride=2 padding=-1"]
 
 
 def test_the_rule_for_a_bug_of_onednn_follows_the_padded_input():

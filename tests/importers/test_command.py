@@ -10,7 +10,7 @@ from sweep.cases.scaling import activations, cut_down
 from sweep.model.line import parse_line, why_invalid
 from tests.support import cli, lines_of, valid_cases
 
-BATCH = "mb64ic3oc8ih225kh7sh2ph3\nmb64ic3oc8ih225kh7sh2ph3\nic2oc4ih8oh4kh3sh2ph0\n"
+BATCH = "mb64ic3oc8ih225kh7sh2ph3\nmb64ic3oc8ih225kh7sh2ph3\ng3ic2oc4ih8kh3\n"
 
 
 def test_import_writes_a_file_that_run_takes_and_overwrites_none(workdir):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sweep import BadInput
 from sweep.cases.importers.benchdnn import command_of
 from sweep.cases.loading import import_source
-from sweep.model.keys import CHOICES
+from sweep.model.tensors import FLOAT_DTYPES
 from tests.support import cli, environment, imported, valid_cases
 
 VERBOSE = (
@@ -44,6 +44,11 @@ TWO = "batch=2 in_channels=2 out_channels=4"
             "--deconv ic2oc4ih4oh8kh3sh2ph1",
             f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1 output_padding=1",
         ),
+        ("ic2oc4ih8oh4kh3sh2ph0", f"conv2d {TWO} size=8 kernel=3 stride=2 padding_after=1"),
+        (
+            "--deconv ic2oc4ih4oh8kh3sh2ph0",
+            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding_after=1",
+        ),
         ("--deconv ic2oc4ih4oh7kh3sh2", f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1"),
     ],
 )
@@ -54,16 +59,14 @@ def test_a_descriptor(workdir, descriptor, line):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("ic2oc4ih8oh4kh3sh2ph0", "unequal left and right padding"),
-        ("--deconv ic2oc4ih4oh8kh3sh2ph0", "unequal left and right padding"),
         ("--dt=bf16 ic2oc4ih8kh3sx2", "unknown key"),
         ("--dir=BWD_X ic2oc4ih8kh3", "a value that benchdnn does not take"),
         ("ic2oc4ih8kh3iw8", "has no kw"),
         ("g3ic2oc4ih8kh3", "multiple of groups"),
         ("ic2oc4ih8kh3sh0", "stride must be at least 1"),
-        ("--dt=u8:s8:f32 ic2oc4ih8kh3", "dtype u8"),
+        ("--dt=u8:f16:f32 ic2oc4ih8kh3", "different dtypes"),
         (VERBOSE[:-20], "cut short"),
-        ("MIOpenDriver convint8 -n 1", "dtype int8"),
+        ("MIOpenDriver convfp8 -n 1", "dtype fp8"),
         ("MIOpenDriver conv -n two", "-n has no whole number"),
     ],
 )
@@ -113,7 +116,7 @@ def test_a_case_goes_out_to_benchdnn_and_comes_back(case, data):
     keys = {key: data.draw(layouts) for key in ("input_layout", "weight_layout", "grad_layout")}
     keys["grads"] = data.draw(st.sampled_from(["all", "none", "input", "weight"]))
     keys["grad_layout"] = "contiguous" if keys["grads"] == "none" else keys["grad_layout"]
-    case = replace(case, dtype=data.draw(st.sampled_from(CHOICES["dtype"])), **keys)
+    case = replace(case, dtype=data.draw(st.sampled_from(FLOAT_DTYPES)), **keys)
     command, lost = command_of(case)
     (back,), _ = import_source(command, {})
     assert not lost

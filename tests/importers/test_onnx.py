@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from hypothesis import strategies as st
 
 from sweep import BadInput
 from sweep.cases.loading import import_source
+from sweep.devices.pytorch.eager import functional
 from sweep.model.line import parse_line
 from tests.support import imported, needs
 
@@ -61,14 +61,15 @@ def test_a_node_becomes_the_case_that_computes_the_same_or_is_skipped(tmp_path_f
     except Exception:
         return
     try:
-        (line,), _ = imported(model, str(tmp_path_factory.mktemp("onnx") / "model"))
+        lines, _ = imported(model, str(tmp_path_factory.mktemp("onnx") / "model"))
     except BadInput as error:
-        assert re.search("unequal left and right padding|negative padding", str(error))  # noqa: PT017
-        assert way not in ("even", "VALID")
+        assert "negative padding" in str(error)  # noqa: PT017
+        assert op == "ConvTranspose"
         return
-    case = parse_line(line)
-    operands = torch.tensor(np.float32(x)), torch.tensor(np.float32(w))
-    assert np.array_equal(getattr(torch, case.op)(*operands, None, **case.keywords), expected)
+    assert way.lower() in lines[0] or not way.startswith("SAME")
+    operands = {"input": torch.tensor(np.float32(x)), "weight": torch.tensor(np.float32(w))}
+    for case in map(parse_line, lines):
+        assert np.array_equal(functional(case, operands), expected)
 
 
 def test_shapes_are_inferred_without_the_external_weights(workdir):
@@ -83,12 +84,13 @@ def test_shapes_are_inferred_without_the_external_weights(workdir):
     )
     onnx.save(model, "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
     Path("weights").unlink()
-    cases, notes = import_source("model.onnx", {"dim": ["N=4", "width=12", "16"]})
+    cases, _ = import_source("model.onnx", {"dim": ["N=4", "width=12", "16"]})
     assert [case.line for case in cases] == [
         "conv2d batch=4 in_channels=3 out_channels=64 size=16x12 kernel=3 padding=1",
         "conv_transpose2d batch=4 in_channels=64 out_channels=8 size=8x6 kernel=2 stride=2",
+        "conv2d batch=4 in_channels=8 out_channels=8 size=16x12 kernel=3 stride=2 padding=same_upper",
     ]
-    assert "at node 'layer3': PyTorch cannot express its unequal left and right padding" in notes[1]
+    assert list(cases.values()) == ["layer0", "layer2", "layer3"]
     with pytest.raises(BadInput, match="fix it with --dim height=N --dim width=N"):
         import_source("model.onnx", {})
     with pytest.raises(BadInput, match="did you mean 'height'"):

@@ -43,10 +43,12 @@ def test_the_rank_and_the_op_follow_the_row(workdir):
     ]
 
 
-def test_a_strided_same_is_kept_where_its_sides_are_equal(workdir):
-    lines, notes = imported("size,kernel,stride,padding\n15,3,2,same\n16,3,2,same")
-    assert lines == ["conv2d size=15 kernel=3 stride=2 padding=1"]
-    assert "row 3: PyTorch cannot express" in notes
+def test_a_strided_same_is_tensorflows(workdir):
+    lines, _ = imported("size,kernel,stride,padding\n15,3,2,same\n16,3,2,same")
+    assert lines == [
+        "conv2d size=15 kernel=3 stride=2 padding=1",
+        "conv2d size=16 kernel=3 stride=2 padding_after=1",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -77,12 +79,12 @@ def test_a_doubtful_value_is_refused_with_its_row_and_column(workdir, text, mess
 
 
 def test_rows_that_are_no_case_and_columns_that_are_no_key_are_named(workdir):
-    text = "size,kernel,padding_mode,dtype,flops\n9,3,,,1\n9,3,reflect,,1\n9,3,,int8,1\n2,3,,,1"
+    text = "size,kernel,padding_mode,dtype,flops\n9,3,,,1\n9,3,reflect,,1\n9,3,,int4,1\n2,3,,,1"
     lines, notes = imported(text, "layers.csv")
     assert lines == ["conv2d size=9 kernel=3"]
     for words in (
         "row 3: PyTorch's convolution pads with zeros",
-        "row 4: the dtype int8",
+        "row 4: the dtype int4",
         "row 5",
         "out: flops",
     ):

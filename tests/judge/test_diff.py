@@ -4,6 +4,7 @@ import torch
 
 from sweep.judge.diff import Diff, Tolerance, compare, digest
 from sweep.judge.dtypes import FLOAT32, FORMATS
+from sweep.model.tensors import FLOAT_DTYPES
 
 
 def test_the_exact_and_the_tolerance_diff():
@@ -19,7 +20,7 @@ def test_non_finite_values_match_only_their_like():
     assert compare(actual, wanted, Tolerance(atol=1e9, rtol=1), FLOAT32) == Diff(4, 4, np.inf, np.inf)
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_the_default_tolerances_are_those_of_torch_testing(dtype):
     theirs = torch.testing._comparison.default_tolerances(getattr(torch, dtype))
     assert (FORMATS[dtype].rtol, FORMATS[dtype].atol) == theirs

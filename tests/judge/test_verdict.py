@@ -14,14 +14,14 @@ from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Computed, DeviceInfo
-from sweep.model.keys import CHOICES
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact
 from sweep.model.row import Status
-from sweep.model.tensors import OPERAND_OF
+from sweep.model.tensors import FLOAT_DTYPES, OPERAND_OF
 from tests.support import valid_cases
 
 SMALL = "conv2d batch=2 in_channels=4 out_channels=3 size=7x6 kernel=3 bias=true"
+FILLS = ["integers", "normal", "uniform", "ones", "nonfinite", "large"]
 LONG = "conv2d batch=16 in_channels=2 out_channels=8 size=80 kernel=3 bias=true"
 
 
@@ -37,7 +37,7 @@ def verdict_on(values, expected, **tolerance):
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @settings(max_examples=400)
-@given(valid_cases, st.sampled_from(CHOICES["dtype"]), st.sampled_from(CHOICES["fill"]))
+@given(valid_cases, st.sampled_from(FLOAT_DTYPES), st.sampled_from(FILLS))
 def test_computing_in_float64_and_rounding_once_is_never_worse_than_close(case, dtype, fill):
     job = make_job(dataclasses.replace(case, dtype=dtype, fill=fill))
     tensors = {role: torch.tensor(values).double().requires_grad_() for role, values in job.operands.items()}
@@ -48,7 +48,7 @@ def test_computing_in_float64_and_rounding_once_is_never_worse_than_close(case, 
         assert verdict_on(result.detach().numpy(), Expected(job, name)).status in (Status.EXACT, Status.CLOSE)
 
 
-@pytest.mark.parametrize("dtype", CHOICES["dtype"])
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 @pytest.mark.parametrize("tensor", ["output", "grad_input", "grad_weight", "grad_bias"])
 @pytest.mark.parametrize("error", [1, np.nan, np.inf])
 def test_one_misplaced_term_is_wrong_however_long_the_sum(dtype, tensor, error):
@@ -61,8 +61,8 @@ def test_one_misplaced_term_is_wrong_however_long_the_sum(dtype, tensor, error):
     assert verdict.figures["worst_expected"] == expected.values.flat[-1]
 
 
-@pytest.mark.parametrize("dtype", CHOICES["dtype"])
-@pytest.mark.parametrize("fill", CHOICES["fill"])
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
+@pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize("factor", [0, -1])
 def test_a_zeroed_or_negated_tensor_is_wrong(dtype, fill, factor):
     expected = expect(f"{LONG} dtype={dtype} fill={fill}", "grad_weight")

@@ -3,7 +3,7 @@ import platform
 import pytest
 
 import sweep
-from sweep.model.keys import CHOICES
+from sweep.model.tensors import FLOAT_DTYPES
 from tests.support import sizes, statuses
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_the_baseline_columns(kernel):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc poisons memory")
-@pytest.mark.parametrize("dtype", CHOICES["dtype"])
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_output_that_was_never_written_shows_even_where_zero_is_right(kernel, dtype):
     source = """
         def conv2d(x, w, *rest, **named):

@@ -19,7 +19,10 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     assert done.returncode == 0
     caught = dict(line.split()[1:3] for line in section(done.stdout, "Caught, with").splitlines())
     assert len(caught) >= 30
-    assert set(CATALOGUE) - set(caught) == {"bfloat16_accumulator"}
+    assert {name for name, one in CATALOGUE.items() if not one.feature} - set(caught) == {
+        "bfloat16_accumulator"
+    }
+    assert "To try them: sweep selftest deployed" in done.stdout
     assert "bfloat16_accumulator" in section(done.stdout, "only with --strict")
     assert done.stdout.endswith(f"wrongly failed 0 of {len(CONTROLS)} correct kernels\n")
     assert re.search("winograd_9 +passes with --known winograd", done.stdout)
@@ -27,6 +30,13 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     assert {name for name in caught if caught[name] == "error"} == {
         name for name in caught if "raises" in name
     }
+
+
+def test_deployed_catches_the_faults_of_its_features():
+    done = cli("selftest", "deployed", "--sample", 250)
+    assert done.returncode == 0, done.stdout
+    caught = dict(line.split()[1:3] for line in section(done.stdout, "Caught, with").splitlines())
+    assert caught == {name: "wrong" for name, one in CATALOGUE.items() if one.feature}
 
 
 def test_an_all_ones_sweep_is_shown_its_blind_spots(workdir):

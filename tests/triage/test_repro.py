@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sweep.devices.spec import parse_devices
 from sweep.model.job import DeviceInfo
-from sweep.model.keys import CHOICES
+from sweep.model.keys import CHOICES, KEYS
 from sweep.model.row import Status
 from sweep.runner.orders import LaneSetup
 from sweep.triage.inquiry import Evidence
@@ -30,7 +30,8 @@ def convolution_backward(*arguments):
 @given(valid_cases, st.data())
 def test_a_script_passes_on_a_right_kernel_and_fails_on_a_wrong_one(tmp_path_factory, case, data):
     keys = ("dtype", "fill", "input_layout", "weight_layout", "grad_layout")
-    case = replace(case, **{key: data.draw(st.sampled_from(CHOICES[key])) for key in keys})
+    plain = {key: [word for word in CHOICES[key] if not KEYS[key].features_of(word)] for key in keys}
+    case = replace(case, **{key: data.draw(st.sampled_from(plain[key])) for key in keys})
     tensor = data.draw(st.sampled_from(case.tensors))
     folder = tmp_path_factory.mktemp("repro")
     correct = (ROOT / "examples" / "round_once.py").read_text()

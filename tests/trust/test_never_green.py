@@ -53,7 +53,8 @@ def some_cases(small_cases, rng):
         Expression(one.where, "") for one in shipped_rules() if "*.py" in one.device and not one.hardware
     ]
     ruled = [case for case, keys in small_cases.items() if any(where.holds(keys) for where in wheres)]
-    for name in rng.sample(sorted(set(CATALOGUE) - set(STATEFUL)), len(CATALOGUE) - len(STATEFUL)):
+    names = sorted(name for name, one in CATALOGUE.items() if name not in STATEFUL and not one.feature)
+    for name in rng.sample(names, len(names)):
         fault = CATALOGUE[name]
         struck = [case for case in ruled if fault.strikes(case, small_cases[case])]
         spared = [case for case, keys in small_cases.items() if not fault.strikes(case, keys)]

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from sweep.cases.importers.attributes import options_of, read_attributes
 from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
-from sweep.cases.importers.imported import Skip, dtype_named, grads_for
+from sweep.cases.importers.imported import Problem, Skip, grads_for
 from sweep.model.case import Case
 from sweep.model.errors import BadInput
 from sweep.model.keys import DEFAULTS
+from sweep.model.kinds import NONE
+from sweep.model.tensors import QUANTIZED_DTYPES
 
 CHANNELS_LAST_TAGS = {"axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"}
 _CHANNELS_LAST_WEIGHTS = CHANNELS_LAST_TAGS | {"owi", "ohwi", "odhwi"}
@@ -23,6 +26,7 @@ _GRADIENTS = {
     "BWD_DW": ["input", "weight"],
 }
 _SHORT_DTYPES = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
+_SHORT_DTYPES |= {"int8": "s8:s8:s8", "uint8": "u8:s8:u8"}
 _POSIX_CLASSES = {
     "digit": "0-9",
     "alpha": "a-zA-Z",
@@ -50,10 +54,13 @@ class BatchOptions:
     wtag: str = ""
     dtag: str = ""
     match: str = ""
+    attr_post_ops: str = ""
+    attr_scales: str = ""
+    attr_zero_points: str = ""
 
     def after(self, option: str) -> "BatchOptions":
         name, _, value = option.removeprefix("--").partition("=")
-        name = "dt" if name == "cfg" else name.replace("-", "_")
+        name = {"cfg": "dt", "attr-oscale": "attr_scales"}.get(name, name.replace("-", "_"))
         if name == "reset":
             return BatchOptions(self.driver)
         if name in ("conv", "deconv", *_OTHER_DRIVERS):
@@ -72,7 +79,7 @@ def is_selected(descriptor: str, options: BatchOptions) -> bool:
     pattern = re.sub(r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], ""), pattern)
     pattern = "\\" * pattern.startswith("*") + pattern
     words = [
-        f"--{name}={value}"
+        f"--{name.replace('_', '-')}={value}"
         for name, value in vars(options).items()
         if value and name not in ("driver", "match")
     ]
@@ -85,62 +92,65 @@ def is_selected(descriptor: str, options: BatchOptions) -> bool:
 
 
 @lru_cache(maxsize=2**14)
-def problems(descriptor: str, options: BatchOptions) -> list[Case | Skip]:
+def problems(descriptor: str, options: BatchOptions) -> list[Problem]:
     """One for each combination of the options' values. The directions make one case together."""
+    if options.driver in _OTHER_DRIVERS:
+        return []
     lists = (
-        text.split(",")
-        for text in (options.dt, options.bia_dt, options.mb, options.stag, options.wtag, options.dtag)
+        text.split(",") for name, text in vars(options).items() if name not in ("driver", "dir", "match")
     )
-    return (
-        []
-        if options.driver in _OTHER_DRIVERS
-        else list(_each(descriptor, options, itertools.product(*lists)))
-    )
+    return [one for values in itertools.product(*lists) for one in _each(descriptor, options, *values)]
 
 
 def _each(
-    descriptor: str, options: BatchOptions, combinations: Iterator[tuple[str, ...]]
-) -> Iterator[Case | Skip]:
+    descriptor: str,
+    options: BatchOptions,
+    dt: str,
+    bia_dt: str,
+    mb: str,
+    stag: str,
+    wtag: str,
+    dtag: str,
+    *attributes: str,
+) -> Iterator[Problem]:
     directions = options.dir.upper().split(",") if options.dir else []
     wanted = {name for one in directions for name in _GRADIENTS.get(one, [])}
-    for dt, bia_dt, mb, stag, wtag, dtag in combinations:
-        keys: dict[str, Any] = {
-            "bias": bia_dt not in ("", "undef") or bool({"FWD_B", "BWD_WB"} & {*directions})
-        }
-        keys |= {"grads": grads_for(wanted)} if directions else {}
-        keys |= {"batch": int(mb)} if re.fullmatch("[1-9][0-9]{0,17}", mb) else {}
-        layouts = {
-            "input_layout": stag in CHANNELS_LAST_TAGS,
-            "weight_layout": wtag in (*_CHANNELS_LAST_WEIGHTS, *_GROUPED_WEIGHTS),
-            "grad_layout": dtag in CHANNELS_LAST_TAGS and (bool(wanted) or not directions),
-        }
-        keys |= {key: "channels_last" for key, holds in layouts.items() if holds}
-        try:
-            if set(directions) - {*_GRADIENTS, "FWD_B", "FWD_D", "FWD_I"} or not re.fullmatch(
-                "[0-9]{0,18}", mb
-            ):
-                raise Skip("its --dir or --mb has a value that benchdnn does not take")
-            yield read_descriptor(descriptor, options.driver == "deconv", dtype=_dtype(dt or "f32"), **keys)
-        except Skip as skip:
-            yield skip
+    keys: dict[str, Any] = {"bias": bia_dt not in ("", "undef") or bool({"FWD_B", "BWD_WB"} & {*directions})}
+    keys |= {"grads": grads_for(wanted)} if directions else {}
+    keys |= {"batch": int(mb)} if re.fullmatch("[1-9][0-9]{0,17}", mb) else {}
+    layouts = {
+        "input_layout": stag in CHANNELS_LAST_TAGS,
+        "weight_layout": wtag in (*_CHANNELS_LAST_WEIGHTS, *_GROUPED_WEIGHTS),
+        "grad_layout": dtag in CHANNELS_LAST_TAGS and (bool(wanted) or not directions),
+    }
+    keys |= {key: "channels_last" for key, holds in layouts.items() if holds}
+    try:
+        if set(directions) - {*_GRADIENTS, "FWD_B", "FWD_D", "FWD_I"} or not re.fullmatch("[0-9]{0,18}", mb):
+            raise Skip("its --dir or --mb has a value that benchdnn does not take")
+        own, left_out = read_attributes(_dtypes(dt or "f32"), *attributes)
+        variants = [keys | own]
+        # Post-ops and int8 are for the forward direction alone.
+        if wanted and (own["post"] != NONE or own["dtype"] in QUANTIZED_DTYPES):
+            forward = keys | own | {"grads": "none", "grad_layout": "contiguous"}
+            variants = [forward] * bool({*directions} - {*_GRADIENTS}) + [keys | own | {"post": NONE}]
+        for variant in variants:
+            yield Problem(read_descriptor(descriptor, options.driver == "deconv", **variant), left_out)
+    except Skip as skip:
+        yield Problem(skip)
 
 
-def _dtype(written: str) -> str:
-    """From `f32`, `bf16:bf16:f32` or the older `bf16bf16f32`."""
+def _dtypes(written: str) -> list[str]:
+    """Of the input, the weight and the output, from `f32`, `bf16:bf16:f32` or the older `bf16bf16f32`."""
     names = re.findall(r"f[48]_e\dm\d|[a-z]+?[0-9]+", written) or [written]
-    return operands_dtype(names[0], names[min(1, len(names) - 1)])
-
-
-def operands_dtype(source: str, weights: str) -> str:
-    if dtype_named(source) != dtype_named(weights):
-        raise Skip("PyTorch takes no input and weight of different dtypes")
-    return dtype_named(source)
+    return [names[0], names[min(1, len(names) - 1)], names[-1]]
 
 
 def command_of(case: Case) -> tuple[str, list[str]]:
     """The command, and the words of the case that it cannot hold."""
     weights = "BWD_WB" if case.bias and case.grads != "weight" else "BWD_W"
-    backward = {"none": [], "input": ["BWD_D"], "all": ["BWD_D", weights]}.get(case.grads, [weights])
+    backward = {"none": [], "input": ["BWD_D"], "all": ["BWD_D", weights]}.get(
+        case.grads if case.tensors[1:] else "none", [weights]
+    )
     words = ["benchdnn", "--deconv" if case.transposed else "--conv"]
     words += [f"--dir={','.join(['FWD_B' if case.bias else 'FWD_D', *backward])}"]
     words += [f"--dt={_SHORT_DTYPES[case.dtype]}"]
@@ -155,4 +165,5 @@ def command_of(case: Case) -> tuple[str, list[str]]:
     lost = [
         f"{key}={getattr(case, key)}" for key in (*tags, "fill", "seed") if getattr(case, key) not in kept
     ]
-    return " ".join([*words, descriptor_of(case)]), lost
+    attributes, more_lost = options_of(case)
+    return " ".join([*words, *attributes, descriptor_of(case)]), lost + more_lost

@@ -18,7 +18,16 @@ from sweep.cases.importers.imported import (
 )
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.keys import AXIS_KEYS, CHOICES, DEFAULTS, FOLLOWERS, ONE_AXIS_KEYS, PADDING_WORDS, read_value
+from sweep.model.keys import (
+    AUTO_PADDINGS,
+    AXIS_KEYS,
+    CHOICES,
+    DEFAULTS,
+    FOLLOWERS,
+    ONE_AXIS_KEYS,
+    PADDING_WORDS,
+    read_value,
+)
 from sweep.model.kinds import AXES, Shape, join_axes
 from sweep.model.line import parse_line
 
@@ -109,7 +118,7 @@ def _check_output(case: Case, values: Mapping[str, Any], sources: Mapping[str, s
 
 def is_empty(key: str, cell: str) -> bool:
     word = _tidy(cell).lower()
-    return word in _EMPTY and (key, word) != ("grads", "none")
+    return word in _EMPTY and not (word == "none" and key in ("grads", "pre", "post"))
 
 
 def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
@@ -130,6 +139,8 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
         return {"padding_mode": word.strip("'\"")}
     if key == "dtype" and re.match(r"q?u?int[0-9]|[ius][0-9]+$|complex|(float|fp?)[48]", word):
         return {key: dtype_named(word)}  # skips the row, where any other word is a mistake
+    if key == "post":
+        return {key: read_value(key, word)}
     if key in CHOICES:
         word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
         return {key: read_value(key, word, reserved_too=True)}
@@ -199,7 +210,16 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
         keys[key] = _on_axes(key, usual, values, sources)
     transposed, mode = values.get("transposed", False), values.get("padding_mode")
     if not mode:
-        return valid_case(transposed, rank, with_features=True, **keys)
+        return valid_case(transposed, rank, **keys)
+    if mode in AUTO_PADDINGS or (mode == "same" and transposed):
+        # Our own results give its numbers beside the word.
+        written = {key: keys.pop(key) for key in ("padding", "padding_after")}
+        case = valid_case(transposed, rank, padding="same_upper" if mode == "same" else mode, **keys)
+        if any(any(numbers) and numbers != case.numbers(key) for key, numbers in written.items()):
+            raise BadInput(
+                f"column {quote(sources['padding_mode'])}: {mode} contradicts the padding; remove one"
+            )
+        return case
     # Our own results give the leading padding of `same` beside the word.
     written, reach = keys.pop("padding"), reach_of(keys["kernel"], keys["dilation"])
     for key in (key for key, followed in FOLLOWERS.items() if followed == "padding"):
@@ -208,7 +228,7 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
     if any(written) and written != tuple((n - 1) // 2 * (mode == "same") for n in reach):
         raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts the padding; remove one")
     if mode == "valid" or transposed or max(keys["stride"]) == 1 or min(keys["stride"]) < 1:
-        return valid_case(transposed, rank, padding=0 if transposed and mode == "valid" else mode, **keys)
+        return valid_case(transposed, rank, padding=0 if transposed else mode, **keys)
     # With a stride, `same` is TensorFlow's.
     output = tuple(-(-n // s) for n, s in zip(keys["size"], keys["stride"], strict=True))
     axes = zip(keys["size"], reach, keys["stride"], output, strict=True)

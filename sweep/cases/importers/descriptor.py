@@ -42,7 +42,7 @@ def _axis(given: dict[str, int], name: str, transposed: bool) -> tuple[int, ...]
     size, kernel, stride, dilation = given["i"], given["k"], given.get("s", 1), given.get("d", 0) + 1
     reach, padding, output = (kernel - 1) * dilation + 1, given.get("p"), given.get("o")
     if stride < 1:
-        raise Skip("PyTorch would refuse it: stride must be at least 1")
+        raise Skip("it is no valid case: stride must be at least 1")
     if not output:
         padding = padding or 0
         span = (size - 1) * stride + reach - 2 * padding

@@ -45,6 +45,7 @@ _MEASURES = re.compile(
     r"|bytes|memory|cycles|score|accuracy|cost|price|speedup|pass(ed)?|fail(ed)?|ok|relu|bn|act(ivation)?|trainable"
     r"|id|idx|index|name|label"
 )
+_LAYER_NAMES = ("layer", "layers", "name", "layername", "module")
 # These say so only among themselves: `layer no` numbers a row, and `num splits` may be its groups.
 _NUMBERING = re.compile(r"no|nr|num|number|row|line|layer|block|stage|level|counts?|rank|module|of")
 
@@ -83,6 +84,10 @@ def is_a_remark(heading: str) -> bool:
     return heading.startswith("_") or numbers_a_row or any(map(_MEASURES.fullmatch, words))
 
 
+def layer_column(headings: Sequence[str]) -> int | None:
+    return next((place for place, one in enumerate(headings) if squash(one) in _LAYER_NAMES), None)
+
+
 def keys_of(headings: Sequence[str]) -> list[str | None]:
     """None for a column that is left out."""
     names = [squash(heading) for heading in headings]
@@ -116,7 +121,7 @@ def keys_of(headings: Sequence[str]) -> list[str | None]:
             meanings = "size_d or dilation" if name == "d" else "kernel or out_channels"
             raise BadInput(f"column {quote(headings[place])} is ambiguous; call it {meanings}")
         is_clear = keys[place] or len(name) < 5 or name == "cause"  # a column of our own results
-        near = [] if is_clear else difflib.get_close_matches(name, _KEYS, 1, 0.87)
+        near = [] if is_clear else difflib.get_close_matches(name, _KEYS.keys() - {"scales"}, 1, 0.87)
         if near and _KEYS[near[0]] not in {*present, *keys} and "case" not in keys:
             cure = f"call it {_KEYS[near[0]]}, or give it a name that is less like that"
             raise BadInput(f"column {quote(headings[place])} looks like a misspelt key; {cure}")

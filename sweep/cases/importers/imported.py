@@ -1,21 +1,23 @@
 """What an import found, and what it skipped."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweep.model.case import Case
 from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
 from sweep.model.text import counted
 
-_MOST_REASONS = 50
+_MOST_REASONS, _MOST_LAYERS = 50, 1000
 _DTYPES = {
     "float32": ("f32", "fp32", "float", "single"),
     "float64": ("f64", "fp64", "double"),
     "float16": ("f16", "fp16", "half"),
     "bfloat16": ("bf16", "bfp16"),
+    "int8": ("s8", "i8", "qint8"),
+    "uint8": ("u8", "ui8", "quint8"),
 }
 DTYPE_NAMES = {name: dtype for dtype, others in _DTYPES.items() for name in (dtype, *others)}
 
@@ -28,21 +30,31 @@ class Irrelevant(Skip):
     """It is no convolution, or its source leaves it out, so nothing goes unchecked without it."""
 
 
+class Problem(NamedTuple):
+    found: Case | Skip
+    # What its case goes without.
+    left_out: Sequence[str] = ()
+
+
 @dataclass
 class Imported:
     kinds: dict[str, None] = field(default_factory=dict)
-    cases: dict[Case, None] = field(default_factory=dict)
+    # Each with the names of its layers.
+    cases: dict[Case, dict[str, None]] = field(default_factory=dict)
     problems: int = 0
     remarks: dict[str, None] = field(default_factory=dict)
     _irrelevant: int = 0
+    _repeated: int = 0
+    _left_out: Counter[str] = field(default_factory=Counter)
     _skipped: Counter[str] = field(default_factory=Counter)
     _first_places: dict[str, str] = field(default_factory=dict)
 
-    def add(self, kind: str, place: str, found: Case | Skip) -> None:
+    def add(self, kind: str, place: str, found: Case | Skip, layer: str = "") -> None:
         self.kinds[kind] = None
         self.problems += 1
         if isinstance(found, Case):
-            self.cases[found] = None
+            self._repeated += found in self.cases
+            self.add_beside(found, layer)
             return
         self._irrelevant += isinstance(found, Irrelevant)
         reason = str(found)
@@ -51,17 +63,33 @@ class Imported:
         self._skipped[reason] += 1
         self._first_places.setdefault(reason, place)
 
+    def add_beside(self, case: Case, layer: str = "") -> None:
+        """A further case of a problem that was added."""
+        names = self.cases.setdefault(case, {})
+        if layer and len(names) < _MOST_LAYERS:
+            names[layer] = None
+
+    def leave_out(self, parts: Iterable[str]) -> None:
+        """Of one problem, whose case goes without them."""
+        self._left_out.update(set(parts))
+
     def counts(self) -> dict[str, int]:
         """Of the convolutions."""
         problems, skipped = self.problems - self._irrelevant, self._skipped.total() - self._irrelevant
-        return {"problems": problems, "skipped": skipped, "repeated": problems - skipped - len(self.cases)}
+        return {"problems": problems, "skipped": skipped, "repeated": self._repeated}
 
     def notes(self) -> list[str]:
         skips = [
             f"Skipped {counted(n, 'problem')}, {'first ' * (n > 1)}at {self._first_places[why]}: {why}"
             for why, n in self._skipped.most_common()
         ]
-        return [*skips, *self.remarks]
+        parts = [
+            f"{part} ({counted(n, 'time')})"
+            for part, n in sorted(self._left_out.items(), key=lambda one: (-one[1], one[0]))
+        ]
+        more = ", and more" * (len(parts) > _MOST_REASONS)
+        lacking = f"Left out, as a case cannot hold them: {', '.join(parts[:_MOST_REASONS])}{more}."
+        return [*skips, *[lacking] * bool(parts), *self.remarks]
 
 
 def grads_for(wanted: Collection[str]) -> str:
@@ -71,19 +99,16 @@ def grads_for(wanted: Collection[str]) -> str:
 
 def dtype_named(name: str) -> str:
     if name not in DTYPE_NAMES:
-        raise Skip(f"the dtype {name[:20]} is not one of PyTorch's four floating-point types")
+        raise Skip(f"the dtype {name[:20]} is none of the four floating-point types, int8 or uint8")
     return DTYPE_NAMES[name]
 
 
-def valid_case(transposed: bool, rank: int, with_features: bool = False, **keys: Any) -> Case:
-    """Most sources hold what PyTorch could run. Only a table spells out keys that go beyond it."""
+def valid_case(transposed: bool, rank: int, **keys: Any) -> Case:
     if not 1 <= rank <= 3:
-        raise Skip("PyTorch's convolutions have 1 to 3 axes")
+        raise Skip("a case has 1 to 3 axes")
     case = Case.of(**keys | {"op": f"conv{'_transpose' * transposed}{rank}d"})
     if reason := why_invalid(case):
-        raise Skip(f"PyTorch would refuse it: {reason}")
-    if case.features and not with_features:
-        raise Skip(f"PyTorch would refuse it: it has {' and '.join(sorted(case.features))}")
+        raise Skip(f"it is no valid case: {reason}")
     return case
 
 
@@ -92,23 +117,33 @@ def reach_of(kernel: Sequence[int], dilation: Sequence[int]) -> list[int]:
 
 
 def case_with_output(transposed: bool, before: Shape, output: Shape, **keys: Any) -> Case:
-    """The case that has this leading padding and this output size, which fix all that it computes."""
+    """The case that has this leading padding and this output size, in PyTorch's own terms where they do."""
     reach = reach_of(keys["kernel"], keys["dilation"])
     axes = list(zip(keys["size"], reach, keys["stride"], before, output, strict=True))
     if min(keys["stride"]) < 1:
-        raise Skip("PyTorch would refuse it: stride must be at least 1")
-    unequal = Skip("PyTorch cannot express its unequal left and right padding")
+        raise Skip("it is no valid case: stride must be at least 1")
     if transposed:
-        extra = tuple(o - ((n - 1) * s + e - 2 * p) for n, e, s, p, o in axes)
-        if any(
-            not 0 <= n < max(s, d) for n, s, d in zip(extra, keys["stride"], keys["dilation"], strict=True)
-        ):
-            raise unequal
-        return valid_case(True, len(axes), padding=before, output_padding=extra, **keys)
+        ends = [_transposed_end(*axis, d) for axis, d in zip(axes, keys["dilation"], strict=True)]
+        after, keys["output_padding"] = zip(*ends, strict=True)
+        return valid_case(True, len(axes), padding=before, padding_after=after, **keys)
     if min(output) < 1:
-        raise Skip("PyTorch would refuse it: the dilated kernel must fit in the padded input")
-    if all((n + 2 * p - e) // s + 1 == o for n, e, s, p, o in axes):
-        return valid_case(False, len(axes), padding=before, **keys)
-    if all((s, p, o) == (1, (e - 1) // 2, n) for n, e, s, p, o in axes):
+        raise Skip("it is no valid case: the dilated kernel must fit in the padded input")
+    after = tuple(_plain_end(*axis) for axis in axes)
+    if after != before and all((s, p, o) == (1, (e - 1) // 2, n) for n, e, s, p, o in axes):
         return valid_case(False, len(axes), padding="same", **keys)
-    raise unequal
+    return valid_case(False, len(axes), padding=before, padding_after=after, **keys)
+
+
+def _plain_end(size: int, reach: int, stride: int, before: int, output: int) -> int:
+    """Any padding within one stride gives that output. The leading one is preferred, and then none."""
+    least = (output - 1) * stride + reach - size - before
+    return before if least <= before < least + stride else min(max(least, 0), least + stride - 1)
+
+
+def _transposed_end(
+    size: int, reach: int, stride: int, before: int, output: int, dilation: int
+) -> tuple[int, int]:
+    """The padding after, and the output padding."""
+    cropped = (size - 1) * stride + reach - before - output
+    after = next((n for n in (before, 0) if 0 <= n - cropped < max(stride, dilation)), cropped)
+    return after, after - cropped

@@ -1,13 +1,13 @@
-"""Finding problems amid other text: oneDNN's and MIOpen's lines, benchdnn's commands and batch files."""
+"""Finding problems amid other text: the libraries' logs and errors, XLA's programs, benchdnn's files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sweep.cases.importers import benchdnn, miopen, onednn
+from sweep.cases.importers import benchdnn, cudnn, miopen, onednn, xla
 from sweep.cases.importers.benchdnn import BatchOptions
 from sweep.cases.importers.descriptor import DESCRIPTOR
-from sweep.cases.importers.imported import Imported, Irrelevant, Skip
+from sweep.cases.importers.imported import Imported, Irrelevant, Problem, Skip
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.files import lines_of, open_text
 
@@ -21,8 +21,8 @@ _FIELD_END = re.compile(r",+(?=--)|(?<=[a-z0-9\"]{2}),(?=[0-9.e+-]+,[0-9.e+-]*[.
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*"|")+""")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _AN_OPTION_THAT_LASTS = re.compile(r"\s*--((dt|cfg|bia-dt)=[bfsu]f?[0-9]|dir=[FB]WD_|[swd]tag=|reset\s+--)")
-_CHANGES_A_PROBLEM = re.compile(r"(--(strides|attr-(post-ops|scales|zero-points|fpmath)))=.")
-_NOT_MATCHED = Irrelevant("--match leaves it out")
+_CHANGES_A_PROBLEM = re.compile(r"(--(strides|attr-fpmath))=.")
+_NOT_MATCHED = Problem(Irrelevant("--match leaves it out"))
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -48,16 +48,29 @@ class LogReader:
 
     def _read_lines(self, path: Path, options: BatchOptions) -> BatchOptions:
         add, prefix = self._imported.add, f"{path.name}: " * (len(self._open) > 1)
+        # The readers of what spans several lines.
+        others: dict[Callable[[Path, Imported], None], None] = {}
         for number, line in _joined_lines(path):
             if "_verbose," in line:
                 if found := onednn.LINE.search(line):
-                    add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
+                    self._add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
             elif commands := "conv" in line and miopen.commands_in(line):
                 for command in commands:
                     add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(command))
+            elif "dim_labels=" in line or "hlo.convolution" in line:
+                others[xla.read_programs] = None
+            elif "torch.nn.Conv" in line:
+                others[cudnn.read_errors] = None
             elif _MAY_BE_BENCHDNN.search(line) and "MIOpenDriver" not in line:
                 options = self._benchdnn(line, path, f"{prefix}line {number}", options)
+        for read in others:
+            read(path, self._imported)
         return options
+
+    def _add(self, kind: str, place: str, problem: Problem, layer: str = "") -> None:
+        self._imported.add(kind, place, problem.found, layer)
+        if problem.left_out:
+            self._imported.leave_out(problem.left_out)
 
     def _benchdnn(self, line: str, path: Path, place: str, options: BatchOptions) -> BatchOptions:
         words = [word.strip("\"'`") for word in _WORD.findall(_FIELD_END.sub(" ", _COMMENT.sub("", line)))]
@@ -89,8 +102,11 @@ class LogReader:
             ):
                 with located(place):
                     selected = benchdnn.is_selected(word, own)
-                for problem in benchdnn.problems(found[0].partition("n")[0], own):
-                    self._imported.add("benchdnn problems", place, problem if selected else _NOT_MATCHED)
+                descriptor, _, name = found[0].partition("n")
+                for problem in benchdnn.problems(descriptor, own):
+                    self._add(
+                        "benchdnn problems", place, problem if selected else _NOT_MATCHED, name.strip('"')
+                    )
             elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.driver.endswith("conv"):
                 self._imported.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
         return own if in_batch else options

@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache
 
-from sweep.cases.importers.benchdnn import CHANNELS_LAST_TAGS, operands_dtype
+from sweep.cases.importers.attributes import read_attributes
+from sweep.cases.importers.benchdnn import CHANNELS_LAST_TAGS
 from sweep.cases.importers.descriptor import DESCRIPTOR, read_descriptor
-from sweep.cases.importers.imported import Skip, grads_for
-from sweep.model.case import Case
+from sweep.cases.importers.imported import Problem, Skip, grads_for
 
 # A call that crashed has only its `create` line. The time, which differs from call to call, is left out.
 LINE = re.compile(
@@ -16,22 +16,24 @@ LINE = re.compile(
 _TIME = re.compile(r",[0-9][^,]*$")
 # The name, the dtype, and from `src:f32:a:blocked:acdb` on also the flags and the layout.
 _MEMORY = re.compile(r"\b(?:diff_)?(src|wei|bia|dst)[_:](\w+)(?::(\w*):\w*:(\w*))?")
+_ATTRIBUTES = ("post[-_]ops", "(?:attr-scales|attr-oscale)", "attr-zero-points")
 _GRADIENTS = {"backward_data": ["input"], "backward_weights": ["weight"], "backward_bias": ["bias"]}
 
 
-def problem(fields: str) -> Case | Skip:
+def problem(fields: str) -> Problem:
     return _problem(_TIME.sub("", fields.rstrip()))
 
 
 @lru_cache(maxsize=2**14)
-def _problem(text: str) -> Case | Skip:
+def _problem(text: str) -> Problem:
     fields = text.split(",")
     descriptor = next((field for field in reversed(fields) if DESCRIPTOR.fullmatch(field.strip())), None)
     # Another process may have written into the line, or the log may end in it.
     if descriptor is None or not re.search(r"pw-?[0-9]+$", descriptor.strip()):
-        return Skip("its line is cut short")
+        return Problem(Skip("its line is cut short"))
     memory = {name: rest for name, *rest in reversed(_MEMORY.findall(text))}
-    dtypes = [memory[name][0] if name in memory else "f32" for name in ("src", "wei")]
+    dtypes = [memory[name][0] if name in memory else "f32" for name in ("src", "wei", "dst")]
+    attributes = [next(iter(re.findall(f"{name}:'?([^ ,']*)", text)), "") for name in _ATTRIBUTES]
     bias = memory.get("bia", ["undef"])[0] != "undef"
     wanted = next((_GRADIENTS[field] for field in fields if field in _GRADIENTS), [])
     # The flag `a` marks a layout that oneDNN chose itself, whatever the caller had.
@@ -40,13 +42,15 @@ def _problem(text: str) -> Case | Skip:
     }
     layouts = {"input_layout": "src" in given, "grad_layout": "dst" in given and bool(wanted)}
     try:
-        return read_descriptor(
+        own, left_out = read_attributes(dtypes, *attributes)
+        case = read_descriptor(
             descriptor.strip(),
             fields[0] == "deconvolution",
-            dtype=operands_dtype(*dtypes),
             bias=bias,
             grads=grads_for([*wanted, "bias"] if bias and wanted == ["weight"] else wanted),
+            **own,
             **{key: "channels_last" for key, holds in layouts.items() if holds},
         )
     except Skip as skip:
-        return skip
+        return Problem(skip)
+    return Problem(case, left_out)

@@ -9,6 +9,7 @@ from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.logs import LogReader
 from sweep.cases.importers.onnx_model import read_onnx
 from sweep.cases.importers.table import TABLE_SUFFIXES, find_delimiter, read_csv, read_parquet, read_workbook
+from sweep.cases.importers.trace import is_a_trace, read_trace
 from sweep.cases.importers.workbook import is_workbook
 from sweep.model.errors import BadInput
 from sweep.model.files import lines_of, open_text
@@ -19,7 +20,7 @@ _ONNX = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _COMMENTS_AT_MOST = 10_000
 _ARCHIVES = {
-    ".npz": "this holds tensors; give it to `sweep case --data`",
+    ".npz": "this holds tensors; give it to `sweep case --data`, or its folder to `sweep run`",
     ".xlsx": "it cannot be read as a workbook; save it again, without a password",
     **dict.fromkeys((".ods", ".xls", ".xlsb"), "this is another kind of workbook; save it as .xlsx or CSV"),
 }
@@ -28,7 +29,9 @@ _CHECKPOINT = (
 )
 
 
-def import_file(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> Imported | None:
+def import_file(
+    path: Path, deconv: bool = False, dims: Sequence[str] = (), sample: str | None = None
+) -> Imported | None:
     """None for a config, and for text with nothing to import."""
     imported, suffix = Imported(), path.suffix.lower()
     try:
@@ -37,10 +40,12 @@ def import_file(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> I
     except OSError as error:
         raise BadInput(f"{error.strerror}; name a file that can be read") from None
     is_model = suffix == ".onnx" or bool(_ONNX.match(magic))
-    if dims and not is_model:
-        raise BadInput("--dim is for an ONNX file, which this is not; leave it out")
+    if (dims or sample) and not is_model:
+        raise BadInput(
+            f"{'--dim' if dims else '--input'} is for an ONNX file, which this is not; leave it out"
+        )
     if is_model:
-        read_onnx(path, dims, imported)
+        read_onnx(path, dims, sample, imported)
     elif magic == b"PAR1":
         read_parquet(path, imported)
     elif magic.startswith(b"PK") and is_workbook(path):
@@ -49,6 +54,8 @@ def import_file(path: Path, deconv: bool = False, dims: Sequence[str] = ()) -> I
         raise BadInput(_ARCHIVES.get(suffix, _CHECKPOINT))
     elif suffix == ".toml" or _starts_with_a_case(path):
         return None
+    elif is_a_trace(path):
+        read_trace(path, imported)
     elif header := find_delimiter(path):
         read_csv(path, *header, imported)
     else:

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from sweep.cases.importers.cells import case_of_row, could_be_a_value, is_empty
-from sweep.cases.importers.headings import is_a_remark, is_header, keys_of
+from sweep.cases.importers.headings import is_a_remark, is_header, keys_of, layer_column
 from sweep.cases.importers.imported import Imported, Irrelevant, Skip
 from sweep.cases.importers.workbook import sheets_of
 from sweep.model.case import Case
@@ -83,6 +83,7 @@ def read_parquet(path: Path, imported: Imported) -> None:
     def rows(file: pyarrow.parquet.ParquetFile, names: list[str]) -> Rows:
         keys = keys_of(names)
         places = [place for place, key in enumerate(keys) if key] + _doubtful_columns(names, keys)
+        places += [] if (layer := layer_column(names)) in (None, *places) else [layer or 0]
         batches = (one.to_pylist() for one in file.iter_batches(2**12, columns=[names[n] for n in places]))
         for number, row in enumerate(itertools.chain.from_iterable(batches), 1):
             yield number, ["" if (value := row.get(name)) is None else str(value) for name in names]
@@ -99,7 +100,8 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
     places = [place for place, key in enumerate(keys) if key]
     used = [headings[place] for place in places], [key for key in keys if key]
     imported.kinds["a table"] = None
-    ignored = [heading for heading, key in zip(headings, keys, strict=True) if heading and not key]
+    layer = layer_column(headings)
+    ignored = [name for place, name in enumerate(headings) if name and not keys[place] and place != layer]
     if ignored and not _is_our_own(headings):
         imported.remarks[f"These columns are not keys of a case, and were left out: {', '.join(ignored)}"] = (
             None
@@ -124,7 +126,9 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
             continue
         with located(f"row {number}"):
             if found := problem(tuple(cells[place] for place in places)):
-                imported.add("a table", f"{sheet}row {number}", found)
+                imported.add(
+                    "a table", f"{sheet}row {number}", found, "" if layer is None else cells[layer].strip()
+                )
         for place, seen in doubtful.items() if found and not isinstance(found, Irrelevant) else ():
             if len(seen) < _MOST_DISTINCT_CELLS and not is_empty("", cells[place]):
                 seen[cells[place].strip()] += 1

@@ -14,8 +14,8 @@ from sweep.cases.expression import Expression, Keys
 from sweep.cases.grid import Chosen, Grid, draw, estimate_size, walk
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
-from sweep.model.keys import AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
-from sweep.model.line import tied_columns
+from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
+from sweep.model.line import DEPLOYMENT_KEYS, tied_columns
 
 MAX_COMBINATIONS = 20_000_000
 # A part with more combinations is searched, not listed.
@@ -133,9 +133,15 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     filters = [side for one in (grid.where, *filters) if one for side in one.conjuncts()]
     reads = {condition: _columns_read(condition, rank) for condition in filters}
     ties: list[Iterable[str]] = [*tied_columns(rank), *reads.values()]
+    # Only here, as a tie changes the cases that a seed samples.
+    ties += [DEPLOYMENT_KEYS] * grid.asks_for_deployment
     for step in grid.steps:
         if any(word in step.alternatives.items for word in PADDING_WORDS):
             ties.append(columns_of("padding", rank))
+        words = step.alternatives.possible_words
+        # An expression can give these words too. `pad` takes no word for the padding.
+        if words & {*AUTO_PADDINGS} or ("pad" in words and _has_padding_words(grid)):
+            ties.append([*columns_of("padding", rank), *step.columns])
         ties += [[column] for column in step.columns] if step.is_constant else [[*step.columns, *step.reads]]
     groups: list[set[str]] = []
     for tie in ties:
@@ -145,6 +151,10 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     # A filter on the op alone goes with the first part.
     owner = {one: next((group for group in groups if group & reads[one]), groups[0]) for one in filters}
     return [Part(grid, group, (one for one in filters if owner[one] is group)) for group in groups]
+
+
+def _has_padding_words(grid: Grid) -> bool:
+    return any(step.alternatives.possible_words & {*PADDING_WORDS} for step in grid.steps)
 
 
 def _columns_read(condition: Expression, rank: int) -> set[str]:

@@ -63,7 +63,7 @@ def inside(job: Job, answer: NoResult) -> NoResult:
 class Decomposed(Rewritten):
     def __init__(self, inner: Device, backward: str) -> None:
         super().__init__(inner, backward)
-        self.case_features = frozenset(inner.case_features) & {"padding_after", "negative_padding"}
+        self.case_features = frozenset(inner.case_features) - {"sampled"}
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         yield from self.outputs(jobs)

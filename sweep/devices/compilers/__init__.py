@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import ClassVar
 
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import LaterOption, Option, Unavailable
 from sweep.devices.call import Call
 from sweep.devices.runtime import Runtime
 from sweep.model.job import DeviceInfo
+from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.versions import satisfies
 
 # Both report home by default.
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 WEIGHTS = Option("weights", ("constant", "input"), "constant, as in a model, lets it repack and fuse them")
+INT8 = LaterOption(
+    "int8", ("qdq", "qlinear"), "a Conv between DequantizeLinear and QuantizeLinear, or QLinearConv"
+)
+# What a device has that builds a graph of ops.
+GRAPH_FEATURES = OPERAND_FEATURES | {"padding_after", "auto_padding", "fused"}
 
 
 class Shipped(Runtime):
@@ -21,6 +27,7 @@ class Shipped(Runtime):
 
     # By package: the first release that has all that the adapter calls.
     oldest: ClassVar[Mapping[str, str]] = {}
+    case_features = GRAPH_FEATURES
 
     def load(self) -> None:
         # Before the import too, which may be what an old release fails at.

@@ -8,18 +8,52 @@ import numpy as np
 
 from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
-from sweep.devices.call import Array, Call
-from sweep.devices.compilers import Shipped
+from sweep.devices.call import Array, Call, dtype_of, middle_of
+from sweep.devices.compilers import GRAPH_FEATURES, Shipped
+from sweep.model.tensors import BATCHNORM_EPSILON
 
 TARGET = Option("target", ("cpu", "cuda", "rocm", "tpu"), "or another of JAX's platforms", names=True)
 
 
-def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
-    """With `layout=nhwc`, x and the result have their channels last."""
+def forward(call: Call, layout: str, x: Any, w: Any, b: Any = None, **more: Any) -> Any:
+    """With `layout=nhwc`, x, the addend and the result have their channels last."""
+    import jax
+
+    def by_channel(values: Any) -> Any:
+        return values if layout == "nhwc" else values.reshape(-1, *[1] * len(call.stride))
+
+    x = jax.numpy.maximum(x, call.zero_point) if call.pre == "relu" else x
+    if call.is_quantized:
+        # Its integer convolution takes two operands of one type, and has no zero point.
+        offset = middle_of(call.dtype)
+        x = (x.astype("int16") - offset).astype("int8")
+        y = convolve(call, layout, x, w) - (call.zero_point - offset) * convolve(
+            call, layout, jax.numpy.ones_like(x), w
+        )
+    else:
+        y = convolve(call, layout, x, w)
+    y = y if b is None else y + by_channel(b)
+    if call.is_quantized:
+        y, zero = y * by_channel(more["sx"] * more["sw"]), more["zy"].astype("float32")
+        more["addend"] = (more["addend"] - zero) * more["sy"] if "addend" in more else None
+    for name in call.post:
+        if name == "batchnorm":
+            gain = more["gamma"] * jax.lax.rsqrt(more["variance"] + BATCHNORM_EPSILON)
+            y = (y - by_channel(more["mean"])) * by_channel(gain) + by_channel(more["beta"])
+        else:
+            y = y + more["addend"] if name == "add" else getattr(jax.nn, name)(y)
+    if call.is_quantized:
+        limits = np.iinfo(call.dtype)
+        y = jax.numpy.clip(jax.numpy.round(y / more["sy"]) + zero, limits.min, limits.max).astype(call.dtype)
+    return y
+
+
+def convolve(call: Call, layout: str, x: Any, w: Any) -> Any:
     from jax import lax
 
     rank, ones = len(call.stride), (1,) * len(call.stride)
-    strides, spread, pads = call.stride, ones, list(zip(call.before, call.after, strict=True))
+    strides, spread = call.stride, ones
+    pads: Any = list(zip(call.before, call.after, strict=True))
     if call.transposed:
         # As `lax.conv_transpose` does it, which takes no groups.
         w = w.reshape(call.groups, -1, *w.shape[1:]).swapaxes(1, 2)
@@ -27,9 +61,15 @@ def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
         axes = zip(w.shape[2:], call.dilation, pads, call.output_padding, strict=True)
         pads = [(d * (k - 1) - before, d * (k - 1) - after + more) for k, d, (before, after), more in axes]
         strides, spread = ones, strides
+    elif call.auto_pad:
+        pads = call.auto_pad.upper().removesuffix("_UPPER")
+    elif call.pre == "pad":
+        widths = [(0, 0, 0), *((*sides, 0) for sides in pads)]
+        widths.insert(len(widths) if layout == "nhwc" else 1, (0, 0, 0))
+        x, pads = lax.pad(x, np.zeros((), x.dtype), widths), "VALID"
     space = "DHW"[-rank:]
     data = f"N{space}C" if layout == "nhwc" else f"NC{space}"
-    y = lax.conv_general_dilated(
+    return lax.conv_general_dilated(
         x,
         w,
         strides,
@@ -39,18 +79,18 @@ def convolve(call: Call, layout: str, x: Any, w: Any, b: Any = None) -> Any:
         (data, f"OI{space}", data),
         call.groups,
         precision="highest",
+        preferred_element_type="int32" if call.is_quantized else None,
     )
-    return y if b is None else y + (b if layout == "nhwc" else b.reshape(-1, *ones))
 
 
-def tensor_of(call: Call, forward: Callable[..., Any], operands: dict[str, Any]) -> Any:
+def tensor_of(call: Call, function: Callable[..., Any], operands: dict[str, Any]) -> Any:
     import jax
 
     gy = operands.pop("gy", None)
     if call.tensor == "output":
-        return forward(**operands)
+        return function(**operands)
     name = {"grad_input": "x", "grad_weight": "w", "grad_bias": "b"}[call.tensor]
-    _, pull_back = jax.vjp(lambda one: forward(**operands | {name: one}), operands[name])
+    _, pull_back = jax.vjp(lambda one: function(**operands | {name: one}), operands[name])
     return pull_back(gy)[0]
 
 
@@ -62,14 +102,16 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
     import jax
 
     jax.config.update("jax_platforms", target)
-    kind, channels = jax.numpy.dtype(calls[0].dtype), -1 if layout == "nhwc" else 1
+    channels = -1 if layout == "nhwc" else 1
 
     def result(call: Call, operands: dict[str, Any]) -> Any:
-        return tensor_of(call, partial(convolve, call, layout), operands)
+        return tensor_of(call, partial(forward, call, layout), operands)
 
     feed = [
         {
-            n: (np.moveaxis(a, 1, channels) if n in ("x", "gy") else a).view(kind)
+            n: (np.moveaxis(a, 1, channels) if n in ("x", "gy", "addend") else a).view(
+                jax.numpy.dtype(dtype_of(a))
+            )
             for n, a in call.operands.items()
         }
         for call in calls
@@ -114,4 +156,4 @@ class OnJax(Shipped):
 class Jax(OnJax):
     options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"))
     compute = run_on_jax
-    case_features = frozenset({"padding_after", "negative_padding"})
+    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}

@@ -1,6 +1,7 @@
 """ONNX Runtime: Conv and ConvTranspose."""
 
 import ctypes
+import tempfile
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from sweep.devices import host, nvidia
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call
-from sweep.devices.compilers import NO_TELEMETRY, WEIGHTS, Shipped, overhangs
+from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
+from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit, onnx_type
 from sweep.model.job import NVIDIA_PLATFORMS
 from sweep.model.text import one_line
 
@@ -28,7 +30,8 @@ def providers() -> dict[str, str]:
     return {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
 
 
-def open_session(model: Any, target: str, cpu_may_help: bool = False) -> Any:
+def open_session(model: Any, target: str, cpu_may_help: bool = False, optimized: str = "") -> Any:
+    """It writes the optimized model to the path `optimized`."""
     import onnxruntime as ort
 
     if target in NVIDIA_PLATFORMS:
@@ -37,36 +40,50 @@ def open_session(model: Any, target: str, cpu_may_help: bool = False) -> Any:
     options.intra_op_num_threads = 2
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if cpu_may_help else "1")
+    # Or it leaves a convolution of signed activations in float on x86.
+    options.add_session_config_entry("session.qdqisint8allowed", "1")
+    if optimized:
+        options.optimized_model_filepath, options.log_severity_level = optimized, 3
     chosen = providers()[target], {"use_tf32": "0"} if target == "cuda" else {}
     return ort.InferenceSession(model.SerializeToString(), options, [chosen], enable_fallback=0)
 
 
-def run_on_onnxruntime(calls: list[Call], target: str, weights: str) -> list[Array]:
+def note_kernel(call: Call, optimized: str) -> None:
+    """From the ops of the optimized model, which other providers than the CPU's may not be able to write."""
+    import onnx
+
+    nodes = onnx.load(optimized).graph.node if optimized else []
+    call.kernel = (
+        "; ".join(f"{one.domain}.{one.op_type}".lstrip(".") for one in nodes if "Conv" in one.op_type) or None
+    )
+    if call.is_quantized and "QLinearConv" not in (call.kernel or ""):
+        call.not_in_int8 = (
+            "ONNX Runtime ran it in float" if optimized else "it may have run in float on this target"
+        )
+
+
+def run_on_onnxruntime(calls: list[Call], target: str, weights: str, int8: str = "qdq") -> list[Array]:
+    if not calls[0].is_a_graph:
+        return run_graph(calls, target, OnnxGraph(weights, int8))
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        optimized = f"{folder}/optimized.onnx" if target == "cpu" else ""
+        for call in calls:
+            results += run_graph([call], target, OnnxGraph(weights, int8), optimized)
+            note_kernel(call, optimized)
+    return results
+
+
+def run_graph(calls: list[Call], target: str, graph: OnnxGraph, optimized: str = "") -> list[Array]:
     import onnxruntime as ort
-    from onnx import TensorProto, helper
 
-    kinds = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "FLOAT16", "bfloat16": "BFLOAT16"}
-    kind = getattr(TensorProto, kinds[calls[0].dtype])
-    nodes, inputs, outputs, constants, feed = [], [], [], [], {}
-    for number, call in enumerate(calls):
-        for name, array in call.operands.items():
-            if name != "x" and weights == "constant":
-                constants.append(
-                    helper.make_tensor(f"{name}{number}", kind, array.shape, array.tobytes(), True)
-                )
-            else:
-                inputs.append(helper.make_tensor_value_info(f"{name}{number}", kind, array.shape))
-                feed[f"{name}{number}"] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, kind)
-        given: dict[str, Any] = {"output_padding": call.output_padding} if call.transposed else {}
-        given.update(strides=call.stride, pads=call.before + call.after, dilations=call.dilation)
-        op, names = "ConvTranspose" if call.transposed else "Conv", [f"{n}{number}" for n in call.operands]
-        nodes.append(helper.make_node(op, names, [f"y{number}"], group=call.groups, **given))
-        outputs.append(helper.make_tensor_value_info(f"y{number}", kind, None))
-    graph = helper.make_graph(nodes, "convolutions", inputs, outputs, constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 22)], ir_version=10)
-
+    for call in calls:
+        # Its QLinearConv takes in a relu only where that changes no stored value.
+        is_idle = call.is_quantized and call.operands["zy"].item() == np.iinfo(call.dtype).min
+        graph.add(call, rounds_first=not is_idle or "relu6" in call.post)
+    op = "ConvTranspose" if call.transposed else "Conv"
     try:
-        session = open_session(model, target, cpu_may_help=target == "cpu")
+        session = open_session(graph.model(), target, target == "cpu", optimized)
     except Exception as error:
         if "NOT_IMPLEMENTED" in str(error) or "fallback to CPU EP has been explicitly disabled" in str(error):
             raise NotImplementedError(
@@ -76,9 +93,12 @@ def run_on_onnxruntime(calls: list[Call], target: str, weights: str) -> list[Arr
     if session.get_providers()[0] != providers()[target]:
         raise RuntimeError(f"{providers()[target]} did not start")
     binding = session.io_binding()
+    feed = {
+        n: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(a, onnx_type(a)) for n, a in graph.feed.items()
+    }
     for name, value in feed.items():
         binding.bind_ortvalue_input(name, value)
-    for output in outputs:
+    for output in graph.outputs:
         binding.bind_output(output.name)
     try:
         session.run_with_iobinding(binding)
@@ -115,13 +135,13 @@ class OnnxRuntime(Shipped):
     options = (
         Option("target", ("cpu", "cuda", "tensorrt"), "or another execution provider", names=True),
         WEIGHTS,
+        INT8,
     )
     packages = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
     oldest = {"onnxruntime": "1.23"}
     environment = NO_TELEMETRY
     compute = run_on_onnxruntime
-    # ONNX forbids negative pads.
-    case_features = frozenset({"padding_after"})
+    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
 
     def hardware(self) -> tuple[str, str]:
         target = self.settings["target"]
@@ -135,5 +155,12 @@ class OnnxRuntime(Shipped):
         gpu = target in NVIDIA_PLATFORMS and nvidia.ask_driver()
         return target, gpu.name if gpu else host.processor()
 
+    def describe(self, error: Exception) -> str:
+        """The reason leads, as the node's name would make one cause look like several."""
+        reason = str(error).partition("Status Message: ")[2]
+        return f"{type(error).__name__}: {reason.strip()}\n{error}" if reason else super().describe(error)
+
     def limit(self, call: Call) -> str | None:
-        return None if call.tensor == "output" else "ONNX Runtime has no gradients; see backward=decomposed"
+        if call.tensor != "output":
+            return "ONNX Runtime has no gradients; see backward=decomposed"
+        return onnx_limit(call, self.settings["int8"])

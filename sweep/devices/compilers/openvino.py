@@ -1,26 +1,81 @@
 """OpenVINO: its convolution ops, and their `backprop_data` kin for the transposed op and `grad_input`."""
 
+import importlib.util
+import os
+import re
 from typing import Any
 
 import numpy as np
 
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call, remainders
-from sweep.devices.compilers import NO_TELEMETRY, WEIGHTS, Shipped
+from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped
+from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit
 
 
-def run_on_openvino(calls: list[Call], target: str, weights: str) -> list[Array]:
+def as_ov_tensor(array: Array) -> Any:
+    import openvino as ov
+
+    kind = ov.Type.bf16 if array.dtype == np.uint16 else ov.Type(array.dtype)
+    return ov.Tensor(array, list(array.shape), kind) if array.size else ov.Tensor(kind, array.shape)
+
+
+def run_on_openvino(calls: list[Call], target: str, weights: str, int8: str = "qdq") -> list[Array]:
+    import openvino as ov
+
+    core = ov.Core()
+    if calls[0].is_a_graph:
+        # As its users bring such a graph, so that its ONNX front end is checked too.
+        graph = OnnxGraph(weights, int8)
+        for call in calls:
+            graph.add(call)
+        model = core.read_model(graph.model().SerializeToString())
+        feed: Any = {name: as_ov_tensor(array) for name, array in graph.feed.items()}
+    else:
+        model, feed = from_its_own_ops(calls, weights)
+    # It takes the narrowest type that the hardware is quick at, unless the hint names one that it has.
+    has = {
+        "float16": "FP16" in core.get_property(target.upper(), "OPTIMIZATION_CAPABILITIES"),
+        # It does not notice that this switch takes bfloat16 from its kernels.
+        "bfloat16": os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+        not in ("SSE41", "AVX", "AVX2", "AVX2_VNNI"),
+    }
+    hint = {"float16": "f16", "bfloat16": "bf16"}[calls[0].dtype] if has.get(calls[0].dtype) else "f32"
+    compiled = core.compile_model(model, target.upper(), {"INFERENCE_PRECISION_HINT": hint, "CACHE_DIR": ""})
+    request = compiled.create_infer_request()
+    request.infer(feed)
+    if isinstance(feed, dict):
+        note_kernels(calls, compiled.get_runtime_model())
+    return [
+        np.array(one.data.view(np.uint16) if one.element_type == ov.Type.bf16 else one.data)
+        for one in request.output_tensors
+    ]
+
+
+def note_kernels(calls: list[Call], runtime_model: Any) -> None:
+    for node in runtime_model.get_ops():
+        if "onvolution" in (layer := node.get_rt_info())["layerType"].astype(str):
+            while node.inputs():  # up to the input, which is named x and the call's number
+                node = node.input_value(0).get_node()
+            if number := re.fullmatch("x([0-9]+)", node.get_friendly_name()):
+                calls[int(number[1])].kernel = layer["primitiveType"].astype(str)
+    for call in calls:
+        if call.is_quantized and not (call.kernel or "").lower().endswith(("i8", "u8")):
+            call.not_in_int8 = "OpenVINO ran it in float"
+
+
+def from_its_own_ops(calls: list[Call], weights: str) -> tuple[Any, list[Any]]:
+    """The model and its inputs."""
     import openvino as ov
     from openvino import opset13 as ops
 
-    kind = {"float32": ov.Type.f32, "float16": ov.Type.f16, "bfloat16": ov.Type.bf16}[calls[0].dtype]
     parameters, feed, results = [], [], []
 
     def node(array: Array, constant: bool = False) -> Any:
-        tensor = ov.Tensor(array, list(array.shape), kind) if array.size else ov.Tensor(kind, array.shape)
+        tensor = as_ov_tensor(array)
         if constant:
             return ov.op.Constant(tensor)
-        parameters.append(ops.parameter(array.shape, kind))
+        parameters.append(ops.parameter(array.shape, tensor.element_type))
         feed.append(tensor)
         return parameters[-1]
 
@@ -40,28 +95,21 @@ def run_on_openvino(calls: list[Call], target: str, weights: str) -> list[Array]
                 y, node(call.operands["b"].reshape(1, -1, *[1] * (w.ndim - 2)), weights == "constant")
             )
         results.append(ops.result(y))
-    # Without the hint it takes the narrowest type that the hardware is quick at.
-    settings = {"INFERENCE_PRECISION_HINT": kind, "CACHE_DIR": ""}
-    request = ov.Core().compile_model(ov.Model(results, parameters), target.upper(), settings)
-    request = request.create_infer_request()
-    request.infer(feed)
-    outputs = request.output_tensors
-    return [
-        np.array(one.data.view(np.uint16) if one.element_type == ov.Type.bf16 else one.data)
-        for one in outputs
-    ]
+    return ov.Model(results, parameters), feed
 
 
 class OpenVino(Shipped):
     options = (
         Option("target", ("cpu", "gpu", "npu"), "or another of its devices, such as gpu.1", names=True),
         WEIGHTS,
+        INT8,
     )
     packages = {"openvino": "openvino"}
     oldest = {"openvino": "2025.0"}
     environment = NO_TELEMETRY
     compute = run_on_openvino
     pack_size = 32
+    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
 
     def hardware(self) -> tuple[str, str]:
         from openvino import Core
@@ -72,9 +120,20 @@ class OpenVino(Shipped):
             raise Unavailable(f"OpenVINO finds no {name}; install its driver, or use a target of {present}")
         return name.lower().partition(".")[0], core.get_property(name, "FULL_DEVICE_NAME").strip()
 
+    def describe(self, error: Exception) -> str:
+        """Its first lines only say where the error was passed on."""
+        lines = [
+            line for line in str(error).splitlines() if line.strip() and not line.startswith("Exception from")
+        ]
+        return f"{type(error).__name__}: {lines[0]}\n{error}" if lines else super().describe(error)
+
     def limit(self, call: Call) -> str | None:
         if call.dtype == "float64":
             return "OpenVINO has no float64 arithmetic"
         if call.tensor != "output" and (call.tensor != "grad_input" or call.transposed):
             return "OpenVINO's only gradient is the plain op's grad_input; see backward=decomposed"
-        return None
+        if call.is_a_graph and call.tensor != "output":
+            return "OpenVINO has no gradient of a graph"
+        if call.is_a_graph and not importlib.util.find_spec("onnx"):
+            return "this case reaches OpenVINO as ONNX; `pip install onnx`"
+        return onnx_limit(call, self.settings["int8"])

@@ -2,9 +2,29 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from sweep.devices.call import Call
 from sweep.devices.compilers import Shipped
+from sweep.model.tensors import BATCHNORM_EPSILON
+
+# Each op with its further arguments, of which a text names an operand.
+_POST_OPS: dict[str, tuple[Any, ...]] = {
+    "batchnorm": (
+        "aten.batch_norm",
+        "gamma",
+        "beta",
+        "mean",
+        "variance",
+        False,
+        0.1,
+        BATCHNORM_EPSILON,
+        False,
+    ),
+    "add": ("aten.add.Tensor", "addend", 1),
+    "relu": ("aten.relu",),
+    "relu6": ("aten.relu6",),
+}
 
 
 def torch_function(name: str, call: Call) -> str:
@@ -25,35 +45,44 @@ def torch_function(name: str, call: Call) -> str:
         )
         return results
 
-    def constant(value: int | Sequence[int] | None) -> Value:
+    def constant(value: float | Sequence[int] | None) -> Value:
         if isinstance(value, Sequence):
             items = [constant(item) for item in value]
             return emit("prim.ListConstruct", items, f"!torch.list<{items[0][1].removeprefix('!torch.')}>")[0]
-        type = "none" if value is None else "bool" if isinstance(value, bool) else "int"
+        type = "none" if value is None else value.__class__.__name__
         lines.append(f"%v{len(lines)} = torch.constant.{type} {'' if value is None else str(value).lower()}")
         return f"%v{len(lines) - 1}", f"!torch.{type}"
 
     shapes = {key: array.shape for key, array in call.operands.items()}
     values = {key: (f"%{key}", tensor(shape)) for key, shape in shapes.items()}
-    x, more = values["x"], [after - before for before, after in zip(call.before, call.after, strict=True)]
-    sides = [side for n in reversed(more) for side in (0, n)]
-    if any(more):  # aten pads both sides alike, so PyTorch first pads the input for the rest of `same`
-        padded = tuple(n + extra for n, extra in zip(shapes["x"], [0, 0, *more], strict=True))
+    # aten pads both sides alike, so PyTorch first pads the input for the rest.
+    even = [min(both) * (call.pre != "pad") for both in zip(call.before, call.after, strict=True)]
+    rest = [(0, 0), (0, 0), *((a - n, b - n) for a, b, n in zip(call.before, call.after, even, strict=True))]
+    x, is_padded = values["x"], any(map(any, rest))
+    x = emit("aten.relu", [x], x[1])[0] if call.pre == "relu" else x
+    if is_padded:
+        padded = tuple(n + sum(both) for n, both in zip(shapes["x"], rest, strict=True))
+        sides = [side for both in reversed(rest[2:]) for side in both]
         (x,) = emit("aten.constant_pad_nd", [x, constant(sides), constant(0)], tensor(padded))
-    numbers = call.stride, call.before, call.dilation, call.transposed, call.output_padding, call.groups
+    numbers = call.stride, even, call.dilation, call.transposed, call.output_padding, call.groups
     geometry = [constant(one) for one in numbers]
     if call.tensor == "output":
         bias = values.get("b") or constant(None)
         (y,) = emit("aten.convolution", [x, values["w"], bias, *geometry], tensor(call.output_shape))
+        for step in call.post:
+            op, *arguments = _POST_OPS[step]
+            (y,) = emit(op, [y, *(values[n] if isinstance(n, str) else constant(n) for n in arguments)], y[1])
     else:
         mask = [call.tensor == one for one in ("grad_input", "grad_weight", "grad_bias")]
         types = x[1], values["w"][1], tensor(call.output_shape[1:2])
         operands = [values["gy"], x, values["w"], constant(shapes.get("b", [0])), *geometry, constant(mask)]
         wanted = [type if asked else "!torch.none" for type, asked in zip(types, mask, strict=True)]
         y = emit("aten.convolution_backward", operands, *wanted)[mask.index(True)]
-        for axis, n in enumerate(shapes["x"]) if any(more) and mask[0] else ():
+        for axis, n in enumerate(shapes["x"]) if is_padded and mask[0] else ():
             cropped = tensor(shapes["x"][: axis + 1] + padded[axis + 1 :])
-            (y,) = emit("aten.slice.Tensor", [y, *map(constant, (axis, 0, n, 1))], cropped)
+            (y,) = emit(
+                "aten.slice.Tensor", [y, *map(constant, (axis, rest[axis][0], rest[axis][0] + n, 1))], cropped
+            )
     head = f"func.func @{name}({', '.join(': '.join(value) for value in values.values())}) -> {y[1]} {{"
     return "\n  ".join([head, *lines, f"return {y[0]} : {y[1]}"]) + "\n}"
 
@@ -66,6 +95,8 @@ class FromTorchDialect(Shipped):
     def limit(self, call: Call) -> str | None:
         if call.transposed and call.tensor != "output":
             return "torch-mlir lowers no gradient of a transposed op; see backward=decomposed"
+        if call.transposed and call.before != call.after:
+            return "aten crops both sides of a transposed op's output alike"
         return None
 
     def describe(self, error: Exception) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 from sweep.devices.call import Array, Call, op_of
 from sweep.devices.compilers.jax import TARGET, OnJax, tensor_of, to_numpy
+from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.gpu import without_starting_cuda
 
 
@@ -16,13 +17,20 @@ def run_on_torchax(calls: list[Call], target: str) -> list[Array]:
     jax.config.update("jax_platforms", target)
     jax.config.update("jax_default_matmul_precision", "highest")
 
-    def convolve(call: Call, x: Any, w: Any, b: Any = None) -> Any:
-        # As PyTorch does for `same`, whose odd one out goes at the end.
-        if any(more := [after - before for before, after in zip(call.before, call.after, strict=True)]):
-            x = torch.nn.functional.pad(x, [side for n in reversed(more) for side in (0, n)])
-        order = ("output_padding", "groups", "dilation") if call.transposed else ("dilation", "groups")
-        numbers = (getattr(call, name) for name in ("stride", "before", *order))
-        return getattr(torch.nn.functional, op_of(call))(x, w, b, *numbers)
+    def convolve(call: Call, x: Any, w: Any, b: Any = None, **more: Any) -> Any:
+        function = as_deployed(getattr(torch.nn.functional, op_of(call)))
+        named = {"output_padding": call.output_padding} if call.transposed else {}
+        named |= {"stride": call.stride, "dilation": call.dilation, "padding": call.before}
+        return function(
+            x,
+            w,
+            b,
+            groups=call.groups,
+            padding_after=call.after,
+            pre=call.pre,
+            post=call.post,
+            **named | more,
+        )
 
     def result(call: Call, operands: dict[str, Any]) -> Any:
         return tensor_of(call, jax_view(lambda **given: convolve(call, **given)), operands)

@@ -10,6 +10,7 @@ from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import Shipped, overhangs
+from sweep.model.tensors import BATCHNORM_EPSILON
 
 
 def import_tvm() -> Any:
@@ -24,14 +25,34 @@ def import_tvm() -> Any:
     return tvm
 
 
-def convolve(builder: Any, call: Call, x: Any, w: Any, b: Any = None) -> Any:
+def convolve(builder: Any, call: Call, x: Any, w: Any, b: Any = None, **more: Any) -> Any:
     from tvm import relax
 
-    op = getattr(relax.op.nn, f"conv{len(call.stride)}d{'_transpose' * call.transposed}")
+    nn, pads = relax.op.nn, call.before + call.after
+    if call.pre == "pad":
+        widths = [
+            0,
+            0,
+            0,
+            0,
+            *(side for sides in zip(call.before, call.after, strict=True) for side in sides),
+        ]
+        x, pads = builder.emit(nn.pad(x, widths)), (0,) * len(pads)
+    x = builder.emit(nn.relu(x)) if call.pre == "relu" else x
+    op = getattr(nn, f"conv{len(call.stride)}d{'_transpose' * call.transposed}")
     given = {"output_padding": call.output_padding} if call.transposed else {}
-    given.update(strides=call.stride, padding=call.before + call.after, dilation=call.dilation)
-    y = builder.emit(op(x, w, groups=call.groups, **given))
-    return y if b is None else builder.emit(y + relax.op.reshape(b, (1, -1, *[1] * len(call.stride))))
+    y = builder.emit(
+        op(x, w, groups=call.groups, strides=call.stride, padding=pads, dilation=call.dilation, **given)
+    )
+    y = y if b is None else builder.emit(y + relax.op.reshape(b, (1, -1, *[1] * len(call.stride))))
+    for name in call.post:
+        if name == "batchnorm":
+            statistics = (more[one] for one in ("gamma", "beta", "mean", "variance"))
+            y = builder.emit(nn.batch_norm(y, *statistics, 1, BATCHNORM_EPSILON, training=False))[0]
+        else:
+            y = y + more["addend"] if name == "add" else getattr(nn, name)(y)
+        y = builder.emit(y)
+    return y
 
 
 def by_topi(builder: Any, call: Call, x: Any, w: Any, gy: Any, b: Any = None) -> Any:
@@ -124,6 +145,8 @@ class Tvm(Shipped):
             return "TVM takes no output_padding from the stride up"
         if call.tensor == "output":
             return None
+        if call.pre == "pad":
+            return "TVM has no gradient of its pad op"
         if call.transposed or len(call.stride) != 2:
             return "TVM has gradients only for conv2d; see backward=decomposed"
         if self.settings["gradients"] == "relax":

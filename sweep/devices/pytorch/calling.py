@@ -2,16 +2,31 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sweep.devices.call import Array, Call, narrow, widen
 from sweep.model.case import Case
+from sweep.model.keys import AUTO_PADDINGS, OPERAND_FEATURES
 from sweep.model.tensors import ATEN_GRADIENTS
 
+# What lies between the values of a strided integer operand, where a NaN cannot.
+GAP = 77
 FORWARD_ROLES = ("input", "weight", "bias")
 BACKWARD_ROLES = ("grad_output", "input", "weight")
+
+
+def as_torch_takes(case: Case) -> Case:
+    """PyTorch's own automatic padding is `same`, which is `same_upper` for a plain float op at stride 1."""
+    if case.padding == "same_upper" and max(case.stride) == 1 and not (case.transposed or case.is_quantized):
+        return replace(case, padding="same")
+    return case.spelt_out if case.padding in AUTO_PADDINGS or case.is_quantized else case
+
+
+def needs_more_ops(case: Case) -> bool:
+    return bool(case.features - OPERAND_FEATURES - {"sampled"})
 
 
 def aten_geometry(case: Case) -> list[Any]:
@@ -31,10 +46,10 @@ def place(values: Any, device: Any, dtype: Any, strides: Any = None, offset: int
     import torch
 
     # Through lists, since torch's own bridge fails where it was built for another release of NumPy.
-    tensor = torch.tensor(values.tolist(), dtype=dtype).reshape(values.shape)
+    tensor = torch.tensor(values.tolist(), dtype=torch.float64).to(dtype).reshape(values.shape)
     if not strides:
         return tensor.to(device)
-    memory = torch.full([size], torch.nan, dtype=dtype)
+    memory = torch.full([size], torch.nan if dtype.is_floating_point else GAP, dtype=dtype)
     memory[torch.arange(size).as_strided(values.shape, strides, offset)] = tensor
     return memory.to(device).as_strided(values.shape, strides, offset).detach()
 

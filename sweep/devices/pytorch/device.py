@@ -12,13 +12,23 @@ from sweep.devices import host, registry
 from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import as_array, as_it_takes, like_aten, place, run_on_torch
+from sweep.devices.pytorch.calling import (
+    as_array,
+    as_it_takes,
+    as_torch_takes,
+    like_aten,
+    needs_more_ops,
+    place,
+    run_on_torch,
+)
+from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
-from sweep.model.keys import CHOICES
+from sweep.model.keys import FEATURES
 from sweep.model.row import Status
+from sweep.model.tensors import FLOAT_DTYPES
 
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
@@ -32,6 +42,7 @@ class TorchDevice(Device):
     repro_module = "torch.nn.functional"
     # Whether a plain `cuda` is the lane's own GPU, and not always the first.
     spreads_over_gpus = False
+    case_features = FEATURES - {"quantized"}
 
     def load(self) -> None:
         # Idle threads that spin would take the cores from the other lanes.
@@ -91,14 +102,20 @@ class TorchDevice(Device):
             hardware, processes = take_gpu(self.device.index or 0, spread)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
             versions |= {"cudnn": str(torch.backends.cudnn.version())}
-        self._refusals = {dtype: why for dtype in CHOICES["dtype"] if (why := self._refusal(dtype))}
+        self._refusals = {dtype: why for dtype in FLOAT_DTYPES if (why := self._refusal(dtype))}
         if "float32" in self._refusals:
             why = self._refusals["float32"]
             raise Unavailable(f"{why}; use a machine and a build of torch that have {self.device.type}")
-        flags = {**self.settings, **host.library_switches()}
+        flags = {**self.recorded_settings, **host.library_switches()}
         narrow = flags.get(TF32.name) == "on"
         return DeviceInfo(
-            self.device.type, hardware, versions, flags, narrow_float32=narrow, max_processes=processes
+            self.device.type,
+            hardware,
+            versions,
+            flags,
+            narrow_float32=narrow,
+            max_processes=processes,
+            saturates=self.device.type == "cpu" and host.saturates_int8(),
         )
 
     def survives(self, error: BaseException) -> bool:
@@ -110,6 +127,10 @@ class TorchDevice(Device):
         for index, job in enumerate(jobs):
             if limit := self.limit(job):
                 yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, limit))
+            elif job.case.source.sampled:
+                from sweep.devices.pytorch.sampled import run_sampled
+
+                yield index, {"output": run_sampled(job, self.device)}
             else:
                 taken[index] = job
         yield from self.run_taken(taken)
@@ -144,12 +165,14 @@ class TorchDevice(Device):
         return script.define_run_case(case, self.repro_lines(case, tensor))
 
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
-        return script.by_autograd(case, tensor, self.repro_function(f"{self.repro_module}.{case.op}"))
+        function = f"{self.repro_module}.{case.op}"
+        function = f"as_deployed({function})" if needs_more_ops(case) else function
+        return script.by_autograd(as_torch_takes(case), tensor, self.repro_function(function, case))
 
     def repro_needs(self) -> list[Any]:
-        return [place, as_array, as_it_takes, like_aten]
+        return [place, as_array, as_it_takes, like_aten, as_deployed]
 
-    def repro_function(self, plain: str) -> str:
+    def repro_function(self, plain: str, case: Case | None = None) -> str:
         """The expression for a convolution function as this device runs it."""
         return plain
 

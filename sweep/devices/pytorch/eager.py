@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,16 +11,19 @@ import torch
 from sweep.devices.pytorch.calling import (
     BACKWARD_ROLES,
     FORWARD_ROLES,
+    as_torch_takes,
     aten_geometry,
     aten_numbers,
     like_aten,
+    needs_more_ops,
 )
+from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.profiling import marked
 from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult
 from sweep.model.row import Status
-from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF
+from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES
 
 # Limits that torch raises as a plain RuntimeError: older releases for a dtype, and mps for 3d.
 _NO_KERNEL = re.compile(
@@ -35,7 +39,8 @@ Backward = Callable[[Case, Tensors], Sequence[Any]]
 
 def arguments(case: Case, tensors: Tensors) -> tuple[list[Any], dict[str, Any]]:
     """For a function of torch.nn.functional, or one like it."""
-    return [tensors.get(role) for role in FORWARD_ROLES], case.keywords
+    later = {role: one for role, one in tensors.items() if role not in PLAIN_ROLES}
+    return [tensors.get(role) for role in FORWARD_ROLES], case.keywords | later
 
 
 def forward_by(function: Callable[..., Any], case: Case, tensors: Tensors) -> Any:
@@ -43,8 +48,11 @@ def forward_by(function: Callable[..., Any], case: Case, tensors: Tensors) -> An
     return function(*operands, **keywords)
 
 
-def functional(case: Case, tensors: Tensors) -> Any:
-    return forward_by(getattr(torch.nn.functional, case.op), case, tensors)
+def functional(case: Case, tensors: Tensors, convolution: Callable[..., Any] | None = None) -> Any:
+    function = convolution or getattr(torch.nn.functional, case.op)
+    if needs_more_ops(case):
+        return forward_by(as_deployed(function), as_torch_takes(case), tensors)
+    return forward_by(function, case, tensors)
 
 
 def backward_by(
@@ -67,7 +75,7 @@ def selected_kernel(case: Case, tensors: Tensors) -> str | None:
     """The path that PyTorch takes. Its interface is private, so a change in it costs only this column."""
     try:
         select: Any = torch._C._select_conv_backend
-        return _name_of(select(*arguments(case, tensors)[0], *aten_geometry(case)))
+        return _name_of(select(*map(tensors.get, FORWARD_ROLES), *aten_geometry(case)))
     except (AttributeError, TypeError, RuntimeError):
         return None
 
@@ -132,7 +140,8 @@ class Placed:
     ) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
         """The output, then the gradients, with their names: through autograd unless there is a `backward`."""
         case, tensors, gradients = self.case, self.tensors, self.case.tensors[1:]
-        self.kernel = selected_kernel(case, tensors) if forward is functional else None
+        if forward is functional:
+            forward = partial(functional, convolution=self._convolution)
         poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
         try:
             with marked(case, "output"):
@@ -147,6 +156,17 @@ class Placed:
             with marked(case, gradients[0]):
                 results = backward(case, tensors) if backward else by_autograd(case, tensors, output)
             yield gradients, results
+
+    def _convolution(self, *operands: Any, **named: Any) -> Any:
+        """Its operands and padding may be other than the case's by now, and they decide the kernel."""
+        case = self.case
+        if named["padding"] != case.padding:
+            padding = named["padding"]
+            case = replace(
+                case, padding=padding if isinstance(padding, str) else tuple(padding), padding_after=None
+            )
+        self.kernel = selected_kernel(case, dict(zip(FORWARD_ROLES, operands, strict=True)))
+        return getattr(torch.nn.functional, case.op)(*operands, **named)
 
     def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
         changed = tuple(role for role, operand in self.operands.items() if operand.changed())

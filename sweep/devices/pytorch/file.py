@@ -7,21 +7,36 @@ from pathlib import Path
 from typing import Any
 
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import as_it_takes
+from sweep.devices.pytorch.calling import as_it_takes, needs_more_ops
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.user_code import load_module, near_misses
 from sweep.model.case import Case
-from sweep.model.errors import BadInput, located, quote
+from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
-from sweep.model.keys import RANKS
+from sweep.model.keys import FEATURES, RANKS
 from sweep.model.text import indented
 
 _FUNCTIONS = (*RANKS, "convolution_backward")
+_FEATURES = sorted(FEATURES - {"sampled"})
+
+
+def _features_of(module: Any) -> frozenset[str]:
+    written = getattr(module, "CASE_FEATURES", ())
+    names = [written] if isinstance(written, str) else written
+    if not isinstance(names, list | tuple | set | frozenset):
+        raise BadInput(f'CASE_FEATURES = {quote(written)}: use a list such as ["fused", "quantized"]')
+    for name in names:
+        if name not in _FEATURES:
+            raise BadInput(
+                f"CASE_FEATURES: {quote(name)} is no feature of a file; {suggest(name, _FEATURES)}"
+            )
+    return frozenset(names)
 
 
 class FileDevice(TorchDevice):
     options = (ONEDNN, THREADS, TF32)
     repro_module = "kernel"
+    case_features = frozenset()
 
     def start(self) -> DeviceInfo:
         # The options come first, so that switches which the file sets for itself stand.
@@ -38,6 +53,7 @@ class FileDevice(TorchDevice):
         limit = getattr(self._module, "MAX_PROCESSES", None)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
+        self.case_features = _features_of(self._module)
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
         limit = min(filter(None, [limit, info.max_processes]), default=None)
@@ -58,7 +74,8 @@ class FileDevice(TorchDevice):
             raise NotImplementedError(f"the file defines no {job.case.op}")
 
         forward = partial(eager.forward_by, as_it_takes(getattr(self._module, job.case.op, absent)))
-        backward = getattr(self._module, "convolution_backward", None)
+        # aten's backward has no arguments for the features, so autograd takes over there.
+        backward = None if needs_more_ops(job.case) else getattr(self._module, "convolution_backward", None)
         stages = eager.run_job(job, self.device, forward, backward and partial(eager.backward_by, backward))
         if self.device.type != "xla":
             return stages
@@ -73,7 +90,7 @@ class FileDevice(TorchDevice):
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
         """What the file defines is looked up as the script runs, so that any corrected file will do."""
         by_autograd = script.by_autograd(case, tensor, f"as_it_takes(kernel.{case.op})")
-        if tensor == "output":
+        if tensor == "output" or needs_more_ops(case):
             return by_autograd
         own = script.by_function(case, tensor, "kernel.convolution_backward")
         return ['if hasattr(kernel, "convolution_backward"):', f"    {own}", "else:", *indented(by_autograd)]

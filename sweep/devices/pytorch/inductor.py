@@ -11,6 +11,7 @@ from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
+from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 
 _SWITCHES = {"default": {}, "fast": {"layout_optimization": False}, "autotune": {"max_autotune": True}}
@@ -38,6 +39,28 @@ def compiled(function: Callable[..., Any], switches: dict[str, Any]) -> Callable
     return call
 
 
+def frozen(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[..., Any]:
+    """As a model is compiled for inference: its weights become constants, which lets batch norms fold in."""
+    import torch
+
+    def call(x: Any, w: Any, b: Any, addend: Any = None, **named: Any) -> Any:
+        weights = {name: named.pop(name) for name in ("mean", "variance", "gamma", "beta") if name in named}
+        layer = torch.nn.Module()
+        for name, tensor in [("w", w), ("b", b), *weights.items()]:
+            layer.register_parameter(name, None if tensor is None else torch.nn.Parameter(tensor, False))
+
+        def forward(x: Any, addend: Any) -> Any:
+            return function(
+                x, layer.w, layer.b, addend=addend, **{n: getattr(layer, n) for n in weights}, **named
+            )
+
+        # Dynamo reads this switch before Inductor gets its options.
+        with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+            return compiled(forward, switches)(x, addend)
+
+    return call
+
+
 class Inductor(TorchDevice):
     options = (
         Option("target", ("cpu", "cuda", "xpu", "mps"), "the torch device"),
@@ -48,6 +71,7 @@ class Inductor(TorchDevice):
     )
     pack_size = 16
     spreads_over_gpus = True
+    case_features = TorchDevice.case_features - {"sampled"}
 
     @property
     def _switches(self) -> dict[str, Any]:
@@ -81,15 +105,25 @@ class Inductor(TorchDevice):
         return info
 
     def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
-        from sweep.devices.pytorch.inductor_graph import run_pack
+        from sweep.devices.pytorch.inductor_graph import run_frozen, run_pack
 
-        return run_pack(jobs, self.device, lambda function: compiled(function, self._switches))
+        others = {index: job for index, job in jobs.items() if not _is_frozen(job.case)}
+        yield from run_pack(others, self.device, lambda function: compiled(function, self._switches))
+        for index in sorted(jobs.keys() - others.keys()):
+            yield (
+                index,
+                run_frozen(jobs[index], self.device, lambda function: frozen(function, self._switches)),
+            )
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]
 
     def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), compiled]
+        return [*super().repro_needs(), compiled, frozen]
 
-    def repro_function(self, plain: str) -> str:
-        return f"compiled({plain}, {self._switches})"
+    def repro_function(self, plain: str, case: Case | None = None) -> str:
+        return f"{'frozen' if case and _is_frozen(case) else 'compiled'}({plain}, {self._switches})"
+
+
+def _is_frozen(case: Case) -> bool:
+    return "fused" in case.features and not case.tensors[1:]

@@ -1,22 +1,46 @@
 """Many cases compiled as one function. Only device processes import this."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch._dynamo.utils import counters
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
+from sweep.devices.pytorch.calling import as_torch_takes, needs_more_ops
+from sweep.devices.pytorch.deployed import as_deployed
 from sweep.model.case import Case
-from sweep.model.job import Job
+from sweep.model.job import Answer, Job
 from sweep.model.tensors import OPERAND_OF
+
+_REWRITE = re.compile(r"\w*(folding|fusion|conv_bn_eval)")
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
+def _function_of(case: Case) -> Any:
+    return as_deployed(getattr(torch, case.op)) if needs_more_ops(case) else getattr(torch, case.op)
+
+
+def run_frozen(job: Job, device: torch.device, freeze: Compile) -> dict[str, Answer]:
+    """Its kernel is the rewrites that Inductor made."""
+    counters["inductor"].clear()
+    placed = eager.Placed(replace(job, case=as_torch_takes(job.case)), device)
+    ((names, results),) = placed.stages(partial(eager.forward_by, freeze(_function_of(job.case))))
+    rewrites = sorted(
+        name.removesuffix("_matcher_count") for name, count in counters["inductor"].items() if count
+    )
+    placed.kernel = "; ".join(name for name in rewrites if _REWRITE.fullmatch(name)) or None
+    return placed.answers(names, results)
+
+
 def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -> Iterator[Reply]:
     def forward(work: Sequence[tuple[Case, eager.Tensors]]) -> Any:
-        calls = [(getattr(torch, case.op), *eager.arguments(case, given)) for case, given in work]
+        calls = [(_function_of(case), *eager.arguments(as_torch_takes(case), given)) for case, given in work]
         return compile(lambda: [op(*operands, **named) for op, operands, named in calls])()
 
     if len(taken) == 1:

@@ -53,7 +53,7 @@ def naming_kernels(replies: Iterator[Reply], jobs: Mapping[int, Job]) -> Iterato
 
 
 def _calls_of_a_lone_job(jobs: Mapping[int, Job]) -> int:
-    return sum(1 + (job.case.grads != "none") for job in jobs.values()) if len(jobs) == 1 else 0
+    return sum(1 + bool(job.case.tensors[1:]) for job in jobs.values()) if len(jobs) == 1 else 0
 
 
 @contextmanager

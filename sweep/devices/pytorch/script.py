@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sweep.devices.pytorch.calling import BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
 from sweep.model.case import Case
-from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, SYMBOLS, lay_out
+from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES, SYMBOLS, lay_out
 from sweep.model.text import indented
 
 
@@ -21,10 +21,11 @@ def switches(settings: Mapping[str, str], threads: int) -> list[str]:
 def by_autograd(case: Case, tensor: str, function: str) -> list[str]:
     """Lines that set `result`, from the expression for a forward function."""
     operands = [f"{SYMBOLS[role]}_" if role in case.roles else "None" for role in FORWARD_ROLES]
+    operands += [f"{role}={SYMBOLS[role]}_" for role in case.roles if role not in PLAIN_ROLES]
     call = (
         f"{function}({', '.join([*operands, *(f'{key}={value!r}' for key, value in case.keywords.items())])})"
     )
-    if case.grads == "none":
+    if not case.tensors[1:]:
         return [f"result = {call}"]
     leaves = ", ".join(f"{SYMBOLS[OPERAND_OF[name]]}_" for name in case.tensors[1:])
     lines = [f"leaves = [one.requires_grad_() for one in [{leaves}]]"]

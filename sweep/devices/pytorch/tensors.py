@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 import torch
 
+from sweep.devices.pytorch.calling import GAP
 from sweep.model.job import POISON_BYTE, Array, Computed
 from sweep.model.kinds import Shape
 from sweep.model.tensors import lay_out
@@ -49,7 +50,8 @@ class Operand:
             self.storage.fill_(values.flat[0] if values.size else 0)
         else:
             if self._layout.storage_size > values.size:
-                self.storage.fill_(torch.nan)  # so that a kernel which reads the gaps shows it
+                # So that a kernel which reads the gaps shows it.
+                self.storage.fill_(torch.nan if self.storage.is_floating_point() else GAP)
             self.view().copy_(as_tensor(values))
         self.pristine = bytes_of(self.storage)
 

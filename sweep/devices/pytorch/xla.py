@@ -38,6 +38,7 @@ class Xla(TorchDevice):
         ),
     )
     pack_size = 512
+    case_features = TorchDevice.case_features - {"sampled"}
 
     @classmethod
     def pack_size_with(cls, options: Mapping[str, str]) -> int:

@@ -53,7 +53,7 @@ def run_pack(
             # A lone case may come from a pack that failed. Send its output first, in case backward fails.
             yield from _fetch([results])
             results = {}
-        if case.grads != "none":
+        if case.tensors[1:]:
             gradients = eager.by_autograd(case, tensors, output)
             fallback = _fallback()
             results |= {name: fallback or one for name, one in zip(case.tensors[1:], gradients, strict=True)}

@@ -1,11 +1,21 @@
 """The catalogue: a module for each kind of fault. Most follow the pattern of a public bug report."""
 
 from sweep.selftest.fault import Fault
-from sweep.selftest.faults import borders, channels, gradients, layouts, memory, precision, special, tails
+from sweep.selftest.faults import (
+    borders,
+    channels,
+    deployed,
+    gradients,
+    layouts,
+    memory,
+    precision,
+    special,
+    tails,
+)
 
 CATALOGUE = {
     value.name: value
-    for module in (borders, channels, tails, layouts, gradients, precision, special, memory)
+    for module in (borders, channels, tails, layouts, gradients, precision, special, memory, deployed)
     for value in vars(module).values()
     if isinstance(value, Fault)
 }

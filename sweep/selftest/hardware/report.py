@@ -6,9 +6,9 @@ from datetime import date
 
 import sweep
 from sweep.devices import host
-from sweep.model.keys import CHOICES
 from sweep.model.notes import ACCEPTABLE_CAUSES, Fact
 from sweep.model.row import Row, Status
+from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import counted, fenced, one_line
 from sweep.report.commands import example_lines
 from sweep.report.markdown import bullets, table
@@ -75,7 +75,7 @@ def markdown(evidence: Evidence) -> str:
 def _count_rows(stints: Sequence[Stint]) -> Iterator[Sequence[str]]:
     yield "config", "device", "dtype", "cases", *map(str, _PASSING), "known", "failed", "worst ratio"
     for stint in stints:
-        for dtype in CHOICES["dtype"]:
+        for dtype in FLOAT_DTYPES:
             if rows := [row for row in stint.rows if row.case.dtype == dtype]:
                 kinds = Counter("failed" if r.failed else "known" if r.known else r.status for r in rows)
                 counts = [

@@ -1,0 +1,297 @@
+"""From a convolution in an ONNX graph to its case, with its quantization and the ops around it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+
+from sweep.cases.importers.imported import Skip, case_with_output, dtype_named, reach_of
+from sweep.model.case import Case
+from sweep.model.errors import quote
+from sweep.model.kinds import chain_of
+from sweep.model.line import why_invalid
+from sweep.model.tensors import QUANTIZED_DTYPES
+
+# The places of the input, the weight and the bias.
+_OPERANDS = {"Conv": (0, 1, 2), "ConvTranspose": (0, 1, 2), "FusedConv": (0, 1, 2)}
+_OPERANDS |= {"QLinearConv": (0, 3, 8), "ConvInteger": (0, 1, 9)}
+_DOMAINS = ("", "ai.onnx", "com.microsoft")
+_QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_STEPS = {"BatchNormalization": "batchnorm", "Add": "add", "QLinearAdd": "add", "Relu": "relu"}
+_CLIPS = {(0, 6): "relu6", (0, inf): "relu"}
+# Runtimes fuse these into a convolution too.
+_OTHER_FUSED = {
+    *("Celu", "Clip", "Div", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "PRelu"),
+    *("Selu", "Sigmoid", "Softplus", "Sub", "Swish", "Tanh", *_STEPS),
+}
+_LARGEST_VALUE = 64
+
+
+class UnknownShape(Skip):
+    pass
+
+
+def attributes_of(node: Any) -> dict[str, Any]:
+    from onnx.helper import get_attribute_value
+
+    return {one.name: get_attribute_value(one) for one in node.attribute}
+
+
+def _input(node: Any, place: int) -> str:
+    return str(node.input[place]) if place < len(node.input) else ""
+
+
+class Graph:
+    def __init__(self, graph: Any, outer: "Graph | None" = None) -> None:
+        self.nodes = graph.node
+        self._kinds: dict[str, int] = dict(outer._kinds) if outer else {}
+        self._shapes: dict[str, Any] = dict(outer._shapes) if outer else {}
+        self._values: dict[str, Any] = dict(outer._values) if outer else {}
+        self.makers = {name: node for node in graph.node for name in node.output}
+        self._users: dict[str, list[Any]] = defaultdict(list)
+        # The outputs of the ops that a case has taken in.
+        self.taken: set[str] = set()
+        for value in (*graph.value_info, *graph.output, *graph.input):
+            kind = value.type.tensor_type
+            self._kinds[value.name] = kind.elem_type
+            if kind.HasField("shape") and all(
+                d.HasField("dim_value") and d.dim_value >= 0 for d in kind.shape.dim
+            ):
+                self._shapes[value.name] = [dim.dim_value for dim in kind.shape.dim]
+        constants = {one.name: one for one in graph.initializer}
+        for node in graph.node:
+            for name in node.input if node.op_type != "Shape" else ():
+                self._users[name].append(node)
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+                constants[node.output[0]] = node.attribute[0].t
+        for name, tensor in constants.items():
+            self._hold(name, tensor)
+
+    def _hold(self, name: str, tensor: Any) -> None:
+        from onnx.numpy_helper import to_array
+
+        self._kinds[name], self._shapes[name] = tensor.data_type, list(tensor.dims)
+        if prod(tensor.dims) <= _LARGEST_VALUE and tensor.data_location != tensor.EXTERNAL:
+            with suppress(ValueError, TypeError, KeyError):
+                self._values[name] = to_array(tensor).tolist()
+
+    @staticmethod
+    def is_a_convolution(node: Any) -> bool:
+        return "Conv" in node.op_type and "Convert" not in node.op_type
+
+    def shape(self, name: str) -> list[int] | None:
+        return self._shapes.get(name)
+
+    def dtype(self, name: str) -> str:
+        from onnx import TensorProto
+
+        return str(TensorProto.DataType.Name(self._kinds.get(name, 0))).lower()
+
+    def value(self, name: str) -> list[Any] | None:
+        """Flat. None where it is computed, or large."""
+        if name not in self._values and (maker := self.maker(name, "Identity", "Cast")):
+            return self.value(maker.input[0])
+        return np.ravel(self._values[name]).tolist() if name in self._values else None
+
+    def maker(self, name: str, *ops: str) -> Any:
+        return node if (node := self.makers.get(name)) and node.op_type in ops else None
+
+    def users(self, name: str) -> list[Any]:
+        return self._users.get(name, [])
+
+    def before_rounding(self, name: str) -> str:
+        """The value that a QuantizeLinear, and perhaps a DequantizeLinear after it, made this one of."""
+        stored = node.input[0] if (node := self.maker(name, _DEQUANTIZE)) else name
+        return str(node.input[0]) if (node := self.maker(stored, _QUANTIZE)) else name
+
+    def open_questions(self) -> tuple[list[str], list[str]]:
+        """The names whose shapes, and those whose values, only a run of the model can tell."""
+        shapes, values = [], []
+        for node in (one for one in self.nodes if one.op_type in _OPERANDS):
+            shapes += [_input(node, place) for place in _OPERANDS[node.op_type][:2]]
+            if pad := self.maker(self.before_rounding(_input(node, 0)), "Pad"):
+                values += pad.input[1:]
+        return (
+            [name for name in dict.fromkeys(shapes) if name and self.shape(name) is None],
+            [name for name in dict.fromkeys(values) if name and self.value(name) is None],
+        )
+
+    def learn(self, shapes: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+        self._shapes |= shapes
+        self._values |= values
+
+
+class Layer:
+    def __init__(self, graph: Graph, node: Any) -> None:
+        self._graph, self.node = graph, node
+        self._given = attributes_of(node)
+        self.left_out: list[str] = []
+
+    @property
+    def name(self) -> str:
+        """As in the PyTorch model, where it was exported from one: /a/a.0/b/Conv is a.0.b."""
+        name, weight = self.node.name, _input(self.node, 1)
+        if weight.endswith(".weight") and (not name or name.startswith("node_")):
+            return weight.removesuffix(".weight")
+        path = name.split("/")[1:-1] if name.startswith("/") else []
+        own = [
+            one for one, inner in zip(path, [*path[1:], ""], strict=False) if not inner.startswith(f"{one}.")
+        ]
+        return ".".join(own) or name or str(self.node.output[0])
+
+    def cases(self) -> tuple[Case, Case | None]:
+        """As it is deployed, and as a plain call of PyTorch's if it can be one."""
+        node, graph = self.node, self._graph
+        if node.op_type not in _OPERANDS or node.domain not in _DOMAINS or self._given.get("channels_last"):
+            raise Skip(f"a case cannot hold {quote(node.op_type)}")
+        x, w, bias = (_input(node, place) for place in _OPERANDS[node.op_type])
+        if (x_shape := graph.shape(x)) is None or (w_shape := graph.shape(w)) is None:
+            raise UnknownShape
+        keys = self._quantization(x, w) or {"dtype": dtype_named(graph.dtype(w))}
+        bare = self._convolution(x_shape, w_shape, bias=bool(bias), **keys)
+        case = self._with_op_before(self._with_padding_mode(bare), x)
+        case = replace(case, post=chain_of(self._ops_after()))
+        return case, None if bare.features else bare
+
+    def _quantization(self, x: str, w: str) -> dict[str, Any]:
+        node, graph = self.node, self._graph
+        if node.op_type == "QLinearConv":
+            zero, scale = node.input[2], node.input[4]
+        elif node.op_type == "ConvInteger":
+            zero, scale = _input(node, 2), ""
+            self.left_out.append("an output in int32")
+        else:
+            x = before.input[0] if (before := graph.maker(x, "Pad", "Relu")) else x
+            of_x, of_w = graph.maker(x, _DEQUANTIZE), graph.maker(w, _DEQUANTIZE)
+            if not (of_x and of_w):
+                self.left_out += ["the quantization of only one operand"] * bool(of_x or of_w)
+                return {}
+            (x, w), zero, scale = (of_x.input[0], of_w.input[0]), _input(of_x, 2), of_w.input[1]
+        dtype = graph.dtype(x if graph.dtype(x) != "undefined" else zero)
+        if dtype not in QUANTIZED_DTYPES:
+            raise Skip(f"it is quantized to {dtype}, and a case to int8 or uint8")
+        zero_point = graph.value(zero) if zero else [0]
+        self.left_out += ["a zero point that is computed, for which 0 stands"] * (zero_point is None)
+        self.left_out += [f"a weight in {graph.dtype(w)}, for which int8 stands"] * (graph.dtype(w) != "int8")
+        scales = "channel" if prod(graph.shape(scale) or ()) > 1 else "tensor"
+        return {"dtype": dtype, "scales": scales, "zero_point": (zero_point or [0])[0]}
+
+    def _convolution(self, x: list[int], w: list[int], **keys: Any) -> Case:
+        (batch, channels, *size), (first, second, *kernel), given = x, w, self._given
+        rank, groups, transposed = len(size), given.get("group", 1), self.node.op_type == "ConvTranspose"
+        if channels != (first if transposed else second * groups):
+            raise ValueError
+        stride, dilation = (tuple(given.get(name) or [1] * rank) for name in ("strides", "dilations"))
+        axes = zip(size, reach_of(kernel, dilation), stride, strict=True)
+        before, output = zip(
+            *(_axis(given, place, rank, transposed, *axis) for place, axis in enumerate(axes)), strict=True
+        )
+        keys |= {
+            "batch": batch,
+            "in_channels": channels,
+            "out_channels": second * groups if transposed else first,
+        }
+        keys |= {"size": tuple(size), "kernel": tuple(kernel), "stride": stride, "dilation": dilation}
+        return case_with_output(transposed, before, output, groups=groups, **keys)
+
+    def _with_padding_mode(self, case: Case) -> Case:
+        mode = (self._given.get("auto_pad") or b"").decode().lower()
+        if mode.startswith("same") and not self._given.get("output_shape"):
+            automatic = replace(case, padding=mode, padding_after=None, output_padding=(0,) * case.rank)
+            if not why_invalid(automatic) and not any(self._given.get("output_padding") or ()):
+                return automatic
+        self.left_out += ["auto_pad beside output_shape or output_padding"] * mode.startswith("same")
+        return case
+
+    def _with_op_before(self, case: Case, x: str) -> Case:
+        graph = self._graph
+        node = graph.maker(graph.before_rounding(x), "Pad", "Relu")
+        if not node or node.output[0] in graph.taken:
+            return case
+        if node.op_type == "Relu":
+            return replace(case, pre="relu")
+        given = attributes_of(node)
+        pads = given.get("pads") or graph.value(_input(node, 1)) or []
+        value = graph.value(node.input[2]) if _input(node, 2) else [given.get("value", 0)]
+        before, after = pads[: case.rank + 2], pads[case.rank + 2 :]
+        is_of_zeros = given.get("mode", b"constant") == b"constant" and value == [0] and not _input(node, 3)
+        if (
+            is_of_zeros
+            and len(before) == len(after)
+            and pads
+            and not any([*before[:2], *after[:2], *sum(case.pads, ())])
+        ):
+            size = tuple(n - a - b for n, a, b in zip(case.size, before[2:], after[2:], strict=True))
+            padded = replace(
+                case, size=size, padding=tuple(before[2:]), padding_after=tuple(after[2:]), pre="pad"
+            )
+            if not why_invalid(padded):
+                return padded
+        self.left_out.append("a preceding Pad, which the size includes")
+        return case
+
+    def _ops_after(self) -> list[str]:
+        """As far as each value has no other use, since only then can a runtime fuse them."""
+        graph, given = self._graph, self._given
+        steps = ["add"] * bool(self.node.op_type == "FusedConv" and _input(self.node, 3))
+        if activation := given.get("activation", b"").decode():
+            step = (
+                _CLIPS.get(tuple(given.get("activation_params", ())))
+                if activation == "Clip"
+                else _STEPS.get(activation)
+            )
+            steps += [step] if step else []
+            self.left_out += [f"a following {activation}"] * (not step)
+        name = self.node.output[0]
+        while len(users := graph.users(name)) == 1:
+            if users[0].op_type not in (_QUANTIZE, _DEQUANTIZE, "Identity"):
+                if not (step := self._step_of(users[0])) or step in steps:
+                    break
+                steps.append(step)
+            graph.taken.add(name := users[0].output[0])
+        # Such as the Sigmoid and the Mul of a SiLU.
+        is_fusable = all(one.op_type in _OTHER_FUSED for one in users) and (
+            len(users) == 1 or any(one.op_type not in _STEPS for one in users)
+        )
+        self.left_out += [f"a following {one.op_type}" for one in users if is_fusable]
+        return steps
+
+    def _step_of(self, node: Any) -> str | None:
+        given, graph = attributes_of(node), self._graph
+        if node.op_type == "Clip":
+            limits = (
+                (graph.value(name) or [None])[0] if (name := _input(node, place)) else given.get(key, default)
+                for place, key, default in ((1, "min", -inf), (2, "max", inf))
+            )
+            return _CLIPS.get(tuple(limits))
+        shapes = [graph.shape(name) for name in node.input]
+        if node.op_type == "Add" and all(shapes) and shapes[0] != shapes[1]:
+            self.left_out.append("the broadcasting in a following Add")
+        return None if given.get("training_mode") else _STEPS.get(node.op_type)
+
+
+def _axis(
+    given: Mapping[str, Any], place: int, rank: int, transposed: bool, size: int, reach: int, stride: int
+) -> tuple[int, int]:
+    """The leading padding and the output size."""
+    mode, pads = given.get("auto_pad") or b"NOTSET", given.get("pads") or [0] * 2 * rank
+    before, after = (pads[place], pads[place + rank]) if mode == b"NOTSET" else (0, 0)
+    same = mode in (b"SAME_UPPER", b"SAME_LOWER")
+    if transposed:
+        span = (size - 1) * stride + reach + (given.get("output_padding") or [0] * rank)[place]
+        if not same and not given.get("output_shape"):
+            return before, span - before - after
+        output = given["output_shape"][place - rank] if given.get("output_shape") else size * stride
+        if output > span and not given.get("output_shape"):
+            raise Skip("its auto_pad asks for negative padding, on which runtimes disagree")
+        total = max(span - output, 0)
+    elif same:
+        output = -(-size // stride)
+        total = max((output - 1) * stride + reach - size, 0)
+    else:
+        return before, (size + before + after - reach) // stride + 1
+    return total // 2 if mode == b"SAME_UPPER" else total - total // 2, output

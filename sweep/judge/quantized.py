@@ -1,0 +1,124 @@
+"""The operands of a quantized case, and those of a batch norm. docs/deployed.md gives the recipes."""
+
+from math import prod, sqrt
+
+import numpy as np
+
+from sweep.judge.dtypes import FORMATS
+from sweep.judge.fills import fill_array
+from sweep.model.case import Case
+from sweep.model.job import Array
+from sweep.model.tensors import QUANTIZED_DTYPES
+
+# The most by which a batch norm on whole numbers multiplies.
+BATCHNORM_GAIN = 4
+# With `integers`, the real value of one step of the output.
+_STEP = 0.5
+# The usual distance of a stored value from the zero point, for the other fills.
+_SPREAD = 32
+# Weights of seven bits keep the sum of two products within 16 bits.
+SEVEN_BITS = 63
+
+
+def _draw(case: Case, role: str, fill: str, thinning: int = 1, like: str = "") -> Array:
+    return fill_array(role, case.shapes[like or role], fill, "float64", thinning, case.seed)
+
+
+def _ones_and_twos(case: Case, role: str, thinning: int = 1) -> Array:
+    """Of either sign."""
+    values = _draw(case, role, "integers", thinning)
+    halved: Array = np.sign(values) * np.ceil(np.abs(values) / 2)
+    return halved
+
+
+def batchnorm_operand(case: Case, role: str) -> Array:
+    """`variance` or `gamma`. On whole numbers the square root is 1 or 2, and gamma is 2 or 4."""
+    if not case.source.whole:
+        values = _draw(case, role, "uniform") + 0.5 if role == "variance" else _draw(case, role, "normal")
+    elif role == "variance":
+        values = np.where(_draw(case, role, "integers") > 0, 3.75, 0.75)
+    else:
+        values = 2 * _ones_and_twos(case, role)
+    return FORMATS[case.operand(role).dtype].round(values)
+
+
+def most_terms(case: Case) -> int:
+    """How many terms a sum of `integers` may have. One has a deviation of 2.5 steps of the output.
+
+    A sum that saturates is only hidden. But a library may store the sum in 8 bits before a batch norm or an
+    add, where saturating would change the result, so there the range must hold nine deviations.
+    """
+    return 32 if {"batchnorm", "add"} & {*case.post_ops} else 256
+
+
+def quantized_operands(case: Case, thinning: int, terms: int) -> dict[str, Array]:
+    made = _exact(case, thinning) if case.fill == "integers" else _to_be_rounded(case, terms)
+    made["output_zero_point"] = np.array([case.zero_point])
+    return {
+        role: FORMATS[dtype].round(np.array(np.broadcast_to(made[role], shape), np.float64, order="C"))
+        for role, shape, dtype, _ in case.operands
+    }
+
+
+def _exact(case: Case, thinning: int) -> dict[str, Array]:
+    """In real values the input is 2i and the weight j/4, for i and j of ±1 and ±2."""
+    least, greatest = QUANTIZED_DTYPES[case.dtype]
+
+    def stored(steps: Array, reach: int) -> Array:
+        fits = least <= case.zero_point - reach, case.zero_point + reach <= greatest
+        return case.zero_point + (steps if all(fits) else np.abs(steps) if fits[1] else -np.abs(steps))
+
+    # The channels' stored weights and scales differ, and their products do not. Even weights lose nothing
+    # where a library halves them against saturation.
+    draws = _draw(case, "weight_scale", "uniform", like="bias")
+    widths = (
+        np.array([2.0, 4.0, 8.0])[(3 * draws).astype(int)]
+        if case.scales == "channel"
+        else np.full(case.out_channels, 2.0)
+    )
+    made = {
+        "input": stored(4 * _ones_and_twos(case, "input", thinning), 8),
+        "weight": _ones_and_twos(case, "weight") * _by_filter(widths, case),
+        "bias": 4 * widths * _ones_and_twos(case, "bias"),
+        "input_scale": np.array(_STEP),
+        "weight_scale": 0.25 / widths[: prod(case.shapes["weight_scale"])],
+        "output_scale": np.array(_STEP),
+    }
+    if "add" in case.post_ops:
+        made["addend"] = stored(_draw(case, "addend", "integers"), 4)
+    if "batchnorm" in case.post_ops:
+        made |= {role: batchnorm_operand(case, role) for role in ("variance", "gamma")}
+        made |= {role: _STEP * _ones_and_twos(case, role) for role in ("mean", "beta")}
+    return made
+
+
+def _by_filter(values: Array, case: Case) -> Array:
+    """A value for each output channel, in a shape that broadcasts to the weight's."""
+    if case.transposed:
+        values = np.repeat(values.reshape(case.groups, -1), case.in_channels // case.groups, axis=0)
+    return values.reshape(len(values), -1, *[1] * case.rank)
+
+
+def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
+    """`normal` is like a real model's values and scales. `large` lies at the ends of the stored range."""
+    least, greatest = QUANTIZED_DTYPES[case.dtype]
+    x, w, spread = _draw(case, "input", "normal"), _draw(case, "weight", "normal"), 24.0 * _SPREAD
+    scales = _draw(case, "weight_scale", "uniform")
+    if case.fill == "large":
+        made = {
+            "input": np.where(x > 0, greatest, least) - np.clip(8 * x, -31, 31),
+            "weight": 127 * np.sign(w) - np.clip(8 * w, -31, 31),
+        }
+        # Powers of two, so that only the last rounding is inexact.
+        spread, scales = 2.0**14, np.where(scales < 0.5, 2.0**-10, 2.0**-9)
+        steps = 2.0 ** (terms.bit_length() // 2) * spread / _SPREAD
+    else:
+        made = {"input": case.zero_point + _SPREAD * x, "weight": np.clip(24 * w, -SEVEN_BITS, SEVEN_BITS)}
+        scales, steps = (scales + 0.5) * 0.004, sqrt(terms) * spread / _SPREAD
+    unit, usual = (2.0**-5, 2.0**-9) if case.fill == "large" else (0.037, 0.004)
+    return made | {
+        "bias": spread * _draw(case, "bias", "normal"),
+        "input_scale": np.array(unit),
+        "weight_scale": scales,
+        "output_scale": np.array(unit * usual * steps),
+    }
