@@ -57,6 +57,10 @@ def config_of(imported: Imported, name: str) -> Config:
         name, "\n".join(with_layers(case.line, layers_text(names)) for case, names in imported.cases.items())
     )
     notes = [f"Read {name} as {kinds}: {found}.", *imported.notes()]
+    if any(case.is_quantized for case in imported.cases):
+        notes.append(
+            "On integers no int8 output has to be rounded; --set fill=integers,normal checks that too."
+        )
     return Config(source, list(imported.cases), notes=notes, imported=imported.counts())
 
 

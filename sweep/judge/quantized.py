@@ -53,7 +53,6 @@ def most_terms(case: Case) -> int:
 
 def quantized_operands(case: Case, thinning: int, terms: int) -> dict[str, Array]:
     made = _exact(case, thinning) if case.fill == "integers" else _to_be_rounded(case, terms)
-    made["output_zero_point"] = np.array([case.zero_point])
     return {
         role: FORMATS[dtype].round(np.array(np.broadcast_to(made[role], shape), np.float64, order="C"))
         for role, shape, dtype, _ in case.operands
@@ -61,7 +60,7 @@ def quantized_operands(case: Case, thinning: int, terms: int) -> dict[str, Array
 
 
 def _exact(case: Case, thinning: int) -> dict[str, Array]:
-    """In real values the input is 2i and the weight j/4, for i and j of ±1 and ±2."""
+    """In real values the input is 4i and the weight j/8, for i and j of ±1 and ±2."""
     least, greatest = QUANTIZED_DTYPES[case.dtype]
 
     def stored(steps: Array, reach: int) -> Array:
@@ -77,12 +76,13 @@ def _exact(case: Case, thinning: int) -> dict[str, Array]:
         else np.full(case.out_channels, 2.0)
     )
     made = {
-        "input": stored(4 * _ones_and_twos(case, "input", thinning), 8),
+        "input": stored(_ones_and_twos(case, "input", thinning), 2),
         "weight": _ones_and_twos(case, "weight") * _by_filter(widths, case),
-        "bias": 4 * widths * _ones_and_twos(case, "bias"),
-        "input_scale": np.array(_STEP),
-        "weight_scale": 0.25 / widths[: prod(case.shapes["weight_scale"])],
+        "bias": widths * _ones_and_twos(case, "bias"),
+        "input_scale": np.array(8 * _STEP),
+        "weight_scale": 0.125 / widths[: prod(case.shapes["weight_scale"])],
         "output_scale": np.array(_STEP),
+        "output_zero_point": np.array(case.zero_point),
     }
     if "add" in case.post_ops:
         made["addend"] = stored(_draw(case, "addend", "integers"), 4)
@@ -107,7 +107,7 @@ def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
     if case.fill == "large":
         made = {
             "input": np.where(x > 0, greatest, least) - np.clip(8 * x, -31, 31),
-            "weight": 127 * np.sign(w) - np.clip(8 * w, -31, 31),
+            "weight": np.where(w > 0, 127, -128) - np.clip(8 * w, -31, 31),
         }
         # Powers of two, so that only the last rounding is inexact.
         spread, scales = 2.0**14, np.where(scales < 0.5, 2.0**-10, 2.0**-9)
@@ -115,10 +115,13 @@ def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
     else:
         made = {"input": case.zero_point + _SPREAD * x, "weight": np.clip(24 * w, -SEVEN_BITS, SEVEN_BITS)}
         scales, steps = (scales + 0.5) * 0.004, sqrt(terms) * spread / _SPREAD
-    unit, usual = (2.0**-5, 2.0**-9) if case.fill == "large" else (0.037, 0.004)
+    # With this step of the output, relu6 clips a good part of it.
+    step, usual = (2.0**-3, 2.0**-9) if case.fill == "large" else (0.15, 0.004)
     return made | {
         "bias": spread * _draw(case, "bias", "normal"),
-        "input_scale": np.array(unit),
+        "input_scale": np.array(step / (usual * steps)),
         "weight_scale": scales,
-        "output_scale": np.array(unit * usual * steps),
+        "output_scale": np.array(step),
+        # In a model it is seldom the input's.
+        "output_zero_point": np.array(least + 117 + (case.zero_point == least + 117)),
     }

@@ -87,7 +87,8 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
 def _ask_about_saturation(actual: Array, expected: Expected) -> Asking[Opinion]:
     """x86 without VNNI adds two products of an unsigned input and a weight in 16 bits, which saturate.
 
-    They cannot once the weight has seven bits, nor once the input lies in the lower half of its range.
+    They cannot once the weight has seven bits, once the input lies in the lower half of its range, or once
+    each filter has a single weight.
     """
     case, given = expected.job.case, expected.operands
     least = QUANTIZED_DTYPES[case.dtype][0]
@@ -100,7 +101,10 @@ def _ask_about_saturation(actual: Array, expected: Expected) -> Asking[Opinion]:
     narrow = {"weight": np.clip(given["weight"], -SEVEN_BITS, SEVEN_BITS)}
     # The padding holds the zero point, which must lie in the lower half too.
     zero_point = least + (case.zero_point - least) // 2
-    for asked, changed in ((replace(case, zero_point=zero_point), lower), (case, narrow)):
+    lots = _lots("weight", case, 0).reshape(case.groups, -1, case.shapes["weight"][1], prod(case.kernel))
+    is_kept = lots == lots.max(axis=(1 if case.transposed else 2, 3), keepdims=True)
+    single = {"weight": given["weight"] * is_kept.reshape(case.shapes["weight"])}
+    for asked, changed in ((replace(case, zero_point=zero_point), lower), (case, narrow), (case, single)):
         operands = {**given, **changed}
         errors = np.abs((yield from _errors_on(asked, operands, expected))).reshape(-1)
         if not (errors <= bounds_of(expected, slice(None)).narrow).all():

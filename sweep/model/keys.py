@@ -119,7 +119,7 @@ class KeyValues:
     zero_point: int = _key(
         Count(least=-128, usual=(0, 1, 3, 100, 127, 128, 255, -3, -128)),
         0,
-        "of the quantized input and output, within their dtype",
+        "of a quantized input, within its dtype; on `integers` of the output too",
         feature="quantized",
     )
     pre: str = _key(

@@ -28,8 +28,14 @@ def case_options(label: str, manifest: Manifest | None) -> str:
 
 
 def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
-    data = " --data FILE.npz" * needs_own_tensors(row["case"])
+    data = f" --data {shlex.quote(_file_of(row, manifest))}" if needs_own_tensors(row["case"]) else ""
     return f"sweep case {quote_line(row['case'])}{data} {case_options(row['device'], manifest)}"
+
+
+def _file_of(row: Mapping[str, Any], manifest: Manifest | None) -> str:
+    """In a run of a folder, each layer's name ends in that of its file."""
+    layers, folder = layer_names(row.get("layers") or ""), manifest and manifest["config"]["path"]
+    return f"{folder}/{layers[0].rpartition(' in ')[2]}" if layers and folder else "FILE.npz"
 
 
 def quote_line(line: str) -> str:
@@ -39,7 +45,7 @@ def quote_line(line: str) -> str:
 
 def example_lines(row: Mapping[str, Any], manifest: Manifest | None, was: str = "") -> list[str]:
     """The command, and a comment on the row's verdict."""
-    layers = f" of {some_layers(layer_names(row['layers']))} is" if row.get("layers") else ""
+    layers = f" of layer {some_layers(layer_names(row['layers']))} is" if row.get("layers") else ""
     comment = (
         f"# {row['tensor']}{layers} {was}{row['status']}{': ' if row['message'] else ''}{row['message']}"
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
@@ -175,7 +176,7 @@ class Summary:
 
     def _with_next_steps(self) -> list[str]:
         lines = list(map(str, self.verdict()))
-        if self.manifest and self._cases("failed"):
+        if self.manifest and self._cases("failed") and not needs_own_tensors(self.manifest["config"]["text"]):
             lines.insert(
                 1, f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"
             )

@@ -149,7 +149,7 @@ class Checker:
             )
             row.cause, row.notes = SATURATION, [*row.notes, Fact.SATURATION(whether=whether)]
             if self.info.saturates:
-                row.status, row.failed = Status.IMPRECISE, self.setup.strict
+                row.status, row.failed, row.weak = Status.IMPRECISE, self.setup.strict, True
         elif opinion is not Opinion.UNEXPLAINED:
             row.status, row.cause, row.weak = Status.IMPRECISE, WINOGRAD, opinion is not Opinion.ROUNDING
             row.failed = fails(row.status, expected.format.name, self.info, self.setup.strict)

@@ -80,7 +80,7 @@ def test_explain_tells_the_fusion_from_the_convolution_and_names_the_layers(work
     ]
     rows = sweep.run(lines, "planted:bias_not_folded", out="run")
     assert set(rows[rows.failed].layers) == {"stem, layer4.0.conv2"}
-    assert "output of stem, layer4.0.conv2 is wrong" in invoke("show", "run").stdout
+    assert "output of layer stem, layer4.0.conv2 is wrong" in invoke("show", "run").stdout
     assert "layers    stem, layer4.0.conv2" in invoke("explain", "run", "--budget", 10).stdout
     (finding,) = json.loads(Path("run/findings.json").read_text())
     assert finding["minimal_case"] == "conv2d size=1 kernel=1 bias=true post=batchnorm"

@@ -107,6 +107,34 @@ def test_automatic_padding_reaches_the_runtime(workdir):
     assert statuses(rows, tensor="output") == ["error", "exact"]
 
 
+@needs("onnx")
+@pytest.mark.parametrize(
+    ("tail", "ending", "left_out"),
+    [
+        ("y = QuantizeLinear(c, s, z)", "", None),
+        ("y = QuantizeLinear(c, s, signed)", "", "an output in int8"),
+        ("y = QuantizeLinear(c, s)", "", "the output's own zero point"),
+        ("y = Relu(c)", " post=relu", "an output that is not quantized"),
+        ("y = Identity(c)\n other = Relu(y)", "", "an output that is not quantized"),
+    ],
+)
+def test_what_a_quantized_case_cannot_hold_is_said(workdir, tail, ending, left_out):
+    import onnx.parser
+
+    text = """<ir_version: 9, opset_import: ["": 19]> g (uint8[1,1,4] x) => (float[1,1,4] y)
+    <float s = {1}, uint8 z = {7}, int8 signed = {5}, int8 none = {0}, int8[1,1,1] w = {2}> {
+        d = DequantizeLinear(x, s, z)
+        v = DequantizeLinear(w, s, none)
+        c = Conv(d, v)
+        TAIL
+    }""".replace("TAIL", tail)
+    lines, notes = imported(onnx.parser.parse_model(text).SerializeToString())
+    assert lines == [f"conv1d size=4 kernel=1 dtype=uint8 zero_point=7{ending}"]
+    assert left_out in notes if left_out else "Left out" not in notes
+    asymmetric = onnx.parser.parse_model(text.replace("s, none", "s, signed"))
+    assert "the weight's zero point" in imported(asymmetric.SerializeToString())[1]
+
+
 def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdir):
     from torch.ao import quantization
 
@@ -132,7 +160,9 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
         ("cpu", False),
         ("file", True),
     ]
-    assert "output of 1.2 in 0002_conv1d.npz is wrong" in invoke("run", "run", "--failed").stdout
+    summary = invoke("run", "run", "--failed").stdout
+    assert "output of layer 1.2 in 0002_conv1d.npz is wrong" in summary
+    assert (f"--data {workdir / second} -d file" in summary, "sweep explain" in summary) == (True, False)
     with pytest.raises(sweep.BadInput, match="tensors are fixed"):
         sweep.run("./layers", "cpu", set={"stride": 1})
 

@@ -131,6 +131,37 @@ def test_only_the_documented_saturation_passes_and_only_without_vnni(limit_sums,
     assert ("is documented" in row.message) == (row.status == "imprecise")
 
 
+def _garbage_on_large_values(x, w, b, **named):
+    y = EXAMPLE(x, w, b, **named)
+    return y * 0 if w.max() > 100 and x.max() > 200 else y
+
+
+def _padded_with_a_stored_zero(x, w, b, padding, **named):
+    return EXAMPLE(torch.nn.functional.pad(x, [1] * 4), w, b, padding=0, **named)
+
+
+@pytest.mark.parametrize(
+    ("keys", "kernel"),
+    [
+        ("fill=large", _garbage_on_large_values),
+        ("fill=large", lambda x, w, b, **named: EXAMPLE(x, w.double().where(w > -128, 128), b, **named)),
+        (
+            "fill=normal",
+            lambda *given, **named: EXAMPLE(*given, **named | {"output_zero_point": torch.tensor(0)}),
+        ),
+        ("fill=normal post=relu6", lambda *given, **named: EXAMPLE(*given, **named | {"post": ["relu"]})),
+        (
+            "post=add",
+            lambda *given, **named: EXAMPLE(*given, **named | {"output_scale": named["input_scale"]}),
+        ),
+        ("padding=1 zero_point=1", _padded_with_a_stored_zero),
+    ],
+)
+def test_int8_bugs_that_tame_operands_or_the_excuse_of_saturation_would_hide(keys, kernel):
+    row = row_of(f"{LAYER} dtype=uint8 {keys}", kernel, saturates=True)
+    assert (row.status, row.cause) == ("wrong", "")
+
+
 @pytest.mark.parametrize(("dtype", "narrow"), [("float32", torch.float16), ("float64", torch.float32)])
 def test_large_values_show_an_intermediate_of_too_little_range(dtype, narrow):
     def through(*operands, **named):

@@ -37,6 +37,9 @@ def read_attributes(dtypes: Sequence[str], post_ops: str, scales: str, zero_poin
         step = next((name for name, form in _STEPS.items() if re.fullmatch(form, written)), None)
         if step and step not in steps:
             steps.append(step)
+            left_out += ["the broadcasting of an add"] * bool(
+                re.match(r"add:\w+(?!:(per_tensor|15)\b)\b", written)
+            )
         else:
             name = written.partition(":")[0][:20]
             which = "a second" if step else "a scaled" if name in ("sum", "relu") else "the"

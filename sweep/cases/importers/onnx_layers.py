@@ -28,7 +28,7 @@ _OTHER_FUSED = {
     *("Celu", "Clip", "Div", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "PRelu"),
     *("Selu", "Sigmoid", "Softplus", "Sub", "Swish", "Tanh", *_STEPS),
 }
-_LARGEST_VALUE = 64
+_LARGEST_VALUE = 4096
 
 
 class UnknownShape(Skip):
@@ -53,6 +53,7 @@ class Graph:
         self._values: dict[str, Any] = dict(outer._values) if outer else {}
         self.makers = {name: node for node in graph.node for name in node.output}
         self._users: dict[str, list[Any]] = defaultdict(list)
+        self.outputs = {value.name for value in graph.output}
         # The outputs of the ops that a case has taken in.
         self.taken: set[str] = set()
         for value in (*graph.value_info, *graph.output, *graph.input):
@@ -154,16 +155,17 @@ class Layer:
         keys = self._quantization(x, w) or {"dtype": dtype_named(graph.dtype(w))}
         bare = self._convolution(x_shape, w_shape, bias=bool(bias), **keys)
         case = self._with_op_before(self._with_padding_mode(bare), x)
-        case = replace(case, post=chain_of(self._ops_after()))
+        steps, result = self._ops_after(case.is_quantized)
+        case = replace(case, post=chain_of(steps))
+        self.left_out += self._about_the_output(case, result)
         return case, None if bare.features else bare
 
     def _quantization(self, x: str, w: str) -> dict[str, Any]:
         node, graph = self.node, self._graph
         if node.op_type == "QLinearConv":
-            zero, scale = node.input[2], node.input[4]
+            zero, scale, weights_zero = node.input[2], node.input[4], node.input[5]
         elif node.op_type == "ConvInteger":
-            zero, scale = _input(node, 2), ""
-            self.left_out.append("an output in int32")
+            zero, scale, weights_zero = _input(node, 2), "", _input(node, 3)
         else:
             x = before.input[0] if (before := graph.maker(x, "Pad", "Relu")) else x
             of_x, of_w = graph.maker(x, _DEQUANTIZE), graph.maker(w, _DEQUANTIZE)
@@ -171,12 +173,18 @@ class Layer:
                 self.left_out += ["the quantization of only one operand"] * bool(of_x or of_w)
                 return {}
             (x, w), zero, scale = (of_x.input[0], of_w.input[0]), _input(of_x, 2), of_w.input[1]
+            weights_zero, axis = _input(of_w, 2), attributes_of(of_w).get("axis", 1)
+            is_askew = prod(graph.shape(scale) or ()) > 1 and axis != (node.op_type == "ConvTranspose")
+            self.left_out += ["scales along another axis than the output channels"] * is_askew
         dtype = graph.dtype(x if graph.dtype(x) != "undefined" else zero)
         if dtype not in QUANTIZED_DTYPES:
             raise Skip(f"it is quantized to {dtype}, and a case to int8 or uint8")
         zero_point = graph.value(zero) if zero else [0]
         self.left_out += ["a zero point that is computed, for which 0 stands"] * (zero_point is None)
         self.left_out += [f"a weight in {graph.dtype(w)}, for which int8 stands"] * (graph.dtype(w) != "int8")
+        self.left_out += ["the weight's zero point"] * bool(
+            weights_zero and any(graph.value(weights_zero) or ())
+        )
         scales = "channel" if prod(graph.shape(scale) or ()) > 1 else "tensor"
         return {"dtype": dtype, "scales": scales, "zero_point": (zero_point or [0])[0]}
 
@@ -230,12 +238,29 @@ class Layer:
                 case, size=size, padding=tuple(before[2:]), padding_after=tuple(after[2:]), pre="pad"
             )
             if not why_invalid(padded):
+                relu = graph.maker(graph.before_rounding(node.input[0]), "Relu")
+                self.left_out += ["a Relu before its Pad"] * bool(relu and relu.output[0] not in graph.taken)
                 return padded
         self.left_out.append("a preceding Pad, which the size includes")
         return case
 
-    def _ops_after(self) -> list[str]:
-        """As far as each value has no other use, since only then can a runtime fuse them."""
+    def _about_the_output(self, case: Case, result: str) -> list[str]:
+        graph = self._graph
+        maker = graph.makers[result]
+        if not case.is_quantized:
+            return []
+        if maker.op_type in (_QUANTIZE, _DEQUANTIZE):
+            zero = _input(maker, 2)
+        elif maker.op_type in ("QLinearConv", "QLinearAdd"):
+            zero = _input(maker, 7)
+        else:
+            return ["an output that is not quantized"]
+        if (dtype := graph.dtype(zero) if zero else "uint8") != case.dtype:
+            return [f"an output in {dtype}"]
+        return ["the output's own zero point"] * ((graph.value(zero) if zero else [0]) != [case.zero_point])
+
+    def _ops_after(self, is_quantized: bool) -> tuple[list[str], str]:
+        """As far as each value has no other use, which a fusion needs. With the name of the last result."""
         graph, given = self._graph, self._given
         steps = ["add"] * bool(self.node.op_type == "FusedConv" and _input(self.node, 3))
         if activation := given.get("activation", b"").decode():
@@ -247,7 +272,9 @@ class Layer:
             steps += [step] if step else []
             self.left_out += [f"a following {activation}"] * (not step)
         name = self.node.output[0]
-        while len(users := graph.users(name)) == 1:
+        while len(users := [] if name in graph.outputs else graph.users(name)) == 1:
+            if users[0].op_type == _QUANTIZE and not is_quantized:
+                break
             if users[0].op_type not in (_QUANTIZE, _DEQUANTIZE, "Identity"):
                 if not (step := self._step_of(users[0])) or step in steps:
                     break
@@ -258,7 +285,7 @@ class Layer:
             len(users) == 1 or any(one.op_type not in _STEPS for one in users)
         )
         self.left_out += [f"a following {one.op_type}" for one in users if is_fusable]
-        return steps
+        return steps, name
 
     def _step_of(self, node: Any) -> str | None:
         given, graph = attributes_of(node), self._graph

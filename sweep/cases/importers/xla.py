@@ -91,6 +91,7 @@ def _in_hlo(text: str, imported: Imported) -> Iterator[tuple[int, str, Convoluti
             keys = _fused_by_cudnn(statement, more[1] is not None, imported)
         window = dict(re.findall(r"(\w+)=([-0-9_x]+)", statement[call.end() :]))
         if x and w and labels:
+            imported.leave_out(_left_out(x, result, "1" in window.get("rhs_reversal", "")))
             yield (
                 line,
                 layer,
@@ -98,6 +99,11 @@ def _in_hlo(text: str, imported: Imported) -> Iterator[tuple[int, str, Convoluti
             )
         else:
             yield line, layer, Skip("the text lacks its operands' shapes")
+
+
+def _left_out(x: Typed, result: Typed | None, is_reversed: bool) -> list[str]:
+    other_type = [f"an output in {result.dtype[:20]}"] if result and result.dtype != x.dtype else []
+    return other_type + ["the reversal of the kernel"] * is_reversed
 
 
 def _fused_by_cudnn(statement: str, has_side_input: bool, imported: Imported) -> dict[str, Any]:
@@ -136,6 +142,9 @@ def _in_stablehlo(text: str, imported: Imported) -> Iterator[tuple[int, str, Con
             for name, written in names.items()
         }
         numbers = {name: _integers(one[1]) for name, one in found.items() if one}
+        result = re.match(r"\s*tensor<(?:[0-9?]+x)*(\w+)", rest[types.end() :])
+        is_reversed = re.search(r"revers\w+ = [^=]*?true", rest[: types.start()])
+        imported.leave_out(_left_out(x, result and Typed(result[1], ""), bool(is_reversed)))
         x_labels, w_labels = (re.sub(r"\W", "", one) for one in labels.groups())
         yield line, "", Convolution(x, w, x_labels, w_labels, numbers, {})
 
