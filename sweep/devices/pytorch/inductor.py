@@ -4,11 +4,15 @@ import importlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from sweep.devices import host
 from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.calling import as_torch_takes
+from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.model.case import Case
@@ -44,7 +48,7 @@ def frozen(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[.
     import torch
 
     def call(x: Any, w: Any, b: Any, addend: Any = None, **named: Any) -> Any:
-        weights = {name: named.pop(name) for name in ("mean", "variance", "gamma", "beta") if name in named}
+        weights = {name: named.pop(name) for name, one in list(named.items()) if torch.is_tensor(one)}
         layer = torch.nn.Module()
         for name, tensor in [("w", w), ("b", b), *weights.items()]:
             layer.register_parameter(name, None if tensor is None else torch.nn.Parameter(tensor, False))
@@ -61,6 +65,40 @@ def frozen(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[.
     return call
 
 
+def frozen_in_int8(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[..., Any]:
+    """The graph that PyTorch 2's export quantization leaves, which freezing turns into integer kernels."""
+    import torch
+    import torch.ao.quantization.fx._decomposed
+
+    ops = torch.ops.quantized_decomposed
+
+    def call(x: Any, w: Any, b: Any, zero_point: int, scales: str, **named: Any) -> Any:
+        sx, sw, sy, zy = (
+            named.pop(name) for name in ("input_scale", "weight_scale", "output_scale", "output_zero_point")
+        )
+        limits = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max, x.dtype
+        of_x, of_y = (sx.item(), zero_point, *limits), (sy.item(), zy.item(), *limits)
+
+        def convolve(real: Any, *operands: Any, **given: Any) -> Any:
+            return function(
+                ops.dequantize_per_tensor(ops.quantize_per_tensor(real, *of_x), *of_x), *operands, **given
+            )
+
+        def graph(x: Any, w: Any, b: Any, addend: Any, sw: Any, zw: Any, **given: Any) -> Any:
+            weight = ops.dequantize_per_channel(w, sw, zw, 0, -128, 127, torch.int8)
+            addend = None if addend is None else ops.dequantize_per_tensor(addend, *of_y)
+            return ops.quantize_per_tensor(
+                layer(ops.dequantize_per_tensor(x, *of_x), weight, b, addend=addend, **given), *of_y
+            )
+
+        layer, bias = as_deployed(convolve), None if b is None else (b.double() * sx * sw).float()
+        return frozen(graph, switches)(
+            x, w, bias, sw=sw.expand(len(w)).clone(), zw=w.new_zeros(len(w), dtype=torch.int64), **named
+        )
+
+    return call
+
+
 class Inductor(TorchDevice):
     options = (
         Option("target", ("cpu", "cuda", "xpu", "mps"), "the torch device"),
@@ -71,7 +109,7 @@ class Inductor(TorchDevice):
     )
     pack_size = 16
     spreads_over_gpus = True
-    case_features = TorchDevice.case_features - {"sampled"}
+    case_features = TorchDevice.case_features - {"sampled"} | {"quantized"}
 
     @property
     def _switches(self) -> dict[str, Any]:
@@ -104,26 +142,36 @@ class Inductor(TorchDevice):
             raise Unavailable("it finds no C++ compiler; install g++, or name one in CXX") from None
         return info
 
+    def limit(self, job: Job) -> str | None:
+        if job.case.is_quantized and (job.case.transposed or job.case.dtype == "int8"):
+            return "Inductor's integer kernels take neither a transposed op nor signed activations"
+        return super().limit(job)
+
     def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.inductor_graph import run_frozen, run_pack
 
         others = {index: job for index, job in jobs.items() if not _is_frozen(job.case)}
         yield from run_pack(others, self.device, lambda function: compiled(function, self._switches))
         for index in sorted(jobs.keys() - others.keys()):
-            yield (
-                index,
-                run_frozen(jobs[index], self.device, lambda function: frozen(function, self._switches)),
-            )
+            freeze = frozen_in_int8 if jobs[index].case.is_quantized else frozen
+            yield index, run_frozen(jobs[index], self.device, partial(freeze, switches=self._switches))
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]
 
     def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), compiled, frozen]
+        return [*super().repro_needs(), compiled, frozen, frozen_in_int8]
+
+    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+        if not case.is_quantized:
+            return super().repro_lines(case, tensor)
+        return script.by_autograd(
+            as_torch_takes(case), tensor, f"frozen_in_int8(torch.{case.op}, {self._switches})"
+        )
 
     def repro_function(self, plain: str, case: Case | None = None) -> str:
         return f"{'frozen' if case and _is_frozen(case) else 'compiled'}({plain}, {self._switches})"
 
 
 def _is_frozen(case: Case) -> bool:
-    return "fused" in case.features and not case.tensors[1:]
+    return bool(case.features & {"fused", "quantized"}) and not case.tensors[1:]

@@ -14,16 +14,20 @@ from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.calling import as_torch_takes, needs_more_ops
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.model.case import Case
-from sweep.model.job import Answer, Job
+from sweep.model.job import Answer, Computed, Job
 from sweep.model.tensors import OPERAND_OF
 
-_REWRITE = re.compile(r"\w*(folding|fusion|conv_bn_eval)")
+_REWRITE = re.compile(r"\w*(folding|fusion|conv_bn_eval)|qconv\w*(prepack|unary|binary)")
 
 Compile = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def _function_of(case: Case) -> Any:
-    return as_deployed(getattr(torch, case.op)) if needs_more_ops(case) else getattr(torch, case.op)
+    return (
+        as_deployed(getattr(torch, case.op))
+        if needs_more_ops(case) and not case.is_quantized
+        else getattr(torch, case.op)
+    )
 
 
 def run_frozen(job: Job, device: torch.device, freeze: Compile) -> dict[str, Answer]:
@@ -35,7 +39,10 @@ def run_frozen(job: Job, device: torch.device, freeze: Compile) -> dict[str, Ans
         name.removesuffix("_matcher_count") for name, count in counters["inductor"].items() if count
     )
     placed.kernel = "; ".join(name for name in rewrites if _REWRITE.fullmatch(name)) or None
-    return placed.answers(names, results)
+    (output,) = placed.answers(names, results).values()
+    if isinstance(output, Computed) and job.case.is_quantized and "qconv" not in (placed.kernel or ""):
+        output = replace(output, not_in_int8="Inductor ran it in float")
+    return {"output": output}
 
 
 def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -> Iterator[Reply]:
