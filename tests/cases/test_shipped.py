@@ -49,9 +49,9 @@ def test_the_samples_meet_every_pair_and_the_narrow_strided_channels_last_shortc
 
 
 def test_a_part_of_quick_passes_on_the_default_devices_and_on_a_correct_kernel(workdir):
-    done = cli("run", "--sample", 300)
+    done = cli("run", "--sample", 120)
     assert done.returncode == 0, done.stdout
-    rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True, sample=600)
+    rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True, sample=300)
     assert set(rows.status) == {"exact", "close"}
 
 

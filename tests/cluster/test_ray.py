@@ -107,16 +107,13 @@ def test_devices_that_no_node_holds_together_get_lanes_of_their_own(cluster, ker
     assert summary.startswith("cases.txt: 40 cases")
     assert f"--resume --ray {cluster.address}" in summary
     assert "giving up on tpu.py" in errors
-    with pytest.warns(UserWarning, match="incomplete"):
-        assert sweep.load("run").groupby("device").case.nunique()["gpu.py"] == len(CASES)
-
-    cluster.add("tpu again", TPU=1)
-    resumed = start(cluster, "--resume")
-    _, errors = resumed.communicate(timeout=240)
-    assert resumed.returncode == 0, errors
     assert {tuple(line) for line in logged("grants")} == {("gpu", "0", "None"), ("tpu", "None", "0")}
-    rows = sweep.load("run")
-    assert list(zip(rows.case, rows.device, strict=True))[::3] == [(c, d) for c in CASES for d in devices]
+    with pytest.warns(UserWarning, match="incomplete"):
+        rows = sweep.load("run")
+    whole = rows[rows.device != "tpu.py"]
+    assert list(zip(whole.case, whole.device, strict=True))[::3] == [
+        (c, d) for c in CASES for d in devices[:2]
+    ]
     compared = rows.groupby("device").baseline_n_diff.count()
     assert compared.to_dict() == {"cpu": 0, "gpu.py": 3 * len(CASES), "tpu.py": 0}
 

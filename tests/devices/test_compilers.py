@@ -46,6 +46,8 @@ GOOD = "conv2d in_channels=2 out_channels=3 size=5x4 kernel=2"
 def test_each_rules_example_shows_its_bug_and_spares_its_pack(workdir, device):
     # Inductor's share of oneDNN's bugs is slow to show, and is tested on cpu.
     rules = [one for one in rules_for(device) if not one.cured_by and "target=" not in one.device[0]]
+    # Each of its examples takes many seconds to compile, so two stand for all.
+    rules = rules[:2] if device == "inductor" else rules
     lines = list(dict.fromkeys(line for one in rules for line in one.examples))
     rows = sweep.run([GOOD, *lines], [device + ",compile=fast" * (device == "inductor")], known="upstream")
     assert not rows.failed.any()

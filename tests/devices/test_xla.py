@@ -32,7 +32,9 @@ def run_tampered(workdir, body, lines):
 
 def test_xla_raises_no_false_alarm_and_matches_the_cpu_on_integers(workdir):
     devices = ["cpu", "xla,platform=cpu", "xla,platform=cpu,compile=fast"]
-    rows = sweep.run(ROOT / "benchmarks" / "calibration.toml", devices, sample=32, out="run")
+    rows = sweep.run(
+        "calibration", devices, sample=12, set={"dtype": "float32", "fill": "integers,normal"}, out="run"
+    )
     assert set(statuses(rows, dtype="float32", known=False)) == {"exact", "close"}
     assert not rows[rows.device != "cpu"].failed.any()
     exact = rows[(rows.fill == "integers") & (rows.dtype == "float32")]

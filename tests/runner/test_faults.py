@@ -143,7 +143,7 @@ def test_a_device_that_always_fails_is_given_up_and_the_others_finish(kernel, fa
 def test_a_device_that_hangs_in_every_backward_pass_is_given_up(kernel):
     device = kernel(planted("y.register_hook(lambda _: time.sleep(999))"))
     with pytest.raises(sweep.IncompleteRun, match="failed on every case"):
-        sweep.run(sizes(*range(4, 70)), [device], timeout=0.5, jobs=1)
+        sweep.run(sizes(*range(4, 70)), [device], timeout=0.2, jobs=1)
 
 
 def test_a_bad_stretch_at_the_start_is_no_reason_to_give_up(kernel):

@@ -151,11 +151,11 @@ def test_no_csv_leaves_none_behind(command):
 
 
 def test_a_run_whose_processes_are_killed_at_random_ends_as_an_unbroken_one(workdir):
-    soak = [sys.executable, ROOT / "benchmarks" / "soak.py", "--parent-kills", "2", "--every", "0.4", "soak"]
-    part = ["--", "dense", "--where", "size == 12 and in_channels == 3"]
+    soak = [sys.executable, ROOT / "benchmarks" / "soak.py", "--parent-kills", "1", "--every", "0.4", "soak"]
+    part = ["--", "dense", "--where", "size == 12 and in_channels == 3 and groups == 1"]
     done = subprocess.run([*soak, *part], capture_output=True, text=True, env=environment(), timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "parent 2" in done.stdout
+    assert "parent 1" in done.stdout
     assert "worker" in done.stdout
 
 

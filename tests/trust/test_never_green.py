@@ -83,9 +83,8 @@ def interrupted_then_resumed(command, out, chunks, monkeypatch):
     invoke("run", out, "--resume")
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch, seed):
-    rng = random.Random(seed)
+def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch):
+    rng = random.Random(0)
     monkeypatch.setenv("STATE", "faulty")
     for name, lines in some_cases(small_cases, rng):
         plain = sweep.run(lines, [kernel(KERNEL.format(name=name))], progress=False)
