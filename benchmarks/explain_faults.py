@@ -103,7 +103,7 @@ def score(out, name):
 def main():
     out, names = (
         Path(sys.argv[1]),
-        sys.argv[2:] or [name for name, one in CATALOGUE.items() if not one.feature],
+        sys.argv[2:] or [name for name, one in CATALOGUE.items() if not one.feature + one.option],
     )
     with ProcessPoolExecutor(2) as pool:
         results = pool.map(partial(score, out), names)

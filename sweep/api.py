@@ -1,6 +1,7 @@
 """The Python API."""
 
 import os
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.files import expanded
-from sweep.model.layers import with_layers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +44,8 @@ def run(
     no_csv: bool | None = None,
     ray: str | None = None,
     require_checked: float | None = None,
+    fail_fast: bool | None = None,
+    supported: bool | None = None,
     progress: bool = True,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
@@ -54,21 +56,38 @@ def run(
     """
     options = {name: value for name, value in locals().items() if name not in ("config", "progress")}
 
-    from sweep.cases.config import Source
     from sweep.runs.execution import execute
-    from sweep.runs.request import make_request
+    from sweep.runs.request import make_request, source_of
 
-    source: str | Source | None = None
-    if isinstance(config, str | os.PathLike):
-        source = os.fspath(config)
-    elif config is not None:
-        source = Source(
-            "cases", "\n".join(with_layers(str(one), getattr(one, "layers", "")) for one in config)
-        )
-    finished = execute(make_request(source, options), progress=progress)
-    if problems := finished.manifest["problems"]:
-        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(problems)}")
-    return load(finished.folder.path)
+    finished = execute(make_request(source_of(config), options), progress=progress)
+    if not finished.has_a_verdict:
+        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest['problems'])}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the run in .* is incomplete")  # the caller asked for fail_fast
+        return load(finished.folder.path)
+
+
+def assert_correct(
+    *,
+    config: str | os.PathLike[str] | Iterable[str] | None = None,
+    progress: bool = False,
+    **keywords: Any,
+) -> None:
+    """Check callables, as in `assert_correct(conv2d=my_conv, supports=lambda case: case.groups == 1)`.
+
+    The keywords are the names that a device file may define, its options such as `guard`, and the options
+    of `run`. Raises AssertionError if a case fails or nothing was checked, and BadInput before any work.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line, and not this code
+
+    from sweep.assertion.check import why_it_fails
+
+    try:
+        problem = why_it_fails(config, keywords, progress, traceback.extract_stack(limit=2)[0])
+    except BadInput as error:
+        raise error.with_traceback(None) from None
+    if problem:
+        raise AssertionError(problem)
 
 
 def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":

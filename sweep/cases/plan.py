@@ -13,11 +13,11 @@ from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
-from sweep.cases.sampling.sample import take_sample
+from sweep.cases.sampling.sample import Admission, take_sample
 from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.model.case import Case
-from sweep.model.errors import BadInput, quote
+from sweep.model.errors import BadInput, IncompleteRun, quote
 from sweep.model.layers import layers_text
 from sweep.model.line import why_invalid
 from sweep.model.shard import Shard
@@ -57,8 +57,12 @@ class Census:
 class Plan:
     """Iterating gives each valid case once. Making a plan finds every mistake in its input."""
 
-    def __init__(self, config: Config, settings: Settings) -> None:
-        self._config, self._settings = config, settings
+    def __init__(self, config: Config, settings: Settings, is_supported: Admission = None) -> None:
+        self._config, self._settings, self._is_supported = config, settings, is_supported
+        if settings.supported and not (settings.sample and is_supported):
+            raise BadInput(
+                "--supported chooses the cases of a sample on a device; use `sweep run --sample N`"
+            )
         if config.source.files and (settings.set or settings.around or settings.max_elements):
             raise BadInput(
                 "--set, --around and --max-elements would change cases whose tensors are fixed; use --where"
@@ -144,13 +148,23 @@ class Plan:
             raise BadInput(f"--sample {size}: the limit is {MAX_SAMPLE:,}; ask for fewer cases")
         census = self.census
         listed = list(self._listed(census))
-        sample = take_sample(listed, self._tables, self._filters, size, seed)
+        sample = take_sample(listed, self._tables, self._filters, size, seed, self._is_supported)
+        if sample.declined and not sample.cases:
+            raise IncompleteRun(
+                f"none of the {sample.declined:,} cases that were tried of {self._config.source.name} is "
+                "supported, so nothing was checked; use a config that has cases which the device takes"
+            )
+        if sample.declined and len(sample.cases) < size:
+            self._config.notes.append(
+                f"--supported found only {len(sample.cases):,} of the {size:,} cases asked for, "
+                f"and {sample.declined:,} that are not supported."
+            )
         census.sampled_from = len(listed) + sample.outcomes.pop(KEPT, 0)
         census.filtered += sample.outcomes.pop(FILTERED, 0)
         census.invalid += sample.outcomes
         self._grids_with_a_case = sample.grids
         census.estimated, census.coverage = not sample.whole, sample.coverage
-        if sample.whole and len(sample.cases) < size:
+        if sample.whole and len(sample.cases) < size and not sample.declined:
             census.sampled_from = len(sample.cases)  # less those that two grids have
         return sample.cases
 

@@ -150,6 +150,8 @@ class Settings:
     no_csv: bool = _option(FLAG, False)
     ray: str | None = _option(_ADDRESS)
     require_checked: float | None = _option(_PERCENT)
+    fail_fast: bool = _option(FLAG, False)
+    supported: bool = _option(FLAG, False)
 
 
 _READERS = {option.name: option.metadata["read"] for option in fields(Settings)}

@@ -29,6 +29,9 @@ def run(
     no_csv: options.NoCsv = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
+    supported: Annotated[
+        bool | None, Option("--supported", help="Fill the sample with cases that all the devices support.")
+    ] = None,
     set: options.Set = None,
     where: options.Where = None,
     also: options.Also = None,
@@ -43,6 +46,9 @@ def run(
     rtol: options.Rtol = None,
     strict: options.Strict = None,
     repeat: options.Repeat = None,
+    fail_fast: Annotated[
+        bool | None, Option("--fail-fast", help="Stop at the first failure. The run can be resumed.")
+    ] = None,
     require_checked: Annotated[
         float | None,
         Option(metavar="PERCENT", help="Exit with 3 if a device checks less than this share of its tensors."),
@@ -77,7 +83,7 @@ def run(
     finished = execute(request)
     manifest = finished.manifest
     print_lines(Summary(finished.folder.path, manifest, finished.tallies, manifest["problems"]).lines())
-    return Exit.of(manifest["complete"], finished.failed)
+    return Exit.of(finished.has_a_verdict, finished.failed)
 
 
 def case(
@@ -96,6 +102,10 @@ def case(
     benchdnn: Annotated[
         bool, Option("--benchdnn", help="Print the case's benchdnn command, and run nothing.")
     ] = False,
+    in_process: Annotated[
+        bool,
+        Option("--in-process", help="Run the kernel in this very process, for a debugger or a sanitizer."),
+    ] = False,
     timeout: options.Timeout = None,
     atol: options.Atol = None,
     rtol: options.Rtol = None,
@@ -106,7 +116,8 @@ def case(
 
     With no fill in the line and no --data, it runs on both integers and normal data.
     """
-    given = {name: value for name, value in locals().items() if name not in ("line", "data", "benchdnn")}
+    own = ("own", "line", "data", "benchdnn", "in_process")
+    given = {name: value for name, value in locals().items() if name not in own}
     text = " ".join(line or [])
     if benchdnn:
         return _print_benchdnn(text, data)
@@ -115,12 +126,13 @@ def case(
 
     from sweep.report.case import case_lines
     from sweep.runs.execution import execute
-    from sweep.runs.one_case import request_case
+    from sweep.runs.one_case import in_own_process, request_case
 
     with tempfile.TemporaryDirectory() as scratch:
         try:
             given |= {"out": scratch if out is None else out, "jobs": 1}
             asked, request, notes = request_case(text, data, given)
+            request = in_own_process(request) if in_process else request
             print_lines(notes, sys.stderr)
             finished = execute(request, progress=False, verbose=True)
         except (KeyboardInterrupt, IncompleteRun) as error:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -49,6 +49,21 @@ class Option:
 
 class LaterOption(Option):
     """One that stored runs may lack."""
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    """Within this block, a bad memory access means `meaning`."""
+
+    meaning: str
+    # A worker sets this, to tell its lane in advance.
+    announce: ClassVar[Callable[[str], None]] = lambda _: None
+
+    def __enter__(self) -> None:
+        Suspicion.announce(self.meaning)
+
+    def __exit__(self, *_: object) -> None:
+        Suspicion.announce("")
 
 
 class Device(ABC):

@@ -5,24 +5,37 @@ import hashlib
 import os
 import re
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from sweep.devices.base import Unavailable
+from sweep.devices.libraries import hash_libraries, loaded_libraries, named_libraries
 from sweep.model.errors import BadInput
+from sweep.model.job import NoResult
+from sweep.model.row import Status
 
 _NEAR = 0.85
+_SHOWN_FRAMES = 8
 _NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).parent}/", "<")
 
 
-def load_module(path: Path, module_name: str = "sweep_device_file") -> tuple[ModuleType, dict[str, str]]:
-    """The module, and the SHA-256 of it and of the modules that it imported from its own folder."""
+class Loaded(NamedTuple):
+    module: ModuleType
+    # The SHA-256 of it and of the modules that it imported from its own folder.
+    files: dict[str, str]
+    libraries: dict[str, str]
+
+
+def load_module(path: Path, module_name: str = "sweep_device_file") -> Loaded:
     module = sys.modules[module_name] = ModuleType(module_name)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
-    before = set(sys.modules)
+    # A file's time can lag behind the clock.
+    before, libraries, began = set(sys.modules), loaded_libraries(), time.time() - 0.05
     try:
         source = path.read_bytes()
         # From the very bytes that are hashed: cached bytecode can miss an edit made within the same second.
@@ -30,7 +43,10 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> tuple[Mod
     except ImportError as error:
         raise Unavailable(f"{_describe(error, path)}; install what the file imports") from None
     except (Exception, SystemExit) as error:
-        raise BadInput(f"{_describe(error, path)}; the file must import without an error") from None
+        problem = f"{_describe(error, path)}; the file must import without an error"
+        # The message names the line already, so only calls from it need a traceback.
+        calls = f"\n{_traceback(error)}" * (len(_users_frames(error)) > 1)
+        raise BadInput(problem + calls) from None
 
     hashes = {path.name: hashlib.sha256(source).hexdigest()}
     for name in sorted(set(sys.modules) - before):
@@ -40,7 +56,9 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> tuple[Mod
             # Only what the file's folder made importable: not libraries or generated code somewhere below it.
             if relative.parts[0].partition(".")[0] == name.partition(".")[0]:
                 hashes[str(relative)] = hashlib.sha256(file.read_bytes()).hexdigest()
-    return module, hashes
+    named = (named_libraries(path.parent / name) for name in hashes if name.endswith(".py"))
+    libraries = (loaded_libraries() - libraries).union(*named)
+    return Loaded(module, hashes, hash_libraries(libraries, path.parent.resolve(), began))
 
 
 def _describe(error: BaseException, path: Path) -> str:
@@ -75,8 +93,21 @@ def is_users_file(path: str) -> bool:
     return not path.startswith(_NOT_THE_USERS) and "site-packages" not in path
 
 
-def describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    users = [frame for frame in frames if is_users_file(frame.filename) and Path(frame.filename).is_file()]
+    return [frame for frame in frames if is_users_file(frame.filename) and Path(frame.filename).is_file()]
+
+
+def _traceback(error: BaseException) -> str:
+    """Only through the user's code, and of a deep recursion only its end."""
+    frames = traceback.format_list(_users_frames(error)[-_SHOWN_FRAMES:])
+    return "".join(["Traceback (most recent call last):\n", *frames]).rstrip() if frames else ""
+
+
+def describe(error: BaseException) -> str:
+    text, users = f"{type(error).__name__}: {error}".strip().removesuffix(":"), _users_frames(error)
     return f"{text} ({Path(users[-1].filename).name}, line {users[-1].lineno})" if users else text
+
+
+def failure_of(error: BaseException) -> NoResult:
+    return NoResult(Status.ERROR, describe(error), traceback=_traceback(error))

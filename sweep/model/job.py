@@ -64,6 +64,8 @@ class NoResult:
     message: str
     # For a crash: the signal or the exit code.
     ending: str = ""
+    # For an error: the frames in the user's own files.
+    traceback: str = ""
 
     @property
     def cause(self) -> str:
@@ -94,6 +96,13 @@ class DeviceInfo:
     saturates: bool = field(default=False, compare=False)
     # Lines for the run's summary.
     remarks: tuple[str, ...] = field(default=(), compare=False)
+    # The SHA-256 of each shared library that those files load. None in a run that did not record them.
+    libraries: dict[str, str] | None = field(default_factory=dict, compare=False)
+
+    def differs_from(self, earlier: "DeviceInfo") -> bool:
+        """A library that only one of them has may be one that the file builds when it is first called."""
+        now, before = self.libraries or {}, earlier.libraries or {}
+        return self != earlier or any(now[name] != before[name] for name in now.keys() & before.keys())
 
     def sharers(self, infos: Iterable["DeviceInfo | None"]) -> int:
         """How many of these devices, itself among them, need a place on the same scarce hardware."""

@@ -45,6 +45,7 @@ class Fact(Enum):
     )
     OVERWROTE = "the call wrote outside its own tensors, to those of `{case}`"
     SYMPTOM = "symptom: {symptom}\n{picture}"
+    TRACEBACK = "{frames}"
     # Why the operands could have hidden a bug.
     WIDE_BOUND = "the bounds cannot exclude a bug here"
     MOSTLY_ZERO = "thinned operands leave most of this tensor zero"
@@ -103,16 +104,17 @@ NAMED_CAUSES = {
 }
 # A correct algorithm can have these. Each has shipped rules of its name.
 ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS, SATURATION)
+_BLOCKS = (Fact.SYMPTOM, Fact.TRACEBACK)
 # A detail with one of these names is a number, which is said with its noun.
 _NOUNS = {"elements": "element", "more_elements": "more element", "planes": "plane"}
 
 
 def in_words(notes: Sequence[Note]) -> str:
-    """A symptom ends in a map, so it comes last and starts a line."""
+    """A symptom ends in a map, so like a traceback it comes last and starts a line."""
     text, separator = "", ""
-    for fact, details in sorted(notes, key=lambda note: note.fact is Fact.SYMPTOM):
+    for fact, details in sorted(notes, key=lambda note: note.fact in _BLOCKS):
         nouns = {name: counted(details[name], noun) for name, noun in _NOUNS.items() if name in details}
-        text += ("\n" if fact is Fact.SYMPTOM else separator) + fact.value.format(**details | nouns)
+        text += ("\n" if fact in _BLOCKS else separator) + fact.value.format(**details | nouns)
         separator = "" if fact.value.endswith(" ") else "; "
     return printable(text)
 

@@ -14,7 +14,7 @@ from sweep.judge.rerun import Rerun
 from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
-from sweep.model.job import Answer, Computed, DeviceInfo, Job
+from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.notes import SATURATION, WINOGRAD, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.runner.blame import Outcome
@@ -172,6 +172,8 @@ class Checker:
         if self.setup.verbose and failed and isinstance(answer, Computed):
             symptom = diagnose(answer.values, expected, tolerance)
             row.notes += [Fact.SYMPTOM(symptom=str(symptom), picture=symptom.picture)] if symptom else []
+        if self.setup.verbose and isinstance(answer, NoResult) and answer.traceback:
+            row.notes.append(Fact.TRACEBACK(frames=answer.traceback))
         return Sighting(row, job, outcome, job, answer)
 
 

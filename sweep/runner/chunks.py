@@ -69,6 +69,25 @@ class ChunkResult:
     answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.
     lost: dict[str, str] = field(default_factory=dict)
+    # It ended at a failure, before its last case.
+    cut_short: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.lost and not self.cut_short
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.blames) or any(row.failed for row in self.rows)
+
+    def add(self, part: "ChunkResult") -> None:
+        self.rows += part.rows
+        self.blames += part.blames
+        self.rule_counts += part.rule_counts
+        self.kills += part.kills
+        self.answered |= part.answered
+        self.lost = self.lost | part.lost
+        self.cut_short |= part.cut_short
 
     @classmethod
     def of(cls, chunk: Chunk) -> "ChunkResult":
@@ -79,12 +98,7 @@ class ChunkResult:
         """Of one chunk on the devices of several lanes, as one lane with them all would give it."""
         whole, *others = parts
         for part in others:
-            whole.rows += part.rows
-            whole.blames += part.blames
-            whole.rule_counts += part.rule_counts
-            whole.kills += part.kills
-            whole.answered |= part.answered
-            whole.lost = whole.lost | part.lost
+            whole.add(part)
         if others:
             whole.rows.sort(key=lambda row: (row.case_number, labels.index(row.device)))
         return whole

@@ -3,8 +3,10 @@
 import contextlib
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 
@@ -25,13 +27,16 @@ from sweep.runner.orders import LAUNCH, PROBE, DeviceStates, LaneSetup
 from sweep.runner.process import DeviceProcess
 from sweep.runner.supervisor import Supervisor
 
+# With --fail-fast, a chunk that is this quick is finished, since a rule is easier to find from many failures.
+_SECONDS_FOR_MORE_FAILURES = 0.5
+
 
 class Lane:
-    def __init__(self, setup: LaneSetup) -> None:
+    def __init__(self, setup: LaneSetup, process_class: type[DeviceProcess] = DeviceProcess) -> None:
         self._setup = setup
         self._devices = {}
         for spec in setup.devices:
-            process = DeviceProcess(spec, setup.limits, setup.environment, setup.verbose)
+            process = process_class(spec, setup.limits, setup.environment, setup.verbose)
             self._devices[spec.label] = Supervisor(process, setup)
 
     def probe(self) -> dict[str, DeviceInfo | SweepError]:
@@ -57,7 +62,8 @@ class Lane:
         with contextlib.ExitStack() as stack:
             if chunk.stand_in:
                 stack.enter_context(devices[chunk.stand_in.label].process.acting_as(chunk.stand_in))
-            result = ChunkRun(chunk, devices, states, self._setup).run()
+            run = _run_until_it_fails if self._setup.fail_fast else _run_whole
+            result = run(chunk, devices, states, self._setup)
         for device in devices.values():
             device.process.stop_if_bloated()
         return result
@@ -75,6 +81,27 @@ class Lane:
     def close(self) -> None:
         for device in self._devices.values():
             device.process.close()
+
+
+def _run_whole(
+    chunk: Chunk, devices: Mapping[str, Supervisor], states: DeviceStates, setup: LaneSetup
+) -> ChunkResult:
+    return ChunkRun(chunk, devices, states, setup).run()
+
+
+def _run_until_it_fails(
+    chunk: Chunk, devices: Mapping[str, Supervisor], states: DeviceStates, setup: LaneSetup
+) -> ChunkResult:
+    """A pack at a time, so that the first hang does not wait for the others in its chunk."""
+    size = max(device.process.spec.pack_size for device in devices.values())
+    whole, began, start = ChunkResult.of(chunk), time.monotonic(), 0
+    while start < len(chunk.cases):
+        if time.monotonic() > began + _SECONDS_FOR_MORE_FAILURES and whole.has_failed:
+            return replace(whole, cases=start, cut_short=True)
+        part = slice(start, start := start + size)
+        some = replace(chunk, cases=chunk.cases[part], numbers=chunk.numbers[part])
+        whole.add(_run_whole(some, devices, states, setup))
+    return whole
 
 
 class ChunkRun:

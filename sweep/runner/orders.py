@@ -62,6 +62,7 @@ class LaneSetup:
     tolerance: Tolerance = field(default_factory=Tolerance)
     strict: bool = False
     repeat: int = 1
+    fail_fast: bool = False
     # For a look at one case: pass on what the devices print, and put symptoms in the messages.
     verbose: bool = False
     source: OperandSource = make_job

@@ -24,7 +24,7 @@ from sweep.runner.child import Child, describe_exit, name_of_exit
 from sweep.runner.memory import private_bytes, without_malloc_cache
 from sweep.runner.orders import TimeLimits
 from sweep.runner.output import Output
-from sweep.runner.wire import PACK_DONE, Raised, decode
+from sweep.runner.wire import PACK_DONE, Raised, Suspected, decode
 
 _REMEMBERED_CASES = 256
 _START_TRIES = 3
@@ -84,6 +84,7 @@ class DeviceProcess:
         self._worker: Connection | None = None
         self._pid: int | None = None
         self._may_rest = False
+        self._suspicion = ""
         self._settled_bytes: int | None = None
         self._replaceable_at = 0.0
         self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
@@ -125,7 +126,7 @@ class DeviceProcess:
             self.close()
             raise greeting
         assert isinstance(greeting, DeviceInfo)
-        if self.info not in (None, greeting):
+        if self.info and greeting.differs_from(self.info):
             raise Unavailable("its file, its library or its hardware changed during the run; start a new run")
         self.info = greeting
         self._history.clear()
@@ -229,9 +230,12 @@ class DeviceProcess:
             if isinstance(message, Raised):
                 if not message.survived:
                     self.stop()
-                raise _Ended(Fault(Status.ERROR, message.text, survived=message.survived))
-            index, some = message
-            answers[index].update(decode(some))
+                raise _Ended(Fault(**vars(message.failure), survived=message.survived))
+            if isinstance(message, Suspected):
+                self._suspicion = message.meaning
+            else:
+                index, some = message
+                answers[index].update(decode(some))
 
     def _receive(self, source: Connection, deadline: float, limit: float) -> Any:
         assert self._template is not None
@@ -259,11 +263,15 @@ class DeviceProcess:
         # The connection closes just before the exit code is known, and a kill now would replace that code.
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
-        message = self._with_output(f"the worker {describe_exit(code)}")
-        return _Ended(Fault(Status.CRASH, message, name_of_exit(code), killed=code == -signal.SIGKILL))
+        meaning, self._suspicion = self._suspicion * (-code in (signal.SIGSEGV, signal.SIGBUS)), ""
+        message = self._with_output(f"{meaning}: " * bool(meaning) + f"the worker {describe_exit(code)}")
+        return _Ended(
+            Fault(Status.CRASH, message, meaning or name_of_exit(code), killed=code == -signal.SIGKILL)
+        )
 
     def _hung(self, limit: float) -> _Ended:
         self.stop()
+        self._suspicion = ""
         message = self._with_output(f"no answer within {limit:g} s")
         return _Ended(Fault(Status.TIMEOUT, message, waited=limit))
 

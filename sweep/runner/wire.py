@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sweep.devices.base import Reply
-from sweep.model.job import Answer, Array, Computed
+from sweep.model.job import Answer, Array, Computed, NoResult
 
 _STALL_SECONDS = 30
 _BUFFER_BYTES = 2**22
@@ -94,8 +94,15 @@ def widen(connection: Connection) -> None:
 
 @dataclass(frozen=True)
 class Raised:
-    text: str
+    failure: NoResult
     survived: bool
+
+
+@dataclass(frozen=True)
+class Suspected:
+    """What a bad memory access would mean from now on."""
+
+    meaning: str
 
 
 def encode(reply: Reply) -> tuple[int, dict[str, Any]]:

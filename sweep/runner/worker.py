@@ -19,15 +19,15 @@ from multiprocessing.reduction import recv_handle
 
 import numpy as np
 
-from sweep.devices.base import Device, Reply, Unavailable
+from sweep.devices.base import Device, Reply, Suspicion, Unavailable
 from sweep.devices.spec import DeviceSpec
-from sweep.devices.user_code import describe
+from sweep.devices.user_code import describe, failure_of
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job, NoResult
 from sweep.model.row import Status
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
-from sweep.runner.wire import PACK_DONE, Raised, encode
+from sweep.runner.wire import PACK_DONE, Raised, Suspected, encode
 
 
 def main(control: Connection) -> None:
@@ -38,7 +38,7 @@ def main(control: Connection) -> None:
     device = spec.device()
     # On macOS the system's libraries do not survive a fork, so there each worker imports for itself.
     preloaded = sys.platform == "linux"
-    refusal = _refusal_of(device.load) if preloaded else None
+    refusal = refusal_of(device.load) if preloaded else None
     gc.freeze()
     with contextlib.suppress(EOFError, OSError):
         while True:
@@ -51,13 +51,13 @@ def main(control: Connection) -> None:
                     control.close()
                     if asked != spec or not preloaded:
                         device = asked.device()
-                        refusal = _refusal_of(device.load)
+                        refusal = refusal_of(device.load)
                     _live(device, asked, connection, refusal)
             wire.send(control, pid)
             wire.send(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
-def _refusal_of(step: Callable[[], object]) -> SweepError | None:
+def refusal_of(step: Callable[[], object]) -> SweepError | None:
     try:
         step()
     except SweepError as error:
@@ -76,10 +76,11 @@ def _start(device: Device, spec: DeviceSpec) -> DeviceInfo:
 def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: SweepError | None) -> None:
     try:
         faulthandler.enable(all_threads=False)
-        refusal = refusal or _refusal_of(lambda: wire.send(connection, _start(device, spec)))
+        refusal = refusal or refusal_of(lambda: wire.send(connection, _start(device, spec)))
         if refusal:
             wire.send(connection, refusal)
         else:
+            Suspicion.announce = lambda meaning: wire.send_plain(connection, Suspected(meaning))
             keep_freed_memory()
             poison_fresh_memory()
             while _serve(device, connection, wire.receive(connection)):
@@ -96,16 +97,16 @@ def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bo
     """Runs the packs up to the first exception. Returns whether the process is still fit for use."""
     for pack in packs:
         try:
-            for reply in _replies(device, pack):
+            for reply in replies(device, pack):
                 wire.send_plain(connection, encode(reply))
         except BaseException as error:
-            wire.send(connection, raised := Raised(describe(error), device.survives(error)))
+            wire.send(connection, raised := Raised(failure_of(error), device.survives(error)))
             return raised.survived
         wire.send_plain(connection, PACK_DONE)
     return True
 
 
-def _replies(device: Device, pack: list[Job]) -> Iterator[Reply]:
+def replies(device: Device, pack: list[Job]) -> Iterator[Reply]:
     """A device would ignore a feature that it does not know of, so it never sees such a case."""
     places = []
     for index, job in enumerate(pack):

@@ -35,6 +35,7 @@ from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, 
 _ALWAYS_RUN_WHOLE = 8
 # A plan this long has work for every lane.
 _WORTH_ALL_LANES = 1000
+_STOPPED = "--fail-fast stopped it at its first failure"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Finished:
     folder: RunFolder
     manifest: Manifest
     tallies: dict[str, DeviceTally]
+
+    @property
+    def has_a_verdict(self) -> bool:
+        """A run that was asked to stop at a failure has done all that it should."""
+        return bool(self.manifest["complete"] or (self.failed and self.manifest["problems"] == [_STOPPED]))
 
     @property
     def failed(self) -> bool:
@@ -90,8 +96,11 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
             try:
                 with disk_errors(folder.path):
                     folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
-                _run_chunks(request, pool, states, known, folder, display)
+                reached_the_end = _run_chunks(request, pool, states, known, folder, display)
                 met = _rules_met(folder, known)
+                if not reached_the_end:
+                    pool.close()
+                    return finish(met, stopped_by=_STOPPED)
                 met = [one | {"example_passes": known.example_passes(one, pool, states)} for one in met]
                 pool.close()
                 return finish(met)
@@ -105,6 +114,10 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
 
 
 def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
+    if request.in_process:
+        from sweep.runner.in_process import OwnSite
+
+        return OwnSite(setup)
     census = request.plan.census
     demand = Demand(request.settings.jobs, census.largest_elements)
     if request.settings.ray:
@@ -131,7 +144,8 @@ def _present_devices(
 
 def _run_chunks(
     request: Request, pool: Pool, states: DeviceStates, known: Matcher, folder: RunFolder, display: Progress
-) -> None:
+) -> bool:
+    """Returns False if --fail-fast has left some cases."""
     census, shard = request.plan.census, request.plan.shard
     total = shard.size(census.cases)
     with disk_errors(folder.path):
@@ -160,17 +174,21 @@ def _run_chunks(
                         result.rows,
                         result.blames,
                         result.rule_counts,
-                        whole=not result.lost,
+                        whole=result.is_whole,
                     )
                 display.advance(result.cases, failing_cases(result.rows))
+                display.show_failures(result.rows)
                 kills += result.kills
                 for label in result.lost.keys() - announced:
                     announced.add(label)
                     display.say(f"giving up on {label}: {result.lost[label]}")
+                if request.settings.fail_fast and result.has_failed and journal.progress()[0] < total:
+                    return False
         finally:
             display.end()
     for label, count in kills.items():
         display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
+    return True
 
 
 def _still_to_run(

@@ -37,7 +37,7 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         "options": {
             name: value
             for name, value in request.given.items()
-            if name not in ("out", "jobs", "resume", "ray")
+            if name not in ("out", "jobs", "resume", "ray", "fail_fast")
         },
         "plan": vars(request.plan.census),
         "shard": request.plan.describe_shard(),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import Source
+from sweep.devices.registry import STORED
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
@@ -47,6 +48,18 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
     devices = with_tf32(request.devices, own.case)
     baseline = options["baseline"] and find_label(options["baseline"], devices)
     return own.case, replace(request, devices=devices, baseline=baseline), own.notes
+
+
+def in_own_process(request: Request) -> Request:
+    """Without the variant that `with_tf32` adds, since a process holds one set of switches."""
+    named = parse_devices(request.settings.devices, results=request.config.source.results)
+    if len([spec for spec in named if spec.back_end != STORED]) != 1:
+        raise BadInput("--in-process runs one device; name it with -d")
+    if named[0].python:
+        raise BadInput("--in-process cannot take python=; run `python -m sweep` with that interpreter")
+    if request.settings.timeout:
+        raise BadInput("--in-process has no time limit, as a debugger would run past it; leave out --timeout")
+    return replace(request, devices=named, in_process=True)
 
 
 def with_tf32(devices: Sequence[DeviceSpec], case: Case) -> list[DeviceSpec]:

@@ -1,13 +1,16 @@
 """What goes to standard error while a run is under way."""
 
 import sys
+from collections.abc import Iterable
 from typing import NoReturn
 
 from tqdm import tqdm
 
+from sweep.model.row import Row
 from sweep.model.text import printable
 
 _LOG_INTERVAL_SECONDS = 15
+_FIRST_FAILURES = 3
 
 
 class Progress:
@@ -15,6 +18,7 @@ class Progress:
         self._shown = shown
         self._bar: tqdm[NoReturn] | None = None
         self._failures = 0
+        self._shown_cases: set[tuple[str, str]] = set()
 
     def say(self, text: str) -> None:
         tqdm.write(printable(text), file=sys.stderr)
@@ -39,6 +43,14 @@ class Progress:
             self._failures += failures
             self._bar.set_postfix_str(f"failures={self._failures}", refresh=False)
         self._bar.update(cases)
+
+    def show_failures(self, rows: Iterable[Row]) -> None:
+        """The first few, so that nobody waits for the summary to start on a fix."""
+        for row in rows if self._shown and len(self._shown_cases) < _FIRST_FAILURES else ():
+            key = row.device, row.case.line
+            if row.failed and key not in self._shown_cases and len(self._shown_cases) < _FIRST_FAILURES:
+                self._shown_cases.add(key)
+                self.say(f"failed on {row.device}: {row.case}: {row.tensor} {row.status}")
 
     def end(self) -> None:
         if self._bar is not None:

@@ -1,8 +1,9 @@
 """From a config and options to a checked request, before any process starts."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,13 +19,17 @@ from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules
 from sweep.model.errors import BadInput, located
 from sweep.model.files import expanded
 from sweep.model.job import DeviceInfo
+from sweep.model.layers import with_layers
+from sweep.model.line import parse_line
 from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runs.own_tensors import npz_files, read_folder
+from sweep.runs.support import support_of
 from sweep.store.failures import Failures
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import check_destination
 
 Record = TypeVar("Record", DeviceSpec, DeviceInfo)
+_CHOOSING = ("sample", "supported", "set", "where", "also", "shard", "around", "max_elements")
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,22 @@ class Request:
     rules: list[KnownRule]
     # For --failed: what the run is to check again.
     failed_before: Failures = field(default_factory=dict)
+    in_process: bool = False
+    # It has only some cases that were picked from the config.
+    is_a_part: bool = False
 
 
-def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Request:
+def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | Source | None:
+    """From what the Python API takes as a config."""
+    if config is None or isinstance(config, str | os.PathLike):
+        return None if config is None else os.fspath(config)
+    return Source("cases", "\n".join(with_layers(str(one), getattr(one, "layers", "")) for one in config))
+
+
+def make_request(
+    config: str | Source | None, options: Mapping[str, Any], only: Sequence[str] = ()
+) -> Request:
+    """`only` are case lines to run in the place of the config's own, judged as those would be."""
     given = read_options(options)
     if "known" in given:
         given["known"] = [locate_rules(name) for name in given["known"]]
@@ -72,7 +90,7 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     inherits_devices = stored is not None and "devices" not in given
     if stored:
         # A resuming command may leave options out. Those that it gives are checked against the run later.
-        given = {**stored["options"], **given}
+        given = {"fail_fast": False, **stored["options"], **given}
     settings = combine(parsed.options, given)
 
     if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
@@ -93,8 +111,14 @@ def make_request(config: str | Source | None, options: Mapping[str, Any]) -> Req
     if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
         # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
         rules = stored_rules(stored)
-    plan = Plan(parsed, settings)
-    return Request(parsed, given, settings, plan, devices, named, baseline, folder, stored, rules)
+    if only:
+        parsed = replace(parsed, cases=list(map(parse_line, only)), grids=[], imported={})
+        settings = replace(settings, **{name: getattr(Settings(), name) for name in _CHOOSING})
+    with support_of(devices) if settings.supported else nullcontext() as is_supported:
+        plan = Plan(parsed, settings, is_supported)
+    return Request(
+        parsed, given, settings, plan, devices, named, baseline, folder, stored, rules, is_a_part=bool(only)
+    )
 
 
 def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[KnownRule]:
@@ -165,4 +189,5 @@ def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:
         tolerance=Tolerance(settings.atol, settings.rtol),
         strict=settings.strict,
         repeat=settings.repeat,
+        fail_fast=settings.fail_fast,
     )

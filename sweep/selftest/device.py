@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sweep.devices.base import Device
-from sweep.devices.pytorch import script
-from sweep.devices.pytorch.device import TorchDevice
+from sweep.devices.pytorch.device import GUARD, TorchDevice
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
@@ -65,6 +64,7 @@ class ControlKernel:
 
 
 class Planted(TorchDevice):
+    options = (GUARD,)
     case_features = FEATURES - {"sampled"}
     kernel_class: ClassVar[type[PlantedKernel | ControlKernel]] = PlantedKernel
 
@@ -74,9 +74,7 @@ class Planted(TorchDevice):
         return self.open("cpu")
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        from sweep.devices.pytorch import eager
-
-        return eager.run_job(job, self.device, self._kernel.forward, self._kernel.backward)
+        return self.run_by(job, self._kernel.forward, self._kernel.backward)
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         kind = self.kernel_class.__name__
@@ -92,14 +90,13 @@ class Planted(TorchDevice):
     def repro_result(self) -> tuple[str, list[Any]]:
         return Device.repro_result(self)  # a planted kernel takes whole cases, not calls
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
+    def repro_lines(self, case: Case, tensor: str) -> list[str]:
         tensors = ", ".join(f'"{role}": {SYMBOLS[role]}_' for role in case.roles)
-        call = [
+        return [
             f'arguments = parse_line("{case}"), {{{tensors}}}',
             "results = [kernel.forward(*arguments), *kernel.backward(*arguments)]",
             f"result = results[{case.tensors.index(tensor)}]",
         ]
-        return script.define_run_case(case, call)
 
 
 class ControlDevice(Planted):

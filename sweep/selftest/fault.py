@@ -66,6 +66,8 @@ class Fault:
     needs_strict: bool
     # It is tried only on a config that has cases with this feature; if empty, cases with none.
     feature: str
+    # The device option without which it does not show.
+    option: str
 
     @property
     def name(self) -> str:
@@ -90,6 +92,6 @@ class Fault:
 
 
 def fault(
-    tensor: str, where: str = "true", needs_strict: bool = False, feature: str = ""
+    tensor: str, where: str = "true", needs_strict: bool = False, feature: str = "", option: str = ""
 ) -> Callable[[Kernel], Fault]:
-    return lambda kernel: Fault(kernel, tensor, where, needs_strict, feature)
+    return lambda kernel: Fault(kernel, tensor, where, needs_strict, feature, option)

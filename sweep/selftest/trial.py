@@ -88,7 +88,7 @@ def _try_faults(
             for name, cases in work.items():
                 if cases:
                     sent.append(name)
-                    yield Chunk(len(sent) - 1, cases, stand_in=replace(spec, target=f"planted:{name}"))
+                    yield Chunk(len(sent) - 1, cases, stand_in=_stand_in(spec, name))
 
     # Lanes finish out of order, and the first case in the plan is to be named.
     firsts: dict[tuple[str, str], int] = {}
@@ -109,6 +109,15 @@ def _try_faults(
     return list(catches.values())
 
 
+def _stand_in(spec: DeviceSpec, name: str) -> DeviceSpec:
+    planted = replace(spec, target=f"planted:{name}")
+    return planted.with_option(option) if (option := _option_of(name)) else planted
+
+
+def _option_of(name: str) -> str:
+    return CATALOGUE[name].option if name in CATALOGUE else ""
+
+
 def _check_no_alarm(rows: list[Row]) -> None:
     for row in rows:
         if row.failed:
@@ -125,7 +134,8 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
     missed = [one for one in catches if not one.strict_by and not one.caught_by]
     lines = [heading]
     if caught:
-        rows = [("", one.kind, one.name, *one.caught_by[::-1]) for one in caught if one.caught_by]
+        names = {one.name: f"{one.name},{_option_of(one.name)}".rstrip(",") for one in caught}
+        rows = [("", one.kind, names[one.name], *one.caught_by[::-1]) for one in caught if one.caught_by]
         lines += ["", "Caught, with the first case that fails:", *format_table(rows, left=range(5))]
     if strict:
         lines += ["", "Caught only with --strict:"]

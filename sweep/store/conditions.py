@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+_LIBRARIES = "the shared libraries"
+
 
 def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
     """Of one of a manifest's `devices`."""
@@ -18,7 +20,12 @@ def device_conditions(device: Mapping[str, Any]) -> dict[str, Any]:
         **device["flags"],
         "--require-checked": device["require_checked"],
         **{f"the file {name}": value[:16] for name, value in device["files"].items()},
+        _LIBRARIES: None if device["libraries"] is None else _hashes(device["libraries"]),
     }
+
+
+def _hashes(libraries: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {value[:16]}" for name, value in libraries.items()) or "none"
 
 
 def run_conditions(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,4 +45,6 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
         f"{name} changed from {before.get(name)} to {after.get(name)}"
         for name in {**before, **after}
         if before.get(name) != after.get(name)
+        # An earlier release did not record them.
+        and not (name.endswith(_LIBRARIES) and None in (before.get(name), after.get(name)))
     ]

@@ -43,6 +43,7 @@ class DeviceTally:
     outcomes: Counter[str] = field(default_factory=Counter)  # tensors, by OUTCOMES
     ops: set[str] = field(default_factory=set)
     checked_ops: set[str] = field(default_factory=set)
+    checked_tensors: set[str] = field(default_factory=set)
     # How many cases have a row of each kind that `_kinds` names.
     cases: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)  # tensors, by reason
@@ -128,7 +129,9 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
             device.tensors.update(count_values(rows["status"]))
             device.outcomes.update(count_outcomes(rows))
             device.ops.update(rows["op"].unique().to_pylist())
-            device.checked_ops.update(rows["op"].filter(_outcomes(rows)["checked"]).unique().to_pylist())
+            checked = _outcomes(rows)["checked"]
+            device.checked_ops.update(rows["op"].filter(checked).unique().to_pylist())
+            device.checked_tensors.update(rows["tensor"].filter(checked).unique().to_pylist())
             device.baselines.update(rows["baseline"].drop_null().unique().to_pylist())
             for kind, condition in _kinds(rows).items():
                 if cases := rows["case"].filter(condition).unique():

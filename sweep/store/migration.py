@@ -41,7 +41,8 @@ _BROKEN_CASE = re.compile(r"(?<=only in company: it passes, but `).*?(?=` then f
 
 def todays_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     devices = [
-        {"remarks": [], "require_checked": None, "saturates": False} | one for one in stored["devices"]
+        {"remarks": [], "require_checked": None, "saturates": False, "libraries": None} | one
+        for one in stored["devices"]
     ]
     for one in devices if stored["format_version"] == 1 else ():
         module, _, name = one["back_end"].partition(":")

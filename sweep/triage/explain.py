@@ -86,6 +86,16 @@ def explain(
     return result
 
 
+def first_finding(folder: RunFolder, process: DeviceProcess, seconds: float) -> tuple[Finding, Evidence]:
+    """Of a failing run on the one device that `process` serves. It writes nothing."""
+    manifest, spec = folder.read_manifest(), process.spec
+    history = History(folder, spec.label, False, RunningOrder(manifest, [spec], spec.label))
+    effort = Effort(seconds, inquiries=1, with_known=False)
+    explainer = _DeviceExplainer(spec, manifest["devices"][0], manifest, effort, lambda _: None, process)
+    bug = next(explainer.bugs(history))
+    return _finding(bug, spec.label, history), bug.evidence
+
+
 class _DeviceExplainer:
     def __init__(
         self,
@@ -94,10 +104,11 @@ class _DeviceExplainer:
         manifest: Manifest,
         effort: Effort,
         say: Callable[[str], None],
+        process: DeviceProcess | None = None,
     ) -> None:
         self._spec, self._effort, self._say = spec, effort, say
         self._setup = lane_setup([spec], stored_settings(manifest))
-        self._process = DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
+        self._process = process or DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
         self._info = stored_info(stored)
         self._prober: Prober | None = None
         self._inquiries = 0
@@ -105,7 +116,7 @@ class _DeviceExplainer:
         try:
             now = self._process.start()
             self._prober = Prober(self._process, now, self._setup)
-            if now != self._info:
+            if now.differs_from(self._info):
                 say(f"{spec.label}: its file, its library or its hardware has changed since the run")
             self._info = now
         except SweepError as error:
@@ -118,8 +129,11 @@ class _DeviceExplainer:
     def close(self) -> None:
         self._process.close()
 
+    def bugs(self, history: History) -> Iterator[Bug]:
+        return find_bugs(history, self._investigate, self._is_harmful)
+
     def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
-        for bug in find_bugs(history, self._investigate, self._is_harmful):
+        for bug in self.bugs(history):
             try:
                 script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
             except SweepError as error:

@@ -53,7 +53,9 @@ def some_cases(small_cases, rng):
         Expression(one.where, "") for one in shipped_rules() if "*.py" in one.device and not one.hardware
     ]
     ruled = [case for case, keys in small_cases.items() if any(where.holds(keys) for where in wheres)]
-    names = sorted(name for name, one in CATALOGUE.items() if name not in STATEFUL and not one.feature)
+    names = sorted(
+        name for name, one in CATALOGUE.items() if name not in STATEFUL and not one.feature + one.option
+    )
     for name in rng.sample(names, len(names)):
         fault = CATALOGUE[name]
         struck = [case for case in ruled if fault.strikes(case, small_cases[case])]

@@ -33,12 +33,12 @@ class Stage(IntEnum):
 class Covering:
     """Iterate for the cases. They may repeat once `stage` is CHANCE, but they end."""
 
-    def __init__(self, spaces: Sequence[Space], rng: StableRandom) -> None:
+    def __init__(self, spaces: Sequence[Space], rng: StableRandom, with_triples: bool = True) -> None:
         self._spaces = spaces
         self._rng = rng
         self._values = Values(spaces)
         self._pairs, self._triples = Tuples(self._values, 2), Tuples(self._values, 3)
-        self._for_triples = 0
+        self._for_triples = 0 if with_triples else _MOST_CASES_FOR_TRIPLES
         turns = itertools.zip_longest(*(space.at_random(rng) for space in spaces))
         self._by_chance = ((index, rows) for turn in turns for index, rows in enumerate(turn) if rows)
 

@@ -3,7 +3,7 @@
 import hashlib
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,11 @@ from sweep.cases.sampling.parts import Space
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 
+# Whether a device takes a case. None lets every case in.
+Admission = Callable[[Case], bool] | None
+# A grid is left once this many of its cases in a row were declined.
+_PATIENCE = 300
+
 
 @dataclass
 class Sample:
@@ -22,6 +27,7 @@ class Sample:
     # Of the grids' combinations, as `Space.outcomes`; estimates unless `whole`.
     outcomes: Counter[str] = field(default_factory=Counter)
     whole: bool = True
+    declined: int = 0
     # Those that have a valid case, whether or not one is taken.
     grids: set[Grid] = field(default_factory=set)
     # For each grid: its name, its cases and what they cover.
@@ -34,6 +40,7 @@ class _Source:
     share: float
     cases: Iterator[Case]
     taken: list[Case] = field(default_factory=list)
+    declined_in_a_row: int = 0
 
     @property
     def turn(self) -> tuple[bool, float]:
@@ -48,6 +55,7 @@ def take_sample(
     filters: Sequence[Expression],
     size: int,
     seed: int,
+    admits: Admission = None,
 ) -> Sample:
     """The listed cases take turns with the grids, as one more of them."""
     sample = Sample()
@@ -61,30 +69,42 @@ def take_sample(
             sample.whole &= space.whole
         if spaces := [space for space in spaces if space.found]:
             sample.grids.update(space.grid for space in spaces)
-            sources.append(_Source(table.name or f"grid {number}", table.share, Covering(spaces, rng)))
-    _take_turns(sources, size)
+            # A declined case would count as covering its values, so the triples are not worth their time.
+            cases = Covering(spaces, rng, with_triples=not admits)
+            sources.append(_Source(table.name or f"grid {number}", table.share, cases))
+    sample.declined = _take_turns(sources, size, admits)
 
     chosen = set(sources[0].taken)
     sample.cases = [case for case in listed if case in chosen]
     for source in sources:
         if isinstance(source.cases, Covering):
             sample.cases += sorted(source.taken, key=_neighbours_together)
-            sample.coverage.append({"grid": source.name, "cases": len(source.taken), **source.cases.report()})
+            covered = {"grid": source.name, "cases": len(source.taken), **source.cases.report()}
+            sample.coverage += [] if sample.declined else [covered]
     return sample
 
 
-def _take_turns(sources: Sequence[_Source], size: int) -> None:
+def _take_turns(sources: Sequence[_Source], size: int, admits: Admission) -> int:
+    """Returns how many cases were declined."""
     seen: set[Case] = set()
+    declined = 0
     queue = sorted((source.turn, number) for number, source in enumerate(sources))
-    while queue and len(seen) < size:
+    while queue and len(seen) - declined < size:
         _, number = heapq.heappop(queue)
         source = sources[number]
-        if (case := next(source.cases, None)) is None:
+        is_hopeless = source.declined_in_a_row >= _PATIENCE and isinstance(source.cases, Covering)
+        if is_hopeless or (case := next(source.cases, None)) is None:
             continue
         if case not in seen:
             seen.add(case)
-            source.taken.append(case)
+            if not admits or admits(case):
+                source.taken.append(case)
+                source.declined_in_a_row = 0
+            else:
+                declined += 1
+                source.declined_in_a_row += 1
         heapq.heappush(queue, (source.turn, number))
+    return declined
 
 
 def _neighbours_together(case: Case) -> list[Any]:

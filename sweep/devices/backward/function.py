@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from sweep.devices.backward.device import Rewritten, inside
@@ -18,7 +17,7 @@ from sweep.devices.pytorch.calling import as_array, like_aten, place
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.devices.runtime import job_of
-from sweep.devices.user_code import describe, load_module
+from sweep.devices.user_code import Loaded, failure_of, load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import DeviceInfo, Job, NoResult
@@ -55,17 +54,17 @@ class ByFunction(Rewritten):
 
         info = super().start()
         with located(f"backward={self.backward}"):
-            module, files = self._module()
+            module, files, libraries = self._module()
             self._function: Any = getattr(module, self._name, None)
             if not callable(self._function):
                 functions = [name for name, one in vars(module).items() if callable(one) and name[0] != "_"]
                 raise BadInput(f"there is no function {quote(self._name)}; {suggest(self._name, functions)}")
         files = {f"backward:{name}": digest for name, digest in files.items()}
-        return replace(
-            info, files=info.files | files, versions=info.versions | {"torch": str(torch.__version__)}
-        )
+        versions = info.versions | {"torch": str(torch.__version__)}
+        libraries |= info.libraries or {}
+        return replace(info, files=info.files | files, libraries=libraries, versions=versions)
 
-    def _module(self) -> tuple[ModuleType, dict[str, str]]:
+    def _module(self) -> Loaded:
         if self._source.endswith(".py"):
             return load_module(Path(self._source), "sweep_backward_file")
         try:
@@ -74,7 +73,8 @@ class ByFunction(Rewritten):
             cure = "install its package, or name a FILE.py"
             raise Unavailable(f"backward={self.backward} cannot be imported ({error}); {cure}") from None
         path = Path(getattr(module, "__file__", None) or "")
-        return module, {self._source: hashlib.sha256(path.read_bytes()).hexdigest()} if path.is_file() else {}
+        files = {self._source: hashlib.sha256(path.read_bytes()).hexdigest()} if path.is_file() else {}
+        return Loaded(module, files, {})
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         import torch
@@ -99,7 +99,7 @@ class ByFunction(Rewritten):
                 raise failure.__cause__ or failure from None
             answer = failure.answer
         except Exception as error:
-            answer = NoResult(Status.ERROR, describe(error))
+            answer = failure_of(error)
         return [answer] * len(case.tensors[1:])
 
     def _on_device(self, call: Call) -> Array:

@@ -9,7 +9,7 @@ from sweep.devices.base import LaterOption, Unavailable
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
 from sweep.devices.pytorch.deployed import on_engine
-from sweep.devices.pytorch.device import ONEDNN, THREADS, TorchDevice
+from sweep.devices.pytorch.device import GUARD, ONEDNN, THREADS, TorchDevice
 from sweep.model.case import Case
 from sweep.model.job import Answer, DeviceInfo, Job
 
@@ -17,7 +17,7 @@ ENGINE = LaterOption("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack")
 
 
 class Cpu(TorchDevice):
-    options = (ONEDNN, THREADS, ENGINE)
+    options = (ONEDNN, THREADS, ENGINE, GUARD)
     case_features = TorchDevice.case_features | {"quantized"}
 
     def start(self) -> DeviceInfo:
@@ -29,6 +29,11 @@ class Cpu(TorchDevice):
             raise Unavailable(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
         self._engine = quantized.engine if engine == ENGINE.default else engine
         return super().start()
+
+    def limit(self, job: Job) -> str | None:
+        if job.case.is_quantized and self._is_guarded:
+            return "PyTorch copies quantized operands, so guard=on would guard nothing"
+        return super().limit(job)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         return self._run_quantized(job) if job.case.is_quantized else super().run_job(job)

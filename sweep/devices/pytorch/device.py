@@ -6,10 +6,11 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from sweep.devices import host, registry
-from sweep.devices.base import ON_OFF, Device, Option, Reply, Unavailable
+from sweep.devices.base import ON_OFF, Device, LaterOption, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import (
@@ -23,6 +24,7 @@ from sweep.devices.pytorch.calling import (
 )
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
+from sweep.devices.pytorch.guard import beside_a_page, guarded
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
@@ -33,6 +35,7 @@ from sweep.model.tensors import FLOAT_DTYPES
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
+GUARD = LaterOption("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
 _AUTO_THREADS = 2
 
@@ -68,6 +71,10 @@ class TorchDevice(Device):
         threads = self.settings.get(THREADS.name, THREADS.default)
         return int(threads) if threads.isdecimal() else _AUTO_THREADS
 
+    @property
+    def _is_guarded(self) -> bool:
+        return self.settings.get(GUARD.name) == "on"
+
     def configure(self) -> None:
         """Set PyTorch's global switches."""
         import torch
@@ -89,6 +96,8 @@ class TorchDevice(Device):
         except (RuntimeError, TypeError):
             cure = suggest(name, [*registry.named_back_ends(), "mps", "xpu"])
             raise BadInput(f"{quote(name)} is not a device that sweep or torch knows; {cure}") from None
+        if self._is_guarded and self.device.type != "cpu":
+            raise BadInput("guard=on needs tensors on the CPU; use compute-sanitizer with --in-process")
         versions = {"torch": str(torch.__version__)}
         # From the build's summary, which every release of torch has.
         capability = re.search(r"CPU capability usage: (.+)", torch.__config__.show())
@@ -145,12 +154,19 @@ class TorchDevice(Device):
 
     def limit(self, job: Job) -> str | None:
         """Why the device declines this job, if it does."""
+        if self._is_guarded and job.case.source.sampled:
+            return "guard=on takes no sampled case"
         return self._refusals.get(job.case.dtype)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
+        return self.run_by(job)
+
+    def run_by(self, job: Job, *functions: Any) -> Iterator[dict[str, Answer]]:
+        """By a forward and a backward function, which are PyTorch's own unless given."""
         from sweep.devices.pytorch import eager
 
-        return eager.run_job(job, self.device)
+        run = partial(eager.run_job, job, self.device, *functions)
+        return guarded(job, run) if self._is_guarded else run()
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         lines = host.script_environment(info.flags, self.settings)
@@ -162,7 +178,8 @@ class TorchDevice(Device):
         return [f"device = {self.target!r}"]
 
     def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return script.define_run_case(case, self.repro_lines(case, tensor))
+        lines = self.repro_lines(case, tensor)
+        return script.define_run_case(case, script.on_both_sides(case, lines) if self._is_guarded else lines)
 
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
         function = f"{self.repro_module}.{case.op}"
@@ -170,7 +187,7 @@ class TorchDevice(Device):
         return script.by_autograd(as_torch_takes(case), tensor, self.repro_function(function, case))
 
     def repro_needs(self) -> list[Any]:
-        return [place, as_array, as_it_takes, like_aten, as_deployed]
+        return [place, as_array, as_it_takes, like_aten, as_deployed, beside_a_page]
 
     def repro_function(self, plain: str, case: Case | None = None) -> str:
         """The expression for a convolution function as this device runs it."""

@@ -174,9 +174,13 @@ class Placed:
 
 
 def run_job(
-    job: Job, device: torch.device, forward: Forward = functional, backward: Backward | None = None
+    job: Job,
+    device: torch.device,
+    forward: Forward = functional,
+    backward: Backward | None = None,
+    operands: dict[str, Operand] | None = None,
 ) -> Iterator[dict[str, Answer]]:
-    placed = Placed(job, device, for_autograd=backward is None)
+    placed = Placed(job, device, backward is None, operands)
     for names, results in placed.stages(forward, backward):
         yield placed.answers(names, results)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_it_takes, needs_more_ops
-from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.pytorch.device import GUARD, ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.user_code import load_module, near_misses
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
@@ -16,7 +16,8 @@ from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import FEATURES, RANKS
 from sweep.model.text import indented
 
-_FUNCTIONS = (*RANKS, "convolution_backward")
+FUNCTIONS = (*RANKS, "convolution_backward")
+CONSTANTS = ("CASE_FEATURES", "DEVICE", "MAX_PROCESSES")
 _FEATURES = sorted(FEATURES - {"sampled"})
 
 
@@ -34,21 +35,21 @@ def _features_of(module: Any) -> frozenset[str]:
 
 
 class FileDevice(TorchDevice):
-    options = (ONEDNN, THREADS, TF32)
+    options = (ONEDNN, THREADS, TF32, GUARD)
     repro_module = "kernel"
     case_features = frozenset()
 
     def start(self) -> DeviceInfo:
         # The options come first, so that switches which the file sets for itself stand.
         self.configure()
-        self._module, files = load_module(Path(self.target))
-        defined = [name for name in (*_FUNCTIONS, "supports") if hasattr(self._module, name)]
+        self._module, files, libraries = load_module(Path(self.target))
+        defined = [name for name in (*FUNCTIONS, "supports") if hasattr(self._module, name)]
         for name in defined:
             if not callable(getattr(self._module, name)):
                 raise BadInput(f"{name} is {quote(getattr(self._module, name))}; make it a function")
-        remarks = tuple(near_misses(self._module, (*_FUNCTIONS, "supports")))
-        if not set(defined) & set(_FUNCTIONS):
-            cure = " ".join(remarks) or f"define one of {', '.join(_FUNCTIONS)}"
+        remarks = tuple(near_misses(self._module, (*FUNCTIONS, "supports")))
+        if not set(defined) & set(FUNCTIONS):
+            cure = " ".join(remarks) or f"define one of {', '.join(FUNCTIONS)}"
             raise BadInput(f"the file defines nothing to check; {cure}")
         limit = getattr(self._module, "MAX_PROCESSES", None)
         if limit is not None and (type(limit) is not int or limit < 1):
@@ -57,7 +58,9 @@ class FileDevice(TorchDevice):
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
         limit = min(filter(None, [limit, info.max_processes]), default=None)
-        return dataclasses.replace(info, files=files, max_processes=limit, remarks=remarks)
+        return dataclasses.replace(
+            info, files=files, libraries=libraries, max_processes=limit, remarks=remarks
+        )
 
     def limit(self, job: Job) -> str | None:
         verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True
@@ -76,7 +79,7 @@ class FileDevice(TorchDevice):
         forward = partial(eager.forward_by, as_it_takes(getattr(self._module, job.case.op, absent)))
         # aten's backward has no arguments for the features, so autograd takes over there.
         backward = None if needs_more_ops(job.case) else getattr(self._module, "convolution_backward", None)
-        stages = eager.run_job(job, self.device, forward, backward and partial(eager.backward_by, backward))
+        stages = self.run_by(job, forward, backward and partial(eager.backward_by, backward))
         if self.device.type != "xla":
             return stages
         from sweep.devices.pytorch.xla_graph import without_fallbacks

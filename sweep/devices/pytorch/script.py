@@ -41,6 +41,12 @@ def by_function(case: Case, tensor: str, function: str) -> str:
     return f"result = like_aten({function}, {', '.join(given)})[{ATEN_GRADIENTS.index(tensor)}]"
 
 
+def on_both_sides(case: Case, call: Sequence[str]) -> list[str]:
+    """The call twice: with a closed page after each operand, and with one before it."""
+    moves = [f"{SYMBOLS[role]}_ = beside_a_page({SYMBOLS[role]}_, at_end)" for role in case.roles]
+    return ["for at_end in (True, False):", *indented([*moves, *call])]
+
+
 def file_module(name: str, path: str) -> list[str]:
     """Lines that run a user's file as the module `name`. `path` is an expression."""
     return [

@@ -6,6 +6,7 @@ from sweep.selftest.faults import (
     channels,
     deployed,
     gradients,
+    guarded,
     layouts,
     memory,
     precision,
@@ -15,7 +16,18 @@ from sweep.selftest.faults import (
 
 CATALOGUE = {
     value.name: value
-    for module in (borders, channels, tails, layouts, gradients, precision, special, memory, deployed)
+    for module in (
+        borders,
+        channels,
+        tails,
+        layouts,
+        gradients,
+        precision,
+        special,
+        memory,
+        guarded,
+        deployed,
+    )
     for value in vars(module).values()
     if isinstance(value, Fault)
 }

@@ -1,0 +1,1 @@
+"""`sweep.assert_correct`: a sweep as one assertion in a test."""
