@@ -60,7 +60,8 @@ def why_it_fails(
         with closing(
             DeviceProcess(parse_devices([device])[0], TimeLimits(), os.environ, echo=False)
         ) as prober:
-            prober.launch()  # it imports torch while the cases are chosen
+            if not isinstance(source, Source):
+                prober.launch()  # it imports torch while the cases are chosen
             try:
                 for request in _requests(source, options, earlier, Path(scratch)):
                     finished = execute(request, progress)

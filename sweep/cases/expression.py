@@ -142,15 +142,14 @@ class Expression:
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in ARITHMETIC:
                 return _calling(ARITHMETIC[type(sign)], inner(operand))
             case ast.BoolOp(op=connective, values=values):
-                parts, combine = inner(*values), all if isinstance(connective, ast.And) else any
-                return lambda keys: combine(truth(part(keys)) for part in parts)
+                return _until(isinstance(connective, ast.Or), inner(*values))
             case ast.IfExp(test=test, body=body, orelse=orelse):
                 condition, then, otherwise = inner(test, body, orelse)
                 return lambda keys: then(keys) if truth(condition(keys)) else otherwise(keys)
             case ast.Compare(ops=ops) if all(type(op) in COMPARISONS for op in ops):
                 pairs = zip(ops, itertools.pairwise([node.left, *node.comparators]), strict=True)
                 links = [self._comparison(op, *pair, inner(*pair)) for op, pair in pairs]
-                return lambda keys: all(link(keys) for link in links)
+                return links[0] if len(links) == 1 else _until(False, links)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 if name not in FUNCTIONS:
                     raise BadInput(f"unknown function {quote(name)}; {suggest(name, FUNCTIONS)}")
@@ -256,8 +255,18 @@ def _reader(name: str) -> Evaluator:
     return read
 
 
+def _until(decisive: bool, parts: list[Evaluator]) -> Evaluator:
+    def evaluate(keys: Keys) -> bool:
+        for part in parts:
+            if truth(part(keys)) is decisive:
+                return decisive
+        return not decisive
+
+    return evaluate
+
+
 def _calling(function: Callable[..., Any], arguments: list[Evaluator]) -> Evaluator:
-    return lambda keys: function(*(argument(keys) for argument in arguments))
+    return lambda keys: function(*[argument(keys) for argument in arguments])
 
 
 def _listing(items: list[Evaluator]) -> Evaluator:

@@ -2,8 +2,10 @@
 
 import graphlib
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
+from operator import itemgetter
 from typing import Any
 
 from sweep.cases.expression import GRID_NAMES, Expression, Keys
@@ -178,6 +180,8 @@ class Grid:
         names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or not KEYS[name].feature]
         self._plain = [name for name in names if name not in AXIS_KEYS]
         self._columns = {name: columns_of(name, RANKS[op]) for name in names if name in AXIS_KEYS}
+        self._plain_values = _tuple_getter(self._plain)
+        self._axis_values = {name: _tuple_getter(columns) for name, columns in self._columns.items()}
         self.steps = _in_dependency_order(_steps(names, keys, RANKS[op], origin), origin)
         computed = {ONE_AXIS_KEYS.get(name, name) for name, one in keys.items() if one.names}
         opened = {FOLLOWERS[name] for name in named & FOLLOWERS.keys()} | FOLLOWERS.keys()
@@ -202,8 +206,9 @@ class Grid:
 
     def why_invalid(self, case: Case) -> str | None:
         """Configs rely on a case being dropped where an expression strays past what its key once took."""
-        for key in self._computed:
-            for feature in key.features_of(getattr(case, key.name)) & {"negative_padding"}:
+        feature = "negative_padding"
+        for key in self._computed if self._computed and feature in case.features else ():
+            if feature in key.features_of(getattr(case, key.name)):
                 return f"the expression for {key.name} gives a case with {feature}, which it does not ask for"
         return why_invalid(case)
 
@@ -220,16 +225,21 @@ class Grid:
         return estimate_size(self.steps, {"op": self.op})
 
     def case(self, keys: Keys) -> Case:
-        values = {key: keys[key] for key in self._plain}
-        for key, columns in self._columns.items():
-            values[key] = tuple(map(keys.__getitem__, columns))
-        words = [pad for pad in values["padding"] if isinstance(pad, str)]
-        if words and len(set(values["padding"])) > 1:
-            raise BadInput(
-                f"{self.origin}: padding={words[0]} covers every axis, and one axis has a padding of its "
-                "own; use numbers for all axes"
-            )
-        return Case(**(values | {"padding": words[0]} if words else values))
+        values = dict(zip(self._plain, self._plain_values(keys), strict=False))
+        for key, read in self._axis_values.items():
+            values[key] = read(keys)
+        if str in map(type, padding := values["padding"]):
+            values["padding"] = word = next(pad for pad in padding if isinstance(pad, str))
+            if len(set(padding)) > 1:
+                raise BadInput(
+                    f"{self.origin}: padding={word} covers every axis, and one axis has a padding of its "
+                    "own; use numbers for all axes"
+                )
+        return Case(**values)
+
+
+def _tuple_getter(names: Sequence[str]) -> Callable[[Keys], Chosen]:
+    return itemgetter(*names) if len(names) > 1 else lambda keys: (keys[names[0]],)
 
 
 def walk(steps: Sequence[Step], keys: dict[str, Any], depth: int = 0) -> Iterator[Keys | None]:
@@ -269,6 +279,8 @@ def draw(steps: Sequence[Step], keys: dict[str, Any], rng: StableRandom, keep: C
 
 def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
     """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
+    if not any(step.reads for step in steps):
+        return prod(len(step.choices({})) for step in steps)
     rng = StableRandom("size")
     return sum(draw(steps, dict(keys), rng) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
 

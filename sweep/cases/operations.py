@@ -21,14 +21,14 @@ class Axes(tuple[Any, ...]):
 
 
 def collapse(values: Sequence[Any]) -> Any:
-    return values[0] if all(value == values[0] for value in values) else Axes(values)
+    return values[0] if len(values) == 1 or values.count(values[0]) == len(values) else Axes(values)
 
 
 def each_axis(function: Callable[..., Any], *arguments: Any) -> list[Any]:
     """The function's result on each axis, or its one result where no argument differs between axes."""
-    ranks = {len(argument) for argument in arguments if isinstance(argument, Axes)}
-    if not ranks:
+    if Axes not in map(type, arguments):
         return [function(*arguments)]
+    ranks = {len(argument) for argument in arguments if isinstance(argument, Axes)}
     if len(ranks) > 1:
         raise BadInput("it mixes values for different numbers of axes; give each the op's number of axes")
     return [

@@ -16,6 +16,7 @@ from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling.sample import Admission, take_sample
 from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
+from sweep.cases.spool import Spool
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, quote
 from sweep.model.layers import layers_text
@@ -78,6 +79,7 @@ class Plan:
             _check_has_a_case(grids, table)
         self.census = Census(imported=config.imported)
         self._tensors_of_cases = bytearray()
+        self._spool = Spool()
         self._grids_with_a_case: set[Grid] = set()
         self._has_a_listed_case = False
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
@@ -98,7 +100,7 @@ class Plan:
 
     def __iter__(self) -> Iterator[Case]:
         """The cases of its shard. The census is of all shards."""
-        cases = self._cases(Census())
+        cases = iter(self._spool)
         return cases if self.shard.of == 1 else self.shard.take(cases, self.census.cases)
 
     def describe_shard(self) -> dict[str, int]:
@@ -135,6 +137,7 @@ class Plan:
             if len(self.landmarks) > _LANDMARKS:
                 self.landmarks, spacing = self.landmarks[::2], spacing * 2
             census.cases += 1
+            self._spool.append(case)
             self._tensors_of_cases.append(len(case.tensors))
             census.by_op[case.op] += 1
             census.largest_elements = max(census.largest_elements, case.elements)
@@ -184,7 +187,7 @@ class Plan:
                     continue
                 self._grids_with_a_case.add(grid)
                 # Asking the earlier grids, rather than remembering their cases, keeps memory flat.
-                if combination in listed or any(combination in other for other in earlier):
+                if (listed and combination in listed) or any(combination in other for other in earlier):
                     census.duplicates += 1
                 else:
                     yield combination

@@ -20,6 +20,12 @@ class StableRandom:
             number = number << _BITS | int(self._random() * 2**_BITS)
         return number % count
 
+    def fraction(self) -> float:
+        return self._random()
+
+    def chance(self, odds: float) -> bool:
+        return self._random() < odds
+
     def pick(self, items: Sequence[Item]) -> Item:
         return items[int(self._random() * len(items))]
 

@@ -9,6 +9,7 @@ import sweep
 from sweep.cli.cases import import_cases, plan
 from sweep.cli.checking import case, explain, run
 from sweep.cli.devices import devices, selftest
+from sweep.cli.hunt import hunt
 from sweep.cli.results import diff, keep, merge, night_cases, report, show
 from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
 
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 
 
-for command in (run, plan, case, explain, show, report, diff, merge, devices, selftest):
+for command in (run, hunt, plan, case, explain, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
 app.command("import")(with_exit_codes(import_cases))
 _night = typer.Typer(

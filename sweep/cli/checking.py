@@ -16,16 +16,9 @@ def run(
     config: options.Config = None,
     devices: options.Devices = None,
     baseline: options.Baseline = None,
-    out: Annotated[
-        str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
-    ] = None,
+    out: options.Out = None,
     jobs: options.Jobs = None,
-    ray: Annotated[
-        str | None,
-        Option(
-            metavar="ADDRESS", help="Run the lanes on a Ray cluster: HOST:PORT, auto, or local for a new one."
-        ),
-    ] = None,
+    ray: options.Ray = None,
     no_csv: options.NoCsv = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
@@ -53,10 +46,7 @@ def run(
         float | None,
         Option(metavar="PERCENT", help="Exit with 3 if a device checks less than this share of its tensors."),
     ] = None,
-    known: Annotated[
-        list[str] | None,
-        Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
-    ] = None,
+    known: options.Known = None,
     no_known: Annotated[bool | None, Option("--no-known", help="Drop the config's own rules.")] = None,
     resume: Annotated[
         bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")

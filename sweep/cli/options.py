@@ -100,3 +100,14 @@ MaxElements = Annotated[
     int | None, Option(metavar="N", help="Cut batch and size until input and output have at most N elements.")
 ]
 NoCsv = Annotated[bool | None, Option("--no-csv", help="Write only results.parquet, without results.csv.")]
+Out = Annotated[
+    str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
+]
+Ray = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local for a new one."),
+]
+Known = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
+]

@@ -51,6 +51,9 @@ class LaterOption(Option):
     """One that stored runs may lack."""
 
 
+PROFILE = LaterOption("profile", ON_OFF[::-1], "name each implementation that ran in the `kernel` column")
+
+
 @dataclass(frozen=True)
 class Suspicion:
     """Within this block, a bad memory access means `meaning`."""

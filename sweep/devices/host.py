@@ -11,7 +11,7 @@ SCRATCH = "SWEEP_SCRATCH"
 # The number of the lane that a device's process serves.
 LANE = "SWEEP_LANE"
 _LIBRARY_SWITCHES = re.compile(
-    r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR|FBGEMM_ENABLE_INSTRUCTIONS"
+    r"(ONEDNN|DNNL)_(MAX_CPU_ISA|DEFAULT_FPMATH_MODE)|ATEN_CPU_CAPABILITY|MKL_CBWR|(FBGEMM|MKL)_ENABLE_INSTRUCTIONS"
     r"|NVIDIA_TF32_OVERRIDE|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE|TORCH_CUDNN_V8_API_DISABLED"
     r"|XLA_FLAGS|XLA_(USE|DOWNCAST)_(BF16|FP16)|LIBTPU_INIT_ARGS"
     r"|MIOPEN_\w+|ZE_AFFINITY_MASK|ZE_FLAT_DEVICE_HIERARCHY|ONEAPI_DEVICE_SELECTOR"
@@ -24,13 +24,14 @@ def processor() -> str:
     return _cpuinfo("model name") or platform.processor() or platform.machine()
 
 
+def has_instructions(name: str) -> bool:
+    return _INSTRUCTION_SETS[name] in _cpuinfo("flags").split()
+
+
 def onednn_instruction_set() -> str | None:
     """The widest that this x86 processor has and that ONEDNN_MAX_CPU_ISA allows. None on any other."""
-    flags, cap = (
-        _cpuinfo("flags").split(),
-        os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA")),
-    )
-    present = [name for name, flag in _INSTRUCTION_SETS.items() if flag in flags]
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA"))
+    present = list(filter(has_instructions, _INSTRUCTION_SETS))
     # A cap such as AVX2_VNNI adds to its family, and one that oneDNN does not know caps nothing.
     family = (cap or "").upper().partition("_")[0]
     return family if family in present else next(iter(present), None)
@@ -42,7 +43,7 @@ def saturates_int8() -> bool:
     caps = [
         value.upper()
         for name, value in library_switches().items()
-        if name.endswith(("_ISA", "_INSTRUCTIONS"))
+        if name.endswith("_ISA") or name.startswith("FBGEMM")
     ]
     is_capped = any(cap in ("SSE41", "AVX", "AVX2", "AVX512", "AVX512_CORE") for cap in caps)
     return "sse4_1" in flags and (is_capped or not {"avx512_vnni", "avx_vnni"} & {*flags})

@@ -30,6 +30,11 @@ class Runtime(Device):
     # as keywords, and returns an array for each call. NotImplementedError declares a limit.
     compute: ClassVar[Callable[..., Sequence[Array]]]
 
+    @property
+    def arguments(self) -> dict[str, str]:
+        """The options that `compute` gets."""
+        return self.settings
+
     def limit(self, call: Call) -> str | None:
         """What the library lacks for this call, if anything."""
         return None
@@ -92,14 +97,14 @@ class Runtime(Device):
         case = Case.of(op="conv2d", size=1, kernel=1, grads="none")
         job = Job(case, {role: np.full(case.shapes[role], 3, np.float32) for role in case.roles})
         try:
-            return bool(type(self).compute([call_of(job, "output")], **self.settings)[0].item() == 9)
+            return bool(type(self).compute([call_of(job, "output")], **self.arguments)[0].item() == 9)
         except Exception:
             return False
 
     def _answers(self, pack: list[Call], is_alone: bool) -> list[Answer]:
         before = [_snapshot(call) for call in pack]
         try:
-            results = type(self).compute(pack, **self.settings)
+            results = type(self).compute(pack, **self.arguments)
         except Exception as error:
             if not (is_alone and self.survives(error)):
                 raise  # the runner splits the pack, until the error belongs to one case
@@ -124,7 +129,7 @@ class Runtime(Device):
         return script_lines(case, tensor, self.repro_result()[0])
 
     def repro_result(self) -> tuple[str, list[Any]]:
-        options = "".join(f", {name}={value!r}" for name, value in self.settings.items())
+        options = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
         return f"{type(self).compute.__name__}([call]{options})[0]", []
 
 

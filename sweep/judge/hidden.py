@@ -13,7 +13,7 @@ from sweep.model.job import Array, Job
 
 
 def can_hide(case: Case) -> bool:
-    return case.is_quantized or case.pre == "relu" or bool({"relu", "relu6"} & {*case.post_ops})
+    return case.is_quantized or case.pre == "relu" or "relu" in case.post
 
 
 def other_views(job: Job) -> tuple[list[Job], float]:

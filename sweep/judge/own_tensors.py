@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -11,6 +10,7 @@ from sweep.judge.dtypes import FLOAT32, FLOAT64
 from sweep.judge.reference import Expected, one_element_a_plane
 from sweep.judge.sampled import ExpectedAtPlaces
 from sweep.judge.stages import compute
+from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 from sweep.model.tensors import FACTORS
@@ -34,11 +34,11 @@ def expected_of(job: Job, tensor: str) -> Expected:
 class ExpectedOfOwn(Expected):
     is_arbitrary = True
 
-    @cached_property
+    @once
     def has_nonfinite(self) -> bool:
         return not all(np.isfinite(array).all() for array in self.job.operands.values())
 
-    @cached_property
+    @once
     def repeats_terms(self) -> bool:
         """A flat part of an image does, and so does the gradient of a mean."""
         factors = [self.operands[role] for role in FACTORS[self.tensor]]
@@ -53,13 +53,13 @@ class ExpectedOfOwn(Expected):
             self.plane_factors[planes], 1
         ) * smallest
 
-    @cached_property
+    @once
     def plane_scales(self) -> Array:
         """As `scale`, for each plane of the tensor and from only the operands' planes that reach it."""
         products = self._reaching(FACTORS[self.tensor])
         return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale)
 
-    @cached_property
+    @once
     def plane_factors(self) -> Array:
         """For each plane, at least the largest value of any factor that reaches it."""
         each = (self._reaching([role]) for role in FACTORS[self.tensor])

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import prod
 from typing import ClassVar
 
@@ -11,6 +10,7 @@ import numpy as np
 from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.operands import count_terms
 from sweep.judge.stages import along_channels, compute, sum_of_terms
+from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 from sweep.model.kinds import Shape
@@ -65,7 +65,7 @@ class Expected:
     def __post_init__(self) -> None:
         assert self.is_arbitrary == self.job.case.source.supplied, "the user's own tensors need `expected_of`"
 
-    @cached_property
+    @once
     def format(self) -> Format:
         return FORMATS[self.job.case.result(self.tensor).dtype]
 
@@ -73,7 +73,7 @@ class Expected:
     def shape(self) -> Shape:
         return self.job.case.result(self.tensor).shape
 
-    @cached_property
+    @once
     def step(self) -> float:
         """Where the operands are whole numbers times a gain: what every term is a multiple of."""
         return prod(self.job.gains.get(role, 1) for role in FACTORS[self.tensor])
@@ -83,11 +83,11 @@ class Expected:
         for name in ("values", "rounded", "sums"):
             vars(self).pop(name, None)
 
-    @cached_property
+    @once
     def has_nonfinite(self) -> bool:
         return self.job.case.source.nonfinite
 
-    @cached_property
+    @once
     def repeats_terms(self) -> bool:
         """Whether a sum may add one number again and again."""
         case = self.job.case
@@ -99,26 +99,26 @@ class Expected:
         """For some elements: the size of the values whose rounding reaches them, and what may underflow."""
         return self.scale, 0
 
-    @cached_property
+    @once
     def operands(self) -> Mapping[str, Array]:
         """With 0 for each NaN and infinity: what depends on those is judged apart, by `Taint`."""
         if not self.has_nonfinite:
             return self.job.operands
         return {role: np.nan_to_num(array, posinf=0, neginf=0) for role, array in self.job.operands.items()}
 
-    @cached_property
+    @once
     def taint(self) -> "Taint":
         return Taint.of(self.job, self.tensor)
 
-    @cached_property
+    @once
     def values(self) -> Array:
         return compute(self.job.case, self.operands, self.tensor)
 
-    @cached_property
+    @once
     def rounded(self) -> Array:
         return self.format.round(self.values)
 
-    @cached_property
+    @once
     def sums(self) -> Array:
         """S: each element's sum of the absolute values of its terms, which its rounding error follows."""
         case, operands = self.job.case, self.operands
@@ -126,20 +126,20 @@ class Expected:
             return self.values
         return sum_of_terms(case, operands, self.tensor)
 
-    @cached_property
+    @once
     def largest_sum(self) -> float:
         return float(self.sums.max(initial=0))
 
-    @cached_property
+    @once
     def largest_factors(self) -> list[float]:
         return [float(np.abs(self.operands[role]).max(initial=0)) for role in FACTORS[self.tensor]]
 
-    @cached_property
+    @once
     def scale(self) -> float:
         """The largest sum, or product of two values of the factors, whether or not they meet in a term."""
         return max(self.largest_sum, prod(self.largest_factors))
 
-    @cached_property
+    @once
     def terms(self) -> int:
         """K: the most terms in any element."""
         return count_terms(self.job.case, self.tensor)

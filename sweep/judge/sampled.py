@@ -1,11 +1,11 @@
 """The reference at the sampled places of an output that is too large to compute whole."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from sweep.judge.reference import Expected
+from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.kinds import Shape
@@ -20,11 +20,11 @@ class ExpectedAtPlaces(Expected):
     def shape(self) -> Shape:
         return self.values.shape
 
-    @cached_property
+    @once
     def values(self) -> Array:
         return _at_places(self.job.case, self.operands)
 
-    @cached_property
+    @once
     def sums(self) -> Array:
         return _at_places(self.job.case, {role: np.abs(one) for role, one in self.operands.items()})
 

@@ -1,9 +1,10 @@
 """Matching the rules for known failures to a run's devices and cases."""
 
 import copy
+import pickle
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ _ANY_DEVICE, _ANY_FILE = "*", "*.py"
 # What a stray write hits differs from process to process, so one pass proves little.
 _TRIES_OF_A_MEMORY_BUG = 8
 
+# A rule with its number, and the labels of the devices that it is about.
+_InForce = tuple[int, KnownRule, list[str]]
+
 
 class Matcher:
     def __init__(
@@ -33,25 +37,21 @@ class Matcher:
     ) -> None:
         self._rules = rules
         self._specs = {spec.label: spec for spec in specs if spec.label in infos}
-        self._in_force = []
+        self._in_force: list[_InForce] = []
         for number, rule in enumerate(rules):
             with located(f"the known failure {quote(rule.reason)}"):
                 labels = [label for label, spec in self._specs.items() if _is_about(rule, spec, infos[label])]
             if labels:
-                where = Expression(rule.where, f"the known failure {quote(rule.reason)}: where")
-                self._in_force.append((number, where, set(rule.cases), labels))
+                self._in_force.append((number, rule, labels))
+        # Once, and not with every chunk.
+        self._pickled = pickle.dumps(self._in_force)
 
     def expectations(self, cases: Sequence[Case]) -> Expectations:
-        found: Expectations = {}
-        for case in cases if self._in_force else ():
-            keys = case.flat()
-            for number, where, listed, labels in self._in_force:
-                for label in labels if case.line in listed or where.holds(keys) else ():
-                    found.setdefault((case.line, label), {})[number] = self._rules[number]
-        return found
+        return _expectations(self._pickled, cases)
 
-    def excuser_for(self, cases: Sequence[Case]) -> "partial[KnownFailures] | None":
-        return partial(KnownFailures, found) if (found := self.expectations(cases)) else None
+    def excuser_for(self, cases: Sequence[Case]) -> "partial[KnownFailures | None] | None":
+        """The lane does the matching, which would take the parent longer than all else that it does."""
+        return partial(_excuser, self._pickled, cases) if self._in_force else None
 
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
@@ -86,6 +86,33 @@ class Matcher:
             if checked != set(cases) or any(row.failed or row.known for row in rows):
                 return False
         return True
+
+
+@lru_cache(maxsize=8)
+def _conditions(pickled: bytes) -> list[tuple[_InForce, Expression, set[str]]]:
+    return [
+        (
+            (number, rule, labels),
+            Expression(rule.where, f"the known failure {quote(rule.reason)}: where"),
+            {*rule.cases},
+        )
+        for number, rule, labels in pickle.loads(pickled)
+    ]
+
+
+def _expectations(pickled: bytes, cases: Sequence[Case]) -> Expectations:
+    found: Expectations = {}
+    conditions = _conditions(pickled)
+    for case in cases if conditions else ():
+        keys = case.flat()
+        for (number, rule, labels), where, listed in conditions:
+            for label in labels if case.line in listed or where.holds(keys) else ():
+                found.setdefault((case.line, label), {})[number] = rule
+    return found
+
+
+def _excuser(pickled: bytes, cases: Sequence[Case], *device: Any) -> KnownFailures | None:
+    return KnownFailures(found, *device) if (found := _expectations(pickled, cases)) else None
 
 
 def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweep.cases import settings
 from sweep.cases.config import Source, read_file, read_toml, shipped_folder
@@ -18,7 +18,9 @@ from sweep.model.line import parse_line
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.model.tensors import TENSORS
 from sweep.model.versions import read_condition
-from sweep.store.folder import Manifest
+
+if TYPE_CHECKING:  # a lane imports this, and may lack Arrow
+    from sweep.store.folder import Manifest
 
 SHIPPED_RULES = "upstream"
 # In force without being asked for.
@@ -196,7 +198,7 @@ def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:
     return [dataclasses.asdict(rule) | {"versions": dict(rule.versions)} for rule in rules]
 
 
-def stored_rules(manifest: Manifest) -> list[KnownRule]:
+def stored_rules(manifest: "Manifest") -> list[KnownRule]:
     """A shipped rule of a release that had no `in_library` comes back as it is shipped today."""
 
     def restore(stored: Mapping[str, Any]) -> KnownRule:

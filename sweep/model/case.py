@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
+from itertools import chain
 from math import prod
 from operator import attrgetter
 from typing import Any
 
+from sweep.model.caching import once
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
 from sweep.model.kinds import NONE, Shape, axis_names, links_of
 from sweep.model.tensors import (
@@ -23,21 +25,29 @@ from sweep.model.tensors import (
 
 _SIDES = {"padding": 0, "padding_after": 1}
 _PLAIN = dict.fromkeys(PLAIN_ROLES)
+_FIELD_DEFAULTS = {name: key.default for name, key in KEYS.items()}
 _values_of = attrgetter(*KEYS)
+_PLAIN_KEYS = [name for name in KEYS if name not in AXIS_KEYS]
+_OTHER_AXES = [name for name in (*AXIS_KEYS, "output_size") if name not in _SIDES]
+_plain_values, _other_axes = attrgetter(*_PLAIN_KEYS), attrgetter(*_OTHER_AXES)
 _deciding = attrgetter(*DECIDING_KEYS)
 _KEYS_WITH_FEATURES = [key for key in KEYS.values() if key.feature or key.later_values]
 _values_with_features = attrgetter(*(key.name for key in _KEYS_WITH_FEATURES))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Case(KeyValues):
     """The arguments of one convolution, with PyTorch's meaning. Axis keys hold one number for each axis."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, **values: Any) -> None:
+        # A frozen dataclass sets its fields one by one, which takes five times as long.
+        own = vars(self)
+        own.update(_FIELD_DEFAULTS, **values)
+        assert len(own) == len(KEYS), f"no keys: {own.keys() - KEYS.keys()}"
         # One convolution must have one line, whether or not a default was spelt out.
         for name, followed in FOLLOWERS.items():
-            if getattr(self, name) == getattr(self, followed):
-                object.__setattr__(self, name, None)
+            if own[name] == own[followed]:
+                own[name] = None
 
     @classmethod
     def of(cls, **values: Any) -> "Case":
@@ -51,12 +61,12 @@ class Case(KeyValues):
     def __str__(self) -> str:
         return self.line
 
-    @cached_property
+    @once
     def line(self) -> str:
         """The canonical line: keys in a fixed order, `5x5` as `5`, no defaults."""
         return " ".join(filter(None, map(_word, KEYS, _values_of(self)))).removeprefix("op=")
 
-    @property
+    @once
     def features(self) -> frozenset[str]:
         """What a device must understand to be given this case."""
         return _features(_values_with_features(self))
@@ -78,15 +88,15 @@ class Case(KeyValues):
         """With its padding as numbers."""
         return replace(self, **{key: self.numbers(key) for key in _SIDES})
 
-    @cached_property
+    @once
     def id(self) -> str:
         return hashlib.sha256(self.line.encode()).hexdigest()[:16]
 
-    @property
+    @once
     def rank(self) -> int:
         return RANKS[self.op]
 
-    @property
+    @once
     def transposed(self) -> bool:
         return self.op.startswith("conv_transpose")
 
@@ -97,9 +107,9 @@ class Case(KeyValues):
     @property
     def reach(self) -> Shape:
         """The length that the dilated kernel spans."""
-        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+        return _reach(self.kernel, self.dilation)
 
-    @cached_property
+    @once
     def pads(self) -> tuple[tuple[int, int], ...]:
         """The padding before and after, for each axis. `same` puts an odd one out at the end."""
         if self.padding == "same":
@@ -123,24 +133,22 @@ class Case(KeyValues):
     def leading_pads(self) -> Shape:
         return next(zip(*self.pads, strict=True))
 
-    @cached_property
+    @once
     def output_size(self) -> Shape:
-        axes = zip(self.size, self.reach, self.stride, self.pads, self.output_padding, strict=True)
-        if self.transposed:
-            return tuple((n - 1) * s + reach - sum(pads) + extra for n, reach, s, pads, extra in axes)
-        return tuple((n + sum(pads) - reach) // s + 1 for n, reach, s, pads, _ in axes)
+        length = _transposed_length if self.transposed else _output_length
+        return tuple(map(length, self.size, self.reach, self.stride, self.pads, self.output_padding))
 
-    @cached_property
+    @once
     def shapes(self) -> dict[str, Shape]:
         """The shape of each operand by its role, also of a bias or a gradient that the case does not take."""
         return {role: OPERANDS[role].shape(self) for role in {**_PLAIN, **dict.fromkeys(self.roles)}}
 
-    @property
+    @once
     def roles(self) -> tuple[str, ...]:
         """The names of the operands that it takes."""
         return tensors_for(*_deciding(self))[0]
 
-    @property
+    @once
     def tensors(self) -> tuple[str, ...]:
         """The names of the results that it asks for, with the output first."""
         return tensors_for(*_deciding(self))[1]
@@ -181,15 +189,16 @@ class Case(KeyValues):
         named = {key: getattr(self, key) for key in ("stride", "padding", *order, *later)}
         return named | {"post": self.post_ops} if "post" in named else named
 
-    @cached_property
+    @once
     def elements(self) -> int:
         """A measure of its memory: the input, weight and output, with the padding, and a row of windows."""
         wide, narrow = self.sides
-        channels = (self.in_channels, self.out_channels)[:: -1 if self.transposed else 1]
-        padded = prod(n + max(pads[0], 0) + max(pads[1], 0) for n, pads in zip(wide, self.pads, strict=True))
-        windows = channels[0] // self.groups * prod(self.kernel) * prod(narrow[1:])
-        activations = max(self.batch, 1) * (channels[0] * padded + channels[1] * prod(narrow))
-        return activations + prod(self.shapes["weight"]) + windows
+        first, second = self.in_channels, self.out_channels
+        first, second = (second, first) if self.transposed else (first, second)
+        padded, taps = prod(map(_padded_length, wide, self.pads)), first // self.groups * prod(self.kernel)
+        return max(self.batch, 1) * (first * padded + second * prod(narrow)) + taps * (
+            second + prod(narrow[1:])
+        )
 
     def numbers(self, key: str) -> Any:
         """A key's value, with numbers in the place of a word for the padding."""
@@ -198,14 +207,32 @@ class Case(KeyValues):
 
     def flat(self) -> dict[str, Any]:
         """The keys as a table's columns: `size` as `size_h` and `size_w`, `padding` as numbers."""
-        columns: dict[str, Any] = {"padding_mode": self.padding_mode}
-        for key in (*DEFAULTS, "output_size"):
-            value = self.numbers(key)
-            if isinstance(value, tuple):
-                columns.update(zip(axis_names(key, len(value)), value, strict=True))
-            else:
-                columns[key] = value
-        return columns
+        before, after = zip(*self.pads, strict=True)
+        values = (self.padding_mode, *_plain_values(self), *before, *after, *chain(*_other_axes(self)))
+        return dict(zip(_flat_names(self.rank), values, strict=True))
+
+
+@cache
+def _flat_names(rank: int) -> tuple[str, ...]:
+    per_axis = (name for key in (*_SIDES, *_OTHER_AXES) for name in axis_names(key, rank))
+    return "padding_mode", *_PLAIN_KEYS, *per_axis
+
+
+@lru_cache(maxsize=1024)
+def _reach(kernel: Shape, dilation: Shape) -> Shape:
+    return tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
+
+
+def _output_length(length: int, reach: int, stride: int, pads: tuple[int, int], _: int) -> int:
+    return (length + pads[0] + pads[1] - reach) // stride + 1
+
+
+def _transposed_length(length: int, reach: int, stride: int, pads: tuple[int, int], extra: int) -> int:
+    return (length - 1) * stride + reach - pads[0] - pads[1] + extra
+
+
+def _padded_length(length: int, pads: tuple[int, int]) -> int:
+    return length + max(pads[0], 0) + max(pads[1], 0)
 
 
 @lru_cache(maxsize=1024)

@@ -40,14 +40,16 @@ class Excuser(Protocol):
 class Chunk:
     index: int
     cases: list[Case]
-    # None where no rule for known failures is about any of its cases.
-    known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser] | None = None
+    # It gives None where no rule for known failures is about any of its cases.
+    known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser | None] | None = None
     # A device to run, in a fresh worker, in the place of the one with the same label.
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.
     numbers: Sequence[int] = ()
     # The label of the one device that is to run it.
     only: str | None = None
+    # Turns the rows into what is stored, which spares the parent that work.
+    to_batch: Callable[[list[Row]], Any] | None = None
 
     @property
     def cut(self) -> int:
@@ -69,6 +71,8 @@ class ChunkResult:
     answered: set[str] = field(default_factory=set)
     # Devices that were given up, with the reason. Their rows are missing from some or all cases.
     lost: dict[str, str] = field(default_factory=dict)
+    # From `Chunk.to_batch`. With one, `rows` has only the first that failed.
+    batch: Any = None
     # It ended at a failure, before its last case.
     cut_short: bool = False
 

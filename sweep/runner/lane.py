@@ -29,6 +29,7 @@ from sweep.runner.supervisor import Supervisor
 
 # With --fail-fast, a chunk that is this quick is finished, since a rule is easier to find from many failures.
 _SECONDS_FOR_MORE_FAILURES = 0.5
+_FAILURES_TO_SHOW = 12
 
 
 class Lane:
@@ -66,6 +67,8 @@ class Lane:
             result = run(chunk, devices, states, self._setup)
         for device in devices.values():
             device.process.stop_if_bloated()
+        if chunk.to_batch and (batch := chunk.to_batch(result.rows)):
+            result.batch, result.rows = batch, [row for row in result.rows if row.failed][:_FAILURES_TO_SHOW]
         return result
 
     def launch(self) -> None:
@@ -214,6 +217,8 @@ def main(parent: Connection) -> None:
                 continue
             try:
                 reply = lane.probe() if order == PROBE else lane.run(*order)
+            except SweepError as error:
+                wire.send(parent, error)
             except MemoryError:
                 wire.send(
                     parent, IncompleteRun("a lane ran out of memory; lower --jobs, or use smaller cases")

@@ -45,6 +45,8 @@ class _Schedule:
         chunk = next(self.chunks, None)
         self.all_dealt = chunk is None
         if chunk:
+            # The rows of several teams have to be joined first.
+            chunk = replace(chunk, to_batch=None) if len(self.queues) > 1 else chunk
             results: list[ChunkResult] = []
             self.unfinished += 1
             for one, queue in self.queues.items():

@@ -38,8 +38,10 @@ def main(control: Connection) -> None:
     device = spec.device()
     # On macOS the system's libraries do not survive a fork, so there each worker imports for itself.
     preloaded = sys.platform == "linux"
+    gc.disable()  # it would find no garbage, and take a tenth of the import's time
     refusal = refusal_of(device.load) if preloaded else None
     gc.freeze()
+    gc.enable()
     with contextlib.suppress(EOFError, OSError):
         while True:
             descriptor = recv_handle(control)

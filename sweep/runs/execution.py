@@ -1,7 +1,7 @@
 """Carrying out a request: start the devices, run the chunks, write the folder."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,10 +24,11 @@ from sweep.runs.own_tensors import OwnFiles
 from sweep.runs.progress import Progress
 from sweep.runs.request import Request, lane_setup
 from sweep.store.audit import audit_rows, audit_run
+from sweep.store.batch import Batch, batch_in_a_lane
 from sweep.store.export import export
 from sweep.store.failures import unchecked
 from sweep.store.folder import Manifest, RunFolder, now
-from sweep.store.journal import Journal, failing_cases
+from sweep.store.journal import Journal
 from sweep.store.ledger import DeviceTally, make_ledger, shortfalls, tally
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
@@ -35,6 +36,7 @@ from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, 
 _ALWAYS_RUN_WHOLE = 8
 # A plan this long has work for every lane.
 _WORTH_ALL_LANES = 1000
+_WORTH_ARROW_IN_LANES = 4000
 _STOPPED = "--fail-fast stopped it at its first failure"
 
 
@@ -54,9 +56,28 @@ class Finished:
         return any(device.cases["failed"] for device in self.tallies.values())
 
 
-def execute(request: Request, progress: bool = True, verbose: bool = False) -> Finished:
-    """An interruption or an error is raised once the rows so far are safe, with a note on how to go on."""
-    check_same_cases(request)
+@dataclass(frozen=True)
+class Work:
+    """A run whose devices have started, and whose folder is held."""
+
+    request: Request
+    pool: Pool
+    states: DeviceStates
+    known: Matcher
+    folder: RunFolder
+    manifest: Manifest
+    display: Progress
+
+
+def execute(
+    request: Request, progress: bool = True, verbose: bool = False, work: Callable[[Work], bool] | None = None
+) -> Finished:
+    """An interruption or an error is raised once the rows so far are safe, with a note on how to go on.
+
+    `work` fills the journal in the place of the plan, and keeps the manifest's counts.
+    """
+    if not work:
+        check_same_cases(request)
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
     display = Progress(progress)
     landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
@@ -96,7 +117,9 @@ def execute(request: Request, progress: bool = True, verbose: bool = False) -> F
             try:
                 with disk_errors(folder.path):
                     folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
-                reached_the_end = _run_chunks(request, pool, states, known, folder, display)
+                reached_the_end = (work or _run_chunks)(
+                    Work(request, pool, states, known, folder, manifest, display)
+                )
                 met = _rules_met(folder, known)
                 if not reached_the_end:
                     pool.close()
@@ -142,10 +165,9 @@ def _present_devices(
     return infos, absent
 
 
-def _run_chunks(
-    request: Request, pool: Pool, states: DeviceStates, known: Matcher, folder: RunFolder, display: Progress
-) -> bool:
+def _run_chunks(work: Work) -> bool:
     """Returns False if --fail-fast has left some cases."""
+    request, states, known, folder, display = work.request, work.states, work.known, work.folder, work.display
     census, shard = request.plan.census, request.plan.shard
     total = shard.size(census.cases)
     with disk_errors(folder.path):
@@ -155,28 +177,30 @@ def _run_chunks(
             progress = journal.progress()
         devices = [spec for spec in request.devices if spec.label in states.infos]
         planned = Chunker(total, devices).chunks(request.plan, shard.numbers(census.cases))
+        to_batch = batch_in_a_lane if total >= _WORTH_ARROW_IN_LANES and not request.plan.layers else None
         chunks = (
-            replace(chunk, known=known.excuser_for(chunk.cases))
+            replace(chunk, known=known.excuser_for(chunk.cases), to_batch=to_batch)
             for chunk in _still_to_run(planned, journal, folder, display)
         )
         announced: set[str] = set()
         kills: Counter[str] = Counter()
         display.begin(total, *progress)
         try:
-            for result in pool.run(chunks, states):
+            for result in work.pool.run(chunks, states):
                 for row in result.rows if request.plan.layers else ():
                     row.layers = request.plan.layers.get(row.case, "")
+                batch = result.batch or Batch.of(result.rows)
                 with disk_errors(folder.path):
                     journal.add(
                         result.index,
                         result.cut,
                         result.cases,
-                        result.rows,
+                        batch,
                         result.blames,
                         result.rule_counts,
                         whole=result.is_whole,
                     )
-                display.advance(result.cases, failing_cases(result.rows))
+                display.advance(result.cases, batch.failing_cases)
                 display.show_failures(result.rows)
                 kills += result.kills
                 for label in result.lost.keys() - announced:

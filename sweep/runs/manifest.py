@@ -70,6 +70,10 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
 
 def check_same_cases(request: Request) -> None:
     """The part of `check_same_run` that needs no device started."""
+    if request.folder and "hunt" in (request.stored or {}):
+        raise BadInput(
+            f"{request.folder.path} is a hunt; write `{request.folder.resume_command({'hunt': {}})}`"
+        )
     if request.stored and request.stored["plan"]["digest"] != request.plan.census.digest:
         before, after = request.stored["plan"]["cases"], request.plan.census.cases
         _refuse(

@@ -23,12 +23,13 @@ class Progress:
     def say(self, text: str) -> None:
         tqdm.write(printable(text), file=sys.stderr)
 
-    def begin(self, total: int, done: int = 0, failures: int | None = None) -> None:
+    def begin(self, total: int, done: int = 0, failures: int | None = None, form: str | None = None) -> None:
         self._failures = failures or 0
         self._bar = tqdm(
             total=total,
             initial=done,
             unit="case",
+            bar_format=form,
             postfix=None if failures is None else {"failures": failures},
             disable=not self._shown,
             smoothing=0,  # chunks arrive in bursts, so only the overall rate gives a steady time left
@@ -36,6 +37,15 @@ class Progress:
             mininterval=0.2 if sys.stderr.isatty() else _LOG_INTERVAL_SECONDS,
             dynamic_ncols=sys.stderr.isatty(),
         )
+
+    def begin_timed(self, seconds: float, spent: float) -> None:
+        form = "{percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} s{postfix}"
+        self.begin(round(seconds), min(round(spent), round(seconds)), form=form)
+
+    def advance_to(self, seconds: float, remark: str) -> None:
+        assert self._bar is not None
+        self._bar.set_postfix_str(remark, refresh=False)
+        self._bar.update(min(round(seconds), self._bar.total or 0) - self._bar.n)
 
     def advance(self, cases: int, failures: int = 0) -> None:
         assert self._bar is not None

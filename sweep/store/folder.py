@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.model.errors import BadInput
-from sweep.store.export import open_parquet, write_whole
+from sweep.store.export import open_parquet, regroup, write_whole
 from sweep.store.journal import Journal
 from sweep.store.migration import FORMAT_VERSION, todays_manifest, todays_rows
 from sweep.store.schema import SCHEMA
@@ -76,7 +76,9 @@ class RunFolder:
 
     def resume_command(self, manifest: Manifest) -> str:
         cluster = ["--ray", manifest["ray"]] if manifest.get("ray") else []
-        return shlex.join(["sweep", "run", str(self.path), "--resume", *cluster])
+        return shlex.join(
+            ["sweep", "hunt" if "hunt" in manifest else "run", str(self.path), "--resume", *cluster]
+        )
 
     def holds_a_run(self) -> bool:
         return any(map(os.path.lexists, (self.manifest, self.parquet, self.csv, self.journal)))
@@ -110,7 +112,7 @@ class RunFolder:
         if self.journal.exists():
             try:
                 with closing(Journal(self.journal)) as journal:
-                    yield from self._in_todays_form(journal.tables(), columns)
+                    yield from self._in_todays_form(regroup(journal.tables()), columns)
             except sqlite3.DatabaseError as error:
                 raise damaged(self.journal, error) from None
         elif self.parquet.exists() or self.read_manifest()["finished"]:
@@ -132,16 +134,13 @@ class RunFolder:
         names = columns or SCHEMA.names
         cases = cache(lambda: self.read_manifest()["plan"]["cases"])
         for table in tables:
-            ours = table.select([name for name in SCHEMA.names if name in table.column_names])
-            ours = ours.cast(pa.schema(map(SCHEMA.field, ours.column_names)))
-            if not set(ours.column_names).issuperset(names):
+            present = set(table.column_names)
+            kept = pa.schema(one for one in SCHEMA if one.name in present)
+            ours = table if table.schema == kept else table.select(kept.names).cast(kept)
+            if not present.issuperset({*names} - {"case_count"}):
                 ours = todays_rows(ours)
-            yield pa.table(
-                {
-                    name: pa.repeat(cases(), len(ours)) if name == "case_count" else ours[name]
-                    for name in names
-                }
-            )
+            counts = {"case_count": pa.repeat(cases(), len(ours))} if "case_count" in names else {}
+            yield pa.table({name: counts[name] if name in counts else ours[name] for name in names})
 
 
 def _fits(value: Any, form: Any) -> bool:

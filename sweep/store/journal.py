@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.row import Blame, Row, RuleCounts
+from sweep.model.row import Blame, RuleCounts
+from sweep.store.batch import Batch
 from sweep.store.migration import facts_in, todays_rows
-from sweep.store.schema import FACT_COLUMNS, SCHEMA, columns_of_notes, to_table
+from sweep.store.schema import FACT_COLUMNS, SCHEMA, columns_of_notes
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS chunks (number INTEGER PRIMARY KEY, cut INT, cases INT, failures INT, whole INT);
@@ -24,8 +25,6 @@ CREATE TABLE IF NOT EXISTS blames (
 """
 _LOCK_SECONDS = 60
 _COLUMNS = [name for name in SCHEMA.names if name != "case_count"]
-# A chunk's columns are too short to be worth a thread each.
-_WRITING = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -47,23 +46,17 @@ class Journal:
         number: int,
         cut: int,
         cases: int,
-        rows: Sequence[Row],
+        batch: Batch,
         blames: Sequence[Blame],
         counts: RuleCounts,
         whole: bool,
     ) -> None:
         """`cut` tells which cases it has. Unless it is `whole`, with every device's rows, it is run again."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, SCHEMA, options=_WRITING) as writer:
-            writer.write_table(to_table(rows))
         with self._database as database:
             database.execute(
-                "REPLACE INTO chunks VALUES (?, ?, ?, ?, ?)", (number, cut, cases, failing_cases(rows), whole)
+                "REPLACE INTO chunks VALUES (?, ?, ?, ?, ?)", (number, cut, cases, batch.failing_cases, whole)
             )
-            first_case = rows[0].case_number if rows else None
-            database.execute(
-                "REPLACE INTO rows VALUES (?, ?, ?)", (number, first_case, sink.getvalue().to_pybytes())
-            )
+            database.execute("REPLACE INTO rows VALUES (?, ?, ?)", (number, batch.first_case, batch.arrow))
             database.execute("DELETE FROM rule_counts WHERE number = ?", (number,))
             database.executemany(
                 "INSERT INTO rule_counts VALUES (?, ?, ?, ?, ?)",
@@ -114,7 +107,8 @@ class Journal:
             ((data,),) = self._database.execute(
                 "SELECT arrow FROM rows WHERE number = ?", (number,)
             ).fetchall()
-            table = todays_rows(pa.ipc.open_stream(data, options=_READING).read_all()).select(_COLUMNS)
+            table = pa.ipc.open_stream(data, options=_READING).read_all()
+            table = (table if table.schema == SCHEMA else todays_rows(table)).select(_COLUMNS)
             if blames and pc.any(pc.is_in(table["case_id"], blamed_ids)).as_py():
                 table = _amend(table, blames)
             held.append(table)
@@ -125,10 +119,6 @@ class Journal:
 
 def _in_order(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables).sort_by("case_number") if len(tables) > 1 else tables[0]
-
-
-def failing_cases(rows: Sequence[Row]) -> int:
-    return len({row.case.line for row in rows if row.failed})
 
 
 def _amend(table: pa.Table, blames: dict[tuple[str, str], Any]) -> pa.Table:

@@ -74,7 +74,7 @@ def todays_rows(table: pa.Table) -> pa.Table:
         added["layers"] = pa.chunked_array([pa.repeat("", len(table))])
     for name in added.keys() - present:
         table = table.append_column(name, added[name])
-    return table.select([name for name in SCHEMA.names if name in table.column_names])
+    return table.select([name for name in SCHEMA.names if name in present or name in added])
 
 
 def facts_in(status: str, message: str) -> dict[str, str]:

@@ -50,9 +50,16 @@ class Effort:
 
 
 def explain(
-    folder: RunFolder, labels: Sequence[str], effort: Effort, say: Callable[[str], None]
+    folder: RunFolder,
+    labels: Sequence[str],
+    effort: Effort,
+    say: Callable[[str], None],
+    earlier: Mapping[str, list[Evidence]] | None = None,
 ) -> Explanation:
-    """Of the devices with these labels; the others keep their findings. Each reaches the disk at once."""
+    """Of the devices with these labels; the others keep their findings. Each reaches the disk at once.
+
+    `earlier` has, by device, the experiments that need not be made again.
+    """
     manifest, result = folder.read_manifest(), Explanation()
     if needs_own_tensors(manifest["config"]["text"]):
         cure = "run the same line without --data, with --out, and explain that"
@@ -70,10 +77,11 @@ def explain(
         for spec, stored in zip(specs, manifest["devices"], strict=True):
             cases = tallies[spec.label].cases
             if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
-                history = History(
+                history = History.read(
                     folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
                 )
-                with closing(_DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
+                with closing(DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
+                    explainer.earlier = list((earlier or {}).get(spec.label, []))
                     for finding, trial, script, failures in explainer.findings(history):
                         result.findings.append(finding)
                         facts = explainer.facts, manifest["host"]["system"]
@@ -89,14 +97,14 @@ def explain(
 def first_finding(folder: RunFolder, process: DeviceProcess, seconds: float) -> tuple[Finding, Evidence]:
     """Of a failing run on the one device that `process` serves. It writes nothing."""
     manifest, spec = folder.read_manifest(), process.spec
-    history = History(folder, spec.label, False, RunningOrder(manifest, [spec], spec.label))
+    history = History.read(folder, spec.label, False, RunningOrder(manifest, [spec], spec.label))
     effort = Effort(seconds, inquiries=1, with_known=False)
-    explainer = _DeviceExplainer(spec, manifest["devices"][0], manifest, effort, lambda _: None, process)
+    explainer = DeviceExplainer(spec, manifest["devices"][0], manifest, effort, lambda _: None, process)
     bug = next(explainer.bugs(history))
     return _finding(bug, spec.label, history), bug.evidence
 
 
-class _DeviceExplainer:
+class DeviceExplainer:
     def __init__(
         self,
         spec: DeviceSpec,
@@ -113,6 +121,7 @@ class _DeviceExplainer:
         self._prober: Prober | None = None
         self._inquiries = 0
         self.problem = ""
+        self.earlier: list[Evidence] = []
         try:
             now = self._process.start()
             self._prober = Prober(self._process, now, self._setup)
@@ -129,8 +138,12 @@ class _DeviceExplainer:
     def close(self) -> None:
         self._process.close()
 
+    def rest(self) -> None:
+        """Let go of the hardware."""
+        self._process.stop()
+
     def bugs(self, history: History) -> Iterator[Bug]:
-        return find_bugs(history, self._investigate, self._is_harmful)
+        return find_bugs(history, self.investigate, self.is_harmful)
 
     def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
         for bug in self.bugs(history):
@@ -140,7 +153,7 @@ class _DeviceExplainer:
                 self._lose(error)
                 script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
             if self._info.max_processes:
-                self._process.stop()  # the script is tried next, and needs the hardware
+                self.rest()  # the script is tried next, and needs the hardware
             rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
             yield (
                 _finding(bug, self._spec.label, history),
@@ -149,13 +162,16 @@ class _DeviceExplainer:
                 list(map(Failure._make, rows)),
             )
 
-    def _is_harmful(self, case: Case) -> bool:
+    def is_harmful(self, case: Case) -> bool:
         return bool(self._harmful.expectations([case]))
 
     def _lose(self, error: SweepError) -> None:
         self.problem, self._prober = str(error), None
 
-    def _investigate(self, inquiry: Inquiry) -> Evidence:
+    def investigate(self, inquiry: Inquiry) -> Evidence:
+        if evidence := next(filter(inquiry.is_answered_by, self.earlier), None):
+            self.earlier.remove(evidence)
+            return evidence
         self._inquiries += 1
         if self._inquiries > self._effort.inquiries:
             return inquiry.from_rows("It was not tried on the device; a higher --limit would.")

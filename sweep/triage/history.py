@@ -61,11 +61,10 @@ class RunningOrder:
 class History:
     """Masks are boolean arrays over `rows`."""
 
-    def __init__(self, folder: RunFolder, label: str, with_known: bool, order: RunningOrder) -> None:
-        self._order = order
-        tables = (t.filter(pc.field("device") == label) for t in folder.tables(_COLUMNS))
-        self.rows: pd.DataFrame = pa.concat_tables(tables).to_pandas()
-        rows = self.rows
+    def __init__(
+        self, rows: pd.DataFrame, with_known: bool = False, order: RunningOrder | None = None
+    ) -> None:
+        self.rows, self._order = rows, order
         self.columns = Columns(rows)
         failing = rows["failed"] | rows["known"]
         self.passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
@@ -77,6 +76,11 @@ class History:
         self._bulk = (
             sizes * (rows["batch"] + 1).to_numpy() * (rows["in_channels"] + rows["out_channels"]).to_numpy()
         )
+
+    @classmethod
+    def read(cls, folder: RunFolder, label: str, with_known: bool, order: RunningOrder) -> "History":
+        tables = (table.filter(pc.field("device") == label) for table in folder.tables(_COLUMNS))
+        return cls(pa.concat_tables(tables).to_pandas(), with_known, order)
 
     def next_group(self) -> tuple[str, str, Signature] | None:
         """The op, tensor and symptom to explain next: outputs first, as their faults reach the gradients."""
@@ -121,6 +125,8 @@ class History:
 
     def before(self, place: int) -> list[Case]:
         """The cases that ran before a row's."""
+        if not self._order:
+            return []
         numbers = self.rows["case_number"].tolist()
         return self._order.before(numbers[place], dict(zip(numbers, self.rows["case"], strict=True)))
 

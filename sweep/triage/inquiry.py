@@ -33,7 +33,7 @@ _LEAST_PATIENCE = 1.0
 _ROOMY_WORK = 200_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Evidence:
     trial: Trial
     message: str
@@ -62,6 +62,11 @@ class Inquiry:
     signature: Signature
     # Cases that belong to another bug.
     avoid: Callable[[Case], bool]
+
+    def is_answered_by(self, evidence: Evidence) -> bool:
+        trial = evidence.trial
+        covered = self.failing & self.history.of([trial.case.op]) & self.history.columns[str(evidence.rule)]
+        return (trial.tensor, trial.signature) == (self.tensor, self.signature) and bool(covered.any())
 
     def from_rows(self, note: str) -> Evidence:
         (place,) = self.history.smallest(self.failing, 1)

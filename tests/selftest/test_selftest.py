@@ -14,10 +14,15 @@ def section(text, heading):
     return re.search(f"{heading}.*\n((?:  .*\n)+)", text)[1]
 
 
+def caught_in(text):
+    rows = (line.split() for line in section(text, "Caught, with").splitlines())
+    return {row[1].partition(",")[0]: row[2] for row in rows}
+
+
 def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     done = cli("selftest")
     assert done.returncode == 0
-    caught = dict(line.split()[1:3] for line in section(done.stdout, "Caught, with").splitlines())
+    caught = caught_in(done.stdout)
     assert len(caught) >= 30
     assert {name for name, one in CATALOGUE.items() if not one.feature} - set(caught) == {
         "bfloat16_accumulator"
@@ -35,7 +40,7 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
 def test_deployed_catches_the_faults_of_its_features():
     done = cli("selftest", "deployed", "--sample", 250)
     assert done.returncode == 0, done.stdout
-    caught = dict(line.split()[1:3] for line in section(done.stdout, "Caught, with").splitlines())
+    caught = caught_in(done.stdout)
     assert caught == {name: "wrong" for name, one in CATALOGUE.items() if one.feature}
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from sweep.devices.base import LaterOption, Option, Unavailable
 from sweep.devices.call import Call
+from sweep.devices.isa import ISA, cap_instructions
 from sweep.devices.runtime import Runtime
 from sweep.model.job import DeviceInfo
 from sweep.model.keys import OPERAND_FEATURES
@@ -28,8 +29,17 @@ class Shipped(Runtime):
     # By package: the first release that has all that the adapter calls.
     oldest: ClassVar[Mapping[str, str]] = {}
     case_features = GRAPH_FEATURES
+    # Whose switches `isa=` sets. With none, `compute` gets that option.
+    isa_library = ""
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {
+            name: value for name, value in self.settings.items() if name != ISA.name or not self.isa_library
+        }
 
     def load(self) -> None:
+        cap_instructions(self.isa_library, self.settings)
         # Before the import too, which may be what an old release fails at.
         for package, oldest in self.oldest.items():
             with contextlib.suppress(metadata.PackageNotFoundError):

@@ -8,6 +8,7 @@ from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers.torch_dialect import FromTorchDialect, torch_module
+from sweep.devices.isa import ISA
 from sweep.devices.nvidia import ask_driver
 
 # The compiler's back end and the runtime's driver.
@@ -44,11 +45,12 @@ def fetch(device: Any, y: Any, dtype: str) -> Array:
     return result
 
 
-def run_on_iree(calls: list[Call], target: str) -> list[Array]:
+def run_on_iree(calls: list[Call], target: str, isa: str = "native") -> list[Array]:
     from iree import compiler, runtime
 
     back_end, driver = TARGETS[target]
-    flags = ["--iree-input-demote-f64-to-f32=false", "--iree-llvmcpu-target-cpu=host"]
+    cpu = {"native": "host", "avx512": "x86-64-v4", "avx2": "x86-64-v3", "sse41": "penryn"}[isa]
+    flags = ["--iree-input-demote-f64-to-f32=false", f"--iree-llvmcpu-target-cpu={cpu}"]
     flags += ["--mlir-disable-threading", "--mlir-print-op-on-diagnostic=false"]
     if target == "cuda" and (gpu := ask_driver()):  # or it compiles for sm_60, which has no tensor cores
         flags.append(f"--iree-cuda-target={cuda_architecture(*gpu.capability)}")
@@ -70,7 +72,7 @@ def run_on_iree(calls: list[Call], target: str) -> list[Array]:
 
 
 class Iree(FromTorchDialect):
-    options = (Option("target", tuple(TARGETS), "llvm-cpu is this CPU"),)
+    options = (Option("target", tuple(TARGETS), "llvm-cpu is this CPU"), ISA)
     packages = {"iree.compiler": "iree-base-compiler", "iree.runtime": "iree-base-runtime"}
     compute = run_on_iree
     pack_size = 8

@@ -10,6 +10,7 @@ from sweep.devices import host
 from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Array, Call, dtype_of, middle_of
 from sweep.devices.compilers import GRAPH_FEATURES, Shipped
+from sweep.devices.isa import ISA
 from sweep.model.tensors import BATCHNORM_EPSILON
 
 TARGET = Option("target", ("cpu", "cuda", "rocm", "tpu"), "or another of JAX's platforms", names=True)
@@ -126,6 +127,7 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
 
 
 class OnJax(Shipped):
+    isa_library = "xla"
     packages = {"jax": "jax", "jaxlib": "jaxlib"}
     environment = {
         "JAX_ENABLE_X64": "1",
@@ -154,6 +156,6 @@ class OnJax(Shipped):
 
 
 class Jax(OnJax):
-    options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"))
+    options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"), ISA)
     compute = run_on_jax
     case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import PROFILE, Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
 from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit, onnx_type
@@ -62,8 +62,10 @@ def note_kernel(call: Call, optimized: str) -> None:
         )
 
 
-def run_on_onnxruntime(calls: list[Call], target: str, weights: str, int8: str = "qdq") -> list[Array]:
-    if not calls[0].is_a_graph:
+def run_on_onnxruntime(
+    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off"
+) -> list[Array]:
+    if not calls[0].is_a_graph and profile == "off":
         return run_graph(calls, target, OnnxGraph(weights, int8))
     results = []
     with tempfile.TemporaryDirectory() as folder:
@@ -136,6 +138,7 @@ class OnnxRuntime(Shipped):
         Option("target", ("cpu", "cuda", "tensorrt"), "or another execution provider", names=True),
         WEIGHTS,
         INT8,
+        PROFILE,
     )
     packages = {"onnxruntime": "onnxruntime", "onnx": "onnx"}
     oldest = {"onnxruntime": "1.23"}

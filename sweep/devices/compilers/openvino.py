@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import PROFILE, Option, Unavailable
 from sweep.devices.call import Array, Call, remainders
 from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped
 from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit
+from sweep.devices.isa import ISA
 
 
 def as_ov_tensor(array: Array) -> Any:
@@ -20,7 +21,9 @@ def as_ov_tensor(array: Array) -> Any:
     return ov.Tensor(array, list(array.shape), kind) if array.size else ov.Tensor(kind, array.shape)
 
 
-def run_on_openvino(calls: list[Call], target: str, weights: str, int8: str = "qdq") -> list[Array]:
+def run_on_openvino(
+    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off"
+) -> list[Array]:
     import openvino as ov
 
     core = ov.Core()
@@ -44,7 +47,7 @@ def run_on_openvino(calls: list[Call], target: str, weights: str, int8: str = "q
     compiled = core.compile_model(model, target.upper(), {"INFERENCE_PRECISION_HINT": hint, "CACHE_DIR": ""})
     request = compiled.create_infer_request()
     request.infer(feed)
-    if isinstance(feed, dict):
+    if calls[0].is_a_graph or profile == "on":
         note_kernels(calls, compiled.get_runtime_model())
     return [
         np.array(one.data.view(np.uint16) if one.element_type == ov.Type.bf16 else one.data)
@@ -79,9 +82,10 @@ def from_its_own_ops(calls: list[Call], weights: str) -> tuple[Any, list[Any]]:
         feed.append(tensor)
         return parameters[-1]
 
-    for call in calls:
+    for number, call in enumerate(calls):
         w, grouped, forward = call.operands["w"], call.groups > 1, call.tensor == "output"
         data = node(call.operands["x" if forward else "gy"])
+        data.set_friendly_name(f"x{number}")
         filters = node(w.reshape(call.groups, -1, *w.shape[1:]) if grouped else w, weights == "constant")
         geometry = {"pads_begin": call.before, "pads_end": call.after, "dilations": call.dilation}
         if call.transposed or not forward:
@@ -103,7 +107,10 @@ class OpenVino(Shipped):
         Option("target", ("cpu", "gpu", "npu"), "or another of its devices, such as gpu.1", names=True),
         WEIGHTS,
         INT8,
+        ISA,
+        PROFILE,
     )
+    isa_library = "onednn"
     packages = {"openvino": "openvino"}
     oldest = {"openvino": "2025.0"}
     environment = NO_TELEMETRY

@@ -4,6 +4,7 @@ from typing import Any
 
 from sweep.devices.call import Array, Call, op_of
 from sweep.devices.compilers.jax import TARGET, OnJax, tensor_of, to_numpy
+from sweep.devices.isa import ISA
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.gpu import without_starting_cuda
 
@@ -45,7 +46,7 @@ def run_on_torchax(calls: list[Call], target: str) -> list[Array]:
 
 
 class Torchax(OnJax):
-    options = (TARGET,)
+    options = (TARGET, ISA)
     packages = {**OnJax.packages, "torch": "torch", "torchax": "torchax"}
     # It would report how long the TPU's runtime has been up.
     environment = {**OnJax.environment, "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"}

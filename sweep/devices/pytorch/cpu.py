@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sweep.devices.base import LaterOption, Unavailable
+from sweep.devices.base import PROFILE, LaterOption, Unavailable
+from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
 from sweep.devices.pytorch.deployed import on_engine
@@ -17,10 +18,11 @@ ENGINE = LaterOption("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack")
 
 
 class Cpu(TorchDevice):
-    options = (ONEDNN, THREADS, ENGINE, GUARD)
+    options = (ONEDNN, THREADS, ENGINE, GUARD, ISA, PROFILE)
     case_features = TorchDevice.case_features | {"quantized"}
 
     def start(self) -> DeviceInfo:
+        import torch
         from torch.backends import quantized
 
         if (engine := self.settings["engine"]) not in (
@@ -28,6 +30,11 @@ class Cpu(TorchDevice):
         ):
             raise Unavailable(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
         self._engine = quantized.engine if engine == ENGINE.default else engine
+        self._log = None
+        if self.settings[PROFILE.name] == "on" and torch.backends.mkldnn.is_available():
+            from sweep.devices.pytorch.onednn_log import OnednnLog
+
+            self._log = OnednnLog()
         return super().start()
 
     def limit(self, job: Job) -> str | None:
@@ -36,7 +43,8 @@ class Cpu(TorchDevice):
         return super().limit(job)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
-        return self._run_quantized(job) if job.case.is_quantized else super().run_job(job)
+        stages = self._run_quantized(job) if job.case.is_quantized else super().run_job(job)
+        return self._log.naming_kernels(stages) if self._log else stages
 
     def _run_quantized(self, job: Job) -> Iterator[dict[str, Answer]]:
         from sweep.devices.pytorch import eager

@@ -12,6 +12,7 @@ from typing import Any
 from sweep.devices import host, registry
 from sweep.devices.base import ON_OFF, Device, LaterOption, Option, Reply, Unavailable
 from sweep.devices.call import op_of
+from sweep.devices.isa import cap_instructions
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import (
     as_array,
@@ -45,9 +46,12 @@ class TorchDevice(Device):
     repro_module = "torch.nn.functional"
     # Whether a plain `cuda` is the lane's own GPU, and not always the first.
     spreads_over_gpus = False
+    # Whose switches `isa=` sets.
+    isa_library = "torch"
     case_features = FEATURES - {"quantized"}
 
     def load(self) -> None:
+        cap_instructions(self.isa_library, self.settings)
         # Idle threads that spin would take the cores from the other lanes.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # Without this, the CPU could compute a result that is then credited to the device.

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_it_takes, needs_more_ops
 from sweep.devices.pytorch.device import GUARD, ONEDNN, TF32, THREADS, TorchDevice
@@ -35,7 +36,7 @@ def _features_of(module: Any) -> frozenset[str]:
 
 
 class FileDevice(TorchDevice):
-    options = (ONEDNN, THREADS, TF32, GUARD)
+    options = (ONEDNN, THREADS, TF32, GUARD, ISA)
     repro_module = "kernel"
     case_features = frozenset()
 

@@ -10,6 +10,7 @@ from typing import Any
 from sweep.devices import host
 from sweep.devices.base import Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
+from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
 from sweep.devices.pytorch.deployed import as_deployed
@@ -106,6 +107,7 @@ class Inductor(TorchDevice):
         ONEDNN,
         THREADS,
         TF32,
+        ISA,
     )
     pack_size = 16
     spreads_over_gpus = True

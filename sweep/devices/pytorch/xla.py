@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sweep.devices.base import Option, Reply, Unavailable
+from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
@@ -36,7 +37,9 @@ class Xla(TorchDevice):
         Option(
             "precision", ("highest", "high", "default"), "of float32 on a TPU; lower lets `imprecise` pass"
         ),
+        ISA,
     )
+    isa_library = "xla"
     pack_size = 512
     case_features = TorchDevice.case_features - {"sampled"}
 

@@ -1,0 +1,59 @@
+"""The command `hunt`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sweep.cli import options
+from sweep.cli.terminal import Exit, print_lines
+from sweep.model.errors import BadInput
+
+
+def hunt(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="With --resume: the folder of a hunt that was stopped.")
+    ] = None,
+    devices: Annotated[
+        list[str] | None,
+        Option(
+            "--device", "-d", metavar="DEVICE", help="The device to hunt on, as in openvino or cpu,isa=avx2."
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(metavar="N", help="How long to draw cases, in all. Default: 10.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="Default: a new one, which the run keeps.")
+    ] = None,
+    out: options.Out = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
+    no_csv: options.NoCsv = None,
+    timeout: options.Timeout = None,
+    strict: options.Strict = None,
+    known: options.Known = None,
+    no_known: Annotated[
+        bool | None, Option("--no-known", help="Take the libraries' known bugs for new ones.")
+    ] = None,
+    resume: Annotated[bool | None, Option("--resume", help="Go on with a hunt that was stopped.")] = None,
+) -> Exit:
+    """Look for new bugs, with no config, for as long as it is given."""
+    given = {name: value for name, value in locals().items() if name not in ("run", "minutes", "seed")}
+    if run and (out or not resume):
+        raise BadInput(f"a hunt takes no config; to go on with one, write `sweep hunt {run} --resume`")
+    if resume and not (run or out):
+        raise BadInput("--resume needs the hunt's folder; write `sweep hunt FOLDER --resume`")
+
+    from sweep.hunt import hunt as hunting
+    from sweep.report.findings import findings_lines
+    from sweep.report.summary import Summary
+    from sweep.runner.memory import collect_garbage_rarely
+
+    collect_garbage_rarely()
+    finished, explanation = hunting.hunt(minutes, seed, given | {"out": run or out})
+    manifest, folder = finished.manifest, finished.folder
+    if explanation.findings:
+        print_lines([*findings_lines(folder, explanation.findings, []), *explanation.problems, ""])
+    summary = Summary(folder.path, manifest, finished.tallies, manifest["problems"])
+    print_lines(summary.lines())
+    return Exit.of(manifest["complete"], finished.failed)

@@ -1,0 +1,139 @@
+"""Looking into a hunt's failures while it goes on, so that each bug is told at once and then left alone."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sweep.cases.expression import Expression
+from sweep.cases.neighbours import work_of
+from sweep.model.case import Case
+from sweep.model.line import parse_line
+from sweep.model.row import Row, Status
+from sweep.model.tensors import TENSORS
+from sweep.model.text import one_line, shorten
+from sweep.store.schema import to_table
+from sweep.triage.explain import DeviceExplainer
+from sweep.triage.history import History
+from sweep.triage.inquiry import Evidence, Inquiry
+from sweep.triage.trial import Signature
+
+# Of the hunt's time, this much may go to looking into failures.
+_SHARE = 0.4
+_KEPT_PASSES = 4000
+_KEPT_FAILURES = 300
+# A rule that covers more of the passing cases is too loose to steer by.
+_TIGHT = 0.05
+_LONGEST_SYMPTOM = 200
+
+
+@dataclass(frozen=True)
+class Find:
+    device: str
+    # Its status, and for an error also its cause.
+    kind: str
+    smallest: str
+    rule: str
+    is_tight: bool
+
+    @cached_property
+    def condition(self) -> Expression:
+        return Expression(self.rule, "a hunt's rule")
+
+    def is_like(self, other: "Find") -> bool:
+        pairs = (self, other), (other, self)
+        covers = (one.is_tight and one.condition.holds(parse_line(two.smallest).flat()) for one, two in pairs)
+        return (self.device, self.kind) == (other.device, other.kind) and (
+            self.smallest == other.smallest or any(covers)
+        )
+
+
+def _kind_of(row: Row) -> str:
+    return f"{row.status} {row.cause}" if row.status is Status.ERROR else row.status.value
+
+
+class Finder:
+    """Of one device. An inquiry runs in a thread, so that the lanes are fed meanwhile."""
+
+    def __init__(
+        self, make_explainer: Callable[[], DeviceExplainer], finds: list[Find], say: Callable[[str], None]
+    ) -> None:
+        """`finds` are those of all the devices, to which this adds."""
+        self._make_explainer, self._finds, self._say = make_explainer, finds, say
+        self._explainer: DeviceExplainer | None = None
+        self._passes: deque[Row] = deque(maxlen=_KEPT_PASSES)
+        self._open: list[Row] = []
+        self._thread: threading.Thread | None = None
+        self._error: Exception | None = None
+        self._next_at = 0.0
+        self.evidence: list[Evidence] = []
+
+    def note(self, rows: Sequence[Row]) -> None:
+        self._passes.extend(row for row in rows if row.digest and not (row.failed or row.known))
+        self._open = [*self._open, *(row for row in rows if row.failed)][-_KEPT_FAILURES:]
+        if self._error:
+            raise self._error
+        if not (self._thread and self._thread.is_alive()) and time.monotonic() > self._next_at:
+            self._open = [row for row in self._open if not self._is_held(row)]
+            if self._open:
+                row = min(self._open, key=self._urgency)
+                self._open = [other for other in self._open if other.case != row.case]
+                rows = [row, *self._passes]
+                self._thread = threading.Thread(target=self._look_into, args=[rows], daemon=True)
+                self._thread.start()
+
+    def finish(self) -> None:
+        if self._thread:
+            self._thread.join()
+        if self._explainer:
+            self._explainer.close()
+
+    def _is_held(self, row: Row) -> bool:
+        alike = (one for one in self._finds if (one.device, one.kind) == (row.device, _kind_of(row)))
+        return any(one.is_tight and one.condition.holds(row.case.flat()) for one in alike)
+
+    def _urgency(self, row: Row) -> tuple[int, int, bool, int]:
+        """A new kind of failure first, and outputs before the gradients that they may spoil."""
+        told = sum((one.device, one.kind) == (row.device, _kind_of(row)) for one in self._finds)
+        return told, TENSORS.index(row.tensor), row.unstable, work_of(row.case)
+
+    def _look_into(self, rows: list[Row]) -> None:
+        began = time.monotonic()
+        try:
+            self._explainer = self._explainer or self._make_explainer()
+            self._record(rows[0], *self._inquire(self._explainer, rows))
+            self._explainer.rest()
+        except Exception as error:
+            self._error = error
+        self._next_at = began + (time.monotonic() - began) / _SHARE
+
+    def _inquire(self, explainer: DeviceExplainer, rows: list[Row]) -> tuple[Evidence, bool]:
+        """Into the first row. With whether its rule is tight."""
+        row, history = rows[0], History(to_table(rows).to_pandas())
+        passing = history.passing & history.of([row.case.op], row.tensor)
+        failing, signature = np.arange(len(rows)) == 0, Signature(row.status, row.cause)
+
+        def belongs_to_another(case: Case) -> bool:
+            others = (one for one in self._finds if one.device == row.device and one.is_tight)
+            return explainer.is_harmful(case) or any(one.condition.holds(case.flat()) for one in others)
+
+        evidence = explainer.investigate(
+            Inquiry(history, failing, passing, row.tensor, signature, belongs_to_another)
+        )
+        covered = history.columns[str(evidence.rule)] & passing
+        return evidence, bool(evidence.sighting and covered.sum() < _TIGHT * passing.sum())
+
+    def _record(self, row: Row, evidence: Evidence, is_tight: bool) -> None:
+        self.evidence += [evidence] * bool(evidence.sighting)
+        family = f"'transpose' {'in' if row.case.transposed else 'not in'} op"
+        find = Find(
+            row.device, _kind_of(row), evidence.trial.case.line, f"{family} and {evidence.rule}", is_tight
+        )
+        if not any(map(find.is_like, self._finds)):
+            symptom = shorten(one_line(str(evidence.symptom or evidence.message)), _LONGEST_SYMPTOM)
+            self._say(f"new on {row.device}: {find.smallest}\n  {row.tensor} {row.status}: {symptom}")
+        self._finds.append(find)

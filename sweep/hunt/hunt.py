@@ -1,0 +1,198 @@
+"""Carrying out a hunt: an ordinary run whose plan grows as it goes, and that ends by explaining itself."""
+
+import hashlib
+import itertools
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+from sweep.cases.config import Source
+from sweep.cases.expression import Expression
+from sweep.devices.base import PROFILE
+from sweep.devices.spec import DeviceSpec
+from sweep.hunt.finds import Find, Finder
+from sweep.hunt.steering import Sign, Steering
+from sweep.model.case import Case
+from sweep.model.errors import BadInput
+from sweep.model.files import expanded
+from sweep.model.keys import RANKS
+from sweep.model.line import parse_line
+from sweep.model.row import RuleCounts, Status
+from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runs.execution import Finished, Work, execute
+from sweep.runs.request import make_request
+from sweep.store.batch import Batch
+from sweep.store.folder import RunFolder
+from sweep.store.journal import Journal
+from sweep.store.writer import disk_errors
+from sweep.triage.explain import DeviceExplainer, Effort, Explanation, explain
+
+DEFAULT_MINUTES = 10
+# These only tell a broken device from a bad stretch of cases. The hunt draws its own.
+_CONFIG = f"""known = "upstream"
+[[grid]]
+op = {list(RANKS)}
+size = [5, 8]
+kernel = [1, 3]
+"""
+_CHUNK, _COMPILED_CHUNK = 64, 32
+_WHILE_HUNTING = Effort(seconds=10, inquiries=10**6, with_known=False)
+_AT_THE_END = Effort(seconds=10, inquiries=5, with_known=False)
+# A known bug is left alone once it has shown so often. One that needs a process for each case is, sooner.
+_ENOUGH_KNOWN, _ENOUGH_ALONE = 3, 200
+
+
+def hunt(minutes: float | None, seed: int | None, options: Mapping[str, Any]) -> tuple[Finished, Explanation]:
+    stored = _stored_hunt(options, minutes, seed)
+    request = make_request(Source("hunt", _CONFIG), options)
+    if not request.devices_named:
+        raise BadInput("name the device to hunt on, as in `sweep hunt -d cpu --minutes 10`")
+    state = {
+        "seed": secrets.randbelow(10**6) if seed is None else seed,
+        "minutes": minutes or DEFAULT_MINUTES,
+    }
+    hunter = _Hunter(stored or state | {"seconds": 0, "finds": []})
+    finished = execute(
+        replace(request, devices=list(map(_naming_kernels, request.devices))), work=hunter.work
+    )
+    if not (finished.failed and finished.manifest["finished"] and hunter.finders):
+        return finished, Explanation()
+    earlier = {label: finder.evidence for label, finder in hunter.finders.items()}
+    return finished, explain(finished.folder, list(earlier), _AT_THE_END, hunter.say, earlier)
+
+
+def _stored_hunt(
+    options: Mapping[str, Any], minutes: float | None, seed: int | None
+) -> dict[str, Any] | None:
+    if minutes is not None and not 0 < minutes < float("inf"):
+        raise BadInput(f"--minutes {minutes}: use a number above 0")
+    folder = RunFolder(expanded(options["out"])) if options["resume"] and options["out"] else None
+    if not (folder and folder.holds_a_run()):
+        return None
+    if not (stored := folder.read_manifest().get("hunt")):
+        raise BadInput(f"{folder.path} is no hunt; go on with it by `sweep run {folder.path} --resume`")
+    if seed not in (None, stored["seed"]):
+        raise BadInput(f"{folder.path} was hunted with --seed {stored['seed']}; leave out --seed to go on")
+    return dict(stored, minutes=minutes or stored["minutes"])
+
+
+def _naming_kernels(spec: DeviceSpec) -> DeviceSpec:
+    can = PROFILE in spec.device_class.options
+    return spec.with_option(f"{PROFILE.name}=on") if can else spec
+
+
+class _Hunter:
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state = state
+        self._finds = [Find(**one) for one in state["finds"]]
+        self.finders: dict[str, Finder] = {}
+
+    def work(self, work: Work) -> bool:
+        self._work, self.say, manifest = work, work.display.say, work.manifest
+        self._by_op: Counter[str] = Counter()
+        self._tensors = 0
+        with disk_errors(work.folder.path):
+            journal = Journal(work.folder.journal, create=True)
+        with closing(journal):
+            self._steering = Steering(f"{self._state['seed']} {journal.progress()[0]}")
+            self._recall(journal)
+            self._write_manifest()
+            for spec, stored in zip(work.request.devices, manifest["devices"], strict=True):
+                make = partial(DeviceExplainer, spec, stored, manifest, _WHILE_HUNTING, lambda _: None)
+                self.finders[spec.label] = Finder(make, self._finds, self.say)
+            self._began = time.monotonic() - self._state["seconds"]
+            work.display.begin_timed(60 * self._state["minutes"], self._state["seconds"])
+            try:
+                self._run(journal)
+            finally:
+                work.display.end()
+        for finder in self.finders.values():
+            finder.finish()
+        self._write_manifest()
+        return True
+
+    def _run(self, journal: Journal) -> None:
+        work, counts = self._work, journal.rule_counts()
+        numbers, failures = itertools.count(len(journal.chunks())), journal.progress()[1]
+        for result in work.pool.run(self._chunks(), work.states):
+            for label, reason in result.lost.items():
+                self.say(f"giving up on {label}: {reason}")
+            if result.lost:
+                return
+            self._take(result)
+            # The manifest goes first, so that after a kill the plan has room for every row.
+            self._write_manifest()
+            with disk_errors(work.folder.path):
+                batch = Batch.of(result.rows)
+                journal.add(
+                    next(numbers), 0, result.cases, batch, result.blames, result.rule_counts, whole=True
+                )
+            counts += result.rule_counts
+            failures += batch.failing_cases
+            self._avoid_what_is_held(counts)
+            work.display.advance_to(
+                self._state["seconds"], f"{self._by_op.total():,} cases, {failures:,} failing"
+            )
+
+    def _chunks(self) -> Iterator[Chunk]:
+        graph = max(spec.graph_size for spec in self._work.request.devices)
+        while time.monotonic() < self._began + 60 * self._state["minutes"]:
+            cases = self._steering.next_cases(min(graph, _COMPILED_CHUNK) if graph > 1 else _CHUNK)
+            yield Chunk(0, cases, self._work.known.excuser_for(cases))
+
+    def _take(self, result: ChunkResult) -> None:
+        """Cases are numbered as they come back, so that an interruption leaves no gap."""
+        for case, some in itertools.groupby(result.rows, lambda row: row.case):
+            rows, number = list(some), self._by_op.total()
+            for row in rows:
+                row.case_number = number
+            self._learn(case, [_sign_of(vars(row)) for row in rows])
+        for label, finder in self.finders.items():
+            finder.note([row for row in result.rows if row.device == label])
+        self._state["seconds"] = round(time.monotonic() - self._began, 1)
+
+    def _learn(self, case: Case, signs: Sequence[Sign]) -> None:
+        self._steering.learn(case, signs)
+        self._by_op[case.op] += 1
+        self._tensors += len(case.tensors)
+
+    def _recall(self, journal: Journal) -> None:
+        columns = ["case", "device", "tensor", "kernel", "status", "failed", "known"]
+        for table in journal.tables():
+            for line, rows in itertools.groupby(table.select(columns).to_pylist(), lambda row: row["case"]):
+                self._learn(parse_line(line), list(map(_sign_of, rows)))
+
+    def _avoid_what_is_held(self, counts: RuleCounts) -> None:
+        conditions = [one.rule for one in self._finds if one.is_tight]
+        for (number, _, kind), cases in counts.items():
+            rule = self._work.request.rules[number]
+            if (kind == "known" and cases >= _ENOUGH_KNOWN) or (rule.alone and cases >= _ENOUGH_ALONE):
+                conditions.append(rule.where)
+        for text in set(conditions) - self._steering.avoided.keys():
+            self._steering.avoided[text] = Expression(text, "a held bug")
+
+    def _write_manifest(self) -> None:
+        manifest, sizes = self._work.manifest, {"cases": self._by_op.total(), "tensors": self._tensors}
+        # No two hunts have the same cases, so `sweep merge` must not take them for one plan.
+        digest = hashlib.sha256(f"{manifest['started']} {self._state['seed']} {sizes}".encode()).hexdigest()
+        manifest["plan"] = manifest["plan"] | sizes | {"by_op": dict(self._by_op), "digest": digest}
+        manifest["shard"] = manifest["shard"] | sizes
+        manifest["hunt"] = self._state | {"finds": [asdict(one) for one in self._finds]}
+        with disk_errors(self._work.folder.path):
+            self._work.folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
+
+
+def _sign_of(row: Mapping[str, Any]) -> Sign:
+    supported = row["status"] != Status.UNSUPPORTED
+    return Sign(
+        row["device"],
+        row["tensor"],
+        row["kernel"],
+        supported and not (row["failed"] or row["known"]),
+        supported,
+    )
