@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import sweep
+from sweep.cli.bisect import bisect
 from sweep.cli.cases import import_cases, plan
 from sweep.cli.checking import case, explain, run
 from sweep.cli.devices import devices, selftest
@@ -23,7 +24,7 @@ app = typer.Typer(
 )
 
 
-for command in (run, hunt, plan, case, explain, show, report, diff, merge, devices, selftest):
+for command in (run, hunt, plan, case, explain, bisect, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
 app.command("import")(with_exit_codes(import_cases))
 _night = typer.Typer(
