@@ -2,6 +2,7 @@
 
 import difflib
 import importlib.util
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -47,7 +48,10 @@ class Outcome:
     def beside(self, bad: "Outcome") -> tuple[bool | None, str]:
         """Whether it is good, or None if it says nothing of the failure in `bad`; and that in words."""
         if self.failures:
-            how = "; ".join(dict.fromkeys(f"{tensor} {one}" for (tensor, _), one in self.failures.items()))
+            ways: dict[str, dict[str, None]] = {}
+            for (tensor, _), way in self.failures.items():
+                ways.setdefault(way, {})[tensor] = None
+            how = "; ".join(f"{', '.join(tensors)} {way}" for way, tensors in ways.items())
             same = self.failures == bad.failures
             return (False, f"bad: {how}") if same else (None, f"skipped: it fails in another way: {how}")
         if self.passed and self.passed >= bad.failures.keys():
@@ -67,8 +71,10 @@ def search(releases: Sequence[str], attempt: Callable[[str], Outcome], say: Call
 
     for end, flag, wanted, verb in ((bad, "--bad", False, "fails"), (good, "--good", True, "passes")):
         if (verdict := is_good(end)) is not wanted:
-            seen = {True: "passes", False: "fails too", None: "is skipped, as said above"}[verdict]
-            cure = f"give {flag} one on which the case {verb}"
+            seen = {True: "passes", False: "fails too", None: "is skipped"}[verdict]
+            cure = f"give {flag} one on which the case {verb}" + ", or try --with or --python" * (
+                verdict is None
+            )
             raise IncompleteRun(f"{flag} {releases[end]} {seen}, so no release is named; {cure}")
     untried = set(range(len(releases)))
     while left := [place for place in range(good + 1, bad) if place in untried]:
@@ -103,8 +109,8 @@ def bisect(
     needs = [*_packages_of(spec, package), *more]
     outcomes: dict[str, Outcome] = {}
 
-    with tempfile.TemporaryDirectory(prefix="sweep-bisect-") as folder:
-        environment = Environment(Path(folder, "environment"), python)
+    with _scratch() as folder:
+        environment = Environment(folder / "environment", python)
         for requirement in (f"{package}=={good}", f"{package}=={bad}", *more):
             environment.require(requirement)
         between = environment.releases_between(package, *sorted([good, bad]))
@@ -137,15 +143,14 @@ def bisect(
 
 
 def _run_case(request: Request, package: str, release: str, packages: dict[str, str]) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="sweep-bisect-") as folder:
-        finished = execute(replace(request, folder=RunFolder(Path(folder))), progress=False)
+    _verify(package, release, packages.get(package, "none"))
+    with _scratch() as folder:
+        finished = execute(replace(request, folder=RunFolder(folder)), progress=False)
         rows = [row for table in finished.folder.tables() for row in table.to_pylist()]
     reported = {
         canonicalize_name(key): one for key, one in finished.manifest["devices"][0]["versions"].items()
     }
-    for ran in (packages.get(package, "none"), reported.get(canonicalize_name(package), release)):
-        if not Requirement(f"{package}=={release}").specifier.contains(ran, prereleases=True):
-            raise IncompleteRun(f"{package} {ran} ran in its place; check PYTHONPATH and uv's overrides")
+    _verify(package, release, reported.get(canonicalize_name(package), release))
     failures, passed, reasons = {}, set(), []
     for row in rows:
         check = row["tensor"], row["fill"]
@@ -157,6 +162,23 @@ def _run_case(request: Request, package: str, release: str, packages: dict[str, 
             passed.add(check)
     why = [*reasons, *finished.manifest["problems"], "it checked too little"][0]
     return Outcome(failures, frozenset(passed), why, packages)
+
+
+def _verify(package: str, release: str, found: str) -> None:
+    if not Requirement(f"{package}=={release}").specifier.contains(found, prereleases=True):
+        raise IncompleteRun(f"{package} {found} is there in its place; check PYTHONPATH and uv's overrides")
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="sweep-bisect-"))
+    try:
+        yield folder
+    finally:
+        try:
+            shutil.rmtree(folder, ignore_errors=True)
+        finally:  # Ctrl-C may land in the removal itself
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

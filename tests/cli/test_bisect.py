@@ -169,7 +169,7 @@ def test_another_version_than_the_one_asked_for_does_not_count(bisect):
     Path("site/tiny-9.dist-info").mkdir()
     Path("site/tiny-9.dist-info/METADATA").write_text("Name: tiny\nVersion: 9\n")
     done = bisect("1.0", "1.2rc1")
-    assert "1.2rc1: skipped: tiny 9 ran in its place" in done.stdout
+    assert "1.2rc1: skipped: tiny 9 is there in its place" in done.stdout
     assert done.exit_code == 3
 
 
