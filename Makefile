@@ -21,8 +21,10 @@ COMPILERS := $(if $(HAS_XLA),$(VENV)/.compilers)
 # The tests start hundreds of processes, each of which would compile sweep again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# pip follows the user's own settings for the package index. UV=1 is several times as quick, and ignores them.
-INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/python -m pip install)
+# uv is several times as quick as pip. By default it is given pip's settings for the package index.
+# UV=1 leaves it to its own settings, and UV=0 installs with pip.
+INSTALLER := $(if $(UV),$(BIN)/uv,$(BIN)/python tools/uv_as_pip.py)
+INSTALL := $(if $(filter 0,$(UV)),$(BIN)/python -m pip install,$(INSTALLER) pip install --python $(BIN)/python)
 
 .PHONY: run install lint check test format clean
 
@@ -53,10 +55,10 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"sweep needs Python 3.11 or newer; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(if $(UV),$(BIN)/python -m pip install --quiet --constraint constraints.txt uv)
-	$(INSTALL) --quiet --constraint constraints.txt --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(INSTALL) --constraint constraints.txt --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
 	touch $@
 
 $(VENV)/.compilers: $(READY)
-	$(INSTALL) --quiet --constraint constraints.txt --editable ".[dev,all]"
+	$(INSTALL) --constraint constraints.txt --editable ".[dev,all]"
 	touch $@

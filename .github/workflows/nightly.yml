@@ -27,7 +27,7 @@ env:
   NEW_CASES: 2000
   # The share of its tensors, in percent, that each device must really check.
   REQUIRE_CHECKED: 90
-  HOSTED_DEVICES: cpu,xla
+  HOSTED_DEVICES: cpu,cpu,isa=avx2,cpu,isa=sse41,xla
   GPU_DEVICES: cuda
   GPU_WAIT_MINUTES: 30
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options, quote_line
 from sweep.runs.execution import Finished
-from sweep.store.findings import Finding
+from sweep.store.findings import NO_RULE, Finding
 from sweep.store.folder import Manifest
 from sweep.triage.inquiry import Evidence
 
@@ -36,7 +36,7 @@ def failure_text(finished: Finished, finding: Finding, evidence: Evidence, repla
             finding.symptom_case not in (None, finding.minimal_case) and f"as seen on {finding.symptom_case}",
         ),
         ("", details),
-        ("rule", finding.rule or "no simple rule fits"),
+        ("rule", finding.rule or NO_RULE),
         ("note", evidence.trial.is_flaky and "It fails only sometimes."),
         ("replay", replay),
     ]

@@ -52,7 +52,9 @@ def config_of(imported: Imported, name: str) -> Config:
         raise BadInput(
             "\n".join([f"{name}: it holds {kinds}, but no convolution to check", *imported.notes()])
         )
-    found = f"{counted(len(imported.cases), 'distinct case')} among {counted(imported.problems, 'problem')}"
+    found = (
+        f"{counted(len(imported.cases), 'distinct case')} among {counted(imported.problems, 'convolution')}"
+    )
     source = Source(
         name, "\n".join(with_layers(case.line, layers_text(names)) for case, names in imported.cases.items())
     )

@@ -86,13 +86,13 @@ class Plan:
         self.landmarks: list[Case] = []
         self._also = [case for name in settings.also for case in read_case_file(name)]
         self.layers = self._name_layers()
+        self.shard = Shard.parse(settings.shard)
         self._sample = None
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
         self._count(self._cases(self.census))
         self.census.emptied = self._emptied()
         check_axes(self._overrides, self.census.by_op)
-        self.shard = Shard.parse(settings.shard)
         if self.shard.of > self.census.cases:
             raise BadInput(
                 f"--shard {self.shard}: some shards would be empty; use at most {self.census.cases}"

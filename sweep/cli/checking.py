@@ -1,5 +1,6 @@
 """The commands that check a device: `run`, `case` and `explain`."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -71,8 +72,7 @@ def run(
         print_lines([f"PASSED: no case of {config} failed, so there is nothing to run again"])
         return Exit.OK
     finished = execute(request)
-    manifest = finished.manifest
-    print_lines(Summary(finished.folder.path, manifest, finished.tallies, manifest["problems"]).lines())
+    print_lines(Summary.of_folder(finished.folder, finished.manifest, finished.tallies).lines())
     return Exit.of(finished.has_a_verdict, finished.failed)
 
 
@@ -131,6 +131,11 @@ def case(
         rows = [row for table in finished.folder.tables() for row in table.to_pylist()]
     print_lines(case_lines(asked, rows, own_tolerance=atol is not None or rtol is not None))
     print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest["problems"])
+    if finished.failed and not data:
+        explain_it = (
+            f"sweep explain {shlex.quote(out)}" if out else "add --out DIR, then run sweep explain DIR"
+        )
+        print_lines(["", f"To shrink it and find its rule: {explain_it}"])
     print_lines([f"Results: {out}"] if out else [])
     return Exit.of(finished.manifest["complete"], finished.failed)
 

@@ -52,8 +52,7 @@ def hunt(
     collect_garbage_rarely()
     finished, explanation = hunting.hunt(minutes, seed, given | {"out": run or out})
     manifest, folder = finished.manifest, finished.folder
+    print_lines(Summary.of_folder(folder, manifest, finished.tallies).lines())
     if explanation.findings:
-        print_lines([*findings_lines(folder, explanation.findings, []), *explanation.problems, ""])
-    summary = Summary(folder.path, manifest, finished.tallies, manifest["problems"])
-    print_lines(summary.lines())
+        print_lines(["", *findings_lines(folder, explanation.findings, []), *explanation.problems])
     return Exit.of(manifest["complete"], finished.failed)

@@ -56,7 +56,9 @@ Repeat = Annotated[
 ]
 Jobs = Annotated[
     int | None,
-    Option("--jobs", "-j", metavar="N", help="How many lanes run at once. Default: one for each core."),
+    Option(
+        "--jobs", "-j", metavar="N", help="How many cases are checked at once. Default: one for each core."
+    ),
 ]
 Also = Annotated[
     list[str] | None, Option(metavar="FILE", help="Add these case lines as they are, after any sampling.")

@@ -1,5 +1,6 @@
 """Reading `-d cpu,onednn=off,xla`."""
 
+import difflib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -122,8 +123,10 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
         raise BadInput(
             "this is the results stored beside your tensors; add output, and use `sweep case --data`"
         )
-    elif back_end == registry.OTHER_TORCH and not re.fullmatch(r"[a-z_]+(:\d+)?", written):
-        cure = suggest(written, [*registry.named_back_ends(), "FILE.py"])
+    elif back_end == registry.OTHER_TORCH and (
+        not re.fullmatch(r"[a-z_]+(:\d+)?", written) or _is_a_typo(written)
+    ):
+        cure = suggest("cuda" if written == "gpu" else written, [*registry.named_back_ends(), "FILE.py"])
         raise BadInput(f"this is neither a device's name nor a .py file; {cure}")
 
     name = options.pop("name", None)
@@ -139,6 +142,16 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
     argument = _with_options(reachable, reach)
     argument += f",name={name}" if name else ""
     return DeviceSpec(name or printable(label), argument, back_end, target, placed, interpreter, plug_in)
+
+
+def _is_a_typo(written: str) -> bool:
+    """Only torch knows its devices, but it takes seconds to ask. Short names such as npu are all alike."""
+    name = written.partition(":")[0]
+    return (
+        name == "gpu"
+        or (len(name) > 3
+        and bool(difflib.get_close_matches(name, registry.named_back_ends(), cutoff=0.7)))
+    )
 
 
 def _read_options(device: type[Device], options: Mapping[str, str]) -> dict[str, str]:

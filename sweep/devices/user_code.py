@@ -1,5 +1,6 @@
 """A user's own Python file: importing it, spotting misnamed functions, and saying where it raised."""
 
+import ast
 import difflib
 import hashlib
 import os
@@ -7,6 +8,7 @@ import re
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -59,6 +61,18 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> Loaded:
     named = (named_libraries(path.parent / name) for name in hashes if name.endswith(".py"))
     libraries = (loaded_libraries() - libraries).union(*named)
     return Loaded(module, hashes, hash_libraries(libraries, path.parent.resolve(), began))
+
+
+def check_syntax(path: Path) -> None:
+    """In the parent, which can tell at once."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            ast.parse(path.read_bytes(), path.name)
+    except SyntaxError as error:
+        raise BadInput(f"SyntaxError: {error}; the file must import without an error") from None
+    except (OSError, ValueError):
+        pass  # the worker says what is wrong
 
 
 def _describe(error: BaseException, path: Path) -> str:

@@ -8,6 +8,7 @@ from sweep.judge.diff import digest
 from sweep.known.corrected import Corrected
 from sweep.known.rules import Expectations, KnownRule
 from sweep.model.case import Case
+from sweep.model.errors import SweepError
 from sweep.model.job import Computed, DeviceInfo, Job
 from sweep.model.notes import Fact
 from sweep.model.row import RuleCounts, Status
@@ -18,6 +19,8 @@ from sweep.runner.supervisor import Supervisor
 
 # A bug that shows only sometimes could pass a few calls by luck.
 _PASSES_FOR_A_CURE = 32
+# The variants of devices that have started in this lane.
+_started: set[str] = set()
 
 
 class KnownFailures:
@@ -97,7 +100,20 @@ class KnownFailures:
         return not needs_control or any(one.row.failed for one in self._calls(spec, failure))
 
     def _always_passes(self, variant: DeviceSpec, failure: Sighting) -> bool:
+        if not self._starts(variant):
+            return False
         return all(one.passed for one in self._calls(variant, failure)) and not self._device.lost
+
+    def _starts(self, variant: DeviceSpec) -> bool:
+        """A cure may be absent here, as FBGEMM is on Arm. That must not cost the device itself."""
+        if repr(variant) not in _started:
+            try:
+                with self._device.process.acting_as(variant):
+                    self._device.process.start()
+            except SweepError:
+                return False
+            _started.add(repr(variant))
+        return True
 
     def _is_same(self, failure: Sighting, rule: KnownRule) -> bool:
         if not rule.same_as:

@@ -70,8 +70,8 @@ class Fact(Enum):
     SOMETIMES_ALONE = "only sometimes, even alone in a fresh process: "
     SOMETIMES = "only sometimes: it passed {count} reruns alone in a fresh process: "
     IN_COMPANY = "only in company: it passes alone, but not after the {count} cases from `{case}` on: "
-    CASES_PASS = "only sometimes or in company: all cases pass of the pack from here to `{case}`: "
-    HALVES_PASS = "only sometimes or in company: both halves pass of the pack from here to `{case}`: "
+    CASES_PASS = "only sometimes or in company: the cases from here to `{case}` pass one by one: "
+    HALVES_PASS = "only sometimes or in company: the cases from here to `{case}` pass in two halves: "
     BREAKS_CASE = "only in company: it passes, but `{case}` then fails in the same process: {text}"
     KNOWN = "known: {rule}"
 

@@ -32,13 +32,12 @@ def case_lines(case: Case, rows: Rows, own_tolerance: bool) -> list[str]:
         for name, role in (("input", "input"), ("weight", "weight"), ("output", "grad_output"))
     )
     lines = [case.line, f"id {case.id}: {shapes}"]
-    for fill, some in itertools.groupby(rows, key=lambda row: row["fill"]):
-        lines += ["", f"fill={fill}", *_table(list(some))]
-    lines.append("")
     for label in dict.fromkeys(row["device"] for row in rows):
         lines.append(
             f"{label}: {_conclusion([row for row in rows if row['device'] == label], own_tolerance)}"
         )
+    for fill, some in itertools.groupby(rows, key=lambda row: row["fill"]):
+        lines += ["", f"fill={fill}", *_table(list(some))]
     return lines
 
 
@@ -83,7 +82,7 @@ def _conclusion(rows: Rows, own_tolerance: bool) -> str:
         elif not parts and tensors(Status.EXACT, False):
             parts.append("correct: it equals the reference")
         if weak := _tensors(row for row in rows if row["weak"]):
-            parts.append(f"this case is only a weak check of {weak}")
+            parts.append(f"on this data a small bug could hide in {weak}")
     if any(row["unstable"] for row in rows):
         parts.append("reruns differed")
     if names := tensors(Status.UNSUPPORTED, False):

@@ -9,25 +9,27 @@ from typing import Any
 import numpy as np
 
 from sweep.model.text import counted, format_table, one_line, shorten
+from sweep.report.agreement import agreement_rows, legend_of
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.summary import VerdictLine, incomplete, tensors_checked
+from sweep.store import agreement
 from sweep.store.comparison import Comparison
 from sweep.store.pairing import Change
 from sweep.store.results import Results
 
 # For two runs of a device, and for two devices side by side; then how many examples a terminal gets.
 _WORDS = {
-    Change.NEW_FAILURE: ("new failures", "fail only on the second", 5),
-    Change.NOW_UNSUPPORTED: ("now unsupported", "unsupported on the second", 3),
-    Change.FIXED: ("fixed", "fail only on the first", 2),
+    Change.NEW_FAILURE: ("new failures", "fail only on {1}", 5),
+    Change.NOW_UNSUPPORTED: ("now unsupported", "unsupported on {1}", 3),
+    Change.FIXED: ("fixed", "fail only on {0}", 2),
     Change.STILL_FAILING: ("still failing", "fail on both", 0),
-    Change.NEW_KNOWN: ("new known failures", "known failures of the second", 0),
+    Change.NEW_KNOWN: ("new known failures", "known failures of {1}", 0),
     Change.STILL_KNOWN: ("known failures", "known failures of both", 0),
-    Change.FAILURE_UNCHECKED: ("failing, no longer covered", "fail on the first, unchecked on the second", 2),
-    Change.LESS_PRECISE: ("less precise", "less precise on the second", 2),
+    Change.FAILURE_UNCHECKED: ("failing, no longer covered", "fail on {0}, unchecked on {1}", 2),
+    Change.LESS_PRECISE: ("less precise", "less precise on {1}", 2),
     Change.OTHER_BITS: ("other bits", "other bits", 2),
-    Change.UNCHECKED: ("no longer covered", "checked only on the first", 0),
-    Change.ADDED: ("newly covered", "checked only on the second", 0),
+    Change.UNCHECKED: ("no longer covered", "checked only on {0}", 0),
+    Change.ADDED: ("newly covered", "checked only on {1}", 0),
     Change.SAME: ("the same bits", "the same bits", 0),
 }
 _CANDIDATES = 300
@@ -38,19 +40,32 @@ class DiffSummary:
     comparison: Comparison
 
     def lines(self) -> list[str]:
-        sections = [self.heading(), format_table(self.count_rows()) + self.remarks()]
+        sections = [[*self.heading(), *map(str, self.verdict())]]
+        if any(self.agreements.values()):
+            rows = agreement_rows(self.agreements)
+            rows[0][0] = "results"
+            sections.append(format_table(rows, left=(0, len(rows[0]) - 1)) + legend_of(self.agreements))
+        sections.append(format_table(self.count_rows()) + self.remarks())
         sections += [[heading, *lines] for heading, lines in self.details().items()]
-        return [line for section in [*sections, list(map(str, self.verdict()))] for line in ("", *section)][
-            1:
-        ]
+        return [line for section in sections for line in ("", *section)][1:]
+
+    @cached_property
+    def agreements(self) -> agreement.Agreements:
+        """Only two devices of one run have been measured against each other."""
+        results = self.comparison.new
+        if self.comparison.old is not results or not {*agreement.COLUMNS} <= {*results.columns}:
+            return {}
+        return agreement.agreements(results.whole_cases, [self._labels])
+
+    @property
+    def _labels(self) -> tuple[str, str]:
+        return self.comparison.matches[0].old_label, self.comparison.matches[0].new_label
 
     def heading(self) -> list[str]:
-        old, new, first = self.comparison.old, self.comparison.new, self.comparison.matches[:1]
+        old, new = self.comparison.old, self.comparison.new
         if self.comparison.side_by_side and old:
-            return [
-                f"first:  {first[0].old_label} in {_about(old)}",
-                f"second: {first[0].new_label} in {_about(new)}",
-            ]
+            first, second = self._labels
+            return [f"{first}{f' in {_about(old)}' * (old is not new)} against {second} in {_about(new)}"]
         return [f"old: {_about(old) if old else 'none yet, so every failure is new'}", f"new: {_about(new)}"]
 
     def verdict(self) -> list[VerdictLine]:
@@ -61,7 +76,7 @@ class DiffSummary:
         matches, outcomes = self.comparison.matches, self.comparison.new.audit.outcomes
         if self.comparison.side_by_side:
             shared = counted(matches[0].pairing.shared, "case")
-            passed = f"the second device has no failure that the first lacks; both checked {shared}"
+            passed = "{1} has no failure that {0} lacks".format(*self._labels) + f"; both checked {shared}"
             return lines or [VerdictLine("PASSED", passed)]
         old = sum(match.cases(Change.STILL_FAILING) for match in matches)
         passed = "no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
@@ -97,13 +112,13 @@ class DiffSummary:
             sections["Between the two:"] = [f"  {shorten(one_line(line), WIDTH)}" for line in differences]
         for change, rows in self._candidates.items():
             chosen = _varied(rows)[: _WORDS[change][2] * more]
-            sections[f"{self._name(change).capitalize()}, such as:"] = [
+            sections[f"{(name := self._name(change))[0].upper()}{name[1:]}, such as:"] = [
                 line for row in chosen for line in self._example(row)
             ]
         return sections
 
     def _name(self, change: Change) -> str:
-        return _WORDS[change][1] if self.comparison.side_by_side else _WORDS[change][0]
+        return _WORDS[change][1].format(*self._labels) if self.comparison.side_by_side else _WORDS[change][0]
 
     @cached_property
     def _candidates(self) -> dict[Change, list[dict[str, Any]]]:
@@ -122,8 +137,10 @@ class DiffSummary:
     def _example(self, row: Mapping[str, Any]) -> list[str]:
         side, results = ("new", self.comparison.new) if row["new_status"] else ("old", self.comparison.old)
         own = {name: row[f"{side}_{name}"] for name in ("device", "status", "message")}
-        before = "is {} on the first, and here " if self.comparison.side_by_side else "was {}, is "
-        was = before.format(row["old_status"]) if row["old_status"] and row["new_status"] else ""
+        was = f"was {row['old_status']}, is "
+        if self.comparison.side_by_side:
+            was = f"is {row['old_status']} on {row['old_device']}, and here "
+        was *= bool(row["old_status"] and row["new_status"])
         if not own["message"] and None not in (ratios := (row["old_error_ratio"], row["new_error_ratio"])):
             own["message"] = "error_ratio went from {:.2g} to {:.2g}".format(*ratios)
         return example_lines({**row, **own}, results.manifest if results else None, was)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sweep.model.layers import some_layers
 from sweep.model.text import counted, shorten
-from sweep.store.findings import Finding
+from sweep.store.findings import NO_RULE, Finding
 from sweep.store.folder import RunFolder
 
 _LONGEST_SYMPTOM = 300
@@ -14,19 +14,19 @@ _LONGEST_SYMPTOM = 300
 def findings_lines(folder: RunFolder, findings: Sequence[Finding], labels: Sequence[str]) -> list[str]:
     if not findings:
         return [f"Nothing to explain: no case of {folder.path} fails on {' or '.join(labels)}."]
-    lines = []
+    cases = counted(sum(finding.count for finding in findings), "failing case")
+    lines = [f"{counted(len(findings), 'finding')} in {cases}.", ""]
     for finding in findings:
         lines += [*_finding(finding, folder), ""]
     return [
         *lines,
-        f"{counted(len(findings), 'finding')} in {folder.findings}. Beside each script lie a report for a "
-        "tracker (.md) and a known-failure rule (.toml).",
+        "Beside each script lie a report for a tracker (.md) and a known-failure rule (.toml).",
         f"After a fix: {shlex.join(['sweep', 'run', str(folder.path), '--failed'])}",
     ]
 
 
 def _finding(finding: Finding, folder: RunFolder) -> list[str]:
-    facts = [("rule", finding.rule or "no short rule fits")]
+    facts = [("rule", finding.rule or NO_RULE)]
     if finding.rule_on_run:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
     if finding.rule_on_new_cases:

@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sweep.model.layers import some_layers
 from sweep.model.text import code, counted, fenced, one_line, shorten
+from sweep.report.agreement import HEADING, agreement_rows, legend_of
 from sweep.report.commands import WIDTH
 from sweep.report.diff import DiffSummary
 from sweep.report.overview import Overview
-from sweep.report.summary import VerdictLine
+from sweep.report.summary import NARROWED, VerdictLine
+from sweep.store.agreement import Agreements
+from sweep.store.findings import NO_RULE
 
 # GitHub drops a step's summary that is over 1 MiB.
 _MOST_BYTES = 1_000_000
 _CUT_SHORT = "The rest is left out, to keep this within a job summary's size; `sweep show` has every row."
 _LONGEST_TEXT = 1000
 _MORE_EXAMPLES = 4
+_MOST_ROWS = 1000
 
 Block = Sequence[str]
 
@@ -25,7 +29,7 @@ def run_markdown(overview: Overview) -> str:
 
 def diff_markdown(summary: DiffSummary) -> str:
     blocks = [*_verdict("sweep diff", summary.verdict()), bullets(summary.heading())]
-    blocks += [table(summary.count_rows()), bullets(summary.remarks())]
+    blocks += [table(summary.count_rows()), bullets(summary.remarks()), *_agreement(summary.agreements)]
     for heading, lines in summary.details(_MORE_EXAMPLES).items():
         blocks.append(
             [f"### {heading.removesuffix(':')}", "", *fenced("\n".join(line[2:] for line in lines))]
@@ -40,13 +44,18 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
     yield table(summary.status_rows())
     yield ["The columns from `exact` on count tensors."]
     yield bullets(summary.remarks())
-    for heading, lines in {"Skipped:": summary.skipped(), **summary.known()}.items():
+    yield from _agreement(summary.agreements)
+    for heading, lines in {
+        NARROWED: summary.narrowed(),
+        "Skipped:": summary.skipped(),
+        **summary.known(),
+    }.items():
         yield [f"### {heading.removesuffix(':')}", "", *bullets(lines)] if lines else []
     for number, finding in enumerate(overview.findings, 1):
         facts = {
             "Tensors": ", ".join(finding["tensors"]) + " of " + ", ".join(finding["ops"]),
             **({"Layers": some_layers(finding["layers"])} if finding["layers"] else {}),
-            "Rule": finding["rule"] or "no short rule fits",
+            "Rule": finding["rule"] or NO_RULE,
             "Symptom": finding["symptom"],
             "Script": finding["repro"],
         }
@@ -65,6 +74,19 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
         yield [f"{what} in {counted(one.cases, 'case')}", "", *fenced(f"{one.command}\n{comment}", "sh")]
     if overview.devices:
         yield ["### Devices", "", *table([("device", "hardware", "versions"), *overview.devices])]
+    if overview.kernels:
+        yield ["### Kernels that ran", "", *_folded("Each kernel", overview.kernels)]
+
+
+def _agreement(found: Agreements) -> Iterator[Block]:
+    if found := {pair: kinds for pair, kinds in found.items() if kinds}:
+        yield [f"### {HEADING}", "", *table(agreement_rows(found, most_kinds=0))]
+        yield legend_of(found)
+        yield _folded("By op, tensor and dtype", agreement_rows(found))
+
+
+def _folded(title: str, rows: Sequence[Sequence[str]]) -> Block:
+    return [f"<details><summary>{title}</summary>", "", *table(rows[:_MOST_ROWS]), "", "</details>"]
 
 
 def _verdict(command: str, lines: Sequence[VerdictLine]) -> list[Block]:

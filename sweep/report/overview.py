@@ -12,9 +12,11 @@ from sweep.model.row import Status
 from sweep.report.commands import case_command
 from sweep.report.summary import Summary
 from sweep.store.findings import read_findings
+from sweep.store.query import IMPLEMENTATION, Query
 from sweep.store.results import Results
 
 EXAMPLES = 10
+_KERNEL_FIGURES = ("cases", "failing_cases", "known_cases")
 
 
 class Kind(NamedTuple):
@@ -99,6 +101,19 @@ class Overview:
             cases = sum(group.rows for group in groups)
             failures.append(Failures(*key, cases, case_command(row, self.results.manifest), row["message"]))
         return sorted(failures, key=lambda one: -one.cases)
+
+    @cached_property
+    def kernels(self) -> list[list[str]]:
+        """A header, then each implementation that a device named, the most used first. Empty without any."""
+        if "kernel" not in self.results.columns:
+            return []
+        order = [("device", False), ("cases", True)]
+        groups = Query(self.results).groups(["device", IMPLEMENTATION, "tensor"], order, None)[1]
+        rows = [
+            [*map(one.get, ("device", "kernel", "tensor")), *(f"{one[name]:,}" for name in _KERNEL_FIGURES)]
+            for one in groups.filter(pc.field("kernel").is_valid()).to_pylist()
+        ]
+        return [["device", "kernel", "result", "cases", "failing", "known"], *rows] if rows else []
 
     @property
     def devices(self) -> list[tuple[str, str, str]]:

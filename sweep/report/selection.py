@@ -25,6 +25,7 @@ from sweep.store.results import Results
 from sweep.store.schema import FACT_COLUMNS
 
 _FOR_READING = ("device", "tensor", "status", "error_ratio", "case", "message")
+_DEVICE_COLUMNS = ("device", "baseline")
 _ANY_TEXT = (
     "case_id",
     "case",
@@ -36,6 +37,15 @@ _ANY_TEXT = (
     IMPLEMENTATION,
     *FACT_COLUMNS,
 )
+
+
+class _Label(str):
+    """A device's label that equals its short name too."""
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), self.partition(",")[0])
+
+    __hash__ = str.__hash__
 
 
 @dataclass(frozen=True)
@@ -89,11 +99,12 @@ def _order(texts: Sequence[str], offered: Collection[str]) -> Order:
 
 def _condition(text: str, results: Results) -> Condition:
     labels = results.labels if "device" in results.columns else []
+    # A device's name without its options stands for each device of that name, unless one has no options.
+    short = {label: name for label in labels if (name := label.partition(",")[0]) not in labels}
     texts = {
         "status": [status.value for status in Status],
         "tensor": TENSORS,
-        "device": labels,
-        "baseline": labels,
+        **dict.fromkeys(_DEVICE_COLUMNS, (*labels, *dict.fromkeys(short.values()))),
     }
     expression = Expression(text, f"--where {quote(text)}", NAMES, {**dict.fromkeys(_ANY_TEXT, ()), **texts})
     names = sorted(expression.names)
@@ -102,8 +113,9 @@ def _condition(text: str, results: Results) -> Condition:
     names += ["padding_mode"] * ("padding" in names)
 
     def holds(row: Mapping[str, Any]) -> bool:
+        named = {name: _Label(row[name]) for name in _DEVICE_COLUMNS if row.get(name) in short}
         return expression.holds(
-            {"op": "a row", **row, **({IMPLEMENTATION: row["kernel"]} if "kernel" in row else {})}
+            {"op": "a row", **row, **named, **({IMPLEMENTATION: row["kernel"]} if "kernel" in row else {})}
         )
 
     return Condition(stored_columns(names) or results.columns[:1], holds)

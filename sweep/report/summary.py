@@ -9,19 +9,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweep.model.keys import CHOICES
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
+from sweep.report.agreement import HEADING, agreement_rows
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.plan import describe_cases, emptied_lines
+from sweep.store import agreement
+from sweep.store.audit import Tables
 from sweep.store.folder import Manifest, RunFolder
-from sweep.store.ledger import DeviceTally, Ledger, make_ledger, tally
+from sweep.store.ledger import ROUNDED_FILLS, DeviceTally, Ledger, make_ledger, tally
 from sweep.store.results import Results
 
 _SHOWN_FAILURES = 3
 _SHOWN_REASONS = 3
 _SHOWN_RULES = 10
+_SHOWN_PAIRS, _SHOWN_KINDS = 6, 4
+NARROWED = "Narrowed precision, which passes unless you give --strict"
 # Below this share the verdict says "only".
 _NEARLY_ALL = 0.9
 _PARTS = ("not_run", "unsupported", "passed", "known", "failed")
@@ -46,24 +52,35 @@ class Summary:
     manifest: Manifest | None
     tallies: Mapping[str, DeviceTally]
     problems: Sequence[str]
+    # None where the rows lack what it takes to compare devices.
+    tables: Tables | None = None
+
+    @classmethod
+    def of_folder(
+        cls, folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]
+    ) -> "Summary":
+        return cls(folder.path, manifest, tallies, manifest["problems"], folder.exported_tables)
 
     @classmethod
     def of(cls, results: Results) -> "Summary":
         path = results.folder.path if results.folder else results.path
-        return cls(path, results.manifest, tally(results.whole_cases), results.problems)
+        tables = results.whole_cases if {*agreement.COLUMNS} <= {*results.columns} else None
+        return cls(path, results.manifest, tally(results.whole_cases), results.problems, tables)
 
     def lines(self) -> list[str]:
         rows = self.status_rows()
         tensors = rows[0].index(Status.EXACT.value)
         rows = [[*row[:tensors], "| tensors:" if row is rows[0] else "|", *row[tensors:]] for row in rows]
         sections = [
-            [self.title],
+            [self.title, *map(str, self.verdict())],
+            self._failures(),
+            _listing(f"{NARROWED}:", self.narrowed(), WIDTH),
             format_table(rows, left=(0, tensors) if self.manifest is None else (0, 1, tensors))
             + self.remarks(),
+            self._against(),
             _listing("Skipped:", self.skipped(), WIDTH),
             [line for heading, rules in self.known().items() for line in _listing(heading, rules, 2 * WIDTH)],
-            self._failures(),
-            [*self._with_next_steps(), f"Results: {self.path}"],
+            [*self.next_steps(), f"Results: {self.path}"],
         ]
         return [line for section in sections if section for line in ("", *section)][1:]
 
@@ -72,7 +89,9 @@ class Summary:
         if not self.manifest:
             rows = sum(one.tensors.total() for one in self.tallies.values())
             return f"{self.path.name}: {counted(rows, 'row')}"
-        return describe_cases(self.manifest["config"]["name"], self.manifest["plan"], self.manifest["shard"])
+        text = describe_cases(self.manifest["config"]["name"], self.manifest["plan"], self.manifest["shard"])
+        hunt = self.manifest.get("hunt")
+        return f"{text} in {hunt['seconds'] / 60:.1f} minutes, with --seed {hunt['seed']}" if hunt else text
 
     @cached_property
     def ledger(self) -> Ledger | None:
@@ -114,26 +133,58 @@ class Summary:
     def remarks(self) -> list[str]:
         lines = []
         for label, one in self.tallies.items():
-            if one.cases["compared"]:
-                over = f", {one.cases['over_tolerance']:,} by more than the tolerance" * bool(
-                    one.cases["differs"]
-                )
-                lines.append(
-                    f"{label} differs from the baseline {' or '.join(sorted(one.baselines))} in "
-                    f"{one.cases['differs']:,} of {counted(one.cases['compared'], 'case')}{over}."
-                )
             if one.cases["unstable"]:
                 lines.append(
                     f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed."
                 )
         if weak := self._cases("weak"):
-            lines.append(f"Weak checks, which cannot exclude every bug: {weak}.")
+            lines.append(f"A small bug could hide in the data of {weak}.")
+        if self._ran_on_integers_alone:
+            lines.append(
+                "It ran on whole numbers, which show a misplaced term but no loss of precision. "
+                "To check that too: --set fill=integers,normal"
+            )
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
                 lines.append(offer_to_accept(cases, cause))
         for device in self.manifest["devices"] if self.manifest else ():
             lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
+
+    @property
+    def _ran_on_integers_alone(self) -> bool:
+        fills = {fill for one in self.tallies.values() for fill in one.fills}
+        # An import of int8 layers says so itself, and the cases that failed before are not the user's choice.
+        is_said = self.manifest and (
+            self.manifest["failed_before"] or any("fill=" in note for note in self.manifest["notes"])
+        )
+        return bool(fills and fills.isdisjoint(ROUNDED_FILLS) and "sampled" not in fills and not is_said)
+
+    def narrowed(self) -> list[str]:
+        """Where a device is `imprecise` and passes."""
+        lines = []
+        for label, one in self.tallies.items():
+            shares = [
+                f"{narrow:,} of {counted(one.cases[f'rounded {dtype}'], f'{dtype} case')}"
+                for dtype in CHOICES["dtype"]
+                if (narrow := one.cases[f"narrow {dtype}"])
+            ]
+            lines += [f"{label} is imprecise in {', '.join(shares)}"] * bool(shares)
+        return lines
+
+    @cached_property
+    def agreements(self) -> agreement.Agreements:
+        return agreement.agreements(self.tables, agreement.all_pairs(self.tallies)) if self.tables else {}
+
+    def _against(self) -> list[str]:
+        """As much as fits the screen."""
+        if not (found := {pair: kinds for pair, kinds in self.agreements.items() if kinds}):
+            return []
+        shown = dict(itertools.islice(found.items(), _SHOWN_PAIRS))
+        rows = agreement_rows(shown, most_kinds=_SHOWN_KINDS // len(shown))
+        rows[0][0] = f"{HEADING}, in results"
+        lines = format_table(rows, left=(0, len(rows[0]) - 1))
+        return lines + [f"and {counted(len(found) - len(shown), 'more pair')}"] * (len(found) > len(shown))
 
     def skipped(self) -> list[str]:
         lines = []
@@ -174,14 +225,23 @@ class Summary:
         counts = {label: one.cases[kind] for label, one in self.tallies.items()}
         return "; ".join(f"{counted(n, 'case')} on {label}" for label, n in counts.items() if n)
 
-    def _with_next_steps(self) -> list[str]:
-        lines = list(map(str, self.verdict()))
+    def next_steps(self) -> list[str]:
+        lines, folder = [], RunFolder(self.path)
         if self.manifest and self._cases("failed") and not needs_own_tensors(self.manifest["config"]["text"]):
-            lines.insert(
-                1, f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"
-            )
+            if folder.findings.exists():
+                lines.append(f"After a fix: {shlex.join(['sweep', 'run', str(self.path), '--failed'])}")
+            else:
+                lines.append(
+                    f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"
+                )
+        if pair := next((pair for pair, kinds in self.agreements.items() if kinds), None):
+            command = ["sweep", "diff", str(self.path), "-d", pair[0], "-d", pair[1]]
+            lines.append(f"To compare two devices in full: {shlex.join(command)}")
+        if self.manifest and "hunt" in self.manifest:
+            command = ["sweep", "show", str(self.path), "--group-by", "device,implementation,tensor"]
+            lines.append(f"To see which kernels ran: {shlex.join(command)}")
         if self.manifest and not self.manifest["finished"]:
-            lines.append(f"To go on: {RunFolder(self.path).resume_command(self.manifest)}")
+            lines.append(f"To go on: {folder.resume_command(self.manifest)}")
         return lines
 
     def _failures(self) -> list[str]:

@@ -221,7 +221,8 @@ def main(parent: Connection) -> None:
                 wire.send(parent, error)
             except MemoryError:
                 wire.send(
-                    parent, IncompleteRun("a lane ran out of memory; lower --jobs, or use smaller cases")
+                    parent,
+                    IncompleteRun("a checking process ran out of memory; lower --jobs, or use smaller cases"),
                 )
             except Exception:
                 wire.send(

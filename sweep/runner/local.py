@@ -40,7 +40,9 @@ class LocalSite(Site):
                 raise reply
             if not isinstance(reply, Death):
                 return dict(reply)
-        raise IncompleteRun(f"the lane {reply.how} at the start; check the installation with `sweep devices`")
+        raise IncompleteRun(
+            f"a checking process {reply.how} at the start; check the installation with `sweep devices`"
+        )
 
     def staff(self, infos: Mapping[str, DeviceInfo]) -> list[Team]:
         self._room = self._demand.lanes_here(infos.values())

@@ -123,5 +123,5 @@ def _take(task: _Task, reply: object, schedule: _Schedule, states: DeviceStates)
     task.deaths += 1
     if task.deaths == TRIES:
         cure = "if memory ran out, lower --jobs or use smaller cases"
-        raise IncompleteRun(f"the lane {reply.how} at `{task.chunk.cases[0]}`; {cure}")
+        raise IncompleteRun(f"a checking process {reply.how} at `{task.chunk.cases[0]}`; {cure}")
     schedule.queues[task.team].appendleft(task)

@@ -11,8 +11,9 @@ from sweep.cases.config import DEFAULT_CONFIG, Config, Source, parse_config, shi
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
-from sweep.devices.registry import DEFAULT_DEVICES, plug_in_of
+from sweep.devices.registry import DEFAULT_DEVICES, FILE, plug_in_of
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
+from sweep.devices.user_code import check_syntax
 from sweep.judge.diff import Tolerance
 from sweep.known.matching import standing_rules_for
 from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, standing_rules, stored_rules
@@ -104,6 +105,10 @@ def make_request(
                 _beside(parsed),
                 parsed.source.results,
             )
+    for spec in devices:
+        if spec.back_end == FILE and not spec.python:
+            with located(f"device {spec.label}"):
+                check_syntax(Path(spec.target))
     baseline = find_label(settings.baseline, devices) if settings.baseline else None
     named = bool(settings.devices or stored)
     rules = _rules(parsed, given, settings.no_known)

@@ -59,7 +59,9 @@ class Comparison:
         found = []
         for match in self.matches:
             if cases := match.cases(Change.NEW_FAILURE):
-                found.append(f"new failures in {counted(cases, 'case')} on {match.new_label}")
+                failing = f"{counted(cases, 'case')} on {match.new_label}"
+                alone = f"failures in {failing} that {match.old_label} does not have"
+                found.append(alone if self.side_by_side else f"new failures in {failing}")
             if (cases := match.cases(Change.NOW_UNSUPPORTED)) and not self.side_by_side:
                 found.append(f"{counted(cases, 'passing case')} now unsupported on {match.new_label}")
             if match.is_lost and not self.side_by_side:

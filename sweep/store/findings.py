@@ -11,6 +11,8 @@ from sweep.model.errors import BadInput
 from sweep.store.export import write_whole
 from sweep.store.folder import RunFolder
 
+NO_RULE = "no simple rule"
+
 
 @dataclass(frozen=True)
 class Agreement:

@@ -12,18 +12,22 @@ import pyarrow.compute as pc
 from sweep.model.job import Array
 from sweep.model.notes import ACCEPTABLE_CAUSES
 from sweep.model.row import Status
-from sweep.model.tensors import TENSORS
+from sweep.model.tensors import FILLS, TENSORS
 from sweep.model.text import percent
 from sweep.store.folder import Manifest
 
 Ledger = dict[str, Any]
 OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
+# On these a loss of precision shows.
+ROUNDED_FILLS = [name for name, fill in FILLS.items() if not fill.whole]
 _KEPT_FAILURES = 5
 _KEPT_REASONS = 1000
 _COLUMNS = (
     "case",
     "layers",
     "op",
+    "dtype",
+    "fill",
     "device",
     "tensor",
     "status",
@@ -34,7 +38,6 @@ _COLUMNS = (
     "message",
 )
 _NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
-_BASELINE_COLUMNS = ("baseline", "baseline_n_diff", "baseline_n_over_tolerance")
 
 
 @dataclass
@@ -47,7 +50,7 @@ class DeviceTally:
     # How many cases have a row of each kind that `_kinds` names.
     cases: Counter[str] = field(default_factory=Counter)
     unsupported: Counter[str] = field(default_factory=Counter)  # tensors, by reason
-    baselines: set[str] = field(default_factory=set)
+    fills: set[str] = field(default_factory=set)
     # The first failing row of the first failing cases.
     failures: list[dict[str, Any]] = field(default_factory=list)
 
@@ -123,7 +126,7 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
     devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
     # A case's rows are neighbours, but may lie in two tables.
     last_case: dict[tuple[str, str], str] = {}
-    for table in tables((*_COLUMNS, "cause", *_BASELINE_COLUMNS)):
+    for table in tables((*_COLUMNS, "cause")):
         for label in table["device"].unique().to_pylist():
             rows, device = table.filter(pc.field("device") == label), devices[label]
             device.tensors.update(count_values(rows["status"]))
@@ -132,7 +135,7 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
             checked = _outcomes(rows)["checked"]
             device.checked_ops.update(rows["op"].filter(checked).unique().to_pylist())
             device.checked_tensors.update(rows["tensor"].filter(checked).unique().to_pylist())
-            device.baselines.update(rows["baseline"].drop_null().unique().to_pylist())
+            device.fills.update(rows["fill"].unique().to_pylist())
             for kind, condition in _kinds(rows).items():
                 if cases := rows["case"].filter(condition).unique():
                     device.cases[kind] += len(cases) - (cases[0].as_py() == last_case.get((label, kind)))
@@ -167,10 +170,21 @@ def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
         "unstable": rows["unstable"],
         "weak": pc.and_not(rows["weak"], pc.or_(rows["failed"], rows["known"])),
         **{cause: pc.and_(rows["failed"], pc.equal(rows["cause"], cause)) for cause in ACCEPTABLE_CAUSES},
-        "compared": rows["baseline_n_diff"].is_valid(),
-        "differs": pc.greater(rows["baseline_n_diff"], 0),
-        "over_tolerance": pc.greater(rows["baseline_n_over_tolerance"], 0),
+        **{
+            f"{kind} {dtype}": marks
+            for dtype in rows["dtype"].unique().to_pylist()
+            for kind, marks in _precision(rows, dtype)
+        },
     }
+
+
+def _precision(rows: pa.Table, dtype: str) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """The rows that could show narrowed precision, and those that pass although they do."""
+    own = pc.equal(rows["dtype"], dtype)
+    narrow = pc.and_not(pc.equal(rows["status"], Status.IMPRECISE.value), rows["failed"])
+    rounded = pc.and_(pc.is_in(rows["fill"], pa.array(ROUNDED_FILLS)), _outcomes(rows)["checked"])
+    yield "narrow", pc.and_(own, narrow)
+    yield "rounded", pc.and_(own, pc.or_(narrow, rounded))
 
 
 def _add_examples(device: DeviceTally, rows: pa.Table) -> None:

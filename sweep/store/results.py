@@ -88,13 +88,7 @@ class Results:
         if self._is_scattered:
             yield pa.concat_tables(tables)
             return
-        held = None
-        for table in tables:
-            table = pa.concat_tables([held, table]) if held else table
-            last = pc.index(table["case"], table["case"][-1]).as_py()
-            held = table.slice(last)
-            yield from [table.slice(0, last)] if last else []
-        yield from [held] if held else []
+        yield from in_whole_cases(tables)
 
     def take(self, numbers: Array, columns: Sequence[str]) -> pa.Table:
         """The rows at these places, in that order. A place of -1 gives a row of nulls."""
@@ -136,6 +130,17 @@ class Results:
         ids = np.concatenate([hex_numbers(table["case_id"]) for table in self.tables(["case_id"])])
         firsts = np.sort(ids[np.r_[True, ids[1:] != ids[:-1]]])
         return bool((firsts[1:] == firsts[:-1]).any())
+
+
+def in_whole_cases(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Cut anew, so that the rows of a case, which are neighbours, lie in one table."""
+    held = None
+    for table in filter(None, tables):
+        table = pa.concat_tables([held, table]) if held else table
+        last = pc.index(table["case"], table["case"][-1]).as_py()
+        held = table.slice(last)
+        yield from [table.slice(0, last)] if last else []
+    yield from [held] if held else []
 
 
 def hex_numbers(column: pa.ChunkedArray) -> Array:

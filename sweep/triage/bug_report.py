@@ -17,7 +17,7 @@ from sweep.model.notes import NAMED_CAUSES
 from sweep.model.text import code, fenced, one_line, shorten
 from sweep.runner.child import describe_exit, name_of_exit
 from sweep.store.export import write_whole
-from sweep.store.findings import Finding
+from sweep.store.findings import NO_RULE, Finding
 from sweep.store.folder import RunFolder
 from sweep.triage.repro import BUG, Script
 from sweep.triage.trial import Trial
@@ -46,7 +46,7 @@ def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script:
         "Only after": "; ".join(finding.after),
         "Symptom": finding.symptom,
         "Symptom seen on": finding.symptom_case,
-        "Fails when": finding.rule or "no short rule fits",
+        "Fails when": finding.rule or NO_RULE,
         "Device": finding.device,
         "Versions": versions,
         "Settings": flags,
@@ -108,7 +108,7 @@ def known_rule_text(
     warning = (
         []
         if finding.rule
-        else ["# No short rule fits this failure, so this covers only the cases that failed."]
+        else ["# No simple rule fits this failure, so this covers only the cases that failed."]
     )
     return "\n".join([*warning, *text]) + "\n"
 

@@ -80,7 +80,7 @@ class Imported:
 
     def notes(self) -> list[str]:
         skips = [
-            f"Skipped {counted(n, 'problem')}, {'first ' * (n > 1)}at {self._first_places[why]}: {why}"
+            f"Skipped {counted(n, 'convolution')}, {'first ' * (n > 1)}at {self._first_places[why]}: {why}"
             for why, n in self._skipped.most_common()
         ]
         parts = [

@@ -5,9 +5,12 @@
   const plain = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
   const count = (number) => number.toLocaleString("en");
   const CONFIG = { displayModeBar: false, responsive: true };
-  const FONT = { family: "system-ui, sans-serif", size: 13, color: "#1d2430" };
+  // The style sheet has them, for a light page and a dark one.
+  const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+  const FONT = { family: "system-ui, sans-serif", size: 13, color: colour("ink") };
+  const LOOK = { font: FONT, paper_bgcolor: colour("paper"), plot_bgcolor: colour("paper") };
   // Told apart under the common kinds of colour blindness.
-  const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"];
+  const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", colour("ink")];
   const MOST_LABELLED_CELLS = 200;
   const { heat, spread } = DATA;
 
@@ -45,12 +48,12 @@
       zmin: 0,
       zmax: Math.max(...rates.flat()) || 1,
       // The step at the start sets a single failure apart from none.
-      colorscale: [[0, "#dfe6ee"], [1e-9, "#fbd9b5"], [0.5, "#ec7a4c"], [1, "#9c1710"]],
+      colorscale: [[0, colour("cell")], [1e-9, "#fbd9b5"], [0.5, "#ec7a4c"], [1, "#9c1710"]],
       colorbar: { tickformat: ".2~%", thickness: 12, outlinewidth: 0 },
       xgap: 2,
       ygap: 2,
     };
-    const layout = { font: FONT, margin: { t: 8, r: 8, b: 48, l: 64 }, xaxis: axis(across), yaxis: axis(up) };
+    const layout = { ...LOOK, margin: { t: 8, r: 8, b: 48, l: 64 }, xaxis: axis(across), yaxis: axis(up) };
     return Plotly.react("heat-chart", [trace], layout, CONFIG);
   }
 
@@ -81,14 +84,14 @@
       hovertemplate: "%{y:,} tensors near %{x:.2g} of the bound",
     }));
     const most = Math.max(10, ...dtype.devices.flatMap((device) => device.bins));
-    const logarithmic = { type: "log", dtick: 1, fixedrange: true, gridcolor: "#eceef2" };
+    const logarithmic = { type: "log", dtick: 1, fixedrange: true, gridcolor: colour("line") };
     const layout = {
-      font: FONT,
+      ...LOOK,
       title: { text: plain(dtype.name), x: 0.02, font: { size: 15 } },
       margin: { t: 36, r: 24, b: 40, l: 56 },
       xaxis: { ...logarithmic, range: [spread.edges[0], spread.edges.at(-1)], exponentformat: "power" },
       yaxis: { ...logarithmic, range: [-0.2, Math.log10(most) + 0.2], title: { text: "tensors" } },
-      shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { dash: "dash", width: 1.5 } }],
+      shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, line: { dash: "dash", width: 1.5, color: colour("faint") } }],
       showlegend: true,
       legend: { orientation: "h", y: -0.15 },
     };

@@ -16,10 +16,12 @@ from sweep.model.errors import IncompleteRun
 from sweep.model.job import Array
 from sweep.model.row import Status
 from sweep.model.text import counted, printable, shorten
+from sweep.report.agreement import HEADING, agreement_rows, legend_of
 from sweep.report.commands import case_options, quote_line
 from sweep.report.html.charts import MOST_BINS, error_spread, heat_map
 from sweep.report.overview import Overview
 from sweep.report.rows import plain
+from sweep.report.summary import NARROWED
 from sweep.store.results import Results
 
 _MOST_LISTED = 100
@@ -56,6 +58,9 @@ def html_page(overview: Overview) -> str:
         overview=overview,
         summary=summary,
         data=data,
+        narrowed=NARROWED,
+        against={"heading": HEADING, "legend": legend_of(summary.agreements)},
+        pairs=[agreement_rows({pair: kinds}) for pair, kinds in summary.agreements.items() if kinds],
         style=_own("page.css"),
         scripts=scripts,
         # Only these may run, whatever else gets into the page.

@@ -1,0 +1,61 @@
+"""Device against device, as the rows of a table."""
+
+from collections.abc import Mapping
+from functools import reduce
+
+from sweep.store.agreement import BEYOND, IDENTICAL, UNMEASURED, WITHIN, Agreement, Agreements, Kind
+
+HEADING = "Device against device"
+LEGEND = (
+    "Each count is of results. The tolerance is that of torch.testing.assert_close unless you gave one. "
+    "The last column tells which side is off by more than rounding."
+)
+UNMEASURED_LEGEND = (
+    "Not measured: the results differ, and neither equals that of the baseline or the reference."
+)
+
+
+def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[list[str]]:
+    """For each pair a row for all its results, then one for each op, tensor and dtype, the worst first.
+
+    With `most_kinds`, only so many of those, and none whose results are all identical.
+    """
+    outcomes = [IDENTICAL, WITHIN, BEYOND, *[UNMEASURED] * has_unmeasured(found)]
+    rows = [["", *outcomes, "largest", "the reference blames"]]
+
+    def row(name: str, pair: tuple[str, str], one: Agreement) -> list[str]:
+        largest = f"{one.largest:.3g}" if one.counts[WITHIN] + one.counts[BEYOND] else ""
+        return [name, *(f"{one.counts[outcome]:,}" for outcome in outcomes), largest, _blame(pair, one)]
+
+    for pair, kinds in found.items():
+        rows.append(row(" against ".join(pair), pair, reduce(Agreement.add, kinds.values(), Agreement())))
+        worst_first = sorted(kinds, key=lambda kind: _badness(kinds, kind))
+        if most_kinds is not None:
+            worst_first = [kind for kind in worst_first if _differing(kinds[kind])][:most_kinds]
+        rows += [
+            row(f"  {kind.tensor} of {kind.op}, {kind.dtype}", pair, kinds[kind]) for kind in worst_first
+        ]
+    return rows
+
+
+def has_unmeasured(found: Agreements) -> bool:
+    return any(one.counts[UNMEASURED] for kinds in found.values() for one in kinds.values())
+
+
+def legend_of(found: Agreements) -> list[str]:
+    return [LEGEND, *[UNMEASURED_LEGEND] * has_unmeasured(found)]
+
+
+def _differing(one: Agreement) -> int:
+    return one.counts[WITHIN] + one.counts[BEYOND] + one.counts[UNMEASURED]
+
+
+def _badness(kinds: Mapping[Kind, Agreement], kind: Kind) -> tuple[int, int, int, Kind]:
+    one = kinds[kind]
+    return one.counts["neither"] - _differing(one), -one.counts[BEYOND], -_differing(one), kind
+
+
+def _blame(pair: tuple[str, str], one: Agreement) -> str:
+    names = {"first": pair[0], "second": pair[1], "both": "both"}
+    blamed = [f"{name} in {one.counts[side]:,}" for side, name in names.items() if one.counts[side]]
+    return "; ".join(blamed) or "neither: it is rounding" * bool(one.counts["neither"])
