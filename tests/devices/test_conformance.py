@@ -16,8 +16,10 @@ NEEDS = {
     "iree": needs("iree"),
     "jax": needs("jax"),
     "jax,layout=nhwc": needs("jax"),
+    "mnn": needs("MNN"),
     "onnxruntime,backward=decomposed,weights=input": needs("onnxruntime"),
     "onnxruntime": needs("onnxruntime"),
+    "opencv": needs("cv2"),
     "openvino": needs("openvino"),
     "torch-mlir": needs("torch_mlir"),
     "torch-mlir,gradients=direct": needs("torch_mlir"),
@@ -30,8 +32,10 @@ NEEDS = {
 def test_a_device_conforms(device, workdir):
     done = cli("selftest", "-d", device)
     assert (done.returncode, done.stdout.splitlines()[-1:]) == (0, ["PASSED"]), done.stdout + done.stderr
-    for check in ("stride, padding", "uneven padding", "the transposed op", "1d and 3d", "float16"):
+    for check in ("stride, padding", "uneven padding", "the transposed op"):
         assert f"ok     {check}" in done.stdout
+    for check in ("1d and 3d", "float16"):
+        assert f"{'limit' if device == 'mnn' else 'ok':7}{check}" in done.stdout
     assert ("known  groups in the transposed op" in done.stdout) == (device == "torchax")
 
 
