@@ -3,8 +3,9 @@
     python benchmarks/explain_faults.py OUT [FAULT ...]
 
 Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 30 that the fault touches), or
-all of it where that part passes, and is explained. Its rules are then held against the cases of `nightly`,
-which neither step has seen: up to 150 that the fault touches are run, and the others pass by construction.
+all of it where that part passes, and is explained. Its rules are then held against the plain cases of
+`nightly`, which neither step has seen: up to 150 that the fault touches are run, and the others
+pass by construction.
 """
 
 import contextlib
@@ -37,7 +38,9 @@ _AGREES = 0.95
 @cache
 def plans():
     quick, nightly = (list(make_plan(config, {})[2]) for config in ("quick", "nightly"))
-    return quick, {case: case.flat() for case in sorted(set(nightly) - set(quick), key=str)}
+    return quick, {
+        case: case.flat() for case in sorted(set(nightly) - set(quick), key=str) if not case.features
+    }
 
 
 @cache

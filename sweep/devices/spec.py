@@ -147,10 +147,8 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
 def _is_a_typo(written: str) -> bool:
     """Only torch knows its devices, but it takes seconds to ask. Short names such as npu are all alike."""
     name = written.partition(":")[0]
-    return (
-        name == "gpu"
-        or (len(name) > 3
-        and bool(difflib.get_close_matches(name, registry.named_back_ends(), cutoff=0.7)))
+    return name == "gpu" or (
+        len(name) > 3 and bool(difflib.get_close_matches(name, registry.named_back_ends(), cutoff=0.7))
     )
 
 

@@ -2,6 +2,7 @@
 
 import bdb
 import faulthandler
+import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from sweep.devices.base import Device
 from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import failure_of
 from sweep.model.job import DeviceInfo, Job
+from sweep.runner import wire
 from sweep.runner.lane import Lane
 from sweep.runner.memory import poison_fresh_memory
 from sweep.runner.orders import LaneSetup
@@ -52,7 +54,8 @@ class OwnProcess(DeviceProcess):
         for pack in packs:
             answers: list[Answers] = [{} for _ in pack]
             try:
-                for index, some in replies(self._device, list(pack)):
+                # On copies, as a worker would get, since the reference shares these arrays.
+                for index, some in replies(self._device, pickle.loads(wire.dumps(list(pack)))):
                     answers[index].update(some)
             except bdb.BdbQuit:
                 raise KeyboardInterrupt from None

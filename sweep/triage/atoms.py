@@ -22,6 +22,9 @@ _RELATIONS = {
     "out_channels == groups": 1.1,
     "out_channels > groups": 1.1,
     **{f"in_channels {sign} out_channels": 1.3 for sign in _SIGNS},
+    # Whether the sums of a gradient, and of the output, have more than one term.
+    "batch * max(output_size) > 1": 1.4,
+    "in_channels // groups * max(kernel) > 1": 1.4,
     "dtype in [float16, bfloat16]": 1.1,
     "dtype in [float32, float64]": 1.1,
     "dtype in [int8, uint8]": 0.9,

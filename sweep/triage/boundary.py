@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -45,14 +45,20 @@ def _can_tell(case: Case) -> bool:
 
 class Explorer:
     def __init__(
-        self, prober: Prober, trial: Trial, rows: pd.DataFrame, avoid: Callable[[Case], bool]
+        self,
+        prober: Prober,
+        trial: Trial,
+        rows: pd.DataFrame,
+        avoid: Callable[[Case], bool],
+        wide: bool = False,
     ) -> None:
         """`rows` are the run's cases, with `failing`."""
         self._prober = prober
         self._trial = trial
         self._rows = rows
         self._avoid = avoid
-        self._rng = StableRandom(trial.case.line)
+        self._wide = wide
+        self._rng = StableRandom(trial.case.line + " wide" * wide)
         self._most_work = max(_USUAL_WORK, 6 * neighbours.work_of(trial.case))
         # Whether each case showed the symptom; None where it tells nothing, as when it failed otherwise.
         self._seen: dict[Case, bool | None] = {trial.case: True}
@@ -74,7 +80,7 @@ class Explorer:
         return Boundary(rule, tested, self._inside(rule, []))
 
     def _learn(self) -> Rule:
-        return learn_rule(pd.concat([self._rows, self._frame(self._seen)]), self._trial.case)
+        return learn_rule(pd.concat([self._rows, self._frame(self._seen)]), self._trial.case, self._wide)
 
     def _frame(self, cases: Iterable[Case]) -> pd.DataFrame:
         cases = [case for case in cases if self._seen[case] is not None]
@@ -115,23 +121,29 @@ class Explorer:
         return cases
 
     def _both_sides(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
-        """The ends of random walks inside the rule. Every other walk takes a last step out of it."""
+        """The ends of random walks: every other one inside the rule, and the rest just outside it."""
         inside = [case for case in self._inside(rule, starts) if neighbours.work_of(case) <= self._most_work]
         atoms = [Expression(atom.text, "a rule") for atom in rule.atoms]
-        cases: list[Case] = []
 
-        def step(case: Case, breaking: Expression | None) -> Case:
+        def broken_by(case: Case) -> list[Expression]:
+            keys = case.flat()
+            return [atom for atom in atoms if not atom.holds(keys)]
+
+        def step(case: Case, breaking: list[Expression], names: Collection[str] = ()) -> Case:
             for _ in range(_TRIES_FOR_A_STEP):
-                near = neighbours.at_random(case, self._rng, breaking.names if breaking else ())
-                if near and neighbours.work_of(near) <= self._most_work:
-                    keys = near.flat()
-                    if not breaking.holds(keys) if breaking else all(atom.holds(keys) for atom in atoms):
-                        return near
+                near = neighbours.at_random(case, self._rng, names)
+                if near and neighbours.work_of(near) <= self._most_work and broken_by(near) == breaking:
+                    return near
             return case
 
+        # A condition that is hard to break by chance is tested from the cases that have broken it.
+        outside = [(case, broken_by(case)) for case in self._seen]
+        cases: list[Case] = []
         for number in range(_CASES_A_ROUND):
-            case = self._rng.pick(inside)
+            breaking = [self._rng.pick(atoms)] if atoms and number % 2 else []
+            beside = [case for case, broken in outside if broken == breaking] if number % 4 == 3 else []
+            case = self._rng.pick(beside or inside)
             for _ in range(2 + self._rng.below(5)):
-                case = step(case, None)
-            cases.append(step(case, self._rng.pick(atoms)) if atoms and number % 2 else case)
+                case = step(case, breaking if beside else [])
+            cases.append(step(case, breaking, breaking[0].names) if breaking and not beside else case)
         return cases

@@ -99,7 +99,7 @@ def known_rule_text(
         "cause": finding.cause
         if {one.cause for one in failures} == {finding.cause} & {*NAMED_CAUSES}
         else "",
-        "alone": finding.status in ("crash", "timeout"),
+        "alone": any(one.status in ("crash", "timeout") for one in failures),
     }
     text = ["[[known]]", *(f"{key} = {_toml(value)}" for key, value in keys.items() if value)]
     releases = {name: re.match(r"[0-9]+(\.[0-9]+)*", device["versions"][name]) for name in device["versions"]}

@@ -28,6 +28,7 @@ from sweep.triage.bug_report import Failure, write_repro
 from sweep.triage.grouping import Bug, find_bugs
 from sweep.triage.history import History, RunningOrder
 from sweep.triage.inquiry import Evidence, Inquiry
+from sweep.triage.merging import merged
 from sweep.triage.probe import Prober
 from sweep.triage.repro import Script, write_script
 from sweep.triage.trial import Trial
@@ -56,7 +57,7 @@ def explain(
     say: Callable[[str], None],
     earlier: Mapping[str, list[Evidence]] | None = None,
 ) -> Explanation:
-    """Of the devices with these labels; the others keep their findings. Each reaches the disk at once.
+    """Of the devices with these labels; the others keep their findings.
 
     `earlier` has, by device, the experiments that need not be made again.
     """
@@ -146,7 +147,7 @@ class DeviceExplainer:
         return find_bugs(history, self.investigate, self.is_harmful)
 
     def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
-        for bug in self.bugs(history):
+        for bug in merged(history, self.bugs(history)):
             try:
                 script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
             except SweepError as error:
@@ -172,7 +173,7 @@ class DeviceExplainer:
         if evidence := next(filter(inquiry.is_answered_by, self.earlier), None):
             self.earlier.remove(evidence)
             return evidence
-        self._inquiries += 1
+        self._inquiries += not inquiry.to_widen
         if self._inquiries > self._effort.inquiries:
             return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
         if inquiry.history.case_at(inquiry.history.smallest(inquiry.failing, 1)[0]).source.sampled:
@@ -181,9 +182,8 @@ class DeviceExplainer:
             )
         if self._prober:
             cases = counted(int(inquiry.failing.sum()), "case")
-            self._say(
-                f"{self._spec.label}: looking into {inquiry.tensor} {inquiry.signature.status}, {cases}"
-            )
+            doing = "seeking one rule for" if inquiry.to_widen else "looking into"
+            self._say(f"{self._spec.label}: {doing} {inquiry.tensor} {inquiry.signature.status}, {cases}")
             try:
                 return inquiry.on_device(self._prober, self._effort.seconds)
             except SweepError as error:
@@ -194,6 +194,9 @@ class DeviceExplainer:
 def _finding(bug: Bug, label: str, history: History) -> Finding:
     evidence, trial = bug.evidence, bug.evidence.trial
     notes = list(evidence.notes)
+    for other, count in bug.others:
+        verdict = f"{other.tensor} {other.signature.status}"
+        notes.append(f"It takes in {counted(count, 'case')} with {verdict}, such as {other.case}")
     if trial.is_flaky:
         notes.append("It shows only sometimes, so the rule tells where it can.")
     if trial.company:

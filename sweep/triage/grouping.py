@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,19 +16,26 @@ from sweep.store.findings import Agreement
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.rules import Rule, agreement, can_tell, learn_rule
+from sweep.triage.trial import Trial
 
 _MOST_INQUIRIES_IN_A_GROUP = 5
 # Failures of another tensor join a bug when they agree with it this well.
 _SAME_BUG = 0.8
 # A rule fits when it is right about this share of what it covers.
 _FITS = 0.75
+# Two bugs seldom fill this much of what one rule covers.
+_ONE_REGION = 0.7
 # Leftover failures below this share of a bug's are taken for part of it, and not for another bug.
 _STRAGGLERS = 0.02
 # So few passes of another op may be chance.
 _FEW_PASSES = 4
+# A wide rule must take in most failures, and some share of the new cases within it must fail.
+_NEARLY_ALL, _MOST, _SOME_FAIL = 0.95, 0.9, 0.15
+# A longer rule is no help to a reader, and is more likely a patchwork than the truth.
+_MOST_CLAUSES, _MOST_CONDITIONS = 3, 8
 
 
-@dataclass
+@dataclass(eq=False)
 class Bug:
     evidence: Evidence
     op: str
@@ -38,6 +45,12 @@ class Bug:
     # Any of them may hold; none where no short rule fits.
     rules: list[Rule] = field(default_factory=list)
     on_run: Agreement | None = None
+    # The failures that were merged into it, each with its number of cases.
+    others: list[tuple[Trial, int]] = field(default_factory=list)
+
+    @property
+    def length(self) -> int:
+        return sum(len(rule.atoms) for rule in self.rules)
 
     @property
     def condition(self) -> str:
@@ -47,6 +60,8 @@ class Bug:
     @property
     def rule(self) -> str | None:
         ops = f"op == {self.op}" if len(self.ops) == 1 else f"op in [{', '.join(self.ops)}]"
+        if self.rules and len(self.ops) == len(RANKS):
+            return self.condition
         if len(self.rules) > 1:
             return f"{ops} and ({self.condition})"
         return f"{ops} and {self.condition}".removesuffix(" and true") if self.rules else None
@@ -59,6 +74,7 @@ def find_bugs(
         op, tensor, signature = group
         scope = history.of([op], tensor)
         failing = scope & history.open & history.showing(signature)
+        whole = Inquiry(history, failing, scope & history.passing, tensor, signature, avoid)
         bugs: list[Bug] = []
         for left in reversed(range(_MOST_INQUIRIES_IN_A_GROUP)):
             taken = [Expression(bug.condition, "a rule") for bug in bugs if bug.rules]
@@ -73,8 +89,10 @@ def find_bugs(
             if ruleless and not bug.rules:
                 ruleless.rows = ruleless.rows | failing
                 break
+            if not bugs and (failing & ~bug.rows).any() and _is_one_region(whole, bug):
+                _widen(whole, bug, investigate)
             failing = failing & ~bug.rows
-            if kin := next((other for other in bugs if _are_kin(other, bug)), None):
+            if kin := next((other for other in bugs if are_kin(other, bug)), None):
                 wider = set(bug.rules[0].atoms)
                 kin.rules = [rule for rule in kin.rules if not wider <= set(rule.atoms)] + bug.rules
                 kin.rows = kin.rows | bug.rows
@@ -87,12 +105,69 @@ def find_bugs(
             ):
                 largest.rows = largest.rows | failing
                 break
+        for bug in sorted(bugs, key=lambda one: bool(one.rules)):
+            if bug in bugs and _is_unclear(bug):
+                others = [one.rows for one in bugs if one is not bug and not _may_be_alike(one, bug)]
+                _widen(
+                    replace(whole, failing=whole.failing & ~np.any([~whole.failing, *others], axis=0)),
+                    bug,
+                    investigate,
+                )
+                bugs = [
+                    one
+                    for one in bugs
+                    if one is bug or (one.rows & ~bug.rows).sum() > _STRAGGLERS * one.rows.sum()
+                ]
+            if len(bug.rules) > _MOST_CLAUSES or bug.length > _MOST_CONDITIONS:
+                bug.rules = []
         for bug in bugs:
             history.open &= ~bug.rows
         for bug in bugs:
             _claim_other_ops(history, bug)
             _claim_other_tensors(history, bug)
             yield bug
+
+
+def _is_one_region(whole: Inquiry, bug: Bug) -> bool:
+    """Whether one short rule tells all these failures from the passes, though the first one's does not."""
+    if not _can_be_widened(bug):
+        return False
+    covered = whole.history.columns[str(replace(whole, to_widen=bug.evidence).from_rows("").rule)]
+    passing = whole.passing & can_tell(whole.history.rows, bug.evidence.trial.case)
+    return bool((covered & whole.failing).sum() >= _ONE_REGION * (whole.failing | covered & passing).sum())
+
+
+def _can_be_widened(bug: Bug) -> bool:
+    trial = bug.evidence.trial
+    return bool(bug.evidence.sighting) and not (trial.company or trial.is_flaky)
+
+
+def _is_unclear(bug: Bug) -> bool:
+    """It has no rule, or several, or one that new failures fell outside of."""
+    tested = bug.evidence.tested or Agreement(0, 0, 0, 0)
+    return _can_be_widened(bug) and (
+        len(bug.rules) != 1 or tested.failures_covered < _NEARLY_ALL * tested.failures
+    )
+
+
+def _may_be_alike(one: Bug, other: Bug) -> bool:
+    """A rule that missed many new failures has found only a corner of its bug."""
+    return (
+        not one.rules or (_is_unclear(one) and are_kin(one, other)) or (not other.rules and _is_unclear(one))
+    )
+
+
+def _widen(inquiry: Inquiry, bug: Bug, investigate: Callable[[Inquiry], Evidence]) -> None:
+    """Give the bug one rule for all the inquiry's rows, if new cases confirm one that is no longer."""
+    evidence = investigate(replace(inquiry, to_widen=bug.evidence))
+    hits, tested = inquiry.history.columns[str(evidence.rule)] & inquiry.failing, evidence.tested
+    if not tested or not evidence.rule.atoms or (bug.rules and len(evidence.rule.atoms) > bug.length):
+        return
+    right = tested.failures_covered
+    takes_all = hits.sum() + right >= _MOST * (inquiry.failing.sum() + tested.failures)
+    if takes_all and right >= max(_SOME_FAIL * (right + tested.passes_covered), 1):
+        evidence.kin |= bug.evidence.kin
+        bug.evidence, bug.rules, bug.rows = evidence, [evidence.rule], bug.rows | hits
 
 
 def _is_a_region(history: History, failing: Array, scope: Array) -> bool:
@@ -121,7 +196,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
     return Bug(evidence, op, [op], rows, [evidence.rule] if fits else [])
 
 
-def _are_kin(one: Bug, other: Bug) -> bool:
+def are_kin(one: Bug, other: Bug) -> bool:
     """Whether two rules are one bug's: they differ only in their axes, or share conditions and symptom."""
     if not one.rules or not other.rules:
         return False
@@ -134,6 +209,7 @@ def _are_kin(one: Bug, other: Bug) -> bool:
     )
     is_a_mistake = len(resemblances) == 1 and bool(first and first.is_a_mix_up)
     look_alike = first and second and (first.place or first.resemblance) and str(first) == str(second)
+    look_alike = look_alike or (first and second and first.place and first.place == second.place)
     shared = len(ours & theirs)
     return is_a_mistake or ours >= theirs or shared >= (1 if look_alike else 2)
 
@@ -149,14 +225,24 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             hits = scope & alike & covered
             passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
             # A handful of rows cannot be held to a share.
-            agrees = trial.is_flaky or hits.sum() + 1 >= _FITS * (hits | passes).sum()
+            agrees = (
+                trial.is_flaky or hits.sum() + 1 >= _FITS * _share_that_fails(bug) * (hits | passes).sum()
+            )
             is_kin = bool(bug.rules) and op in bug.evidence.kin
             if (hits.any() and agrees) or (is_kin and (hits.any() or passes.sum() < _FEW_PASSES)):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
-    if bug.rules:
-        judged = bug.rows | history.of(bug.ops, trial.tensor) & history.passing
-        bug.on_run = agreement(covered[judged], bug.rows[judged])
+    bug.on_run = agreement_on_run(history, bug)
+
+
+def _share_that_fails(bug: Bug) -> float:
+    tested = bug.evidence.tested or Agreement(0, 0, 0, 0)
+    return (tested.failures_covered + 1) / (tested.failures_covered + tested.passes_covered + 1)
+
+
+def agreement_on_run(history: History, bug: Bug) -> Agreement | None:
+    judged = history.of(bug.ops, bug.evidence.trial.tensor) & (bug.rows | history.passing)
+    return agreement(history.columns[bug.condition][judged], bug.rows[judged]) if bug.rules else None
 
 
 def _claim_other_tensors(history: History, bug: Bug) -> None:

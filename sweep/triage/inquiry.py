@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import pandas as pd
+
 from sweep.cases.expression import Expression
 from sweep.cases.neighbours import in_other_ranks, work_of
 from sweep.judge.own_tensors import expected_of
@@ -62,13 +64,21 @@ class Inquiry:
     signature: Signature
     # Cases that belong to another bug.
     avoid: Callable[[Case], bool]
+    # What is known of the bug already, if only one wide rule for all these rows is wanted.
+    to_widen: Evidence | None = None
 
     def is_answered_by(self, evidence: Evidence) -> bool:
         trial = evidence.trial
         covered = self.failing & self.history.of([trial.case.op]) & self.history.columns[str(evidence.rule)]
-        return (trial.tensor, trial.signature) == (self.tensor, self.signature) and bool(covered.any())
+        is_alike = (trial.tensor, trial.signature) == (self.tensor, self.signature)
+        return is_alike and not self.to_widen and bool(covered.any())
 
     def from_rows(self, note: str) -> Evidence:
+        if self.to_widen:
+            examples = self.history.examples(self.failing, self.passing)
+            return replace(
+                self.to_widen, rule=learn_rule(examples, self.to_widen.trial.case, wide=True), tested=None
+            )
         (place,) = self.history.smallest(self.failing, 1)
         case = self.history.case_at(place)
         rule = learn_rule(self.history.examples(self.failing, self.passing), case)
@@ -76,6 +86,10 @@ class Inquiry:
         return Evidence(Trial(case, self.tensor, self.signature), message, rule, notes=[note])
 
     def on_device(self, prober: Prober, budget: float) -> Evidence:
+        if self.to_widen:
+            evidence = replace(self.to_widen, kin=set())
+            self._find_boundary(evidence, [], prober, budget)
+            return evidence
         began = time.monotonic()
         trial = self._reproduce(prober, began + budget)
         if trial is None:
@@ -91,28 +105,35 @@ class Inquiry:
         evidence = Evidence(trial, sighting.row.message, Rule(()), None, sighting, shrunk.finished)
         evidence.seconds = prober.limit_for([trial.case])
         evidence.notes += self._about_fusion(trial, prober)
-        # A pass proves little where the failure needs luck or company.
-        passing = self.passing & (not trial.is_flaky)
-        failing = self.history.some_cases(self.failing, _STARTS)
         if trial.company:
-            evidence.rule = learn_rule(self.history.examples(self.failing, passing), trial.case)
+            evidence.rule = learn_rule(self._examples(trial), trial.case)
             self._look_at_values(evidence, [sighting], prober)
             return evidence
-        explorer = Explorer(prober, trial, self.history.examples(self.failing, passing), self.avoid)
-        boundary = explorer.explore(shrunk.seen, failing, (1 - _SHARE_FOR_SHRINKING) * budget)
+        failing = self._find_boundary(evidence, shrunk.seen, prober, budget)
+        if isinstance(sighting.answer, Computed):
+            roomy = sorted((case for case in failing if work_of(case) < _ROOMY_WORK), key=_room)[-_LOOKS:]
+            others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
+            self._look_at_values(evidence, others or [sighting], prober)
+        return evidence
+
+    def _examples(self, trial: Trial) -> pd.DataFrame:
+        """A pass proves little where the failure needs luck."""
+        return self.history.examples(self.failing, self.passing & (not trial.is_flaky))
+
+    def _find_boundary(
+        self, evidence: Evidence, seen: Sequence[Sighting], prober: Prober, budget: float
+    ) -> list[Case]:
+        """Sets the rule and the ops that share it. Returns failing cases within it."""
+        trial, starts = evidence.trial, self.history.some_cases(self.failing, _STARTS)
+        explorer = Explorer(prober, trial, self._examples(trial), self.avoid, wide=bool(self.to_widen))
+        boundary = explorer.explore(seen, starts, (1 - _SHARE_FOR_SHRINKING) * budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
         holds = Expression(str(evidence.rule), "a rule").holds
         for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):
             wanted = case.op not in evidence.kin and holds(case.flat()) and not self.avoid(case)
             if wanted and trial.shows_in(replace(trial, case=case).run(prober)):
                 evidence.kin.add(case.op)
-        if isinstance(sighting.answer, Computed):
-            roomy = sorted((case for case in boundary.failing if work_of(case) < _ROOMY_WORK), key=_room)[
-                -_LOOKS:
-            ]
-            others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
-            self._look_at_values(evidence, others or [sighting], prober)
-        return evidence
+        return boundary.failing
 
     def _about_fusion(self, trial: Trial, prober: Prober) -> list[str]:
         if trial.case == (bare := trial.case.unfused):

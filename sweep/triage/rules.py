@@ -18,6 +18,8 @@ _MOST_ATOMS = 7
 _BEAM = 24
 # A passing case inside a rule counts double against it. Otherwise one wide rule would do for two bugs.
 _PRICE_OF_A_PASS = 2
+# For a wide rule, all the passing cases together weigh as much as this share of the failing ones.
+_PRICE_OF_ALL_PASSES = 0.3
 # An atom must be worth this many cases, and this share of the failures. Even a bug's own cases pass now and
 # then, as when a flipped kernel meets only padding, and a rule that chased those would be long and narrow.
 _PRICE_OF_AN_ATOM = 0.7, 0.012
@@ -44,8 +46,11 @@ def can_tell(cases: pd.DataFrame, anchor: Case) -> Array:
     return ~blind.to_numpy(bool)
 
 
-def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
-    """The best rule that holds for `anchor`, by a beam search. `cases` has the keys and `failing`."""
+def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
+    """The best rule that holds for `anchor`, by a beam search. `cases` has the keys and `failing`.
+
+    A `wide` rule is for one bug that shows on only some of its cases. It takes in nearly all failures.
+    """
     cases = cases[cases["failing"] | can_tell(cases, anchor)]
     failing = _bits(cases["failing"].to_numpy(bool))
     columns, own = Columns(cases), Columns(frame_of([anchor]))
@@ -61,9 +66,14 @@ def learn_rule(cases: pd.DataFrame, anchor: Case) -> Rule:
             by_bits.setdefault(bits, atom)
     price = _PRICE_OF_AN_ATOM[0] + _PRICE_OF_AN_ATOM[1] * failing.bit_count()
 
+    passes = max(len(cases) - failing.bit_count(), 1)
+    price_of_a_pass = (
+        min(_PRICE_OF_ALL_PASSES * failing.bit_count() / passes, 1) if wide else _PRICE_OF_A_PASS
+    )
+
     def score(covered: int, cost: float) -> float:
         hits = (covered & failing).bit_count()
-        return hits - _PRICE_OF_A_PASS * (covered.bit_count() - hits) - price * cost
+        return hits - price_of_a_pass * (covered.bit_count() - hits) - price * cost
 
     def promise(covered: int, cost: float) -> float:
         """A further atom can remove passes but not regain failures, so failures count for more here."""
