@@ -1,4 +1,4 @@
-"""oneDNN reads the wrong rows when one strided window spans a single channels-last channel.
+"""oneDNN leaves rows of the output unwritten when one strided window spans a single channels-last channel.
 
 It needs AVX-512. In bfloat16 and int8 a group of one channel is enough. OpenVINO shows it too.
 """
