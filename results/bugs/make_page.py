@@ -12,9 +12,9 @@ Bug = dict[str, Any]
 
 PAGE = """# Bugs found
 
-sweep has found **{total} bugs** in {libraries} libraries, and **{silent} of them give silently wrong
-values**. {reported} were already reported upstream, and for {unreported} a search of the library's tracker
-found no report. Another {apart} findings are [not counted](#not-counted).
+sweep has found **{total} bugs** in {libraries} libraries, and **{silent} give silently wrong values**.
+{reported} were already reported upstream, and for {unreported} a search of the tracker found no report.
+Another {apart} findings are [not counted](#not-counted).
 
 {counts}
 
@@ -27,11 +27,12 @@ exits non-zero when the bug shows. Every script has shown its bug on an AMD EPYC
 VNNI instructions. Nothing here has met a GPU. Unless a status says otherwise, later releases have not been
 tried.
 
-`sweep case` with the arguments under "Smallest case" shows a bug, and `sweep explain RUN --with-known`
-writes a repro script, as in [this example](../results/example). The [known-failure
-rules](../configs/known/upstream.toml) hold the exact conditions. `inductor` and device files that call
-PyTorch's CPU kernels inherit the bugs of `cpu`. PyTorch and OpenVINO both use oneDNN, whose version here is
-PyTorch's. The kernel's reach is `dilation * (kernel - 1)`.
+`sweep case` with the arguments under "Smallest case" shows a bug; for one that needs AVX2, set
+`ONEDNN_MAX_CPU_ISA=AVX2`. `sweep explain RUN --with-known` writes a repro script, as in [this
+example](../results/example). The [known-failure rules](../configs/known/upstream.toml) hold the exact
+conditions. `inductor` and device files that call PyTorch's CPU kernels inherit the bugs of `cpu`. PyTorch
+and OpenVINO both use oneDNN, whose version here is PyTorch's. The kernel's reach is `dilation * (kernel -
+1)`.
 
 {sections}
 
@@ -61,10 +62,11 @@ def with_its_rules(bug: Bug, every_rule: list[dict[str, Any]]) -> Bug:
     rules = [rule for rule in every_rule if rule["reason"] in bug.get("reasons", [])]
     first = rules[0] if rules else bug
     labels = [label for rule in rules or [bug] for label in listed(rule["device"]) if label != "*.py"]
+    device = bug.get("device", labels[0])
     return bug | {
         "link": bug.get("link") or first.get("link"),
         "devices": dict.fromkeys(label.partition(",")[0] for label in labels),
-        "cases": [f'"{line}" -d {labels[0]}' for line in listed(first.get("example") or first["examples"])],
+        "cases": [f'"{line}" -d {device}' for line in listed(first.get("example") or first["examples"])],
     }
 
 

@@ -1,7 +1,7 @@
 """oneDNN overruns a buffer in the weight gradient of a strided channels-last 1x1 layer of few channels.
 
 The gradient is wrong, or the process crashes or hangs. In float32 it needs the AVX2 kernels, which the
-switch below picks. With AVX-512 the same happens in bfloat16.
+switch below picks. On some processors with AVX-512 the same happens in bfloat16.
 """
 
 import faulthandler
