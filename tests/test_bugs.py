@@ -4,10 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
-import pytest
-
-from sweep.known.rules import read_rules, shipped_rules
-from sweep.model.errors import BadInput
+from sweep.known.rules import shipped_rules
 
 ROOT = Path(__file__).parent.parent
 LEDGER = ROOT / "configs/known/upstream.toml"
@@ -41,10 +38,3 @@ def test_each_confirmed_bug_has_its_script():
 
 def test_no_script_uses_sweep():
     assert not [name for name, path in SCRIPTS.items() if re.search(r"\bsweep\b", path.read_text())]
-
-
-def test_only_the_shipped_file_may_hold_bugs(tmp_path):
-    assert read_rules(str(LEDGER)) == shipped_rules()
-    (copy := tmp_path / "upstream.toml").write_bytes(LEDGER.read_bytes())
-    with pytest.raises(BadInput, match="is no rule"):
-        read_rules(str(copy))

@@ -28,7 +28,7 @@ from sweep.store.writer import check_destination, disk_errors
 from sweep.triage.explain import first_finding
 
 # For shrinking the failure and finding its rule. `sweep explain` takes longer, and does better.
-_SECONDS_TO_EXPLAIN = 2
+_SECONDS_TO_EXPLAIN = 1.5
 _FEW_CASES = 100
 
 

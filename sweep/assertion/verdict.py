@@ -26,7 +26,9 @@ def failure_text(finished: Finished, finding: Finding, evidence: Evidence, repla
     elif cases["run"] < whole:
         heading += f". It stopped there, after {cases['run']:,} of {whole:,}."
     answer = evidence.sighting and evidence.sighting.answer
-    details = getattr(answer, "traceback", "") or (finding.symptom_case and finding.symptom_map)
+    details = getattr(answer, "traceback", "") or (
+        evidence.symptom and evidence.symptom.place and finding.symptom_map
+    )
     facts = [
         ("smallest", finding.minimal_case),
         *(("after", line) for line in finding.after),
@@ -37,6 +39,10 @@ def failure_text(finished: Finished, finding: Finding, evidence: Evidence, repla
         ),
         ("", details),
         ("rule", finding.rule or NO_RULE),
+        (
+            "",
+            finding.rule and finding.rule_on_new_cases and f"it covers {finding.rule_on_new_cases}, all new",
+        ),
         ("note", evidence.trial.is_flaky and "It fails only sometimes."),
         ("replay", replay),
     ]

@@ -14,6 +14,7 @@ from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
 from sweep.cases.sampling.sample import Admission, take_sample
+from sweep.cases.sampling.shipped import shipped_sample
 from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.cases.spool import Spool
@@ -151,7 +152,10 @@ class Plan:
             raise BadInput(f"--sample {size}: the limit is {MAX_SAMPLE:,}; ask for fewer cases")
         census = self.census
         listed = list(self._listed(census))
-        sample = take_sample(listed, self._tables, self._filters, size, seed, self._is_supported)
+        asked, text = self._settings, self._config.source.text
+        is_as_written = not (asked.set or asked.where or asked.supported)
+        sample = shipped_sample(text, size, seed, self._grids) if is_as_written else None
+        sample = sample or take_sample(listed, self._tables, self._filters, size, seed, self._is_supported)
         if sample.declined and not sample.cases:
             raise IncompleteRun(
                 f"none of the {sample.declined:,} cases that were tried of {self._config.source.name} is "

@@ -4,7 +4,8 @@ import copy
 import pickle
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,8 @@ class Matcher:
     def expectations(self, cases: Sequence[Case]) -> Expectations:
         return _expectations(self._pickled, cases)
 
-    def excuser_for(self, cases: Sequence[Case]) -> "partial[KnownFailures | None] | None":
-        """The lane does the matching, which would take the parent longer than all else that it does."""
-        return partial(_excuser, self._pickled, cases) if self._in_force else None
+    def excuser_for(self, cases: Sequence[Case]) -> "_Excusers | None":
+        return _Excusers(self._pickled, cases) if self._in_force else None
 
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
@@ -111,8 +111,19 @@ def _expectations(pickled: bytes, cases: Sequence[Case]) -> Expectations:
     return found
 
 
-def _excuser(pickled: bytes, cases: Sequence[Case], *device: Any) -> KnownFailures | None:
-    return KnownFailures(found, *device) if (found := _expectations(pickled, cases)) else None
+@dataclass
+class _Excusers:
+    """The lane does the matching, which would take the parent longer than all else that it does."""
+
+    pickled: bytes
+    cases: Sequence[Case]
+
+    @cached_property
+    def _found(self) -> Expectations:
+        return _expectations(self.pickled, self.cases)
+
+    def __call__(self, *device: Any) -> KnownFailures | None:
+        return KnownFailures(self._found, *device) if self._found else None
 
 
 def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:

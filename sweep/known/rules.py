@@ -95,8 +95,7 @@ def _shipped_files() -> dict[str, Path]:
 def read_rules(name: str) -> list[KnownRule]:
     path = _shipped_files().get(name, Path(name))
     try:
-        source = read_file(path, name, "a TOML file of [[known]] rules")
-        return parse_rules(source, is_ledger=path.samefile(_shipped_files()[SHIPPED_RULES]))
+        return parse_rules(read_file(path, name, "a TOML file of [[known]] rules"))
     except FileNotFoundError:
         cure = f"check the path, or name shipped rules: {', '.join(sorted(_shipped_files()))}"
         raise BadInput(f"there is no file {name} of known failures; {cure}") from None
@@ -112,10 +111,10 @@ def standing_rules() -> list[KnownRule]:
     return read_rules(STANDING_RULES)
 
 
-def parse_rules(source: Source, is_ledger: bool = False) -> list[KnownRule]:
+def parse_rules(source: Source) -> list[KnownRule]:
     document = read_toml(source)
-    if is_ledger:  # its [[bug]] tables are only for docs/bugs.md
-        del document["bug"]
+    if "known" in document:
+        document.pop("bug", None)  # the shipped ledger's tables, which are only for docs/bugs.md
     tables = document.pop("known", [])
     tables = tables if isinstance(tables, list) else [tables]
     if document or not all(isinstance(table, dict) for table in tables):

@@ -29,6 +29,7 @@ from sweep.runner.supervisor import Supervisor
 
 # With --fail-fast, a chunk that is this quick is finished, since a rule is easier to find from many failures.
 _SECONDS_FOR_MORE_FAILURES = 0.5
+_FEW_CASES = 8
 _FAILURES_TO_SHOW = 12
 
 
@@ -95,8 +96,8 @@ def _run_whole(
 def _run_until_it_fails(
     chunk: Chunk, devices: Mapping[str, Supervisor], states: DeviceStates, setup: LaneSetup
 ) -> ChunkResult:
-    """A pack at a time, so that the first hang does not wait for the others in its chunk."""
-    size = max(device.process.spec.pack_size for device in devices.values())
+    """A few cases at a time, so that the first hang does not wait for all the others in its chunk."""
+    size = max(_FEW_CASES, *(device.process.spec.pack_size for device in devices.values()))
     whole, began, start = ChunkResult.of(chunk), time.monotonic(), 0
     while start < len(chunk.cases):
         if time.monotonic() > began + _SECONDS_FOR_MORE_FAILURES and whole.has_failed:

@@ -173,7 +173,7 @@ class DeviceExplainer:
         if evidence := next(filter(inquiry.is_answered_by, self.earlier), None):
             self.earlier.remove(evidence)
             return evidence
-        self._inquiries += not inquiry.to_widen
+        self._inquiries += 1
         if self._inquiries > self._effort.inquiries:
             return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
         if inquiry.history.case_at(inquiry.history.smallest(inquiry.failing, 1)[0]).source.sampled:

@@ -88,7 +88,7 @@ class Inquiry:
     def on_device(self, prober: Prober, budget: float) -> Evidence:
         if self.to_widen:
             evidence = replace(self.to_widen, kin=set())
-            self._find_boundary(evidence, [], prober, budget)
+            self._find_boundary(evidence, [], prober, (1 - _SHARE_FOR_SHRINKING) * budget)
             return evidence
         began = time.monotonic()
         trial = self._reproduce(prober, began + budget)
@@ -109,7 +109,8 @@ class Inquiry:
             evidence.rule = learn_rule(self._examples(trial), trial.case)
             self._look_at_values(evidence, [sighting], prober)
             return evidence
-        failing = self._find_boundary(evidence, shrunk.seen, prober, budget)
+        seconds = (1 - _SHARE_FOR_SHRINKING) * budget + max(deadline - time.monotonic(), 0)
+        failing = self._find_boundary(evidence, shrunk.seen, prober, seconds)
         if isinstance(sighting.answer, Computed):
             roomy = sorted((case for case in failing if work_of(case) < _ROOMY_WORK), key=_room)[-_LOOKS:]
             others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
@@ -126,7 +127,7 @@ class Inquiry:
         """Sets the rule and the ops that share it. Returns failing cases within it."""
         trial, starts = evidence.trial, self.history.some_cases(self.failing, _STARTS)
         explorer = Explorer(prober, trial, self._examples(trial), self.avoid, wide=bool(self.to_widen))
-        boundary = explorer.explore(seen, starts, (1 - _SHARE_FOR_SHRINKING) * budget)
+        boundary = explorer.explore(seen, starts, budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
         holds = Expression(str(evidence.rule), "a rule").holds
         for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):

@@ -6,6 +6,7 @@ import pytest
 import sweep
 from sweep.cases.config import read_source
 from sweep.cases.expression import Expression
+from sweep.cases.sampling import shipped
 from tests.support import ROOT, cli, lines_of, plan_of, rules_for, shows_its_bug
 
 pytestmark = pytest.mark.slow
@@ -72,3 +73,7 @@ def test_each_example_shows_its_bug_on_cpu_and_in_a_file_that_only_calls_pytorch
     here = [one for one in here if "*.py" in one.device and (one.hardware or "bfloat16" not in one.where)]
     for label in devices[:2]:
         assert [one.reason for one in here if not shows_its_bug(one, rows[rows.device == label])] == []
+
+
+def test_the_stored_sample_of_quick_is_the_one_that_the_config_gives():
+    assert shipped.PATH.read_text() == shipped.drawn_afresh(), "run python -m sweep.cases.sampling.shipped"

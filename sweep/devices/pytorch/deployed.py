@@ -11,7 +11,7 @@ from sweep.model.tensors import BATCHNORM_EPSILON
 _NO_INTEGER_KERNEL = re.compile(
     "should be QUint8|Expected activation data type QUInt8|currently disabled for transposed conv"
     "|only supports zero output_padding|Unsupported conv config|is currently not implemented"
-    "|currently doesn't support dilation"
+    "|currently doesn't support dilation|Quantized copy only works with contiguous"
 )
 
 
