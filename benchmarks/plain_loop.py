@@ -1,8 +1,9 @@
 """The loop that `sweep run` is held against. It prints its seconds for a case, without its start-up.
 
-    python benchmarks/plain_loop.py cpu|xla < CASE_LINES
+    python benchmarks/plain_loop.py cpu|xla made|copied < CASE_LINES
 
 One process, one case at a time on ones, `.sum().backward()`, results copied to the host, nothing compared.
+The ones are made on the device, or copied to it from the host.
 """
 
 import os
@@ -14,8 +15,9 @@ import torch
 from sweep.model.line import parse_line
 
 
-def run(case, device):
-    x, w = (torch.ones(case.shapes[role]).to(device).requires_grad_() for role in ("input", "weight"))
+def run(case, device, made_on):
+    shapes = case.shapes["input"], case.shapes["weight"]
+    x, w = (torch.ones(shape, device=made_on).to(device).requires_grad_() for shape in shapes)
     y = getattr(torch.nn.functional, case.op)(x, w, **case.keywords)
     y.sum().backward()
     return y.detach().cpu(), x.grad.cpu(), w.grad.cpu()
@@ -28,13 +30,14 @@ def main():
         import torch_xla
 
         device = torch_xla.device()
+    made_on = {"made": device, "copied": "cpu"}[sys.argv[2]]
     cases = [parse_line(line) for line in sys.stdin]
     for case in cases:
         case.shapes  # noqa: B018  (cached, so that the loop does not pay for it)
-    run(parse_line("conv2d size=3 kernel=1"), device)
+    run(parse_line("conv2d size=3 kernel=1"), device, made_on)
     began = time.perf_counter()
     for case in cases:
-        run(case, device)
+        run(case, device, made_on)
     print((time.perf_counter() - began) / len(cases))
 
 

@@ -4,7 +4,8 @@
 
 A shared machine's speed drifts, so the loop is timed before and after each run: on the odd stretches of the
 plan, then on the even ones. On the CPU that makes all of the plan. On XLA the loop takes 12
-neighbouring cases from each of 48 stretches.
+neighbouring cases from each of 48 stretches. It is timed there with operands that are made on the device and
+with operands that are copied to it, and the faster of the two counts.
 """
 
 import argparse
@@ -30,7 +31,8 @@ def time_the_loop(library, lines, turn):
     taken = XLA_NEIGHBOURS if library == "xla" else length
     starts = range(turn * length, len(lines), 2 * length)
     some = [line for start in starts for line in lines[start : start + taken]]
-    return float(output_of(*LOOP, library, given="\n".join(some)))
+    ways = ("made", "copied") if library == "xla" else ("made",)
+    return min(float(output_of(*LOOP, library, way, given="\n".join(some))) for way in ways)
 
 
 def main():
