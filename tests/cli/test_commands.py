@@ -51,9 +51,10 @@ def test_a_red_summary_fits_a_screen_and_its_commands_reproduce(workdir):
     assert done.returncode == 1
     assert "failures=" in done.stderr
     lines = done.stdout.splitlines()
-    assert len(lines) <= 30
+    assert len(lines) <= 40
+    assert lines[1].startswith("FAILED: ")
     assert any("unsupported: groups are not written yet" in line for line in lines)
-    assert any("differs from the baseline cpu" in line for line in lines)
+    assert any(line.startswith(f"cpu against {device}") for line in lines)
     pasted = shlex.split(next(line for line in lines if line.startswith("  sweep case")))
     assert pasted[-1] == "--strict"
     again = cli(*pasted[1:])

@@ -186,7 +186,5 @@ def test_a_blank_or_negated_channel_is_wrong_under_a_bound_of_any_width(workdir,
 def test_what_is_not_rounding_is_not_called_so(workdir, values, output, conclusion):
     x, w = np.float16([[values]]), np.full((1, 1, 3), 200, np.float16)
     np.savez("data.npz", input=x, weight=w, output=np.float16([[output]]))
-    said = invoke("case", "conv1d size=4 kernel=3", "--data", "data.npz", "-d", "file").stdout.splitlines()[
-        -1
-    ]
-    assert said.startswith(f"file: {conclusion}")
+    said = invoke("case", "conv1d size=4 kernel=3", "--data", "data.npz", "-d", "file").stdout
+    assert f"\nfile: {conclusion}" in said

@@ -33,7 +33,7 @@ def run_with(name, verdict):
 def counts(text):
     return {
         name: list(map(int, cells.split()))
-        for name, cells in re.findall(r"^([a-z ,]+?)((?:  +\d+)+)$", text, re.M)
+        for name, cells in re.findall(r"^([a-z ,=]+?)((?:  +\d+)+)$", text, re.M)
     }
 
 
@@ -92,7 +92,7 @@ def test_a_regression_is_named_with_its_command_and_the_versions_that_differ(wor
 def test_a_lost_device_is_a_regression_and_a_new_one_brings_only_its_failures(workdir):
     alone = run_with("alone", "exact")
     lost = invoke("diff", STORED, alone)
-    assert (lost.exit_code, lost.stdout.splitlines()[-1]) == (1, "FAILED: the device kernel.py is lost")
+    assert (lost.exit_code, lost.stdout.splitlines()[2]) == (1, "FAILED: the device kernel.py is lost")
     assert invoke("diff", STORED, alone, "-d", "cpu").exit_code == 0
     assert counts(invoke("diff", alone, STORED).stdout)["new failures"] == [0, 8]
 
@@ -119,7 +119,11 @@ def test_two_devices_are_set_side_by_side_in_one_run_or_two(workdir):
     for runs in ([both], [STORED, write_run("far", other)]):
         done = invoke("diff", *runs, "-d", "cpu,xla,compile=fast")
         assert done.exit_code == 0
-        expected = {"fail only on the second": [0], "unsupported on the second": [1], "other bits": [8]}
+        expected = {
+            "fail only on xla,compile=fast": [0],
+            "unsupported on xla,compile=fast": [1],
+            "other bits": [8],
+        }
         assert counts(done.stdout) == expected | {"the same bits": [9]}
     assert invoke("diff", STORED, "-d", "cpu", "-d", "kernel.py").exit_code == 1
     elsewhere = write_run("elsewhere", many_rows(1).query("device == 'cpu'").assign(device="cuda"))

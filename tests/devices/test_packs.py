@@ -91,7 +91,15 @@ def run_in_turn(workdir, body, *options):
         "        torch.nn.functional.conv2d = conv2d\n"
         "        return self.open('cpu')\n"
     )
-    arguments = ("run", write_cases(sizes(*range(4, 132))), "-d", "packing", "--out", "run", *options)
+    arguments = (
+        "run",
+        write_cases(sizes(*range(4, 132))),
+        "-d",
+        "packing,profile=off",
+        "--out",
+        "run",
+        *options,
+    )
     cli(*arguments, env=environment(PYTHONPATH=f"{ROOT}:{workdir}"))
     return sweep.load("run")
 
@@ -114,7 +122,7 @@ def test_a_fault_in_a_pack_costs_only_its_case_and_a_rare_one_is_not_lost(workdi
     assert rows[rows.size_h == 9].message.str.contains("changed its operands: input").all()
     rare = rows[rows.failed & ~rows.size_h.isin([6, 9])].drop_duplicates("case")
     assert list(zip(rare.size_h, rare.status, strict=True)) == [(13, "error"), (20, "timeout")]
-    assert "all cases pass of the pack from here to `conv2d size=15 kernel=3`" in rare.message.iloc[0]
+    assert "the cases from here to `conv2d size=15 kernel=3` pass one by one" in rare.message.iloc[0]
 
 
 def test_neither_a_known_failure_nor_a_fresh_worker_hides_a_rare_fault_in_a_pack(workdir):

@@ -104,7 +104,7 @@ def test_a_crash_that_needs_the_whole_pack_is_not_lost(workdir):
     done, rows = run_tampered(workdir, body, sizes(*range(4, 12)))
     assert done.returncode == 1
     (message,) = rows[rows.failed].message
-    assert "both halves pass" in message
+    assert "pass in two halves" in message
 
 
 def test_a_tpu_that_is_not_there_is_no_reason_to_use_the_cpu(workdir):

@@ -17,7 +17,7 @@ def test_import_writes_a_file_that_run_takes_and_overwrites_none(workdir):
     Path("net").write_text(BATCH)
     done = cli("import", "net", "--out", "cases.txt")
     assert (done.returncode, done.stdout) == (0, "")
-    assert "1 distinct case among 3 problems" in done.stderr
+    assert "1 distinct case among 3 convolutions" in done.stderr
     assert cli("plan", "cases.txt", "--list").stdout == cli("import", "net").stdout != ""
     assert cli("import", "net", "--around", "--out", "cases.txt").returncode == 2
     assert len(Path("cases.txt").read_text().splitlines()) == 1
@@ -27,7 +27,7 @@ def test_run_takes_a_source_and_keeps_what_was_skipped(workdir):
     Path("net").write_text(BATCH)
     done = cli("run", "net", "-d", "cpu", "--max-elements", 5000, "--around", "--out", "run")
     assert done.returncode == 0
-    assert "Skipped 1 problem, at line 3" in done.stdout
+    assert "Skipped 1 convolution, at line 3" in done.stdout
     listed = cli("import", "net", "--max-elements", 5000, "--around").stdout.splitlines()
     assert list(sweep.load("run").case.unique()) == listed
     assert len(listed) > 20

@@ -73,7 +73,7 @@ def test_a_descriptor(workdir, descriptor, line):
 def test_what_is_no_case_is_skipped_with_its_reason(workdir, text, reason):
     lines, notes = imported(f"{VERBOSE}\n{text}\n")
     assert lines == [ITS_CASE]
-    assert "Skipped 1 problem, at line 2" in notes
+    assert "Skipped 1 convolution, at line 2" in notes
     assert reason in notes
 
 
@@ -205,7 +205,7 @@ def test_a_long_log_keeps_nothing_for_each_line(workdir):
     cases, notes = import_source("log", {})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (len(cases), "among 10,000 problems" in notes[0]) == (1, True)
+    assert (len(cases), "among 10,000 convolutions" in notes[0]) == (1, True)
     assert peak < Path("log").stat().st_size / 4
 
 
@@ -251,7 +251,7 @@ def test_match_selects_problems_until_a_reset(workdir):
         "--match=a+b --batch=shapes --match=kh1[[:alpha:]] --batch=shapes --reset ic2oc4ih8kh3"
     )
     assert lines == [f"conv2d {TWO} size={shape}" for shape in ("5 kernel=3", "7 kernel=1", "8 kernel=3")]
-    assert "Skipped 4 problems, first at shapes: line 1: --match leaves it out" in notes
+    assert "Skipped 4 convolutions, first at shapes: line 1: --match leaves it out" in notes
 
 
 def test_miopen_commands_without_the_drivers_name(workdir):

@@ -1,4 +1,5 @@
 import itertools
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -49,7 +50,8 @@ def test_text_stays_text_in_markdown(workdir, command):
     blocks = MarkdownIt("commonmark").enable("table").parse(Path("out.md").read_text())
     inline = [child for block in blocks for child in block.children or []]
     assert {token.type for token in inline} == {"text", "code_inline"}
-    assert not any(block.type == "html_block" for block in blocks)
+    html = "".join(block.content for block in blocks if block.type == "html_block")
+    assert not re.sub(r"<details><summary>[\w ,]+</summary>|</details>|\n", "", html)
     assert not any("hacked" in token.content for token in inline if token.type == "text")
     cells = [
         after.children for block, after in itertools.pairwise(blocks) if block.type in ("td_open", "th_open")

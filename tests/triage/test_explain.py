@@ -124,7 +124,7 @@ def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
     assert parse_line(finding["minimal_case"]).size == (1, 1)
     assert finding["repro_fails"]
     assert repro(finding, "none").returncode == 0
-    assert (finding["rule"] is None) == ("no short rule fits" in printed) == bool(finding["after"])
+    assert (finding["rule"] is None) == ("no simple rule" in printed) == bool(finding["after"])
 
 
 def test_without_its_device_a_run_is_explained_from_its_rows(kernel):

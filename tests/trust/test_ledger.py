@@ -145,7 +145,7 @@ def test_what_an_import_skipped_counts_as_unchecked(workdir):
         "repeated": 1,
         "planned": 1,
     }
-    assert "Skipped 1 problem, at row 6" in invoke("merge", "run", "--out", "merged").stdout
+    assert "Skipped 1 convolution, at row 6" in invoke("merge", "run", "--out", "merged").stdout
     with pytest.raises(sweep.IncompleteRun, match="66%, counting what the import skipped"):
         sweep.run("t.csv", ["cpu"], require_checked=67)
 

@@ -117,9 +117,8 @@ def test_no_longer_fails_is_said_only_when_the_example_passes(kernel):
         rule(reason="gone", example=sizes(8)[0]),
     )
     done = invoke("run", write_cases(sizes(4)), "-d", device, "--known", rules, "--out", "run")
-    assert (
-        "no longer fail here:\n  1 case on kernel.py: gone\n\nPASSED: 3 of 3 tensors checked\n" in done.stdout
-    )
+    assert "PASSED: 3 of 3 tensors checked\n" in done.stdout
+    assert "no longer fail here:\n  1 case on kernel.py: gone\n\n" in done.stdout
 
 
 def test_each_shipped_rule_has_an_example_and_cannot_excuse_a_users_code():
@@ -198,4 +197,4 @@ def test_explaining_one_device_keeps_the_others_and_each_rule_covers_just_its_fa
     assert files_of("b.py") == before != {}
     assert not files_of("a.py").keys() & before.keys()
     rules = [word for path in Path("run/repro").glob("*.toml") for word in ("--known", path)]
-    assert "known failures in 9 cases" in invoke(*command, *rules).stdout.splitlines()[-2]
+    assert "known failures in 9 cases" in invoke(*command, *rules).stdout.splitlines()[1]

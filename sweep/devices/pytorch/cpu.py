@@ -20,6 +20,7 @@ ENGINE = LaterOption("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack")
 class Cpu(TorchDevice):
     options = (ONEDNN, THREADS, ENGINE, GUARD, ISA, PROFILE)
     case_features = TorchDevice.case_features | {"quantized"}
+    _log: Any = None
 
     def start(self) -> DeviceInfo:
         import torch
@@ -30,7 +31,6 @@ class Cpu(TorchDevice):
         ):
             raise Unavailable(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
         self._engine = quantized.engine if engine == ENGINE.default else engine
-        self._log = None
         if self.settings[PROFILE.name] == "on" and torch.backends.mkldnn.is_available():
             from sweep.devices.pytorch.onednn_log import OnednnLog
 
