@@ -217,7 +217,7 @@ class Summary:
         cured = [one for one in met if one["example_passes"]]
         sections = {
             "Known failures:": _rule_lines([one for one in met if one["known"]], "known"),
-            "Rules whose example and cases no longer fail here:": _rule_lines(cured, "covered"),
+            "Known bugs that do not show here, as their examples pass:": _rule_lines(cured, "covered"),
         }
         return {heading: lines for heading, lines in sections.items() if lines}
 

@@ -31,6 +31,8 @@ _STRAGGLERS = 0.02
 _FEW_PASSES = 4
 # A wide rule must take in most failures, and some share of the new cases within it must fail.
 _NEARLY_ALL, _MOST, _SOME_FAIL = 0.95, 0.9, 0.15
+# It may cover no more than this share of the run's passing cases.
+_MOST_PASSES = 0.3
 # A longer rule is no help to a reader, and is more likely a patchwork than the truth.
 _MOST_CLAUSES, _MOST_CONDITIONS = 3, 8
 
@@ -134,7 +136,14 @@ def _is_one_region(whole: Inquiry, bug: Bug) -> bool:
         return False
     covered = whole.history.columns[str(replace(whole, to_widen=bug.evidence).from_rows("").rule)]
     passing = whole.passing & can_tell(whole.history.rows, bug.evidence.trial.case)
-    return bool((covered & whole.failing).sum() >= _ONE_REGION * (whole.failing | covered & passing).sum())
+    is_full = (covered & whole.failing).sum() >= _ONE_REGION * (whole.failing | covered & passing).sum()
+    return bool(is_full and _tells_apart(whole, covered, bug))
+
+
+def _tells_apart(inquiry: Inquiry, covered: Array, bug: Bug) -> bool:
+    """Where most cases fail, a rule that holds for nearly all of them would look right and say nothing."""
+    passing = inquiry.passing & can_tell(inquiry.history.rows, bug.evidence.trial.case)
+    return bool((covered & passing).sum() <= _MOST_PASSES * passing.sum() + _FEW_PASSES)
 
 
 def _can_be_widened(bug: Bug) -> bool:
@@ -160,10 +169,12 @@ def _may_be_alike(one: Bug, other: Bug) -> bool:
 def _widen(inquiry: Inquiry, bug: Bug, investigate: Callable[[Inquiry], Evidence]) -> None:
     """Give the bug one rule for all the inquiry's rows, if new cases confirm one that is no longer."""
     evidence = investigate(replace(inquiry, to_widen=bug.evidence))
-    hits, tested = inquiry.history.columns[str(evidence.rule)] & inquiry.failing, evidence.tested
+    covered, tested = inquiry.history.columns[str(evidence.rule)], evidence.tested
     if not tested or not evidence.rule.atoms or (bug.rules and len(evidence.rule.atoms) > bug.length):
         return
-    right = tested.failures_covered
+    if not _tells_apart(inquiry, covered, bug):
+        return
+    hits, right = covered & inquiry.failing, tested.failures_covered
     takes_all = hits.sum() + right >= _MOST * (inquiry.failing.sum() + tested.failures)
     if takes_all and right >= max(_SOME_FAIL * (right + tested.passes_covered), 1):
         evidence.kin |= bug.evidence.kin

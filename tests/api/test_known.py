@@ -41,7 +41,7 @@ def test_a_known_failure_stays_in_the_results_and_a_stale_rule_is_named(kernel):
     assert done.returncode == 0
     assert "the rule 'typo'" in done.stderr
     assert "Known failures:\n  2 cases on kernel.py: a bug (https://bugs.example/1)\n" in done.stdout
-    assert "no longer fail here:\n  1 case on kernel.py: old\n" in done.stdout
+    assert "as their examples pass:\n  1 case on kernel.py: old\n" in done.stdout
     rows = sweep.load("run")
     assert statuses(rows, known=True) == ["wrong"] * 2
     assert not rows.failed.any()
