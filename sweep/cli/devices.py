@@ -101,7 +101,7 @@ def selftest(
         list[str] | None, Option(metavar="FILE", help="With --hardware: further rules for known failures.")
     ] = None,
 ) -> Exit:
-    """Show which planted faults a config catches and that correct kernels pass, or test a device.
+    """Put known bugs into a correct kernel and show which a config catches, or test a device.
 
     Exits with 1 if it misses a fault or fails a correct kernel. To look at one, run the device planted:NAME
     or control:NAME.

@@ -93,6 +93,7 @@ def report(
         for path, render in ((junit, junit_xml), (markdown, run_markdown), (html, html_page)):
             if path:
                 write_report(path, render(overview))
+                print_lines([f"Wrote {path}"], sys.stderr)
         print_lines((f"INCOMPLETE: {gap}" for gap in results.gaps), sys.stderr)
         return Exit.of(complete=not results.gaps, failed=False)
 
@@ -121,6 +122,7 @@ def diff(
 
     Exits with 1 only for a regression: a failure that is not known and that OLD lacks, a result
     that turned unsupported, or a lost device. Exits with 3 if NEW is incomplete or covers a fraction of OLD.
+    Of two devices, it exits with 1 if the second has a failure that the first lacks.
     """
     from sweep.report.diff import DiffSummary
     from sweep.report.markdown import diff_markdown

@@ -64,15 +64,19 @@ class Fact(Enum):
     RERUN_CONVICTED = "in a rerun on {other}integers, "
     BEFORE_THE_RERUN = "before that, "
     RERUN_PASSED = "a rerun on {other}integers found no bug"
-    PASSED_ALONE = "only sometimes or in company: it passed when rerun alone in a fresh process"
+    PASSED_ALONE = "only sometimes, or only after other cases: it passed when rerun alone in a fresh process"
     SLOW_FIRST_CALL = "passed its reruns, after a slow first call: {text}"
-    FAILED_AFTER = "passes alone, but failed in company, after `{case}`"
+    FAILED_AFTER = "passes alone, but failed after `{case}`"
     SOMETIMES_ALONE = "only sometimes, even alone in a fresh process: "
     SOMETIMES = "only sometimes: it passed {count} reruns alone in a fresh process: "
-    IN_COMPANY = "only in company: it passes alone, but not after the {count} cases from `{case}` on: "
-    CASES_PASS = "only sometimes or in company: the cases from here to `{case}` pass one by one: "
-    HALVES_PASS = "only sometimes or in company: the cases from here to `{case}` pass in two halves: "
-    BREAKS_CASE = "only in company: it passes, but `{case}` then fails in the same process: {text}"
+    IN_COMPANY = "it passes alone, but not after the {count} cases from `{case}` on: "
+    CASES_PASS = (
+        "only sometimes, or only after other cases: the cases from here to `{case}` pass one by one: "
+    )
+    HALVES_PASS = (
+        "only sometimes, or only after other cases: the cases from here to `{case}` pass in two halves: "
+    )
+    BREAKS_CASE = "it harms a later case: it passes, but `{case}` then fails in the same process: {text}"
     KNOWN = "known: {rule}"
 
     def __call__(self, **details: Any) -> "Note":

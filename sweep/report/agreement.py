@@ -7,7 +7,7 @@ from sweep.store.agreement import BEYOND, IDENTICAL, UNMEASURED, WITHIN, Agreeme
 
 HEADING = "Device against device"
 LEGEND = (
-    "Each count is of results. The tolerance is that of torch.testing.assert_close unless you gave one. "
+    "The counts are of tensors. The tolerance is that of torch.testing.assert_close unless you gave one. "
     "The last column tells which side is off by more than rounding."
 )
 UNMEASURED_LEGEND = (
@@ -21,7 +21,7 @@ def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[lis
     With `most_kinds`, only so many of those, and none whose results are all identical.
     """
     outcomes = [IDENTICAL, WITHIN, BEYOND, *[UNMEASURED] * has_unmeasured(found)]
-    rows = [["", *outcomes, "largest", "the reference blames"]]
+    rows = [["", *outcomes, "largest diff", "the reference blames"]]
 
     def row(name: str, pair: tuple[str, str], one: Agreement) -> list[str]:
         largest = f"{one.largest:.3g}" if one.counts[WITHIN] + one.counts[BEYOND] else ""

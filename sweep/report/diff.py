@@ -43,7 +43,7 @@ class DiffSummary:
         sections = [[*self.heading(), *map(str, self.verdict())]]
         if any(self.agreements.values()):
             rows = agreement_rows(self.agreements)
-            rows[0][0] = "results"
+            rows[0][0] = "tensors"
             sections.append(format_table(rows, left=(0, len(rows[0]) - 1)) + legend_of(self.agreements))
         sections.append(format_table(self.count_rows()) + self.remarks())
         sections += [[heading, *lines] for heading, lines in self.details().items()]

@@ -41,14 +41,16 @@ def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -
     return lines + _coverage(census["coverage"], census["estimated"])
 
 
-def emptied_lines(census: Mapping[str, Any]) -> list[str]:
-    """Every name stands whole in some line."""
+def emptied_lines(census: Mapping[str, Any], most: int | None = None) -> list[str]:
+    """Every name stands whole in some line. If that takes more than `most` lines, they are only counted."""
     lines: list[str] = []
     for name in census["emptied"]:
         if lines and len(lines[-1]) + len(name) < _LONGEST_LINE:
             lines[-1] += f", {name}"
         else:
             lines.append(f"no case is left of {name}")
+    if most is not None and len(lines) > most:
+        return [f"no case is left of {len(census['emptied']):,} grids; `sweep plan` names them"]
     return lines
 
 

@@ -138,7 +138,7 @@ class Summary:
                     f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed."
                 )
         if weak := self._cases("weak"):
-            lines.append(f"A small bug could hide in the data of {weak}.")
+            lines.append(f"A small bug could hide in the data of {weak} (see the column `weak`).")
         if self._ran_on_integers_alone:
             lines.append(
                 "It ran on whole numbers, which show a misplaced term but no loss of precision. "
@@ -182,7 +182,7 @@ class Summary:
             return []
         shown = dict(itertools.islice(found.items(), _SHOWN_PAIRS))
         rows = agreement_rows(shown, most_kinds=_SHOWN_KINDS // len(shown))
-        rows[0][0] = f"{HEADING}, in results"
+        rows[0][0] = f"{HEADING} (tensors)"
         lines = format_table(rows, left=(0, len(rows[0]) - 1))
         return lines + [f"and {counted(len(found) - len(shown), 'more pair')}"] * (len(found) > len(shown))
 
@@ -196,7 +196,7 @@ class Summary:
                 lines.append(f"{counted(cases['invalid'], 'invalid combination')}; `sweep plan` says why")
             if cases["filtered"] and plan["sampled_from"] is None:
                 lines.append(f"{counted(cases['filtered'], 'combination')} filtered out by `where`")
-            lines += emptied_lines(plan)
+            lines += emptied_lines(plan, _SHOWN_REASONS)
             if ops := self.ledger["unchecked_ops"]:
                 lines.append(f"no device checked {', '.join(ops)}")
         reasons = [

@@ -39,6 +39,8 @@ _LAYER = "batch=2 in_channels=4 out_channels=6 size=9x8 kernel=3x2 bias=true"
 _FORWARD = f"{_LAYER} grads=none"
 _CASES = {
     "stride, padding, dilation, groups": [f"conv2d {_FORWARD} stride=2x1 padding=1x2 dilation=1x3 groups=2"],
+    # For a device that declines one of the others.
+    "stride alone": [f"conv2d {_FORWARD} stride=2x1"],
     "new values in a known shape": [f"conv2d {_FORWARD}", f"conv2d {_FORWARD} seed=1"],
     "uneven padding": [f"conv2d {_FORWARD} padding=same"],
     "the transposed op": [f"conv_transpose2d {_FORWARD} stride=3x2 padding=1x0 output_padding=1x0"],
@@ -106,7 +108,7 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
         )
         passed = [one for one in seen if one.row.status in (Status.EXACT, Status.CLOSE)]
         if prober.pack_size > 1 and passed:
-            yield Check("a pack gives what its cases give alone", _packing_fault(process, passed))
+            yield Check("cases that run together give what they give alone", _packing_fault(process, passed))
         process.stop()  # the scripts need the hardware
         # One of the output, and one of a gradient.
         for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():

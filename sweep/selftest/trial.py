@@ -132,7 +132,7 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
     caught = [one for one in catches if one.caught_by]
     strict = [one for one in catches if one.strict_by and not one.caught_by]
     missed = [one for one in catches if not one.strict_by and not one.caught_by]
-    lines = [heading]
+    lines = [heading, _verdict(score)]
     if caught:
         names = {one.name: f"{one.name},{_option_of(one.name)}".rstrip(",") for one in caught}
         rows = [("", one.kind, names[one.name], *one.caught_by[::-1]) for one in caught if one.caught_by]
@@ -151,10 +151,10 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
         config = "deployed" if all(one.feature for one in untried) else "nightly"
         lines += [
             "",
-            f"Not tried: {counted(len(untried), 'fault')} of kinds of case that the config lacks ({kinds}).",
+            f"Not tried: {counted(len(untried), 'fault')} whose cases the config lacks ({kinds}).",
         ]
         lines.append(f"To try them: sweep selftest {config}")
-    return [*lines, "", *hearing_lines(score.hearings), "", _verdict(score)]
+    return [*lines, "", *hearing_lines(score.hearings)]
 
 
 def _verdict(score: Score) -> str:
@@ -163,7 +163,7 @@ def _verdict(score: Score) -> str:
     text = f"caught {sum(bool(one.caught_by) for one in failing)} of {counted(len(failing), 'fault')}"
     if narrow := [one for one in catches if one not in failing]:
         shown = sum(bool(one.strict_by) for one in narrow)
-        text += f", and {shown} of {len(narrow)} more that by design only --strict can catch"
+        text += f", and {shown} of the {len(narrow)} that only --strict can catch"
     alarms = sum(bool(one.false_alarms) for one in score.hearings)
     who = "your tolerance fails" if score.has_own_tolerance else "wrongly failed"
     text += f"; {who} {alarms} of {counted(len(score.hearings), 'correct kernel')}"

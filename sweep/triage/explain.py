@@ -195,8 +195,8 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     evidence, trial = bug.evidence, bug.evidence.trial
     notes = list(evidence.notes)
     for other, count in bug.others:
-        verdict = f"{other.tensor} {other.signature.status}"
-        notes.append(f"It takes in {counted(count, 'case')} with {verdict}, such as {other.case}")
+        verdict = f"{other.tensor} is {other.signature.status}"
+        notes.append(f"In {counted(count, 'case')} the {verdict} instead, such as {other.case}")
     if trial.is_flaky:
         notes.append("It shows only sometimes, so the rule tells where it can.")
     if trial.company:

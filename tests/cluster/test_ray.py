@@ -64,7 +64,7 @@ def test_a_file_travels_and_a_dead_node_loses_no_case_and_doubles_none(cluster, 
     kill(worker)
     _, errors = run.communicate(timeout=240)
     assert run.returncode == 1, errors
-    assert "kernel.py: 2 lanes on 2 nodes" in errors
+    assert "kernel.py: 2 jobs on 2 nodes" in errors
 
     calls = logged("calls")
     stalled_at = [size for node, size, *_ in calls if node == "worker"][-1]

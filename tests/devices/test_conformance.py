@@ -81,7 +81,8 @@ def test_the_manuals_device_conforms(documented):
     [
         ("call.before, call.after", "call.after, call.before", "uneven padding"),
         ("return results", "return [y.astype('f2').astype(y.dtype) for y in results]", "float32 is not"),
-        ("return results", "return results[::-1]", "a pack gives"),
+        ("return results", "return results[::-1]", "cases that run together"),
+        ("for step in call.stride", "for step in call.stride[::-1]", "stride alone"),
         ("    results = []", "    results = [] if __name__ != '__main__' else None", "a repro script"),
         ("    results = []", "    raise NotImplementedError", "it checks something"),
     ],

@@ -73,7 +73,7 @@ def test_the_case_that_breaks_the_process_is_blamed_and_not_its_victim(kernel):
     rows = sweep.run(sizes(*range(4, 12)), [kernel(planted(fault))], jobs=1)
     (culprit,) = rows[rows.failed].itertuples()
     assert (culprit.size_h, culprit.status, culprit.unstable) == (6, "crash", True)
-    assert "only in company" in culprit.message
+    assert "harms a later case" in culprit.message
     assert "size=9" in culprit.message
     assert others_pass(rows, 6)
 

@@ -165,5 +165,5 @@ class OnnxRuntime(Shipped):
 
     def limit(self, call: Call) -> str | None:
         if call.tensor != "output":
-            return "ONNX Runtime has no gradients; see backward=decomposed"
+            return "ONNX Runtime has no gradients; use --set grads=none, or backward=decomposed"
         return onnx_limit(call, self.settings["int8"])

@@ -34,7 +34,7 @@ class OpenCv(Shipped):
 
     def limit(self, call: Call) -> str | None:
         if call.tensor != "output":
-            return "OpenCV has no gradients; see backward=decomposed"
+            return "OpenCV has no gradients; use --set grads=none, or backward=decomposed"
         if call.dtype == "float64":
             return "OpenCV has no convolution in float64"
         if call.dtype == "bfloat16":

@@ -14,6 +14,7 @@ def switches(settings: Mapping[str, str], threads: int) -> list[str]:
         lines.append("torch.backends.mkldnn.enabled = False")
     if "tf32" in settings:
         on = settings["tf32"] == "on"
+        lines += ["import warnings", 'warnings.filterwarnings("ignore", ".*TF32")']
         lines.append(f"torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = {on}")
     return lines
 

@@ -57,7 +57,7 @@ class RaySite(Site):
                 break
             self._news()
         if not (probed := [node for node in self._nodes.values() if node.found]):
-            raise IncompleteRun("no node of the cluster has room for a lane; see `ray status`")
+            raise IncompleteRun("no node of the cluster has room for a process; see `ray status`")
         found, self._teams = form_teams(probed, self._needs)
         return found
 
@@ -66,7 +66,7 @@ class RaySite(Site):
         self._survey()
         for team in self._teams:
             nodes = [lane.node for lane in self._actors.lanes if lane.team == team and lane.node.found]
-            where = f"{counted(len(nodes), 'lane')} on {counted(len(set(nodes)), 'node')}"
+            where = f"{counted(len(nodes), 'job')} on {counted(len(set(nodes)), 'node')}"
             self._say(f"{' and '.join(team)}: {where}")
         for node in self._nodes.values():
             self._say_if_idle(node)
@@ -95,7 +95,7 @@ class RaySite(Site):
     def why_deserted(self, team: Team) -> str | None:
         if time.monotonic() < self._last_staffed[team] + PATIENCE_SECONDS:
             return None
-        return f"for {PATIENCE_SECONDS} s no node that holds it had room for a lane; see `ray status`"
+        return f"for {PATIENCE_SECONDS} s no node that holds it had room for a process; see `ray status`"
 
     def close(self) -> None:
         self._connection.close()
@@ -127,8 +127,8 @@ class RaySite(Site):
         if lane.generation == self._failures[node]:
             self._failures[node] += 1
             if self._failures[node] == TRIES:
-                self._say(f"no more lanes are started there, as one after another {death.how}")
-                node.found = node.found or dict.fromkeys(self._needs, Unavailable(f"a lane {death.how}"))
+                self._say(f"no more processes are started there, as one after another {death.how}")
+                node.found = node.found or dict.fromkeys(self._needs, Unavailable(f"a process {death.how}"))
 
     def _take_probe(self, lane: "RemoteLane", found: Found) -> None:
         """A node's first lane speaks for it. Each later one may have been given a broken or another GPU."""
@@ -144,7 +144,7 @@ class RaySite(Site):
         lane.fit = not unlike
         for label, answer in unlike.items():
             why = f"it has {answer.hardware}" if isinstance(answer, DeviceInfo) else answer
-            self._say(f"a lane on {node.name} is left idle, as it lacks the run's {label}: {why}")
+            self._say(f"a process on {node.name} is left idle, as it lacks the run's {label}: {why}")
 
     def _survey(self) -> None:
         """Probe the nodes that are new, and give the others the lanes that they lack."""

@@ -98,7 +98,7 @@ def _speed(dense: Stint, loop_seconds: float | None) -> list[str]:
     is_plain = Looped(**vars(dense.spec)).is_plain_torch
     loop = "A plain PyTorch loop" if is_plain else "A loop that gives the device one case at a time"
     return [
-        f"On {counted(dense.lanes, 'lane')}, sweep takes {1e3 * ours:.2f} ms to check a case of dense.",
+        f"With --jobs {dense.lanes}, sweep takes {1e3 * ours:.2f} ms to check a case of dense.",
         f"{loop}, which checks nothing, takes {1e3 * loop_seconds:.2f} ms.",
         f"So sweep is {loop_seconds / ours:.2f} times as fast.",
     ]
