@@ -5,7 +5,7 @@
 Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 30 that the fault touches), or
 all of it where that part passes, and is explained. Its rules are then held against the plain cases of
 `nightly`, which neither step has seen: up to 150 that the fault touches are run, and the others
-pass by construction.
+pass by construction. A case that passes is run 8 more times, and counts as failing if any of those fails.
 """
 
 import contextlib
@@ -32,6 +32,7 @@ from sweep.selftest.trial import correct_device
 from sweep.triage.probe import Prober
 
 _MOST_RUN = 150
+_REPEATS = 8
 _AGREES = 0.95
 
 
@@ -52,7 +53,10 @@ def failing_lines(name, cases):
     fault, process = CATALOGUE[name], correct_kernel()
     with process.acting_as(replace(process.spec, target=f"planted:{name}")):
         prober = Prober(process, process.start(), LaneSetup([], {}, strict=fault.needs_strict))
-        return {one.job.planned.line for one in prober.look(cases, fault.tensor) if one.row.failed}
+        passed = [one.job.planned for one in prober.look(cases, fault.tensor) if not one.row.failed]
+        again = prober.look([case for case in passed for _ in range(_REPEATS)], fault.tensor)
+        lucky = {one.job.planned for one in again if one.row.failed}
+        return {case.line for case in cases if case in lucky or case not in passed}
 
 
 def passes(script):

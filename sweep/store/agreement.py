@@ -72,8 +72,9 @@ def _in_table(
         first, second = map(rows.places_of, pair)
         first, second = (side[(first >= 0) & (second >= 0)] for side in (first, second))
         over, largest = rows.distance(first, second)
-        same = rows.digests[first] == rows.digests[second]
-        outcomes = np.select([same, np.isnan(over), over > 0], [0, 3, 2], 1)
+        other_form = rows.is_misshapen[first] != rows.is_misshapen[second]
+        same = (rows.digests[first] == rows.digests[second]) & ~other_form
+        outcomes = np.select([same, other_form, np.isnan(over), over > 0], [0, 2, 3, 2], 1)
         blames = rows.is_off[first] + 2 * rows.is_off[second]
         for number in np.unique(kind_of[first]):
             own = kind_of[first] == number
@@ -96,6 +97,7 @@ class _Rows:
         self._slots = cases * len(TENSORS) + pc.index_in(table["tensor"], pa.array(TENSORS)).to_numpy()
         self.digests = hex_numbers(table["digest"])
         self.is_off = pc.is_in(table["status"], _OFF).to_numpy()
+        self.is_misshapen = pc.equal(table["status"], Status.WRONG_SHAPE.value).to_numpy()
         self._is_exact = pc.equal(table["status"], Status.EXACT.value).to_numpy()
         self._baseline_digests = np.zeros_like(self.digests)
         for label in table["baseline"].drop_null().unique().to_pylist():

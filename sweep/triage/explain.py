@@ -196,7 +196,10 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     notes = list(evidence.notes)
     for other, count in bug.others:
         verdict = f"{other.tensor} is {other.signature.status}"
-        notes.append(f"In {counted(count, 'case')} the {verdict} instead, such as {other.case}")
+        if (other.tensor, other.signature.status) != (trial.tensor, trial.signature.status):
+            notes.append(f"In {counted(count, 'case')} the {verdict} instead, such as {other.case}")
+        elif other.signature != trial.signature:
+            notes.append(f"In {counted(count, 'case')} the message is another, such as {other.case}")
     if trial.is_flaky:
         notes.append("It shows only sometimes, so the rule tells where it can.")
     if trial.company:

@@ -240,7 +240,9 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
                 trial.is_flaky or hits.sum() + 1 >= _FITS * _share_that_fails(bug) * (hits | passes).sum()
             )
             is_kin = bool(bug.rules) and op in bug.evidence.kin
-            if (hits.any() and agrees) or (is_kin and (hits.any() or passes.sum() < _FEW_PASSES)):
+            if (hits.any() and agrees) or (
+                is_kin and (hits.any() or trial.is_flaky or passes.sum() < _FEW_PASSES)
+            ):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
     bug.on_run = agreement_on_run(history, bug)

@@ -1,0 +1,112 @@
+"""The manual's commands and links work."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import typer
+
+from sweep.cli.app import app
+from tests.support import ROOT, environment, needs, needs_xla
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_VERDICT = re.compile(r"^(PASSED|FAILED|INCOMPLETE)\b", re.MULTILINE)
+# Fewer cases and less time, so that the pages take seconds.
+_SHORTER = {
+    r"unfold_kernel.py --": "unfold_kernel.py --where 'op == conv2d and dilation_h != dilation_w' --",
+    r"(sweep explain \w+)": r"\1 --budget 2",
+    r"(night cases|run) nightly": r"\1 dense --sample 6",
+    r"cpu,xla --require": "cpu --require",
+    r"--minutes 10": "--minutes 0.02",
+    r"pytest (\S+)": r"pytest \1 -k blocks",
+}
+
+
+def blocks(page, kind):
+    return re.findall(rf"^```{kind}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def sessions(page):
+    """Each command, with the output that the page shows for it."""
+    for block in blocks(page, "console"):
+        for step in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+            yield step.partition("\n")[::2]
+
+
+def shell(script):
+    for long, short in _SHORTER.items():
+        script = re.sub(long, short, script)
+    env = environment()
+    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=env, timeout=300)
+
+
+def layers():
+    return torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3, 2, 1), torch.nn.Conv2d(16, 32, 1))
+
+
+@pytest.fixture
+def checkout(workdir):
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_command_is_one_that_the_program_takes(page):
+    lines = [command for command, _ in sessions(page)] + "".join(blocks(page, "sh")).splitlines()
+    for line in filter(lambda line: line.startswith("sweep "), lines):
+        words = shlex.split(re.split(r" [>|]+ |; ", line)[0] if '"' not in line else line, comments=True)[1:]
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        command.make_context("sweep", words)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+@pytest.mark.slow
+@needs("onnx")
+@needs_xla
+@pytest.mark.parametrize("name", ["README.md", "docs/comparing.md", "docs/kernels.md", "docs/hunting.md"])
+def test_a_session_ends_as_the_page_shows(checkout, name):
+    torch.onnx.export(layers(), (torch.ones(1, 3, 16, 16),), "model.onnx", dynamo=False)
+    for command, shown in sessions(ROOT / name):
+        done = shell(command)
+        said = done.stdout + done.stderr
+        fails = "FAILED" in shown or "AssertionError" in shown
+        # A hunt may find a new bug.
+        assert done.returncode in ((0, 1) if " hunt " in command else (fails,)), f"{command}\n{said}"
+        assert _VERDICT.findall(shown)[:1] in ([], _VERDICT.findall(done.stdout)[:1]), f"{command}\n{said}"
+        for line in re.findall(r"smallest  .*|^layers .*? status|crash: an access", shown, re.MULTILINE):
+            assert " ".join(line.split()) in " ".join(said.split()), f"{command}\n{said}"
+
+
+@pytest.mark.slow
+def test_the_nightly_script_keeps_a_first_night(checkout):
+    (script,) = (block for block in blocks(ROOT / "README.md", "sh") if "sweep night" in block)
+    assert script in blocks(ROOT / "docs/nightly.md", "sh")
+    done = shell(script)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert Path("state/good/results.parquet").exists()
+    assert Path("tonight/report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_readme_captures_a_model(workdir):
+    code = blocks(ROOT / "README.md", "python")[0].replace(', "xla"', "")
+    names = {"model": layers(), "x": torch.ones(1, 3, 16, 16)}
+    exec(code, names)
+    assert set(names["rows"].layers) == {"0", "1"}
+    assert set(names["rows"].fill) == {"integers", "normal"}
