@@ -18,12 +18,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _VERDICT = re.compile(r"^(PASSED|FAILED|INCOMPLETE)\b", re.MULTILINE)
 # Fewer cases and less time, so that the pages take seconds.
 _SHORTER = {
-    r"unfold_kernel.py --": "unfold_kernel.py --where 'op == conv2d and dilation_h != dilation_w' --",
+    r"unfold_kernel.py --": "unfold_kernel.py --fail-fast --",
     r"(sweep explain \w+)": r"\1 --budget 2",
     r"(night cases|run) nightly": r"\1 dense --sample 6",
     r"cpu,xla --require": "cpu --require",
     r"--minutes 10": "--minutes 0.02",
-    r"pytest (\S+)": r"pytest \1 -k blocks",
+    r"--sample 300": "--sample 40",
 }
 
 
@@ -79,15 +79,19 @@ def test_each_link_leads_somewhere(page):
 @pytest.mark.slow
 @needs("onnx")
 @needs_xla
-@pytest.mark.parametrize("name", ["README.md", "docs/comparing.md", "docs/kernels.md", "docs/hunting.md"])
-def test_a_session_ends_as_the_page_shows(checkout, name):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_sessions_end_as_the_pages_show(checkout):
     torch.onnx.export(layers(), (torch.ones(1, 3, 16, 16),), "model.onnx", dynamo=False)
-    for command, shown in sessions(ROOT / name):
+    pages = ("README.md", "docs/comparing.md", "docs/kernels.md", "docs/hunting.md")
+    for command, shown in dict(step for name in pages for step in sessions(ROOT / name)).items():
+        if command.startswith("pytest"):
+            continue  # tests/author runs that file
         done = shell(command)
         said = done.stdout + done.stderr
-        fails = "FAILED" in shown or "AssertionError" in shown
         # A hunt may find a new bug.
-        assert done.returncode in ((0, 1) if " hunt " in command else (fails,)), f"{command}\n{said}"
+        assert done.returncode in ((0, 1) if " hunt " in command else ("FAILED" in shown,)), (
+            f"{command}\n{said}"
+        )
         assert _VERDICT.findall(shown)[:1] in ([], _VERDICT.findall(done.stdout)[:1]), f"{command}\n{said}"
         for line in re.findall(r"smallest  .*|^layers .*? status|crash: an access", shown, re.MULTILINE):
             assert " ".join(line.split()) in " ".join(said.split()), f"{command}\n{said}"
@@ -105,7 +109,7 @@ def test_the_nightly_script_keeps_a_first_night(checkout):
 
 @pytest.mark.slow
 def test_the_readme_captures_a_model(workdir):
-    code = blocks(ROOT / "README.md", "python")[0].replace(', "xla"', "")
+    code = blocks(ROOT / "README.md", "python")[0]
     names = {"model": layers(), "x": torch.ones(1, 3, 16, 16)}
     exec(code, names)
     assert set(names["rows"].layers) == {"0", "1"}

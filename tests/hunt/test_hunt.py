@@ -49,14 +49,15 @@ def test_it_steers_toward_a_rare_kernel_and_away_from_a_held_bug():
 
 
 @pytest.mark.slow
-def test_a_hunt_is_stopped_resumed_and_ends_with_its_bug_explained(workdir):
-    hunt = start_cli("hunt", "-d", "planted:flipped_kernel", "--seed", "1", "--out", "hunt")
+def test_a_hunt_is_stopped_resumed_and_ends_with_its_bug_explained(kernel):
+    device = kernel("def conv2d(x, *rest): return F.conv2d(x, *rest).detach() + (len(x) == 2)")
+    hunt = start_cli("hunt", "-d", device, "--seed", "1", "--out", "hunt")
     manifest = Path("hunt/manifest.json")
     wait_until(lambda: manifest.exists() and json.loads(manifest.read_text()).get("hunt", {}).get("finds"))
     hunt.send_signal(signal.SIGINT)
     _, errors = hunt.communicate(timeout=60)
     assert hunt.returncode == 130
-    assert "new on planted:flipped_kernel: conv" in errors
+    assert "new on kernel.py: conv2d batch=2" in errors
     assert "sweep hunt hunt --resume" in errors
     assert "sweep hunt hunt --resume" in cli("run", "hunt", "--resume").stderr
     with pytest.warns(UserWarning, match="incomplete"):

@@ -55,7 +55,7 @@ def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
     assert page.inner_text("h1").startswith("FAILED 8 cases on kernel.py; only 91 of 110 tensors checked")
     assert page.locator("h2").first.inner_text() == "Findings"
     assert "stride_w == 2" in page.inner_text("#findings")
-    assert page.locator("#devices .counts tbody tr").last.inner_text().split()[:5] == [
+    assert page.locator("#devices > .wide tbody tr").last.inner_text().split()[:5] == [
         "kernel.py",
         "cpu",
         "18",

@@ -29,7 +29,7 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     }
     assert "To try them: sweep selftest deployed" in done.stdout
     assert "bfloat16_accumulator" in section(done.stdout, "only with --strict")
-    assert done.stdout.endswith(f"wrongly failed 0 of {len(CONTROLS)} correct kernels\n")
+    assert done.stdout.splitlines()[1].endswith(f"wrongly failed 0 of {len(CONTROLS)} correct kernels")
     assert re.search("winograd_9 +passes with --known winograd", done.stdout)
     # A slip in a fault's own code would pass for a catch.
     assert {name for name in caught if caught[name] == "error"} == {
