@@ -29,9 +29,6 @@ _SEEDS_TRIED = 3
 _STARTS = 40
 _LOOKS = 6
 _SHARE_FOR_SHRINKING = 0.7
-# A call that takes this many times longer than those that came back has hung.
-_PATIENCE_FACTOR = 10
-_LEAST_PATIENCE = 1.0
 _ROOMY_WORK = 200_000
 
 
@@ -148,20 +145,16 @@ class Inquiry:
 
     def _reproduce(self, prober: Prober, deadline: float) -> Trial | None:
         prober.patience, prober.slowest = None, 0
-        hangs = self.signature.status is Status.TIMEOUT
         for place in self.history.smallest(self.passing, 1):
             next(prober.look([self.history.case_at(place)], self.tensor))
-        if hangs:
-            prober.patience = max(_LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest or 5 * _LEAST_PATIENCE)
+        if self.signature.status is Status.TIMEOUT:
+            prober.lose_patience(least=1)
         for place in self.history.smallest(self.failing, _SEEDS_TRIED):
             start = Trial(self.history.case_at(place), self.tensor, self.signature)
             trial = reproduce(
                 prober, start, self.history.rows.iloc[place], partial(self.history.before, place)
             )
             if trial or time.monotonic() > deadline:
-                prober.patience = prober.patience or max(
-                    2 * _LEAST_PATIENCE, _PATIENCE_FACTOR * prober.slowest
-                )
                 return trial
         return None
 

@@ -14,6 +14,9 @@ from sweep.runner.packs import Pack, PackRunner
 from sweep.runner.process import Attempt, DeviceProcess
 
 _LARGEST_PACK = 32
+# A call that takes this many times longer than those that came back has hung.
+_PATIENCE_FACTOR = 10
+_SECONDS_WITHOUT_A_MEASURE = 5.0
 
 
 class Prober(PackRunner):
@@ -44,6 +47,11 @@ class Prober(PackRunner):
         self.process.stop()
         for job in company:
             self._run([job])
+
+    def lose_patience(self, least: float) -> None:
+        """Goes by the calls so far, unless it has been done before."""
+        measured = _PATIENCE_FACTOR * self.slowest or _SECONDS_WITHOUT_A_MEASURE
+        self.patience = self.patience or max(least, measured)
 
     def limit_for(self, cases: Sequence[Case]) -> float:
         limit = self.setup.limits.for_pack(cases, warm=False)

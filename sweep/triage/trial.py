@@ -73,7 +73,10 @@ def reproduce(prober: Prober, trial: Trial, row: Any, earlier: Callable[[], list
     """The plainest conditions under which a stored row fails again. `earlier` gives what ran before it."""
 
     def shows(one: Trial) -> bool:
-        return trial.shows_in(one.run(prober))
+        sighting = one.run(prober)
+        # Only the first try gets the run's time limit: a bug that corrupts memory may hang in any other.
+        prober.lose_patience(least=2)
+        return trial.shows_in(sighting)
 
     if row["breaks_case"]:
         case = parse_line(row["breaks_case"])

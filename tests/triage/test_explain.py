@@ -127,6 +127,26 @@ def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
     assert (finding["rule"] is None) == ("no simple rule" in printed) == bool(finding["after"])
 
 
+def test_a_stray_hang_does_not_hold_up_the_look_at_a_wrong_value(kernel):
+    source = """
+        def conv2d(x, w, b, stride, padding, dilation, groups):
+            if len(x) > 2 and os.path.exists("explaining"):
+                with open("calls", "a") as calls:
+                    is_second = calls.tell() == calls.write(".")
+                if is_second:
+                    time.sleep(25)
+                    os.remove("explaining")
+            return F.conv2d(x, w, b, stride, padding, dilation, groups) + (len(x) > 2)
+    """
+    lines = [f"conv2d batch={batch} size=3 kernel=1 grads=none" for batch in (1, 3)]
+    sweep.run(lines, [kernel(source)], out="run")
+    Path("explaining").touch()
+    (finding,), _ = explained("--budget", 1)
+    assert len(Path("calls").read_text()) > 2
+    assert Path("explaining").exists(), "the hang was waited out"
+    assert finding["status"] == "wrong"
+
+
 def test_without_its_device_a_run_is_explained_from_its_rows(kernel):
     Path("grid.toml").write_text(GRID)
     Path("helper.py").touch()
