@@ -21,7 +21,7 @@ _SHORTER = {
     r"unfold_kernel.py --": "unfold_kernel.py --fail-fast --",
     r"(sweep explain \w+)": r"\1 --budget 2",
     r"(night cases|run) nightly": r"\1 dense --sample 6",
-    r"cpu,xla --require": "cpu --require",
+    r'"-d cpu,xla"': '"-d cpu"',
     r"--minutes 10": "--minutes 0.02",
     r"--sample 300": "--sample 40",
 }
@@ -59,6 +59,7 @@ def checkout(workdir):
 def test_each_command_is_one_that_the_program_takes(page):
     lines = [command for command, _ in sessions(page)] + "".join(blocks(page, "sh")).splitlines()
     for line in filter(lambda line: line.startswith("sweep "), lines):
+        line = line.replace("$options", "-d cpu")
         words = shlex.split(re.split(r" [>|]+ |; ", line)[0] if '"' not in line else line, comments=True)[1:]
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
@@ -105,6 +106,7 @@ def test_the_nightly_script_keeps_a_first_night(checkout):
     assert done.returncode == 0, done.stdout + done.stderr
     assert Path("state/good/results.parquet").exists()
     assert Path("tonight/report.html").exists()
+    assert Path("tonight/junit.xml").exists()
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.miopen import commands_in
 from sweep.cases.importers.recognise import import_file
 from sweep.cases.plan import Plan
+from sweep.cases.sampling.sample import Admission
 from sweep.cases.scaling import activations, reshaped
 from sweep.cases.settings import Settings, combine, read_options
 from sweep.model.case import Case
@@ -66,14 +67,16 @@ def config_of(imported: Imported, name: str) -> Config:
     return Config(source, list(imported.cases), notes=notes, imported=imported.counts())
 
 
-def make_plan(config: str | None, options: Mapping[str, Any]) -> tuple[str, Settings, Plan]:
+def make_plan(
+    config: str | None, options: Mapping[str, Any], is_supported: Admission = None
+) -> tuple[str, Settings, Plan]:
     """With the config's name."""
     given = read_options(options)
     parsed = load_config(DEFAULT_CONFIG if config is None else config, given)
     for note in parsed.notes:
         print(printable(note), file=sys.stderr)
     settings = combine(parsed.options, given)
-    return parsed.source.name, settings, Plan(parsed, settings)
+    return parsed.source.name, settings, Plan(parsed, settings, is_supported)
 
 
 def import_source(name: str, options: Mapping[str, Any]) -> tuple[dict[Case, str], list[str]]:

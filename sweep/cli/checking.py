@@ -23,9 +23,7 @@ def run(
     no_csv: options.NoCsv = None,
     sample: options.Sample = None,
     sample_seed: options.SampleSeed = None,
-    supported: Annotated[
-        bool | None, Option("--supported", help="Fill the sample with cases that all the devices support.")
-    ] = None,
+    supported: options.Supported = None,
     set: options.Set = None,
     where: options.Where = None,
     also: options.Also = None,

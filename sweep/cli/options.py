@@ -32,6 +32,9 @@ Baseline = Annotated[
 Sample = Annotated[
     int | None, Option(metavar="N", help="Take N cases that cover the pairs of values, then the triples.")
 ]
+Supported = Annotated[
+    bool | None, Option("--supported", help="Fill the sample with cases that all the devices support.")
+]
 SampleSeed = Annotated[int | None, Option(metavar="N", help="Take another sample. Default: 0.")]
 Set = Annotated[
     list[str] | None,

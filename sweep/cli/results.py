@@ -185,13 +185,24 @@ def night_cases(
         int | None,
         Option(metavar="N", min=0, help="Another for each night. Default: today's date, as 20261225."),
     ] = None,
+    set: options.Set = None,
+    where: options.Where = None,
+    supported: options.Supported = None,
+    devices: Annotated[
+        list[str] | None,
+        Option("--device", "-d", metavar="DEVICE", help="The devices that --supported asks."),
+    ] = None,
 ) -> Exit:
-    """Print tonight's new cases and those carried forward, for `sweep run --also`."""
+    """Print tonight's new cases and those carried forward, for `sweep run --also`.
+
+    That takes them as they are, so give this command the run's --set, --where and --supported too.
+    """
     from sweep.runs.comparing import extra_lines
     from sweep.store.failures import NightState
 
     seed = int(f"{date.today():%Y%m%d}") if sample_seed is None else sample_seed
-    print_lines(extra_lines(config, NightState(expanded(state)), sample, seed))
+    choice = {"sample": sample, "sample_seed": seed, "set": set, "where": where, "supported": supported}
+    print_lines(extra_lines(config, NightState(expanded(state)), choice | {"devices": devices}))
     return Exit.OK
 
 

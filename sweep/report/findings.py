@@ -30,7 +30,7 @@ def _finding(finding: Finding, folder: RunFolder) -> list[str]:
     if finding.rule_on_run:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
     if finding.rule_on_new_cases:
-        facts.append(("", f"near its boundary, {finding.rule_on_new_cases}, all new"))
+        facts.append(("", f"of new cases near the rule's edge, {finding.rule_on_new_cases}"))
     facts += [("layers", some_layers(finding.layers))] if finding.layers else []
     facts.append(("smallest", finding.minimal_case))
     facts += [("after", line) for line in finding.after]

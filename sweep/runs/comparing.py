@@ -1,17 +1,19 @@
 """Setting a run against an earlier one or what it should hold: `sweep diff`, and a nightly job's steps."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from sweep.cases.loading import make_plan
-from sweep.devices.spec import find_label
+from sweep.devices.spec import find_label, parse_devices
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
 from sweep.model.text import counted
 from sweep.runs.request import stored_devices
+from sweep.runs.support import support_of
 from sweep.store.comparison import Comparison, compare
 from sweep.store.failures import NightState, failures_in, joined, lines_of, unchecked
 from sweep.store.folder import Manifest, RunFolder
@@ -67,14 +69,22 @@ def _label(name: str, results: Results) -> str:
     return name
 
 
-def extra_lines(config: str, state: NightState, sample: int, seed: int) -> list[str]:
+def extra_lines(config: str, state: NightState, options: Mapping[str, Any]) -> list[str]:
+    """`options` are those of a run. Its devices count only with `supported`."""
     carried = lines_of(state.read_carried())
     for line in carried:
         with located(f"{state.path}: the carried case {quote(line)}"):
             parse_line(line)
-    options = {"sample": sample, "sample_seed": seed, "shard": "1/1"}
-    new = [case.line for case in make_plan(config, options)[2]] if sample else []
-    return [f"# new tonight, by seed {seed}", *new, "# carried forward", *carried]
+    new = _new_lines(config, options) if options["sample"] else []
+    return [f"# new tonight, by seed {options['sample_seed']}", *new, "# carried forward", *carried]
+
+
+def _new_lines(config: str, options: Mapping[str, Any]) -> list[str]:
+    if options["supported"] and not options["devices"]:
+        raise BadInput("--supported asks the devices which cases they take; name them with -d")
+    asking = support_of(parse_devices(options["devices"])) if options["supported"] else nullcontext()
+    with asking as is_supported:
+        return [case.line for case in make_plan(config, {**options, "shard": "1/1"}, is_supported)[2]]
 
 
 def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], bool]:

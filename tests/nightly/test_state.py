@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from sweep.model.line import parse_line
 from tests.runs import invoke, stored_rows, write_run
 
 LUCKY = "conv1d size=6 kernel=3"
@@ -79,3 +80,18 @@ def test_a_damaged_state_is_not_taken_for_an_empty_one(workdir, text, message):
     Path("carried.json").write_text(text)
     done = invoke("night", "cases", "--state", ".", "--sample", 0)
     assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_new_cases_follow_the_options_of_the_run(kernel):
+    source = """
+        conv2d = F.conv2d
+
+        def supports(case):
+            return case.groups == 3
+    """
+    command = ["night", "cases", "dense", "--state", "state", "--sample", 8, "--supported"]
+    assert "name them with -d" in invoke(*command).output
+    done = invoke(*command, "-d", kernel(source), "--set", "grads=none", "--where", "stride == 2")
+    cases = [parse_line(line) for line in done.stdout.splitlines() if not line.startswith("#")]
+    assert [(case.groups, case.grads, case.stride) for case in cases] == [(3, "none", (2, 2))] * 8
