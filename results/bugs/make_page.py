@@ -23,9 +23,9 @@ conditions and their kernels, mostly without the libraries' sources, so two may 
 ran on a stored copy of the trackers, which may lack a report.
 
 Each name links to a script that uses only the library. It prints the expected and the actual result, and
-exits non-zero when the bug shows. Every script has shown its bug on an AMD EPYC with AVX-512's bfloat16 and
-VNNI instructions. Nothing here has met a GPU. Unless a status says otherwise, later releases have not been
-tried.
+exits non-zero when the bug shows. Every script has shown its bug on an AMD EPYC, which had AVX-512's bfloat16
+and VNNI instructions unless the script says otherwise. Nothing here has met a GPU. Unless a status says
+otherwise, later releases have not been tried.
 
 `sweep case` with the arguments under "Smallest case" shows a bug; for one that needs AVX2, set
 `ONEDNN_MAX_CPU_ISA=AVX2`. `sweep explain RUN --with-known` writes a repro script, as in [this
