@@ -138,7 +138,9 @@ class Summary:
                     f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed."
                 )
         if weak := self._cases("weak"):
-            lines.append(f"A small bug could hide in the data of {weak} (see the column `weak`).")
+            lines.append(
+                f"A small bug could hide in the data of {weak}; `sweep show RUN --where weak` says why."
+            )
         if self._ran_on_integers_alone:
             lines.append(
                 "It ran on whole numbers, which show a misplaced term but no loss of precision. "
