@@ -88,3 +88,13 @@ def test_explain_tells_the_fusion_from_the_convolution_and_names_the_layers(work
     assert finding["notes"][0].startswith("The bug is in the fusion")
     assert finding["repro_fails"]
     assert set(sweep.run([f"{LAYER}  # layers: a"], "cpu", set={"stride": 1}).layers) == {"a"}
+
+
+@pytest.mark.slow
+@needs("openvino")
+def test_openvinos_huge_kernel_is_known_whether_it_raises_or_fills_the_memory(workdir):
+    line = "conv2d in_channels=2 out_channels=2 size=131 kernel=128 groups=2"
+    rows = sweep.run([line], ["openvino"], known="upstream").set_index("tensor")
+    assert not rows.failed.any()
+    assert rows.status["output"] == "exact"
+    assert rows.message["grad_input"].startswith("known: OpenVINO runs out of memory")
