@@ -4,7 +4,7 @@ import copy
 import pickle
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,12 @@ class Matcher:
         if finding["failed"] or not rule.examples:
             return False
         cases = [parse_line(line) for line in rule.examples]
-        chunk = Chunk(0, cases, self.excuser_for(cases), only=finding["device"])
+        # Any failure is the answer, so the many calls that would prove a cure are spared.
+        unproven = [
+            (number, replace(one, cured_by="", same_as="", in_library=False), labels)
+            for number, one, labels in self._in_force
+        ]
+        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven), cases), only=finding["device"])
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
             # Use a copy, so that a device which an example kills does not make the finished run incomplete.
             results = pool.run([chunk], copy.deepcopy(states))
