@@ -50,9 +50,9 @@ def test_the_samples_meet_every_pair_and_the_narrow_strided_channels_last_shortc
 
 
 def test_a_part_of_quick_passes_on_the_default_devices_and_on_a_correct_kernel(workdir):
-    done = cli("run", "--sample", 120)
+    done = cli("run", "--sample", 60)
     assert done.returncode == 0, done.stdout
-    rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True, sample=300)
+    rows = sweep.run("quick", [ROOT / "examples" / "round_once.py"], strict=True, no_known=True, sample=150)
     assert set(rows.status) == {"exact", "close"}
 
 

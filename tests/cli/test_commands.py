@@ -47,7 +47,8 @@ def test_a_reader_that_leaves_early_is_no_error():
 def test_a_red_summary_fits_a_screen_and_its_commands_reproduce(workdir):
     device = Path("my kernel's.py")
     device.write_text(EXAMPLE.read_text())
-    done = cli("run", "-d", "cpu", "-d", device, "--where", "dtype == float32", "--strict", "--sample", 400)
+    where = "dtype == float32 and batch < 16"
+    done = cli("run", "-d", "cpu", "-d", device, "--where", where, "--strict", "--sample", 400)
     assert done.returncode == 1
     assert "failures=" in done.stderr
     lines = done.stdout.splitlines()

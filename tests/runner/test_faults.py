@@ -5,7 +5,7 @@ import pytest
 import sweep
 from sweep.model.line import parse_line
 from sweep.runner.orders import TimeLimits
-from tests.support import cli, sizes, statuses, write_cases
+from tests.support import cli, install_entry_point, sizes, statuses, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -140,10 +140,33 @@ def test_a_device_that_always_fails_is_given_up_and_the_others_finish(kernel, fa
     assert cases_run["kernel.py"] <= 64
 
 
-def test_a_device_that_hangs_in_every_backward_pass_is_given_up(kernel):
-    device = kernel(planted("y.register_hook(lambda _: time.sleep(999))"))
-    with pytest.raises(sweep.IncompleteRun, match="failed on every case"):
-        sweep.run(sizes(*range(4, 70)), [device], timeout=0.2, jobs=1)
+# Each hang costs a fresh import of the framework, so this device has none.
+HANGS_IN_BACKWARD = """
+import time
+import numpy as np
+from sweep.devices.base import Device
+from sweep.model.job import Computed, DeviceInfo
+
+class Hangs(Device):
+    def load(self):
+        pass
+
+    def start(self):
+        return DeviceInfo("cpu", "any", {})
+
+    def run(self, jobs):
+        yield 0, {"output": Computed(np.zeros(jobs[0].case.shapes["grad_output"], "float32"), "float32")}
+        time.sleep(999)
+"""
+
+
+def test_a_device_that_hangs_in_every_backward_pass_is_given_up(workdir, monkeypatch):
+    install_entry_point("hangs", "hangs:Hangs")
+    Path("hangs.py").write_text(HANGS_IN_BACKWARD)
+    monkeypatch.syspath_prepend(workdir)
+    monkeypatch.setenv("PYTHONPATH", str(workdir))
+    with pytest.raises(sweep.IncompleteRun, match=r"failed on every case.*no answer within"):
+        sweep.run(sizes(*range(4, 70)), ["hangs"], timeout=0.2, jobs=1)
 
 
 def test_a_bad_stretch_at_the_start_is_no_reason_to_give_up(kernel):
