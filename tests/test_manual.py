@@ -99,14 +99,19 @@ def test_the_sessions_end_as_the_pages_show(checkout):
 
 
 @pytest.mark.slow
-def test_the_nightly_script_keeps_a_first_night(checkout):
+def test_the_nightly_script_keeps_a_first_night_and_never_passes_on_an_old_one(checkout):
     (script,) = (block for block in blocks(ROOT / "README.md", "sh") if "sweep night" in block)
     assert script in blocks(ROOT / "docs/nightly.md", "sh")
     done = shell(script)
     assert done.returncode == 0, done.stdout + done.stderr
     assert Path("state/good/results.parquet").exists()
-    assert Path("tonight/report.html").exists()
-    assert Path("tonight/junit.xml").exists()
+    (night,) = Path("nights").iterdir()
+    assert (night / "report.html").exists()
+    assert (night / "junit.xml").exists()
+
+    again = shell(re.sub("tonight=.*", f"tonight={night}", script))
+    assert (again.returncode, "PASSED" in again.stdout) == (2, False), again.stdout + again.stderr
+    assert "already holds a run" in again.stderr
 
 
 @pytest.mark.slow
