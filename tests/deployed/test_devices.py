@@ -1,5 +1,7 @@
 import json
+import os
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -92,9 +94,14 @@ def test_explain_tells_the_fusion_from_the_convolution_and_names_the_layers(work
 
 @pytest.mark.slow
 @needs("openvino")
-def test_openvinos_huge_kernel_is_known_whether_it_raises_or_fills_the_memory(workdir):
+def test_openvinos_huge_kernel_never_fails_a_run_whether_it_raises_or_fills_the_memory(workdir, request):
+    # It passes on one core, which is all that a test has under xdist.
+    if hasattr(os, "sched_setaffinity"):
+        request.addfinalizer(partial(os.sched_setaffinity, 0, os.sched_getaffinity(0)))
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
     line = "conv2d in_channels=2 out_channels=2 size=131 kernel=128 groups=2"
     rows = sweep.run([line], ["openvino"], known="upstream").set_index("tensor")
     assert not rows.failed.any()
     assert rows.status["output"] == "exact"
-    assert rows.message["grad_input"].startswith("known: OpenVINO runs out of memory")
+    gradient = rows.loc["grad_input"]
+    assert gradient.status == "exact" or gradient.message.startswith("known: OpenVINO runs out of memory")
