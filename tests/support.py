@@ -144,6 +144,14 @@ def install_entry_point(name, target):
     (folder / "entry_points.txt").write_text(f"[sweep.devices]\n{name} = {target}\n")
 
 
+def install_mine(source, monkeypatch):
+    """Makes the class Mine of `source` the device `mine`, in this process and in those that it starts."""
+    install_entry_point("mine", "mine:Mine")
+    Path("mine.py").write_text(source)
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{Path.cwd()}")
+
+
 def rules_for(device):
     return [one for one in shipped_rules() if device in (name.partition(",")[0] for name in one.device)]
 

@@ -5,7 +5,7 @@ import pytest
 import sweep
 from sweep.model.line import parse_line
 from sweep.runner.orders import TimeLimits
-from tests.support import cli, install_entry_point, sizes, statuses, write_cases
+from tests.support import cli, install_mine, sizes, statuses, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -147,7 +147,7 @@ import numpy as np
 from sweep.devices.base import Device
 from sweep.model.job import Computed, DeviceInfo
 
-class Hangs(Device):
+class Mine(Device):
     def load(self):
         pass
 
@@ -161,12 +161,9 @@ class Hangs(Device):
 
 
 def test_a_device_that_hangs_in_every_backward_pass_is_given_up(workdir, monkeypatch):
-    install_entry_point("hangs", "hangs:Hangs")
-    Path("hangs.py").write_text(HANGS_IN_BACKWARD)
-    monkeypatch.syspath_prepend(workdir)
-    monkeypatch.setenv("PYTHONPATH", str(workdir))
+    install_mine(HANGS_IN_BACKWARD, monkeypatch)
     with pytest.raises(sweep.IncompleteRun, match=r"failed on every case.*no answer within"):
-        sweep.run(sizes(*range(4, 70)), ["hangs"], timeout=0.2, jobs=1)
+        sweep.run(sizes(*range(4, 70)), ["mine"], timeout=0.2, jobs=1)
 
 
 def test_a_bad_stretch_at_the_start_is_no_reason_to_give_up(kernel):

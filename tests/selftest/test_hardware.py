@@ -6,7 +6,7 @@ import pytest
 from sweep.devices.spec import parse_devices
 from sweep.selftest.hardware.drill import drill
 from tests.runs import invoke
-from tests.support import ROOT, cli, environment, install_entry_point
+from tests.support import ROOT, cli, environment, install_mine
 
 # Arrays only, so that its workers start at once. It flips kernels of 5.
 DEVICE = """
@@ -39,10 +39,7 @@ class Mine(Runtime):
 @pytest.fixture
 def installed(workdir, monkeypatch):
     def install(source):
-        install_entry_point("mine", "mine:Mine")
-        Path("mine.py").write_text(source)
-        monkeypatch.syspath_prepend(workdir)
-        monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{workdir}")
+        install_mine(source, monkeypatch)
         return environment(PYTHONPATH=f"{ROOT}:{workdir}")
 
     return install
