@@ -19,7 +19,7 @@ from sweep.runner.check import Sighting
 from sweep.store.findings import Agreement
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.probe import Prober
-from sweep.triage.rules import Rule, agreement, learn_rule
+from sweep.triage.rules import Rule, agreement, learn_with_probes
 from sweep.triage.trial import Trial
 
 _ROUNDS = 3
@@ -80,7 +80,7 @@ class Explorer:
         return Boundary(rule, tested, self._inside(rule, []))
 
     def _learn(self) -> Rule:
-        return learn_rule(pd.concat([self._rows, self._frame(self._seen)]), self._trial.case, self._wide)
+        return learn_with_probes(self._rows, self._frame(self._seen), self._trial.case, self._wide)
 
     def _frame(self, cases: Iterable[Case]) -> pd.DataFrame:
         cases = [case for case in cases if self._seen[case] is not None]

@@ -15,14 +15,12 @@ from sweep.model.tensors import TENSORS
 from sweep.store.findings import Agreement
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
-from sweep.triage.rules import Rule, agreement, can_tell, learn_rule
+from sweep.triage.rules import FITS, Rule, agreement, can_tell, learn_rule
 from sweep.triage.trial import Trial
 
 _MOST_INQUIRIES_IN_A_GROUP = 5
 # Failures of another tensor join a bug when they agree with it this well.
 _SAME_BUG = 0.8
-# A rule fits when it is right about this share of what it covers.
-_FITS = 0.75
 # Two bugs seldom fill this much of what one rule covers.
 _ONE_REGION = 0.7
 # Leftover failures below this share of a bug's are taken for part of it, and not for another bug.
@@ -202,7 +200,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
         else (covered & inquiry.passing & can_tell(inquiry.history.rows, evidence.trial.case)).sum()
     )
     has_place = hits.any() and not evidence.trial.company
-    fits = has_place and right >= _FITS * (right + wrong)
+    fits = has_place and right >= FITS * (right + wrong)
     rows = hits if has_place and not takes_all else inquiry.failing
     return Bug(evidence, op, [op], rows, [evidence.rule] if fits else [])
 
@@ -236,9 +234,7 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             hits = scope & alike & covered
             passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
             # A handful of rows cannot be held to a share.
-            agrees = (
-                trial.is_flaky or hits.sum() + 1 >= _FITS * _share_that_fails(bug) * (hits | passes).sum()
-            )
+            agrees = trial.is_flaky or hits.sum() + 1 >= FITS * _share_that_fails(bug) * (hits | passes).sum()
             is_kin = bool(bug.rules) and op in bug.evidence.kin
             if (hits.any() and agrees) or (
                 is_kin and (hits.any() or trial.is_flaky or passes.sum() < _FEW_PASSES)

@@ -26,6 +26,8 @@ _PRICE_OF_ALL_PASSES = 0.3
 # then, as when a flipped kernel meets only padding, and a rule that chased those would be long and narrow.
 _PRICE_OF_AN_ATOM = 0.7, 0.012
 _MANY_PASSES, _BY_CHANCE = 20, 0.001
+# A rule fits when it is right about this share of what it covers.
+FITS = 0.75
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,15 @@ def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
             chosen, [bits for bits in by_bits if by_bits[bits].cost <= 1], everything, failing
         )
     return Rule(tuple(sorted((by_bits[bits] for bits in chosen), key=_reading_order)))
+
+
+def learn_with_probes(run: pd.DataFrame, probes: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
+    """Probes that meet other bugs can outvote a small run, whose own failures the rule is there to tell."""
+    rule = learn_rule(pd.concat([run, probes]), anchor, wide)
+    covered = run["failing"][Columns(run)[str(rule)] & can_tell(run, anchor)]
+    if wide or len(run) >= len(probes) or covered.sum() >= FITS * len(covered):
+        return rule
+    return learn_rule(pd.concat([run] * (len(probes) // len(run)) + [probes]), anchor)
 
 
 def _tightened(chosen: tuple[int, ...], plain: list[int], everything: int, failing: int) -> tuple[int, ...]:

@@ -85,7 +85,13 @@ def test_explain_finds_where_the_naive_rewrite_holds(workdir):
         grads = "input"
     """
     Path("grid.toml").write_text(grid)
-    assert cli("run", "grid.toml", "-d", f"onnxruntime,{NAIVE}", "--out", "run").returncode == 1
+    # With its other bugs in reach, the rule would depend on how many probes fit in the time.
+    source = (ROOT / "examples" / "naive_backward.py").read_text()
+    source = source.replace("if transposed or", "if transposed or max(*stride, groups) > 1 or")
+    naive = workdir / "naive.py"
+    naive.write_text(source)
+    device = f"onnxruntime,backward={naive}:convolution_backward"
+    assert cli("run", "grid.toml", "-d", device, "--out", "run").returncode == 1
     assert cli("explain", "run", "--budget", 8).returncode == 0
     findings = json.loads(Path("run/findings.json").read_text())
     assert "dilation" in findings[0]["rule"]
@@ -93,8 +99,7 @@ def test_explain_finds_where_the_naive_rewrite_holds(workdir):
     script = Path("run", findings[0]["repro"])
     assert "import sweep" not in script.read_text()
     assert "from sweep" not in script.read_text()
-    naive = ROOT / "examples" / "naive_backward.py"
-    mended = naive.read_text().replace("padding=full", "padding=full, dilation=dilation")
+    mended = source.replace("padding=full", "padding=full, dilation=dilation")
     mended = mended.replace("k - 1 - p for k, p in zip(", "d * (k - 1) - p for d, k, p in zip(dilation, ")
     Path("mended.py").write_text(mended)
     script.write_text(script.read_text().replace(str(naive), "mended.py"))

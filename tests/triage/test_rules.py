@@ -10,7 +10,7 @@ from sweep.model.row import Status
 from sweep.store.migration import facts_in
 from sweep.triage.atoms import atoms_for
 from sweep.triage.columns import Columns, frame_of
-from sweep.triage.rules import learn_rule
+from sweep.triage.rules import learn_rule, learn_with_probes
 
 
 def wander(op, count):
@@ -49,6 +49,18 @@ def test_a_rule_is_found_again_through_noise(rule):
     learnt = learn_rule(frame.assign(failing=inside & ~lucky), cases[np.argmax(inside & ~lucky)])
     assert len(learnt.atoms) == rule.count(" and ") + 1
     assert np.array_equal(Columns(frame)[str(learnt)], inside)
+
+
+def test_probes_that_meet_other_bugs_do_not_outvote_a_small_run():
+    def marked(cases):
+        frame = frame_of(cases)
+        return frame.assign(failing=Columns(frame)["max(dilation) > 1 or max(stride) > 1 or groups > 1"])
+
+    lines = [f"conv2d size={n} kernel={k} dilation={d}" for n in (7, 8, 9) for k in (2, 3) for d in (1, 2, 3)]
+    run, anchor = marked(map(parse_line, lines)), parse_line(lines[1])
+    probes = marked(wander("conv2d", 1200)[::4])
+    rule = learn_with_probes(run, probes, anchor)
+    assert list(Columns(run)[str(rule)]) == list(run["failing"])
 
 
 @pytest.mark.parametrize(
