@@ -17,6 +17,13 @@ from sweep.model.tensors import FACTORS
 SUMMED_OVER_POSITIONS = ("grad_weight", "grad_bias")
 
 
+def hides_upstream(case: Case, tensor: str) -> bool:
+    """Whether an expanded gradient was drawn as 1, which a shortcut for `.sum().backward()` would assume."""
+    if case.grad_layout != "expanded" or tensor == "output" or case.fill not in ("integers", "nonfinite"):
+        return False
+    return bool(fill_array("grad_output", (1,), case.fill, case.dtype, 1, case.seed)[0] == 1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Rerun:
     """Integers that are thinned for one tensor alone. Tensors with equal reruns share a job."""
@@ -36,14 +43,21 @@ class Rerun:
         at_edges = None
         if thinned and tensor in SUMMED_OVER_POSITIONS:
             at_edges = thinned[0], count_terms(case, tensor) // thinning[thinned[0]]
-        elif case.fill == "integers" and thinning == thinning_of(case):
+        elif case.fill == "integers" and thinning == thinning_of(case) and not hides_upstream(case, tensor):
             return None
         return cls(case, tuple(thinning.items()), at_edges)
 
     def job(self) -> Job:
-        case, thinning = _on_integers(self.case), dict(self.thinning)
+        case = _on_integers(self.case)
+        operands = self._operands(case)
+        if hides_upstream(case, case.tensors[-1]):
+            operands["grad_output"] = -operands["grad_output"]
+        return Job(case, operands, rerun_of=self.case)
+
+    def _operands(self, case: Case) -> dict[str, Array]:
+        thinning = dict(self.thinning)
         if self.at_edges is None:
-            return Job(case, make_job(case, thinning).operands, rerun_of=self.case)
+            return make_job(case, thinning).operands
         role, kept = self.at_edges
         operands = make_job(case, thinning | {role: 1}).operands
         shape = operands[role].shape
@@ -51,7 +65,7 @@ class Rerun:
         chance = 0.5 / thinning[role] + 0.5 * kept * _nearness_to_edges(shape)
         lots = fill_array(f"{role} mask", shape, "uniform", "float32", 1, case.seed)
         operands[role] = np.where(lots < chance, operands[role], np.float32(0))
-        return Job(case, operands, rerun_of=self.case)
+        return operands
 
 
 def _on_integers(case: Case) -> Case:

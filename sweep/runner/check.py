@@ -10,7 +10,7 @@ import numpy as np
 from sweep.judge.hidden import can_hide, other_views
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
-from sweep.judge.rerun import Rerun
+from sweep.judge.rerun import Rerun, hides_upstream
 from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
@@ -64,8 +64,7 @@ class Checker:
         seen = self._worst_of_repeats(questions, last_use)
         sightings = [one for some in seen for one in some]
         self._ask_second_opinions(sightings, len(questions))
-        weak = [one for one in sightings if one.row.weak and one.row.cause not in (WINOGRAD, SATURATION)]
-        self._rerun_on_integers(weak, len(questions))
+        self._rerun_on_integers(list(filter(_needs_other_operands, sightings)), len(questions))
         self._look_at_what_is_hidden([one for one in sightings if not one.asked.rerun_of], len(questions))
         for one in sightings:
             _discount_if_not_in_int8(one)
@@ -175,6 +174,12 @@ class Checker:
         if self.setup.verbose and isinstance(answer, NoResult) and answer.traceback:
             row.notes.append(Fact.TRACEBACK(frames=answer.traceback))
         return Sighting(row, job, outcome, job, answer)
+
+
+def _needs_other_operands(sighting: Sighting) -> bool:
+    row = sighting.row
+    is_doubtful = row.weak or (hides_upstream(row.case, row.tensor) and sighting.passed)
+    return is_doubtful and row.cause not in (WINOGRAD, SATURATION)
 
 
 def _is_past_a_bound(row: Row) -> bool:

@@ -107,3 +107,31 @@ def test_repeats_that_differ_are_unstable_and_the_worst_verdict_stands(kernel):
     assert statuses(rows) == ["exact", "close", "wrong"]
     assert list(rows.unstable) == list(rows.message.str.count("repeats differed") == 1) == [False, True, True]
     assert list(rows.failed) == [False, False, True]
+
+
+ASSUMES_A_SUM = """
+    class Shortcut(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, y):
+            return y.clone()
+
+        @staticmethod
+        def backward(ctx, gy):
+            return gy if any(gy.stride()) else torch.ones_like(gy)
+
+    def conv2d(*operands, **named):
+        return Shortcut.apply(F.conv2d(*operands, **named))
+"""
+
+
+def test_a_kernel_that_takes_any_expanded_gradient_for_ones_fails_whatever_was_drawn(kernel):
+    lines = [
+        f"conv2d size=4 kernel=2 bias=true dtype={dtype} grad_layout=expanded fill={fill} seed={seed}"
+        for dtype in ("float16", "bfloat16", "float32")
+        for fill in ("integers", "nonfinite")
+        for seed in (0, 1, 4)
+    ]
+    name = kernel(ASSUMES_A_SUM)
+    rows = sweep.run(lines, [name, "cpu"])
+    assert rows.failed.equals((rows.device == name) & (rows.tensor != "output"))
+    assert not rows[rows.fill == "integers"].weak.any()
