@@ -52,6 +52,15 @@ class Bug:
     def length(self) -> int:
         return sum(len(rule.atoms) for rule in self.rules)
 
+    def add_clause(self, rule: Rule) -> None:
+        """Of two clauses of which one has all the other's conditions, the shorter stays."""
+        if not any(set(own.atoms) < set(rule.atoms) for own in self.rules):
+            self.rules = [*(own for own in self.rules if not set(rule.atoms) <= set(own.atoms)), rule]
+
+    def drop_a_long_rule(self) -> None:
+        if len(self.rules) > _MOST_CLAUSES or self.length > _MOST_CONDITIONS:
+            self.rules = []
+
     @property
     def condition(self) -> str:
         """Without the op."""
@@ -93,8 +102,7 @@ def find_bugs(
                 _widen(whole, bug, investigate)
             failing = failing & ~bug.rows
             if kin := next((other for other in bugs if are_kin(other, bug)), None):
-                wider = set(bug.rules[0].atoms)
-                kin.rules = [rule for rule in kin.rules if not wider <= set(rule.atoms)] + bug.rules
+                kin.add_clause(bug.rules[0])
                 kin.rows = kin.rows | bug.rows
                 kin.evidence.kin |= bug.evidence.kin
             else:
@@ -118,8 +126,7 @@ def find_bugs(
                     for one in bugs
                     if one is bug or (one.rows & ~bug.rows).sum() > _STRAGGLERS * one.rows.sum()
                 ]
-            if len(bug.rules) > _MOST_CLAUSES or bug.length > _MOST_CONDITIONS:
-                bug.rules = []
+            bug.drop_a_long_rule()
         for bug in bugs:
             history.open &= ~bug.rows
         for bug in bugs:

@@ -1,5 +1,6 @@
 """Joining the bugs that turn out to be one: the same rule under another symptom, tensor or op."""
 
+import re
 from collections.abc import Iterable
 
 from sweep.model.row import Status
@@ -10,6 +11,8 @@ from sweep.triage.rules import can_tell
 # One slip in an index gives wrong values on some cases, and the wrong shape on others.
 _OF_THE_RESULT = {Status.IMPRECISE, Status.WRONG, Status.WRONG_SHAPE}
 _NEARLY_ALL = 0.95
+# How the cause of an error ends when it was raised in the user's own code.
+_NAMES_A_LINE = re.compile(r", line [0-9]+\)$")
 
 
 def merged(history: History, bugs: Iterable[Bug]) -> list[Bug]:
@@ -22,7 +25,7 @@ def merged(history: History, bugs: Iterable[Bug]) -> list[Bug]:
                 kept[place] = _joined(history, *pair)
                 break
             if _are_two_corners(earlier, bug):
-                earlier.rules = [*earlier.rules, *bug.rules]
+                _unite_rules(earlier, bug)
                 _joined(history, earlier, bug)
                 break
         else:
@@ -51,10 +54,25 @@ def _accounts_for(history: History, one: Bug, other: Bug) -> bool:
 
 
 def _are_two_corners(one: Bug, other: Bug) -> bool:
-    """Of one bug, which two ranks of an op have each shown a part of."""
+    """Of one bug, which two inquiries have each shown a part of."""
     first, second = one.evidence.trial, other.evidence.trial
-    is_alike = (first.signature, first.tensor, one.ops) == (second.signature, second.tensor, other.ops)
+    if (first.signature, first.tensor) != (second.signature, second.tensor):
+        return False
+    if one.ops == other.ops and _NAMES_A_LINE.search(first.signature.cause):
+        return True
+    ours, theirs = (bug.evidence.symptom and bug.evidence.symptom.resemblance for bug in (one, other))
+    is_alike = one.ops == other.ops or (ours is not None and ours == theirs)
     return is_alike and len(one.rules) == len(other.rules) == 1 and are_kin(one, other)
+
+
+def _unite_rules(one: Bug, other: Bug) -> None:
+    """If either part has no rule, the whole has none."""
+    if not (one.rules and other.rules):
+        one.rules = []
+        return
+    for rule in other.rules:
+        one.add_clause(rule)
+    one.drop_a_long_rule()
 
 
 def _look_unlike(one: Bug, other: Bug) -> bool:
