@@ -52,6 +52,10 @@ class Bug:
     def length(self) -> int:
         return sum(len(rule.atoms) for rule in self.rules)
 
+    @property
+    def resemblance(self) -> str | None:
+        return self.evidence.symptom.resemblance if self.evidence.symptom else None
+
     def add_clause(self, rule: Rule) -> None:
         """Of two clauses of which one has all the other's conditions, the shorter stays."""
         if not any(set(own.atoms) < set(rule.atoms) for own in self.rules):
@@ -217,7 +221,7 @@ def are_kin(one: Bug, other: Bug) -> bool:
     if not one.rules or not other.rules:
         return False
     first, second = (bug.evidence.symptom for bug in (one, other))
-    resemblances = {symptom and symptom.resemblance for symptom in (first, second)}
+    resemblances = {one.resemblance, other.resemblance}
     if None not in resemblances and len(resemblances) > 1:
         return False
     ours, theirs = (

@@ -60,8 +60,7 @@ def _are_two_corners(one: Bug, other: Bug) -> bool:
         return False
     if one.ops == other.ops and _NAMES_A_LINE.search(first.signature.cause):
         return True
-    ours, theirs = (bug.evidence.symptom and bug.evidence.symptom.resemblance for bug in (one, other))
-    is_alike = one.ops == other.ops or (ours is not None and ours == theirs)
+    is_alike = one.ops == other.ops or (one.resemblance is not None and one.resemblance == other.resemblance)
     return is_alike and len(one.rules) == len(other.rules) == 1 and are_kin(one, other)
 
 

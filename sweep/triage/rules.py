@@ -125,8 +125,10 @@ def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
 def learn_with_probes(run: pd.DataFrame, probes: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
     """Probes that meet other bugs can outvote a small run, whose own failures the rule is there to tell."""
     rule = learn_rule(pd.concat([run, probes]), anchor, wide)
+    if wide or len(run) >= len(probes):
+        return rule
     covered = run["failing"][Columns(run)[str(rule)] & can_tell(run, anchor)]
-    if wide or len(run) >= len(probes) or covered.sum() >= FITS * len(covered):
+    if covered.sum() >= FITS * len(covered):
         return rule
     return learn_rule(pd.concat([run] * (len(probes) // len(run)) + [probes]), anchor)
 
