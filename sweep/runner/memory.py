@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import mmap
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +15,8 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_PERTURB = -1, -3, -6
 PERTURBATION = 0x100 | POISON_BYTE ^ 0xFF
 # glibc's cache of small blocks would hand them out untouched. It can only be turned off at start.
 _NO_CACHE = "glibc.malloc.tcache_count=0"
+# The next graph would only take this much from the system again.
+_HOLES_BYTES = 2**26
 
 
 def without_malloc_cache(environment: Mapping[str, str]) -> dict[str, str]:
@@ -31,10 +34,16 @@ def keep_freed_memory() -> None:
     _set(M_TRIM_THRESHOLD, 2**26)
 
 
-def return_freed_memory() -> None:
-    """A compiler's threads leave holes all over their heaps, which glibc does not give back by itself."""
+def return_freed_memory(needed: int) -> int:
+    """A compiler's threads leave holes all over their heaps, which glibc does not give back by itself.
+
+    `needed` is what the last call returned: the bytes that the process held without holes.
+    """
+    if private_bytes(os.getpid()) < needed + _HOLES_BYTES:
+        return needed
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+    return private_bytes(os.getpid())
 
 
 def collect_garbage_rarely() -> None:

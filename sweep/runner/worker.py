@@ -85,9 +85,10 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
             Suspicion.announce = lambda meaning: wire.send_plain(connection, Suspected(meaning))
             keep_freed_memory()
             poison_fresh_memory()
+            needed = 0
             while _serve(device, connection, wire.receive(connection)):
                 if spec.graph_size > 1:
-                    return_freed_memory()
+                    needed = return_freed_memory(needed)
         connection.poll(None)  # the lane ends a worker, so that an exit always means a crash
     except Exception:
         traceback.print_exc()

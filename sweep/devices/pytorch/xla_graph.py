@@ -80,5 +80,8 @@ def _fallback() -> NoResult | None:
 
 def _fetch(traced: list[dict[str, Any]]) -> Iterator[Reply]:
     torch_xla.sync(wait=True)
+    tensors = [one for results in traced for one in results.values() if isinstance(one, torch.Tensor)]
+    # One call for them all, since each call waits for another thread.
+    on_host = dict(zip(map(id, tensors), torch_xla._XLAC._xla_get_cpu_tensors(tensors), strict=True))
     for index, results in enumerate(traced):
-        yield index, {name: eager.answer(result) for name, result in results.items()}
+        yield index, {name: eager.answer(on_host.get(id(one), one)) for name, one in results.items()}
