@@ -41,8 +41,7 @@ class Case(KeyValues):
 
     def __init__(self, **values: Any) -> None:
         # A frozen dataclass sets its fields one by one, which takes five times as long.
-        own = vars(self)
-        own.update(_FIELD_DEFAULTS, **values)
+        object.__setattr__(self, "__dict__", own := _FIELD_DEFAULTS | values)
         assert len(own) == len(KEYS), f"no keys: {own.keys() - KEYS.keys()}"
         # One convolution must have one line, whether or not a default was spelt out.
         for name, followed in FOLLOWERS.items():
@@ -174,7 +173,7 @@ class Case(KeyValues):
         # Large stored values give an output that has to be rounded.
         return FILLS["normal" if self.fill == "large" and self.is_quantized else self.fill]
 
-    @property
+    @once
     def operand_kinds(self) -> list[tuple[Any, ...]]:
         """Cases that have a kind in common have that operand in common, unless it is thinned or expanded."""
         return [(role, shape, dtype, self.fill, self.seed) for role, shape, dtype, _ in self.operands]

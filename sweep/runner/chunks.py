@@ -131,24 +131,39 @@ class Chunker:
             yield Chunk(index, [case for case, _ in pack], numbers=[number for _, number in pack])
 
     def _packs(self, window: list[tuple[Case, int]]) -> list[list[tuple[Case, int]]]:
-        orders = (window, sorted(window, key=lambda item: _sharers_together(item[0])))
-        as_planned, as_sorted = (list(batches(one, self._size, _case_of, _MOST_OPERANDS)) for one in orders)
-        before, after = (
-            sum(len({one for case, _ in pack for one in case.operand_kinds}) for pack in packs)
-            for packs in (as_planned, as_sorted)
+        as_planned, *as_sorted = (
+            list(batches(sorted(window, key=order), self._size, _case_of, _MOST_OPERANDS))
+            for order in (_by_place, _by_channels, _by_output)
         )
-        packs = as_sorted if after <= _WORTH_SORTING * before else as_planned
-        return [sorted(pack, key=lambda item: item[1]) for pack in packs]
+        packs = min(as_sorted, key=_count_operands)
+        if _count_operands(packs) > _WORTH_SORTING * _count_operands(as_planned):
+            packs = as_planned
+        return [sorted(pack, key=_by_place) for pack in packs]
 
 
 def _case_of(item: tuple[Case, int]) -> Case:
     return item[0]
 
 
-def _sharers_together(case: Case) -> tuple[Any, ...]:
-    """It sorts by the output before the kernel and the input, as a grid has far more shapes of output."""
+def _by_place(item: tuple[Case, int]) -> Any:
+    return item[1]
+
+
+def _by_channels(item: tuple[Case, int]) -> Any:
+    """Then by the output before the kernel and the input, as a grid has far more shapes of output."""
+    case = item[0]
     channels = (case.batch, case.in_channels, case.out_channels, case.groups)
     return case.dtype, case.fill, case.seed, case.op, channels, case.output_size, case.kernel, case.size
+
+
+def _by_output(item: tuple[Case, int]) -> Any:
+    """In a shard or a sample, too few cases with the same channels have an output in common."""
+    case = item[0]
+    return case.dtype, case.fill, case.seed, case.op, case.shapes["grad_output"], _by_channels(item)
+
+
+def _count_operands(packs: list[list[tuple[Case, int]]]) -> int:
+    return sum(len({one for case, _ in pack for one in case.operand_kinds}) for pack in packs)
 
 
 def batches(

@@ -35,6 +35,13 @@ def test_a_shuffled_list_packs_as_well_as_its_grid_and_keeps_its_numbers():
     assert sorted(placed, key=lambda pair: pair[0]) == list(enumerate(shuffled))
 
 
+def test_a_shard_shares_outputs_across_its_channel_counts():
+    cases = list(plan_of(DENSE, where="'transpose' in op", shard="3/10"))
+    chunks = chunks_of(cases, "xla")
+    assert sorted(number for chunk in chunks for number in chunk.numbers) == list(range(len(cases)))
+    assert operands(chunks) < 0.35 * len(cases)
+
+
 def test_cases_that_share_little_keep_their_order_in_small_packs():
     cases = list(plan_of('[[grid]]\nop = "conv2d"\nsize = 5\nkernel = 3\nseed = "range(5000, 0, -1)"'))
     chunks = chunks_of(cases, "xla")
