@@ -3,12 +3,14 @@
 import pickle
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.keys import KEYS
 
-_BLOCK = 4096
+_BLOCK = 1024
 # The chunker asks for every case's size.
 _NAMES = (*KEYS, "elements")
 _values_of = attrgetter(*_NAMES)
@@ -17,19 +19,18 @@ _values_of = attrgetter(*_NAMES)
 class Spool:
     def __init__(self) -> None:
         self._blocks: list[bytes] = []
-        self._last: list[Case] = []
+        self._last: list[tuple[Any, ...]] = []
 
     def append(self, case: Case) -> None:
-        self._last.append(case)
+        self._last.append(_values_of(case))
         if len(self._last) == _BLOCK:
-            columns = list(zip(*map(_values_of, self._last), strict=True))
+            columns = list(zip(*self._last, strict=True))
             self._blocks.append(zlib.compress(pickle.dumps(columns), 1))
             self._last = []
 
     def __iter__(self) -> Iterator[Case]:
-        for block in self._blocks:
-            for values in zip(*pickle.loads(zlib.decompress(block)), strict=True):
-                case = object.__new__(Case)
-                vars(case).update(zip(_NAMES, values, strict=False))
-                yield case
-        yield from self._last
+        stored = (zip(*pickle.loads(zlib.decompress(block)), strict=True) for block in self._blocks)
+        for values in chain(chain.from_iterable(stored), self._last):
+            case = object.__new__(Case)
+            object.__setattr__(case, "__dict__", dict(zip(_NAMES, values, strict=False)))
+            yield case

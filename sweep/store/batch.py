@@ -21,7 +21,7 @@ class Batch:
 
         sink = pa.BufferOutputStream()
         # A chunk's columns are too short to be worth a thread each.
-        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(sink, SCHEMA, options=options) as writer:
             writer.write_table(to_table(rows))
         failing = {row.case.line for row in rows if row.failed}

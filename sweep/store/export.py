@@ -15,6 +15,8 @@ import pyarrow.parquet
 from sweep.store.schema import SCHEMA
 
 _ROWS_A_GROUP = 50_000
+# Arrow converts each column of a batch by a call of its own, so its usual 1,024 rows are slow.
+_CSV = pyarrow.csv.WriteOptions(batch_size=8192)
 # A spreadsheet that splits on semicolons or tabs ignores our quotes, so a cell may start after any of these.
 _FORMULA_START = r"""((?:^|[;\t\n\r])[\s"]*){}([=+\-@\x{{FF1D}}\x{{FF0B}}\x{{FF0D}}\x{{FF20}}])"""
 _FREE_TEXT = (
@@ -55,7 +57,7 @@ def export(tables: Iterable[pa.Table], parquet: Path, csv: Path | None) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(replacing(path)) for path in (parquet, csv) if path]
         writer = stack.enter_context(pyarrow.parquet.ParquetWriter(files[0], SCHEMA, compression="zstd"))
-        csv_writer = csv and stack.enter_context(pyarrow.csv.CSVWriter(files[1], SCHEMA))
+        csv_writer = csv and stack.enter_context(pyarrow.csv.CSVWriter(files[1], SCHEMA, write_options=_CSV))
         # Arrow lets go of the GIL, so the two files are written side by side.
         helper = stack.enter_context(ThreadPoolExecutor(1))
         for group in regroup(tables):
