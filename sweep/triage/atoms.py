@@ -11,6 +11,8 @@ from sweep.triage.columns import Columns
 
 _BLOCKS = (2, 4, 8, 16, 32, 64)
 _MOST_THRESHOLDS = 80
+# The keys tell of shorter sums more plainly.
+_LONG_SUM = 8
 _WIDTHS = ("in_channels // groups", "out_channels // groups")
 _REACH = "dilation_{0} * (kernel_{0} - 1)"
 
@@ -97,6 +99,9 @@ def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) 
             yield from (Atom(f"{own} {sign} {other}", 1, own) for own, other in pairs for sign in _SIGNS)
     for width in _WIDTHS:
         yield from (*_thresholds(width, columns, 1.3), *_block_remainders(width, 1.6))
+    for length in _sum_lengths(rank):
+        yield from _thresholds(length, columns, 1.5, (">", "<"), least=_LONG_SUM)
+        yield from _block_remainders(length, 1.9)
     yield from _on_axes("output_size", rank, columns, 1.2, in_blocks=True)
     yield from (
         Atom(f"{key} % 2 == {rest}", 1.5, key) for key in ("kernel", "output_size") for rest in (0, 1)
@@ -112,6 +117,12 @@ def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) 
             )
 
 
+def _sum_lengths(rank: int) -> list[str]:
+    """A kernel that works as a matrix product cuts these into blocks, and a narrow sum fails by them."""
+    taps, positions = (" * ".join(axis_names(name, rank)) for name in ("kernel", "output_size"))
+    return [*(f"{width} * {taps}" for width in _WIDTHS), f"batch * {positions}"]
+
+
 def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: bool) -> Iterator[Atom]:
     for subject in axis_names(name, rank):
         yield from _thresholds(subject, columns, cost)
@@ -124,10 +135,14 @@ def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: boo
 
 
 def _thresholds(
-    subject: str, columns: Columns, cost: float, signs: tuple[str, ...] = (">", "<", "==")
+    subject: str,
+    columns: Columns,
+    cost: float,
+    signs: tuple[str, ...] = (">", "<", "=="),
+    least: float = -np.inf,
 ) -> Iterator[Atom]:
     values = columns[subject]
-    numbers, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    numbers, counts = np.unique(values[values >= least], return_counts=True)
     for number in sorted(map(int, numbers[np.argsort(-counts, kind="stable")[:_MOST_THRESHOLDS]])):
         if "==" in signs:
             yield Atom(f"{subject} == {number}", cost + 0.05 * (number > 1), subject)

@@ -39,6 +39,8 @@ def test_neighbours_are_valid_and_columns_agree_with_the_interpreter_on_every_at
         "padding_w > dilation_w * (kernel_w - 1)",
         "(size_h + 2 * padding_h - dilation_h * (kernel_h - 1) - 1) % stride_h != 0",
         "batch >= 16 and out_channels % 8 != 0",
+        "in_channels // groups * kernel_h * kernel_w % 8 != 0",
+        "batch * output_size_h * output_size_w >= 256",
     ],
 )
 def test_a_rule_is_found_again_through_noise(rule):
