@@ -182,6 +182,6 @@ def explain(
     result = explanation.explain(
         folder, labels, explanation.Effort(budget, limit, with_known), Progress(True).say
     )
-    print_lines(findings_lines(folder, result.findings, labels))
+    print_lines(findings_lines(folder, result.findings, result.cases, labels))
     print_lines(f"INCOMPLETE: {problem}" for problem in result.problems)
     return Exit.of(complete=not result.problems, failed=False)

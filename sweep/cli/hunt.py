@@ -54,5 +54,7 @@ def hunt(
     manifest, folder = finished.manifest, finished.folder
     print_lines(Summary.of_folder(folder, manifest, finished.tallies).lines())
     if explanation.findings:
-        print_lines(["", *findings_lines(folder, explanation.findings, []), *explanation.problems])
+        print_lines(
+            ["", *findings_lines(folder, explanation.findings, explanation.cases, []), *explanation.problems]
+        )
     return Exit.of(manifest["complete"], finished.failed)

@@ -11,11 +11,12 @@ from sweep.store.folder import RunFolder
 _LONGEST_SYMPTOM = 300
 
 
-def findings_lines(folder: RunFolder, findings: Sequence[Finding], labels: Sequence[str]) -> list[str]:
+def findings_lines(
+    folder: RunFolder, findings: Sequence[Finding], cases: int, labels: Sequence[str]
+) -> list[str]:
     if not findings:
         return [f"Nothing to explain: no case of {folder.path} fails on {' or '.join(labels)}."]
-    cases = counted(sum(finding.count for finding in findings), "failing case")
-    lines = [f"{counted(len(findings), 'finding')} in {cases}.", ""]
+    lines = [f"{counted(len(findings), 'finding')} in {counted(cases, 'failing case')}.", ""]
     for finding in findings:
         lines += [*_finding(finding, folder), ""]
     return [

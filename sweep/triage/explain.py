@@ -39,6 +39,8 @@ _FEW_CASES = 30
 @dataclass
 class Explanation:
     findings: list[Finding] = field(default_factory=list)
+    # The failing cases of each device, added up. One case may show several findings.
+    cases: int = 0
     # Why some failures were not tried again on their device.
     problems: list[str] = field(default_factory=list)
 
@@ -81,6 +83,7 @@ def explain(
                 history = History.read(
                     folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
                 )
+                result.cases += history.count(history.open)
                 with closing(DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
                     explainer.earlier = list((earlier or {}).get(spec.label, []))
                     for finding, trial, script, failures in explainer.findings(history):

@@ -66,6 +66,7 @@ def test_from_a_red_run_with_two_bugs_to_a_green_one(kernel):
     rows = sweep.load("run")
     failing = set(rows[rows.failed].case)
     assert {line for one in findings for line in lines_of(GRID, where=one["rule"])} == failing
+    assert f"2 findings in {len(failing)} failing cases." in printed
     for finding in findings:
         assert finding["rule"] in printed
         assert finding["rule_on_new_cases"]["failures_covered"] > 20 < finding["rule_on_new_cases"]["passes"]
