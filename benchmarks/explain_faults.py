@@ -4,7 +4,7 @@
 
 Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 30 that the fault touches), or
 all of it where that part passes, and is explained. Its rules are then held against the plain cases of
-`nightly`, which neither step has seen: up to 150 that the fault touches are run, and the others
+`nightly`, which neither step has seen: up to 1,000 that the fault touches are run, and the others
 pass by construction. A case that passes is run 8 more times, and counts as failing if any of those fails.
 """
 
@@ -31,7 +31,7 @@ from sweep.selftest.faults import CATALOGUE
 from sweep.selftest.trial import correct_device
 from sweep.triage.probe import Prober
 
-_MOST_RUN = 150
+_MOST_RUN = 1000
 _REPEATS = 8
 _AGREES = 0.95
 
@@ -101,7 +101,7 @@ def score(out, name):
     shares = hits / max(len(failed), 1), 1 - wrongly / (weight * len(passing) + len(others))
     print(
         f"{name:32} {len(findings)} findings {seconds:3.0f} s  repros {'ok' if repros else 'BAD'}  "
-        f"failing {shares[0]:4.0%} of {len(failed):3}  passing {shares[1]:4.0%}",
+        f"failing {shares[0]:6.1%} of {len(failed):3}  passing {shares[1]:6.1%}",
         flush=True,
     )
     return repros, min(shares) >= _AGREES, seconds
