@@ -131,22 +131,15 @@ class Chunker:
             yield Chunk(index, [case for case, _ in pack], numbers=[number for _, number in pack])
 
     def _packs(self, window: list[tuple[Case, int]]) -> list[list[tuple[Case, int]]]:
-        as_planned, *as_sorted = (
-            list(batches(sorted(window, key=order), self._size, _case_of, _MOST_OPERANDS))
-            for order in (_by_place, _by_channels, _by_output)
-        )
-        packs = min(as_sorted, key=_count_operands)
-        if _count_operands(packs) > _WORTH_SORTING * _count_operands(as_planned):
-            packs = as_planned
-        return [sorted(pack, key=_by_place) for pack in packs]
+        orders = (window, sorted(window, key=_by_channels), sorted(window, key=_by_output))
+        packings = [list(batches(one, self._size, _case_of, _MOST_OPERANDS)) for one in orders]
+        as_planned, *as_sorted = counts = list(map(_count_operands, packings))
+        best = counts.index(min(as_sorted)) if min(as_sorted) <= _WORTH_SORTING * as_planned else 0
+        return [sorted(pack, key=lambda item: item[1]) for pack in packings[best]]
 
 
 def _case_of(item: tuple[Case, int]) -> Case:
     return item[0]
-
-
-def _by_place(item: tuple[Case, int]) -> Any:
-    return item[1]
 
 
 def _by_channels(item: tuple[Case, int]) -> Any:

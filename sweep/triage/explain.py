@@ -78,12 +78,12 @@ def explain(
         )
         numbers = (n for n in itertools.count(1) if all(one.number != n for one in kept))
         for spec, stored in zip(specs, manifest["devices"], strict=True):
-            cases = tallies[spec.label].cases
-            if spec.label in labels and (cases["failed"] or (effort.with_known and cases["known"])):
+            failing = tallies[spec.label].cases["failed or known" if effort.with_known else "failed"]
+            if spec.label in labels and failing:
+                result.cases += failing
                 history = History.read(
                     folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
                 )
-                result.cases += history.count(history.open)
                 with closing(DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
                     explainer.earlier = list((earlier or {}).get(spec.label, []))
                     for finding, trial, script, failures in explainer.findings(history):
