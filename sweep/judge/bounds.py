@@ -41,7 +41,7 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
         stored = _FUSED_ROUNDINGS * sums
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
-    drift = terms / 2 if expected.repeats_terms else terms / 32
+    drift = terms * max(sqrt(expected.repetition) / 2, 1 / 32)
     scale, flushed = expected.noise(part)
     # The last term is for Winograd and FFT kernels, whose error follows the largest values around.
     summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * scale
@@ -96,14 +96,11 @@ class Scan:
     # Totals over the elements, to compare the usual bound with the usual term.
     close_total: float = 0.0
     sums_total: float = 0.0
-    # Of the angle between the tensor and the reference: near 1 for anything like a right answer.
-    cosine: float = 1.0
 
 
 def scan_errors(actual: Array, expected: Expected) -> Scan:
     scan, largest = Scan(), expected.format.largest
     flat = [array.reshape(-1) for array in (actual, expected.values, expected.rounded, expected.sums)]
-    products = np.zeros(3)
     for part in parts(actual.size):
         got, value, rounded, sums = (array[part] for array in flat)
         bounds = bounds_of(expected, part)
@@ -117,8 +114,6 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
             # A narrow accumulator may also overflow on its way to a sum that fits, given terms of that sign.
             of_that_sign = (sums + np.sign(got) * value) / 2
             excused = np.isinf(got) & (of_that_sign + np.minimum(bounds.narrow, of_that_sign) > largest)
-            wide = got.astype(np.float64)
-            products += (wide @ value, wide @ wide, value @ value)
         scan.past_close += int(np.count_nonzero(error > bounds.close))
         scan.past_narrow += int(np.count_nonzero((error > bounds.narrow) & ~excused))
         scan.overflows += int(np.count_nonzero((error > bounds.close) & excused))
@@ -128,6 +123,4 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
         worst = int(ratio.argmax())
         if ratio[worst] > scan.worst_ratio:
             scan.worst_ratio, scan.worst_at = float(ratio[worst]), part.start + worst
-    with np.errstate(all="ignore"):
-        scan.cosine = float(products[0] / np.sqrt(products[1] * products[2]))
     return scan

@@ -39,10 +39,9 @@ class ExpectedOfOwn(Expected):
         return not all(np.isfinite(array).all() for array in self.job.operands.values())
 
     @once
-    def repeats_terms(self) -> bool:
-        """A flat part of an image does, and so does the gradient of a mean."""
-        factors = [self.operands[role] for role in FACTORS[self.tensor]]
-        return all(4 * len(np.unique(one[one != 0])) <= 3 * np.count_nonzero(one) for one in factors)
+    def repetition(self) -> float:
+        """A flat part of an image repeats its terms, and so does the gradient of a mean."""
+        return prod(_sameness(self.operands[role]) for role in FACTORS[self.tensor])
 
     def noise(self, part: slice) -> tuple[float | Array, float | Array]:
         # A user's filters and samples differ in size, and no algorithm carries rounding from one to another.
@@ -76,6 +75,16 @@ class ExpectedOfOwn(Expected):
             for role in FACTORS[self.tensor]
         }
         return compute(pointwise, planes, self.tensor).reshape(-1)
+
+
+def _sameness(array: Array) -> float:
+    """The share of its values, zeros aside, that equal their neighbour on the axis where most do."""
+    shares = []
+    for axis in range(array.ndim):
+        lines = np.moveaxis(array, axis, 0)
+        same = (lines[1:] == lines[:-1])[lines[1:] != 0]
+        shares.append(float(same.mean()) if same.size else 0)
+    return max(shares)
 
 
 def _largest_of_planes(array: Array) -> Array:

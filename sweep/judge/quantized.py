@@ -77,7 +77,7 @@ def _exact(case: Case, thinning: int) -> dict[str, Array]:
     )
     made = {
         "input": stored(_ones_and_twos(case, "input", thinning), 2),
-        "weight": _ones_and_twos(case, "weight") * _by_filter(widths, case),
+        "weight": _ones_and_twos(case, "weight") * by_filter(widths, case),
         "bias": widths * _ones_and_twos(case, "bias"),
         "input_scale": np.array(8 * _STEP),
         "weight_scale": 0.125 / widths[: prod(case.shapes["weight_scale"])],
@@ -92,7 +92,7 @@ def _exact(case: Case, thinning: int) -> dict[str, Array]:
     return made
 
 
-def _by_filter(values: Array, case: Case) -> Array:
+def by_filter(values: Array, case: Case) -> Array:
     """A value for each output channel, in a shape that broadcasts to the weight's."""
     if case.transposed:
         values = np.repeat(values.reshape(case.groups, -1), case.in_channels // case.groups, axis=0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.operands import count_terms
-from sweep.judge.stages import along_channels, compute, sum_of_terms
+from sweep.judge.stages import along_channels, compute, spread_of_terms, sum_of_terms
 from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
@@ -80,7 +80,7 @@ class Expected:
 
     def release(self) -> None:
         """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
-        for name in ("values", "rounded", "sums"):
+        for name in ("values", "rounded", "sums", "spread"):
             vars(self).pop(name, None)
 
     @once
@@ -88,12 +88,11 @@ class Expected:
         return self.job.case.source.nonfinite
 
     @once
-    def repeats_terms(self) -> bool:
-        """Whether a sum may add one number again and again."""
+    def repetition(self) -> float:
+        """The chance that two terms of a sum are the same number."""
         case = self.job.case
-        return case.fill == "ones" or all(
-            case.operand(role).layout == "expanded" for role in FACTORS[self.tensor]
-        )
+        is_expanded = all(case.operand(role).layout == "expanded" for role in FACTORS[self.tensor])
+        return float(case.fill == "ones" or is_expanded)
 
     def noise(self, part: slice) -> tuple[float | Array, float | Array]:
         """For some elements: the size of the values whose rounding reaches them, and what may underflow."""
@@ -125,6 +124,11 @@ class Expected:
         if not case.features and all(array.min(initial=0) >= 0 for array in operands.values()):
             return self.values
         return sum_of_terms(case, operands, self.tensor)
+
+    @once
+    def spread(self) -> Array:
+        """Q: each element's root of the sum of its squared terms."""
+        return spread_of_terms(self.job.case, self.operands, self.tensor)
 
     @once
     def largest_sum(self) -> float:

@@ -28,6 +28,10 @@ class ExpectedAtPlaces(Expected):
     def sums(self) -> Array:
         return _at_places(self.job.case, {role: np.abs(one) for role, one in self.operands.items()})
 
+    @once
+    def spread(self) -> Array:
+        return np.sqrt(_at_places(self.job.case, {role: one**2 for role, one in self.operands.items()}))
+
 
 def _at_places(case: Case, patterns: Mapping[str, Array]) -> Array:
     def read(role: str, index: Sequence[Array | int]) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 from sweep.judge.bounds import WHOLE_NUMBER_SLACK, bounds_of
 from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array
+from sweep.judge.narrow import is_past_excusing
 from sweep.judge.operands import count_terms, make_job
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.quantized import SEVEN_BITS
@@ -68,6 +69,8 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
     is_of_whole_terms = expected.job.case.source.whole and fits.all() and not (errors % expected.step).any()
     # A bias gradient is a plain sum, which no kernel transforms.
     if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms or expected.job.case.source.sampled:
+        return Opinion.UNEXPLAINED
+    if is_past_excusing(actual, expected):
         return Opinion.UNEXPLAINED
     if not fits.all() and expected.format is FLOAT16:
         errors = yield from _without_overflow(errors, ~aside, expected)

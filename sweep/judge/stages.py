@@ -9,7 +9,7 @@ import numpy as np
 from sweep.judge.maps import Geometry, correlate, gather, scatter
 from sweep.model.case import Case
 from sweep.model.job import Array
-from sweep.model.tensors import BATCHNORM_EPSILON, OPERAND_OF, QUANTIZED_DTYPES
+from sweep.model.tensors import BATCHNORM_EPSILON, FACTORS, OPERAND_OF, QUANTIZED_DTYPES
 
 Operands = Mapping[str, Array]
 
@@ -130,8 +130,23 @@ def sum_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
     sizes = {role: np.abs(values) for role, values in _real(case, operands).items()}
     if tensor != "output":
         return compute(case, sizes, tensor)
-    sizes |= {"mean": -sizes["mean"]} if "mean" in sizes else {}
-    return _after([one for one in _forward_stages(case) if not isinstance(one, Clip)], case, sizes)["input"]
+    return _grown(case, sizes, Convolve().forward(case, sizes))
+
+
+def spread_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
+    """Each element's root of the sum of its squared terms: its usual size, were their signs random."""
+    sizes = {role: np.abs(values, dtype=np.float64) for role, values in operands.items()}
+    squares = {role: np.square(sizes[role]) for role in FACTORS[tensor]}
+    if tensor != "output":
+        return np.sqrt(compute(case, squares, tensor))
+    return _grown(case, sizes, np.sqrt(Convolve().forward(case, squares)))
+
+
+def _grown(case: Case, sizes: Operands, convolved: Array) -> Array:
+    """The size of the output, from that of the convolution's result and those of the other operands."""
+    sizes = {**sizes, "input": convolved} | ({"mean": -sizes["mean"]} if "mean" in sizes else {})
+    later = [one for one in _forward_stages(case) if not isinstance(one, Clip | Convolve)]
+    return _after(later, case, sizes)["input"]
 
 
 def clippings(case: Case, operands: Operands) -> Iterator[tuple[Clip, Array]]:

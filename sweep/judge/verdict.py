@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from sweep.judge.bounds import Scan, is_decisive, scan_errors
+from sweep.judge.bounds import Scan, bounds_of, is_decisive, scan_errors
 from sweep.judge.diff import Diff, Tolerance, compare, digest
 from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
 from sweep.judge.mistakes import find_reordering
+from sweep.judge.narrow import lost_digits, unlike_rounding
 from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
-from sweep.model.notes import CHANGED_OPERANDS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
+from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Status
 from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
-# So many elements cannot all be zero, or all have the other sign, by an accident of rounding.
-_NO_ACCIDENT = 8
 _NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
 
 
@@ -66,7 +65,9 @@ def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
     return (
         answer.dtype == expected.format.name
-        and not (answer.changed_operands or answer.overwrote or expected.has_nonfinite)
+        and not (
+            answer.changed_operands or answer.overwrote or expected.has_nonfinite or _overflows(expected)
+        )
         and answer.values.shape == expected.rounded.shape
         and not np.count_nonzero(answer.values != expected.rounded)
     )
@@ -92,6 +93,30 @@ def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
             Status.WRONG_SHAPE, [Fact.WRONG_DTYPE(actual=answer.dtype, expected=dtype)], {"cause": "dtype"}
         )
     return None
+
+
+def _overflows(expected: Expected) -> bool:
+    """Whether a result of the user's own tensors does not fit its dtype."""
+    return expected.is_arbitrary and not np.isfinite(expected.rounded).all()
+
+
+def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
+    if not _overflows(expected):
+        return _judge_errors(actual, expected, tolerance)
+    # A device may give an infinity, a NaN or the largest number. It answers for the other elements.
+    format, past = expected.format, ~np.isfinite(expected.rounded)
+    in_range = np.abs(actual) < format.largest
+    verdict = _judge_errors(np.where(in_range, actual, expected.rounded), expected, tolerance)
+    note = Fact.LAYER_OVERFLOWS(
+        dtype=format.name,
+        count=int(np.count_nonzero(past)),
+        total=past.size,
+        largest=format.largest,
+        reached=np.abs(expected.values[past]).max(),
+    )
+    if verdict.status is Status.WRONG:
+        return Verdict(Status.WRONG, [*verdict.notes, note], verdict.figures)
+    return Verdict(Status.OVERFLOW, [note], verdict.figures)
 
 
 def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
@@ -140,7 +165,7 @@ def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, An
     }
 
 
-def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
+def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
     diff = compare(actual, expected.rounded, tolerance, expected.format)
     figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
     if not diff.n_diff:
@@ -162,17 +187,18 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         if diff.n_over_tolerance:
             return errors(Status.WRONG, Fact.OVER_TOLERANCE, diff.n_over_tolerance)
         return Verdict(Status.CLOSE, [], figures)
-    if blunder := _blunder(actual, expected, scan):
-        return errors(Status.WRONG, blunder, diff.n_diff)
-    if expected.is_arbitrary and (planes := _blundered_planes(actual, expected)):
-        return errors(Status.WRONG, Fact.WRONG_PLANES, diff.n_diff, planes=planes)
-    if scan.past_narrow:
-        return errors(Status.WRONG, Fact.WRONG, scan.past_close)
+    garbage = None if scan.past_narrow else _why_garbage(actual, expected, scan)
+    if scan.past_narrow or garbage:
+        verdict = errors(Status.WRONG, Fact.WRONG, scan.past_close or diff.n_diff)
+        if garbage:
+            verdict = Verdict(Status.WRONG, [*verdict.notes, garbage], figures | {"cause": LOST_DIGITS})
+        if not actual.any():
+            verdict.notes.append(Fact.ALL_ZERO())
+        return verdict
 
     verdict = Verdict(Status.CLOSE, [], figures)
     if scan.past_close:
         verdict = errors(Status.IMPRECISE, Fact.IMPRECISE, scan.past_close)
-        verdict.notes += [Fact.OVERFLOW(elements=scan.overflows)] * bool(scan.overflows)
     hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
     # One huge value of the user's widens the bound of its whole plane, which the totals do not show.
     hides_a_term |= expected.is_arbitrary and scan.as_large_as_a_term > 0
@@ -184,28 +210,16 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     return verdict
 
 
-def _blunder(actual: Array, expected: Expected, scan: Scan) -> Fact | None:
-    """A long sum's bound would let all zeros or the opposite sign pass, though no rounding gives those."""
-    worst = abs(expected.values.flat[scan.worst_at])
-    beyond_cancellation = worst > 4 * BFLOAT16.unit * expected.sums.flat[scan.worst_at] and scan.past_close
-    # A user's sums may all cancel, as a bias gradient's do before a normalisation, or all underflow.
-    if expected.is_arbitrary and not (beyond_cancellation and worst >= expected.format.smallest_normal):
+def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:
+    """For a tensor within its bounds. Those are tight enough for exact sums and for int8."""
+    if scan.overflows:
+        return Fact.OVERFLOW(elements=scan.overflows)
+    if is_decisive(expected) or expected.job.case.is_quantized:
         return None
-    if not beyond_cancellation and np.count_nonzero(expected.rounded) < _NO_ACCIDENT:
-        return None
-    if not actual.any():
-        return Fact.ALL_ZERO
-    return Fact.NEGATED if scan.cosine < -0.9 else None
-
-
-def _blundered_planes(actual: Array, expected: Expected) -> int:
-    """As `_blunder` for each sample's channel, as a stored result has no rerun on integers to convict it."""
-    space, size = tuple(range(2, actual.ndim)), np.abs(expected.values)
-    lasting = (size > 4 * BFLOAT16.unit * expected.sums) & (
-        size >= expected.format.smallest_normal * expected.terms
-    )
-    negated = ((np.abs(actual + expected.values) <= size / 4) | ~lasting).all(space)
-    return int(np.count_nonzero((lasting.sum(space) >= _NO_ACCIDENT) & (negated | ~actual.any(space))))
+    if (lost := lost_digits(actual, expected)) or not scan.past_close:
+        return lost
+    close = bounds_of(expected, slice(0, actual.size)).close
+    return unlike_rounding(actual, expected, close.reshape(actual.shape))
 
 
 def _thinning_doubt(expected: Expected) -> Fact | None:

@@ -28,13 +28,19 @@ class Fact(Enum):
     REORDERED = "equal to the reference {order}"
     CHANGED_OPERANDS = "the call changed its operands: {roles}"
     WRONG = _ERRORS.replace("HOW", "wrong")
-    ALL_ZERO = _ERRORS.replace("HOW", "wrong, all zero")
-    NEGATED = _ERRORS.replace("HOW", "wrong, with the opposite sign")
-    WRONG_PLANES = _ERRORS.replace("HOW", "wrong, with {planes} all zero or of the opposite sign")
     IMPRECISE = _ERRORS.replace("HOW", "off by more than rounding")
     OVER_TOLERANCE = _ERRORS.replace("HOW", "over the tolerance")
     NEVER_WRITTEN = "{count:,} hold the NaN that fresh memory is filled with: probably never written"
     OVERFLOW = "overflow of a partial sum made {elements} infinite"
+    ALL_ZERO = "all zero"
+    LOST_DIGITS = "{part} lost the leading digits: the error is {share:.0%} of the values"
+    TOO_LARGE = "the error is {share:.1%} of the values, where narrow arithmetic stays below {usual:.1%}"
+    OUTLIERS = "{elements} err by far more than narrow arithmetic does"
+    BIASED = "the errors lean to one side by {share:.1%} of the values, which rounding does not"
+    LAYER_OVERFLOWS = (
+        "the layer overflows {dtype}, which is no bug of the device: {count:,} of {total:,} elements are "
+        "past {largest:.5g}, up to {reached:.3g}; scale the layer down, or give it a wider dtype"
+    )
     LOST = (
         "{count:,} of {total:,} elements are finite but depend on a NaN or an infinity: {index} is {actual!s}"
     )
@@ -98,19 +104,20 @@ TAGGED = (Fact.CHANGED_OPERANDS, Fact.NEVER_WRITTEN, Fact.OVERFLOW, Fact.LEAKED,
 CHANGED_OPERANDS = "the call changed its operands"
 # The other causes of a tensor that is wrong or imprecise, with their words in a finding.
 WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
-SATURATION = "saturation"
+SATURATION, LOST_DIGITS = "saturation", "lost_digits"
 NAMED_CAUSES = {
     CHANGED_OPERANDS: CHANGED_OPERANDS,
     WINOGRAD: "the rounding of a Winograd or FFT algorithm",
     NAN_ACROSS_GROUPS: "a NaN that crosses groups",
     SATURATION: "the saturation of 16-bit sums",
+    LOST_DIGITS: "a loss of more digits than rounding takes",
     STRAY_WRITE: "a write outside the call's own tensors",
 }
 # A correct algorithm can have these. Each has shipped rules of its name.
 ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS, SATURATION)
 _BLOCKS = (Fact.SYMPTOM, Fact.TRACEBACK)
 # A detail with one of these names is a number, which is said with its noun.
-_NOUNS = {"elements": "element", "more_elements": "more element", "planes": "plane"}
+_NOUNS = {"elements": "element", "more_elements": "more element"}
 
 
 def in_words(notes: Sequence[Note]) -> str:

@@ -16,6 +16,7 @@ class Status(str, Enum):
     EXACT = "exact"
     CLOSE = "close"
     IMPRECISE = "imprecise"
+    OVERFLOW = "overflow"
     WRONG = "wrong"
     WRONG_SHAPE = "wrong_shape"
     ERROR = "error"
@@ -27,7 +28,9 @@ class Status(str, Enum):
         return self.value
 
 
-ALWAYS_FAILING = frozenset({Status.WRONG, Status.WRONG_SHAPE, Status.ERROR, Status.CRASH, Status.TIMEOUT})
+ALWAYS_FAILING = frozenset(
+    {Status.OVERFLOW, Status.WRONG, Status.WRONG_SHAPE, Status.ERROR, Status.CRASH, Status.TIMEOUT}
+)
 
 
 @dataclass

@@ -13,16 +13,13 @@ from sweep.model.text import format_table
 Rows = Sequence[Mapping[str, Any]]
 
 _FAILURES = {
+    Status.OVERFLOW: "an overflow of this layer, and no bug of the device: {} does not fit {dtype}",
     Status.WRONG: "a bug: no rounding explains {}",
     Status.WRONG_SHAPE: "a bug: the shape or dtype of {} is wrong",
     Status.CRASH: "a bug: it crashes on {}",
     Status.TIMEOUT: "a bug, or a time limit that is too short: it gives no answer for {}",
     Status.ERROR: "a bug: it raises an error for {}",
     Status.IMPRECISE: "imprecise: the error in {} is that of arithmetic narrower than the dtype",
-}
-_NOT_ROUNDING = {
-    Fact.OVERFLOW: "overflow of a partial sum in {}: the whole sum fits, but the accumulator is too narrow",
-    Fact.SPREAD: "a NaN or an infinity spread in {}, within its sample and channel, past what depends on it",
 }
 
 
@@ -65,15 +62,28 @@ def _table(rows: Rows) -> list[str]:
 
 def _conclusion(rows: Rows, own_tolerance: bool) -> str:
     wording = _FAILURES | ({Status.WRONG: "over your tolerance in {}"} if own_tolerance else {})
-    oddities = {note: [row for row in rows if note.tag in row["notes"].split()] for note in _NOT_ROUNDING}
-    plain = [row for row in rows if row["status"] != Status.IMPRECISE or row not in oddities[Fact.OVERFLOW]]
 
     def tensors(status: Status, failed: bool) -> str:
-        return _tensors(row for row in plain if row["status"] == status and row["failed"] == failed)
+        return _tensors(row for row in rows if row["status"] == status and row["failed"] == failed)
 
-    parts = [text.format(names) for status, text in wording.items() if (names := tensors(status, True))]
+    def with_note(fact: Fact) -> str:
+        return _tensors(row for row in rows if fact.tag in row["notes"].split())
+
+    parts = [
+        text.format(names, dtype=rows[0]["dtype"])
+        for status, text in wording.items()
+        if (names := tensors(status, True))
+    ]
+    if names := with_note(Fact.OVERFLOW):
+        parts.append(
+            f"overflow of a partial sum in {names}: the whole sum fits, but the accumulator is too narrow"
+        )
     if not parts:
-        parts = [_NOT_ROUNDING[note].format(_tensors(some)) for note, some in oddities.items() if some]
+        if names := with_note(Fact.SPREAD):
+            parts.append(
+                f"a NaN or an infinity spread in {names}, within its sample and channel, "
+                "past what depends on it"
+            )
         if names := tensors(Status.IMPRECISE, False):
             parts.append(f"rounding, but narrower than the best for this dtype in {names}")
         elif not parts and tensors(Status.CLOSE, False):

@@ -15,7 +15,7 @@ from sweep.judge.second_opinion import Asking, Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
-from sweep.model.notes import SATURATION, WINOGRAD, Fact, Note
+from sweep.model.notes import LOST_DIGITS, SATURATION, WINOGRAD, Fact, Note
 from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.runner.blame import Outcome
 from sweep.runner.chunks import batches
@@ -25,6 +25,8 @@ from sweep.runner.orders import LaneSetup
 Question = list[Expected]
 # Gives an outcome for each job, or for the first ones if the device is lost on the way.
 Run = Callable[[Sequence[Job]], list[Outcome]]
+# What an acquittal takes back.
+_SUSPICIONS = (Fact.WIDE_BOUND, Fact.SYMPTOM, Fact.OVERFLOW, Fact.TOO_LARGE, Fact.OUTLIERS, Fact.BIASED)
 
 
 def question_on(job: Job, tensors: Sequence[str] = ()) -> Question:
@@ -178,17 +180,20 @@ class Checker:
 
 def _needs_other_operands(sighting: Sighting) -> bool:
     row = sighting.row
-    is_doubtful = row.weak or (hides_upstream(row.case, row.tensor) and sighting.passed)
+    # A misplaced term looks like lost digits too, and only integers tell the two apart.
+    is_doubtful = row.weak or row.cause == LOST_DIGITS
+    is_doubtful |= hides_upstream(row.case, row.tensor) and sighting.passed
     return is_doubtful and row.cause not in (WINOGRAD, SATURATION)
 
 
 def _is_past_a_bound(row: Row) -> bool:
     """Whether it fails for the size of its errors, and for nothing else."""
-    return row.failed and not row.cause and any(one.fact in (Fact.WRONG, Fact.IMPRECISE) for one in row.notes)
+    is_too_far = any(one.fact in (Fact.WRONG, Fact.IMPRECISE) for one in row.notes)
+    return row.failed and is_too_far and row.cause in ("", LOST_DIGITS)
 
 
 def _notes_after_acquittal(row: Row, answer: Computed, expected: Expected) -> list[Note]:
-    kept = (note for note in row.notes if note.fact not in (Fact.WIDE_BOUND, Fact.SYMPTOM, Fact.OVERFLOW))
+    kept = (note for note in row.notes if note.fact not in _SUSPICIONS)
     notes = [Fact.IMPRECISE(**one.details) if one.fact is Fact.WRONG else one for one in kept]
     overflowed = int(np.count_nonzero(np.isfinite(expected.rounded) & ~np.isfinite(answer.values)))
     notes += [Fact.OVERFLOW(elements=overflowed)] * bool(overflowed and not expected.has_nonfinite)

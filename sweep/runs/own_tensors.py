@@ -2,9 +2,10 @@
 
 import difflib
 import hashlib
+import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,28 @@ import numpy as np
 from sweep.cases.config import Config, Source
 from sweep.cases.plan import MAX_CASE_ELEMENTS
 from sweep.judge.dtypes import FORMATS
+from sweep.judge.quantized import by_filter
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import Array, Job
-from sweep.model.keys import OWN_DATA
+from sweep.model.keys import KEYS, OWN_DATA
 from sweep.model.layers import layers_text, with_layers
 from sweep.model.line import parse_line, read_keys
 from sweep.model.tensors import FLOAT_DTYPES, OPERANDS, PLAIN_ROLES, QUANTIZED_DTYPES, TENSORS
 from sweep.model.text import counted
 
-_NAMES = (*OPERANDS, *TENSORS, "case", "layer")
 _USUAL_NAMES = (*PLAIN_ROLES, *TENSORS, "case")
+# Zero points that a case has in another form.
+_ZERO_POINTS = ("input_zero_point", "weight_zero_point")
+_NAMES = (*OPERANDS, *_ZERO_POINTS, *TENSORS, "case", "layer")
+# An array of such a name changes the result, so leaving it out would blame the device.
+_PARAMETER = re.compile(r"zero_?point|zp|scale|offset|eps|^(pad|stride|dilation|group)")
+_KEY_THAT_USES = {role: one.only_if[0] for role, one in OPERANDS.items() if one.only_if}
+_KEY_THAT_USES |= dict.fromkeys(TENSORS, "grads")
+_CURES_OF_A_RANGE = {
+    "weight": "save the stored weight with its weight_zero_point; their difference must lie in -128 to 127",
+    "bias": "save it in whole steps of input_scale * weight_scale",
+}
 _MOST_NOTES = 5
 _SAVE = "save it with numpy.savez(FILE, input=..., weight=...)"
 
@@ -94,14 +106,16 @@ def read_data(path: Path, line: str) -> OwnData:
         if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
             raise BadInput(f"{name} has the dtype {array.dtype}; save real numbers, and bfloat16 as float32")
     case = _case(line, arrays)
+    if case.is_quantized:
+        arrays = _without_zero_points(case, arrays)
     operands = {role: _operand(case, role, arrays, notes) for role in case.roles}
     if case.grad_layout == "expanded" and len(np.unique(operands.get("grad_output", []))) > 1:
         raise BadInput("grad_layout=expanded is one number, and grad_output has several; leave that key out")
     if case.is_quantized or "fused" in case.features:
         _check_deployed(operands)
     if unused := [name for name in arrays if name not in (*case.roles, *case.tensors)]:
+        _check_left_out_on_purpose(unused, read_keys(line))
         notes.append(f"The case does not use the file's {', '.join(unused)}.")
-
     digest = hashlib.sha256(b"".join(array.astype("<f8").tobytes() for array in operands.values())).digest()
     # 48 bits, which a spreadsheet and JSON keep whole.
     seed = int.from_bytes(digest[:6])
@@ -110,6 +124,36 @@ def read_data(path: Path, line: str) -> OwnData:
     results = b"".join(arrays[name].tobytes() + b"." for name in case.tensors if name in arrays)
     results_hash = hashlib.sha256(results).hexdigest() if results else ""
     return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, results_hash, notes, layer)
+
+
+def _without_zero_points(case: Case, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """A case has the input's zero point as a key, and a weight whose zero point is 0."""
+    if "input_zero_point" in arrays and (arrays["input_zero_point"] != case.zero_point).any():
+        raise BadInput(
+            f"input_zero_point differs from zero_point={case.zero_point}; "
+            "save one number, or correct the line"
+        )
+    kept = {name: array for name, array in arrays.items() if name not in _ZERO_POINTS}
+    zero = arrays.get("weight_zero_point", np.zeros(1)).astype(np.float64).reshape(-1)
+    if zero.size not in (1, case.out_channels):
+        raise BadInput(f"weight_zero_point has {zero.size} values; save one, or one for each output channel")
+    if kept["weight"].shape == case.shapes["weight"]:
+        kept["weight"] = kept["weight"] - by_filter(np.broadcast_to(zero, case.out_channels), case)
+    return kept
+
+
+def _check_left_out_on_purpose(unused: Sequence[str], stated: Mapping[str, Any]) -> None:
+    """The stored results may depend on an operand, and a stored gradient was meant to be judged."""
+    for name in unused:
+        key = _KEY_THAT_USES.get(name, "dtype")
+        if key in ("bias", "grads") and key in stated:
+            continue
+        if name in TENSORS:
+            needed = "bias and grad_output" if name == "grad_bias" else "grad_output"
+            cure = f"save {needed} too, or write grads=none"
+        else:
+            cure = f"write the line's {key} so that it does, or remove the array"
+        raise BadInput(f"it holds {name}, which the case does not use; {cure}")
 
 
 def _check_deployed(operands: Mapping[str, Array]) -> None:
@@ -128,6 +172,11 @@ def _arrays(path: Path, notes: list[str]) -> dict[str, Array]:
             near = difflib.get_close_matches(name.lower(), _USUAL_NAMES, 1, 0.8)
             if name not in _NAMES and near and near[0] not in sizes:
                 raise BadInput(f"it holds an array {quote(name)}; call it {near[0]}")
+            if name not in _NAMES and (name in KEYS or _PARAMETER.search(name.lower())):
+                raise BadInput(
+                    f"it holds an array {quote(name)}, which sweep would not apply; write it as a key of the "
+                    "line, give it a name from docs/importing.md, or remove it if no result depends on it"
+                )
             if name in _NAMES and sizes[name] > 8 * MAX_CASE_ELEMENTS:
                 raise BadInput(
                     f"{name} is over the limit of {MAX_CASE_ELEMENTS:,} elements; save fewer samples"
@@ -156,6 +205,8 @@ def _case(line: str, arrays: Mapping[str, Array]) -> Case:
     kinds = (*FLOAT_DTYPES, *(QUANTIZED_DTYPES if "input_scale" in arrays else ()))
     implied: dict[str, Any] = {"dtype": kind if kind in kinds else "float32", "bias": "bias" in arrays}
     implied["grads"] = "all" if "grad_output" in arrays else "none"
+    if "input_zero_point" in arrays and arrays["input_zero_point"].size and "input_scale" in arrays:
+        implied["zero_point"] = f"{arrays['input_zero_point'].flat[0]:g}"
     # A line that a report printed is whole: what it leaves out is a default.
     added = (
         [] if "fill" in stated else [f"{key}={value}" for key, value in implied.items() if key not in stated]
@@ -176,5 +227,12 @@ def _operand(case: Case, role: str, arrays: Mapping[str, Array], notes: list[str
     with np.errstate(invalid="ignore"):
         rounded = FORMATS[dtype].round(np.array(array, np.float64, order="C"))
     if not np.array_equal(rounded, array, equal_nan=True):
+        # Any engine rounds a float operand, but none clips an operand or cuts an integer's fraction.
+        lost = rounded != array if dtype not in FLOAT_DTYPES else np.isfinite(rounded) != np.isfinite(array)
+        if lost.any():
+            raise BadInput(
+                f"{role} holds {array[lost][0]:g}, which the case's {dtype} cannot hold; "
+                + _CURES_OF_A_RANGE.get(role if case.is_quantized else "", "write a dtype that can")
+            )
         notes.append(f"{role} was rounded to {dtype}.")
     return rounded

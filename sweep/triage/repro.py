@@ -15,7 +15,7 @@ from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.model.case import Case
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
-from sweep.model.notes import CHANGED_OPERANDS
+from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS
 from sweep.model.row import Status
 from sweep.model.tensors import SYMBOLS
 from sweep.model.text import indented, one_line
@@ -220,6 +220,8 @@ def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> t
         and sighting.answer.values.shape == expected.values.shape
     ):
         errors = np.abs(sighting.answer.values - expected.values).reshape(-1)
+        if sighting.row.cause == LOST_DIGITS:  # its errors lie within the bounds
+            return min(limits.max(), errors.max() / 2), ""
         if (errors <= 1.01 * limits.max()).all() and (errors > limits).any():
             worst = int(np.argmax(errors - limits))
             return limits[worst], f" & (np.arange(actual.size) == {worst}).reshape(actual.shape)"

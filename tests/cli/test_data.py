@@ -88,6 +88,15 @@ def test_the_id_follows_the_operands_and_not_the_results(workdir):
         (LINE.format("7x8"), {"grad_outputs": 1}, "call it grad_output"),
         (LINE.format("7x8"), {"bias": np.array([print], object)}, "a pickle, which sweep never opens"),
         (LINE.format("7x8"), {"bias": np.ones(4, complex)}, "save real numbers"),
+        (
+            LINE.format("7x8 dtype=float16"),
+            {"bias": np.full(4, 1e5)},
+            "100000, which the case's float16 cannot",
+        ),
+        (LINE.format("7x8"), {"stride": 2}, "'stride', which sweep would not apply"),
+        (LINE.format("7x8"), {"w_zp": 2}, "'w_zp', which sweep would not apply"),
+        (LINE.format("7x8"), {"addend": np.ones((2, 4, 5, 6))}, "write the line's post so that it does"),
+        (LINE.format("7x8"), {"grad_weight": np.ones((4, 3, 3, 3))}, "save grad_output too"),
     ],
 )
 def test_bad_data_is_named_with_its_cure(workdir, line, change, message):
@@ -172,13 +181,16 @@ def test_a_blank_or_negated_channel_is_wrong_under_a_bound_of_any_width(workdir,
     output[:, 1] *= factor
     line = "conv2d in_channels=64 out_channels=4 size=9 kernel=3 dtype=bfloat16"
     verdict = verdict_on({"input": x.float(), "weight": w.float()}, line, "output", output)
-    assert (verdict.status.value, "1 plane all zero" in in_words(verdict.notes)) == ("wrong", True)
+    assert (verdict.status.value, "lost the leading digits" in in_words(verdict.notes)) == ("wrong", True)
 
 
 @pytest.mark.parametrize(
     ("values", "output", "conclusion"),
     [
-        ([200, 200, -200, 0], [np.inf, 0], "overflow of a partial sum in output"),
+        ([200, 200, -200, 0], [np.inf, 0], "a bug: no rounding explains output; overflow of a partial sum"),
+        ([200, 200, 200, -200], [np.inf, 40000], "an overflow of this layer, and no bug of the device"),
+        ([200, 200, 200, -200], [65504, np.nan], "an overflow of this layer"),
+        ([200, 200, 200, -200], [np.inf, 1], "a bug"),
         ([100, 50, 50, 0], [np.inf, 20000], "a bug"),
         ([np.nan, 1, 1, 1], [np.nan, np.nan], "a NaN or an infinity spread in output"),
     ],
@@ -188,3 +200,32 @@ def test_what_is_not_rounding_is_not_called_so(workdir, values, output, conclusi
     np.savez("data.npz", input=x, weight=w, output=np.float16([[output]]))
     said = invoke("case", "conv1d size=4 kernel=3", "--data", "data.npz", "-d", "file").stdout
     assert f"\nfile: {conclusion}" in said
+
+
+def quantized(weight, **more):
+    x, one = np.arange(11, 20, dtype="uint8").reshape(1, 1, 3, 3), np.ones(1, "float32")
+    scales = dict.fromkeys(("input_scale", "weight_scale", "output_scale"), one)
+    weight = np.reshape(weight, (2, 1, 1, 1))
+    arrays = {"input": x, "weight": weight, "output_zero_point": np.zeros(1, "uint8"), **scales, **more}
+    return read("conv2d out_channels=2 size=3 kernel=1", **arrays)
+
+
+def test_zero_points_in_the_file_are_applied(workdir):
+    own = quantized(np.uint8([130, 3]), weight_zero_point=np.uint8([128, 5]), input_zero_point=np.uint8(10))
+    assert (own.operands["weight"].ravel().tolist(), own.case.zero_point, own.notes) == ([2, -2], 10, [])
+
+
+@pytest.mark.parametrize(
+    ("weight", "more", "message"),
+    [
+        (np.uint8([200, 1]), {}, "weight holds 200, which the case's int8 cannot hold"),
+        (np.uint8([255, 1]), {"weight_zero_point": 100}, "weight holds 155"),
+        ([0.5, 1], {}, "weight holds 0.5"),
+        ([1, 1], {"bias": [0.25, 1]}, "whole steps"),
+        ([1, 1], {"output_zero_point": -3}, "output_zero_point holds -3"),
+        ([1, 1], {"input_zero_point": [3, 4]}, "save one number"),
+    ],
+)
+def test_an_integer_operand_is_never_altered(workdir, weight, more, message):
+    with pytest.raises(BadInput, match=message):
+        quantized(weight, **more)

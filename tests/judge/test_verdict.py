@@ -86,9 +86,11 @@ def test_float64_that_is_computed_in_float32_is_imprecise():
     )
 
 
-def test_a_bfloat16_sum_that_sticks_at_256_is_imprecise_and_in_doubt():
-    verdict = verdict_on(np.full(8, 256.0), expect(f"{LONG} dtype=bfloat16 fill=ones", "grad_bias"))
-    assert (verdict.status, verdict.doubt) == (Status.IMPRECISE, Fact.WIDE_BOUND)
+def test_a_bfloat16_sum_that_sticks_at_256_is_imprecise_only_while_it_keeps_its_leading_digits():
+    line = "conv1d out_channels=8 size={} kernel=1 bias=true dtype=bfloat16 fill=ones"
+    near, far = (verdict_on(np.full(8, 256.0), expect(line.format(n), "grad_bias")) for n in (270, 400))
+    assert (near.status, near.doubt) == (Status.IMPRECISE, Fact.WIDE_BOUND)
+    assert (far.status, far.figures["cause"]) == (Status.WRONG, "lost_digits")
 
 
 def test_a_plain_float32_sum_of_one_repeated_number_is_close():
