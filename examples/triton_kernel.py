@@ -8,6 +8,7 @@ import os
 import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+FORWARD_ONLY = True
 os.environ.setdefault("TRITON_INTERPRET", str(int(DEVICE == "cpu")))
 
 import triton  # noqa: E402 - it reads that switch as it is imported
@@ -36,7 +37,7 @@ def supports(case):
 
 
 def conv2d(input, weight, bias, stride, padding, dilation, groups):
-    x, w = input.detach().contiguous(), weight.detach().contiguous()
+    x, w = input.contiguous(), weight.contiguous()
     axes = zip(x.shape[2:], w.shape[2:], stride, padding, strict=True)
     size = [(n + 2 * pad - k) // step + 1 for n, k, step, pad in axes]
     y = x.new_empty(*x.shape[:2], *size)

@@ -1,7 +1,7 @@
 """The Python API."""
 
 import os
-import traceback
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -83,7 +83,7 @@ def assert_correct(
     from sweep.assertion.check import why_it_fails
 
     try:
-        problem = why_it_fails(config, keywords, progress, traceback.extract_stack(limit=2)[0])
+        problem = why_it_fails(config, keywords, progress, sys._getframe(1))
     except BadInput as error:
         raise error.with_traceback(None) from None
     if problem:

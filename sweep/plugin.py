@@ -1,7 +1,7 @@
 """What another package needs to add a device. docs/adding-a-device.md shows how."""
 
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import Absent, Option, Unavailable
 from sweep.devices.call import Call
 from sweep.devices.runtime import Runtime
 
-__all__ = ["Call", "Option", "Runtime", "Unavailable"]
+__all__ = ["Absent", "Call", "Option", "Runtime", "Unavailable"]

@@ -7,6 +7,7 @@ sweep run -d examples/c_kernel/kernel.py,guard=on --sample 300 --supported
 import ctypes
 from pathlib import Path
 
+FORWARD_ONLY = True
 library = ctypes.CDLL(Path(__file__).with_name("libconv.so"))
 
 
@@ -22,4 +23,4 @@ def conv2d(input, weight, bias, stride, padding, dilation, groups):
     y = x.new_empty(len(x), len(w), *size)
     pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (x, w, y))
     library.conv2d(*pointers, *x.shape[:2], len(w), *x.shape[2:], *w.shape[2:], *size, *stride, *padding)
-    return y if bias is None else y + bias.detach()[:, None, None]
+    return y if bias is None else y + bias[:, None, None]

@@ -27,8 +27,7 @@ _RUN_OPTIONS = [name for name in settings.NAMES if name not in ("devices", "defa
 class Arguments:
     # What a device file would define.
     members: dict[str, Any]
-    # As `-d` takes them after the file.
-    device_options: str
+    device_options: dict[str, Any]
     run_options: dict[str, Any]
 
     @property
@@ -41,6 +40,10 @@ def sort_keywords(keywords: Mapping[str, Any]) -> Arguments:
     for name, value in keywords.items():
         if name in ("devices", "baseline"):
             raise BadInput(f"assert_correct checks callables and takes no {name}; use sweep.run for devices")
+        if name == "resume" and value:
+            raise BadInput(
+                "assert_correct cannot tell that an earlier run had this very kernel; leave out resume"
+            )
         if name not in names:
             usual = name.replace("1d_transpose", "_transpose1d").replace("2d_transpose", "_transpose2d")
             raise BadInput(f"assert_correct takes no {quote(name)}; {suggest(usual, names)}")
@@ -50,7 +53,7 @@ def sort_keywords(keywords: Mapping[str, Any]) -> Arguments:
     given = {name: value for name, value in keywords.items() if value is not None}
     arguments = Arguments(
         {name: given[name] for name in (*_PARAMETERS, *CONSTANTS) if name in given},
-        "".join(f",{name}={given[name]}" for name in _DEVICE_OPTIONS if name in given),
+        {name: given[name] for name in _DEVICE_OPTIONS if name in given},
         {name: given[name] for name in _RUN_OPTIONS if name in given},
     )
     if not arguments.functions:

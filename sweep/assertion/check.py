@@ -1,84 +1,77 @@
-"""Carrying out the assertion: last time's failures first, then the config, then a look at what failed."""
+"""Carrying out the assertion on the kernel as the test has set it up.
+
+Workers are forks of the calling process, so they have all its state. Where a fork cannot work, fresh workers
+meet any crash first, and then the calling process runs the same cases itself.
+"""
 
 import os
 import tempfile
-import traceback
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
+from sweep.assertion import caller
 from sweep.assertion.arguments import Arguments, sort_keywords
 from sweep.assertion.kept import KeptRun
-from sweep.assertion.transport import FILE, pack
-from sweep.assertion.verdict import failure_text, replay_command
+from sweep.assertion.transport import FILE, handed_over, withdraw
+from sweep.assertion.verdict import failure_here, failure_text, replay_command, what_went_unchecked
 from sweep.cases.config import Source
 from sweep.devices.host import LANE
-from sweep.devices.spec import parse_devices
-from sweep.model.errors import BadInput, IncompleteRun
+from sweep.devices.spec import DeviceSpec, parse_devices
+from sweep.known.matching import Matcher
+from sweep.model.errors import BadInput, IncompleteRun, SweepError
 from sweep.model.files import expanded
-from sweep.model.text import counted
+from sweep.model.row import Status
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
+from sweep.runner.snapshot import snapshot
 from sweep.runs.execution import Finished, execute
-from sweep.runs.request import Request, make_request, source_of
+from sweep.runs.request import Request, lane_setup, make_request, source_of, stored_info
+from sweep.store.failures import failures_in, lines_of
 from sweep.store.folder import RunFolder
-from sweep.store.writer import check_destination, disk_errors
+from sweep.store.writer import check_destination
 from sweep.triage.explain import first_finding
+from sweep.triage.inquiry import Evidence
+from sweep.triage.probe import Prober
 
 # For shrinking the failure and finding its rule. `sweep explain` takes longer, and does better.
 _SECONDS_TO_EXPLAIN = 1.5
-_FEW_CASES = 100
+# A fork that is silent for so long may be waiting for a thread that it lacks.
+_SECONDS_IN_A_DOUBTFUL_FORK = 3
+# These need a process that has not yet imported the kernel's libraries.
+_FRESH_ONLY = {"isa", "ray"}
+_JUDGING = ("atol", "rtol", "strict", "repeat", "fail_fast")
+_SET_IT_UP_INSIDE = (
+    "set up what the kernel needs inside the function that you give, or as its module is imported"
+)
 
 
-def why_it_fails(
-    config: Any, keywords: Mapping[str, Any], progress: bool, caller: traceback.FrameSummary
-) -> str:
-    """Empty if it passes."""
+def why_it_fails(config: Any, keywords: Mapping[str, Any], progress: bool, frame: FrameType) -> str:
+    """Empty if it passes. `frame` is that of the call."""
     if LANE in os.environ:
         raise BadInput("assert_correct ran as a worker imported its module; call it inside a function")
     arguments, source = sort_keywords(keywords), source_of(config)
-    files, out = pack(arguments.members), arguments.run_options.get("out")
     named = [getattr(one, "__qualname__", "") for one in arguments.members.values()]
-    kept = KeptRun.of(caller, (_text_of(source), named, arguments.device_options, arguments.run_options))
-    with tempfile.TemporaryDirectory(prefix="sweep-") as scratch:
-        home = expanded(out).absolute() if out else Path(scratch, "device")
-        check_destination(RunFolder(home), arguments.run_options.get("resume", False))
-        with disk_errors(home):
-            home.mkdir(parents=True, exist_ok=True)
-            for name, data in files.items():
-                (home / name).write_bytes(data)
-        device = f"{home / FILE}{arguments.device_options},name={FILE}"
-        options: dict[str, Any] = {
-            "fail_fast": True,
-            "supported": "sample" in arguments.run_options,
-            "no_csv": not out,
-        }
-        options |= {**arguments.run_options, "devices": [device]}
-        earlier = [] if out else kept.failing_lines()
-        with closing(
-            DeviceProcess(parse_devices([device])[0], TimeLimits(), os.environ, echo=False)
-        ) as prober:
-            if not isinstance(source, Source):
-                prober.launch()  # it imports torch while the cases are chosen
-            try:
-                for request in _requests(source, options, earlier, Path(scratch)):
-                    finished = execute(request, progress)
-                    if finished.failed:
-                        finding, evidence = first_finding(finished.folder, prober, _SECONDS_TO_EXPLAIN)
-                        manifest = finished.manifest if out else kept.replace_with(finished.folder, home)
-                        replay = replay_command(finding, evidence, manifest, home if out else kept.path)
-                        return failure_text(finished, finding, evidence, replay, request.is_a_part)
-            except IncompleteRun as error:
-                return f"It could not be checked: {error}"
-            except KeyboardInterrupt as error:
-                error.__notes__ = getattr(error, "__notes__", []) if out else []  # the folder is about to go
-                raise
-    problem = _what_went_unchecked(finished, arguments)
-    if not problem:
-        kept.remove()
-    return problem
+    kept = KeptRun.of(frame, (_text_of(source), named, arguments.device_options, arguments.run_options))
+    if out := arguments.run_options.get("out"):
+        kept = KeptRun(expanded(out), is_the_users=True)
+        check_destination(RunFolder(kept.path), resume=False)
+    with (
+        tempfile.TemporaryDirectory(prefix="sweep-") as scratch,
+        handed_over(arguments.members, frame.f_globals, Path(scratch, "device")) as unsendable,
+    ):
+        assertion = _Assertion(arguments, source, kept, Path(scratch), unsendable, progress)
+        try:
+            problem = assertion.in_forks()
+            return assertion.afresh_and_here() if problem is None else problem
+        except IncompleteRun as error:
+            return f"It could not be checked: {error}"
+        except KeyboardInterrupt as error:
+            error.__notes__ = []  # the folder is about to go
+            raise
 
 
 def _text_of(source: str | Source | None) -> object:
@@ -88,30 +81,143 @@ def _text_of(source: str | Source | None) -> object:
     return source.text if isinstance(source, Source) else source
 
 
-def _requests(
-    source: str | Source | None, options: dict[str, Any], earlier: list[str], scratch: Path
-) -> Iterator[Request]:
-    if earlier:
-        yield make_request(source, options | {"out": scratch / "earlier"}, only=earlier)
-    yield make_request(source, {"out": scratch / "run"} | options)
+@dataclass(frozen=True)
+class _Assertion:
+    arguments: Arguments
+    source: str | Source | None
+    kept: KeptRun
+    scratch: Path
+    # Why the functions cannot be sent to a fresh process, if they cannot.
+    unsendable: str
+    progress: bool
 
+    def in_forks(self) -> str | None:
+        """None if a fork cannot tell."""
+        options = {**self.arguments.device_options, **self.arguments.run_options}
+        if caller.cannot_be_forked() or options.keys() & _FRESH_ONLY:
+            return None
+        with snapshot() as origin:
+            spec, jobs = replace(self._spec(), origin=origin), caller.room_for_forks()
+            is_doubtful = caller.has_threads_that_a_fork_lacks()
+            with caller.noting_our_threads():
+                if not is_doubtful:
+                    return self._verdict(*self._run(spec, jobs=jobs))
+                with suppress(IncompleteRun):
+                    request, finished = self._run(spec, jobs=jobs, timeout=_SECONDS_IN_A_DOUBTFUL_FORK)
+                    if not _has_failed_with(finished, Status.ERROR, Status.TIMEOUT):
+                        finished.manifest["judging"]["timeout"] = options.get("timeout")
+                        return self._verdict(request, finished)
+        return None
 
-def _what_went_unchecked(finished: Finished, arguments: Arguments) -> str:
-    (tally,) = finished.tallies.values()
-    reasons = [f"  {counted(n, 'tensor')} unsupported: {why}" for why, n in tally.unsupported.most_common(3)]
-    idle = [name for name in arguments.functions if name in tally.ops - tally.checked_ops]
-    if "convolution_backward" in arguments.functions and tally.checked_tensors <= {"output"}:
-        idle.append("convolution_backward")
-    problems = finished.manifest["problems"] or [f"no case checked {name}" for name in idle]
-    if problems:
-        return "\n".join([f"It was not fully checked: {'; '.join(problems)}", *reasons])
-    absent = [name for name in arguments.functions if name not in {*tally.ops, "convolution_backward"}]
-    remarks = [f"the config has no case of {name}" for name in absent]
-    if tally.cases["taken"] < min(_FEW_CASES, tally.cases["run"] / 2):
-        remarks.append(
-            f"only {tally.cases['taken']:,} of {counted(tally.cases['run'], 'case')} were supported; "
-            "sample=300 takes 300 that are"
+    def afresh_and_here(self) -> str:
+        if self.unsendable:
+            raise BadInput(
+                f"this process cannot be forked for the check, and {self.unsendable}; create that object "
+                "inside the function, or define both at the top level of a module"
+            )
+        request, fresh = self._run(self._spec())
+        if not fresh.has_a_verdict or _has_failed_with(fresh, Status.ERROR, Status.CRASH, Status.TIMEOUT):
+            cause = "This process cannot be forked, so the kernel ran in a fresh one"
+            return f"{self._verdict(request, fresh)}\n{cause}; {_SET_IT_UP_INSIDE}."
+        here = self._run_here(lines_of(failures_in(fresh.folder.tables)) or _safe_lines(request, fresh))
+        if fresh.failed and not here.failed:
+            raise BadInput(
+                "this process cannot be forked for the check, and a fresh one does not compute what this one "
+                f"does; {_SET_IT_UP_INSIDE}"
+            )
+        if here.failed and not fresh.failed:
+            withdraw(self._device_folder)
+            self.kept.replace_with(here, self._device_folder)
+            return failure_here(here)
+        return (
+            self._verdict(request, fresh)
+            if fresh.failed or here.has_a_verdict
+            else self._verdict(request, here)
         )
-    for remark in [*remarks, *(note for note in finished.manifest["notes"] if "--supported" in note)]:
-        warnings.warn(f"sweep.assert_correct: {remark}", stacklevel=4)
-    return ""
+
+    @property
+    def _device_folder(self) -> Path:
+        return self.scratch / "device"
+
+    def _spec(self, without: Sequence[str] = ()) -> DeviceSpec:
+        options = {**caller.switches(), **self.arguments.device_options, "name": FILE}
+        items = (f",{name}={value}" for name, value in options.items() if name not in without)
+        (spec,) = parse_devices([f"{self._device_folder / FILE}{''.join(items)}"])
+        return spec
+
+    def _request(self, spec: DeviceSpec, options: Mapping[str, Any], only: Sequence[str]) -> Request:
+        own = {"out": tempfile.mkdtemp(dir=self.scratch), "devices": [spec.argument]}
+        return make_request(self.source, {**options, **own}, only, [spec])
+
+    def _run(self, spec: DeviceSpec, **defaults: Any) -> tuple[Request, Finished]:
+        """Last time's failures first, and then the config."""
+        given = self.arguments.run_options
+        defaults |= {"fail_fast": True, "supported": "sample" in given, "no_csv": "out" not in given}
+        for only in filter(None, [self.kept.failing_lines()]):
+            request = self._request(spec, defaults | given, only)
+            if (finished := execute(request, self.progress)).failed:
+                return request, finished
+        request = self._request(spec, defaults | given, ())
+        return request, execute(request, self.progress)
+
+    def _run_here(self, lines: Sequence[str]) -> Finished:
+        judging = {name: value for name, value in self.arguments.run_options.items() if name in _JUDGING}
+        options = {"fail_fast": True, "no_csv": True, "no_known": True, **judging}
+        request = self._request(self._spec(without=("guard", "isa")), options, lines)
+        with caller.left_as_it_was():
+            return execute(replace(request, in_process=True), self.progress)
+
+    def _verdict(self, request: Request, finished: Finished) -> str:
+        if not finished.failed:
+            problem = what_went_unchecked(finished, self.arguments.functions)
+            if self.kept.is_the_users:
+                self.kept.replace_with(finished, self._device_folder)
+            elif not problem:
+                self.kept.remove()
+            return problem
+        (spec,) = request.devices
+        with _process_of(spec) as process, _process_of(replace(spec, origin=None)) as fresh:
+            needs_proof = spec.origin is not None and not self.unsendable
+            if needs_proof:
+                fresh.launch()  # it imports torch in the meantime
+            finding, evidence = first_finding(finished.folder, process, _SECONDS_TO_EXPLAIN)
+            process.close()
+            can_be_replayed = _shows_in(fresh, evidence, request) if needs_proof else not self.unsendable
+        if not can_be_replayed:
+            withdraw(self._device_folder)
+        manifest = self.kept.replace_with(finished, self._device_folder)
+        replay = replay_command(finding, evidence, manifest, self.kept.path) if can_be_replayed else None
+        return failure_text(finished, finding, evidence, replay, request.is_a_part)
+
+
+@contextmanager
+def _process_of(spec: DeviceSpec) -> Iterator[DeviceProcess]:
+    with closing(DeviceProcess(spec, TimeLimits(), {**os.environ, LANE: "0"}, echo=False)) as process:
+        yield process
+
+
+def _has_failed_with(finished: Finished, *statuses: Status) -> bool:
+    rows = (row for table in finished.folder.tables(["failed", "status"]) for row in table.to_pylist())
+    return any(row["failed"] and row["status"] in statuses for row in rows)
+
+
+def _safe_lines(request: Request, finished: Finished) -> list[str]:
+    """The run's cases, without those that a known bug touched or could make a danger to this process."""
+    (stored,) = finished.manifest["devices"]
+    harmful = Matcher(
+        [rule for rule in request.rules if rule.alone], request.devices, {FILE: stored_info(stored)}
+    )
+    rows = (row for table in finished.folder.tables(["case", "known"]) for row in table.to_pylist())
+    cases = list(request.plan)
+    unsafe = {row["case"] for row in rows if row["known"]} | {line for line, _ in harmful.expectations(cases)}
+    return [case.line for case in cases if case.line not in unsafe]
+
+
+def _shows_in(fresh: DeviceProcess, evidence: Evidence, request: Request) -> bool:
+    """Whether the stored functions fail as the test's own do, without what the test has set up."""
+    try:
+        prober = Prober(fresh, fresh.start(), lane_setup([fresh.spec], request.settings))
+        prober.patience = evidence.seconds
+        return evidence.trial.run(prober).row.status is evidence.trial.signature.status
+    except SweepError:
+        return False

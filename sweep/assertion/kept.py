@@ -1,35 +1,57 @@
 """The run of an assertion that failed. It is kept until the assertion passes, and is its only memory."""
 
 import hashlib
+import inspect
+import linecache
 import os
 import re
 import shutil
+import sys
 import traceback
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 
 from sweep.assertion.transport import FILE
+from sweep.devices.user_code import is_users_file
 from sweep.model.errors import BadInput
+from sweep.runs.execution import Finished
 from sweep.store.failures import failures_in, lines_of
 from sweep.store.folder import Manifest, RunFolder
 from sweep.store.writer import RESULTS, disk_errors
 
 _MOST_REMEMBERED = 50
 
+# How often this process has made each assertion that looks the same, as in a loop.
+_calls: Counter[object] = Counter()
+
 
 @dataclass(frozen=True)
 class KeptRun:
     path: Path
+    # It is the folder that `out` names, which is written whatever the verdict, and only once.
+    is_the_users: bool = False
 
     @classmethod
-    def of(cls, caller: traceback.FrameSummary, request: object) -> "KeptRun":
-        """By the test and the text of the call, which an edit elsewhere leaves as they are."""
+    def of(cls, frame: FrameType, request: object) -> "KeptRun":
+        """By the test, the way to the call and its text, which an edit elsewhere leaves as they are."""
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
-        # A notebook's cell is a file with a new name each time.
-        script = Path(caller.filename).name if "ipykernel" not in caller.filename else ""
-        digest = hashlib.sha256(ascii((test or script, caller.line, request)).encode()).hexdigest()
-        name = re.sub(r"\W+", "_", test.rpartition("::")[2] or Path(script).stem, flags=re.ASCII)[:40]
+        codes = [
+            one.f_code for one, _ in traceback.walk_stack(frame) if is_users_file(one.f_code.co_filename)
+        ]
+        # A notebook's cell is a file with a new name each time, and running it again is no further assertion.
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        script = [] if test or shell else [frame.f_code.co_filename, *sys.argv]
+        place = inspect.getframeinfo(frame, 0).positions
+        assert place is not None
+        text = linecache.getlines(frame.f_code.co_filename)[(place.lineno or 1) - 1 : place.end_lineno]
+        call = ascii((test, script, [code.co_qualname for code in codes], text, request))
+        _calls[key := (call, shell and shell.execution_count)] += 1
+        digest = hashlib.sha256(f"{call} {_calls[key]}".encode()).hexdigest()
+        title = test.rpartition("::")[2] or (Path(script[0]).stem if script else "")
+        name = re.sub(r"\W+", "_", title, flags=re.ASCII)[:40]
         return cls(RESULTS / "-".join(filter(None, ["assert", name.strip("_"), digest[:8]])))
 
     def failing_lines(self) -> list[str]:
@@ -38,18 +60,20 @@ class KeptRun:
         except BadInput:
             return []
 
-    def replace_with(self, run: RunFolder, scratch: Path) -> Manifest:
-        """With the device file, which lies in `scratch`. Returns the manifest that names its new place."""
-        manifest, kept = run.read_manifest(), RunFolder(self.path)
+    def replace_with(self, run: Finished, device_folder: Path) -> Manifest:
+        """With the device's files. Returns the manifest that names their new place."""
+        manifest = run.manifest
         (device,) = manifest["devices"]
         device["argument"] = device["argument"].replace(device["target"], str(self.path / FILE))
         device["target"] = str(self.path.absolute() / FILE)
-        manifest["options"]["devices"] = [device["argument"]]
+        manifest["options"] |= {"devices": [device["argument"]], "timeout": manifest["judging"]["timeout"]}
+        manifest["command"] = []  # the test runner's arguments are not ours to keep
         with disk_errors(self.path):
-            shutil.rmtree(self.path, ignore_errors=True)
-            for source in (run.path, scratch):
+            if not self.is_the_users:
+                shutil.rmtree(self.path, ignore_errors=True)
+            for source in (run.folder.path, device_folder):
                 shutil.copytree(source, self.path, dirs_exist_ok=True)
-            kept.write_manifest(manifest)
+            RunFolder(self.path).write_manifest(manifest)
         return manifest
 
     def remove(self) -> None:

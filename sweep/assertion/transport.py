@@ -1,46 +1,48 @@
-"""Callables as a device file, by which they reach a worker and can be run again later.
+"""The assertion's functions as a device file.
 
-A closure, a lambda and whatever a script or a notebook defines travel by value. A module's own functions are
-imported afresh, since importing may register an op or load a library.
+In the calling process and its forks the file gives those very functions. Anywhere else it unpickles them,
+which imports their modules afresh and so may give another kernel. `check.py` trusts that only with proof.
 """
 
 import ctypes
 import hashlib
 import importlib.util
 import io
-import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
+from operator import attrgetter
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from sweep.devices.user_code import is_users_file
-from sweep.model.errors import BadInput
 
-FILE = "kernel.py"
-_TEXT = '''\
-"""What was given to sweep.assert_correct, as a device file. The SHA-256 of its pickle is {}."""
+FILE, _PICKLE = "kernel.py", "kernel.pickle"
+_TEXT = f'''\
+"""What was given to sweep.assert_correct, as a device file. The SHA-256 of its pickle is {{}}."""
 
 from sweep.assertion.transport import restore
 
-globals().update(restore(__file__, "kernel.pickle"))
+globals().update(restore(__file__, "{_PICKLE}"))
 '''
-# A larger number may be an address, which means nothing in another process.
-_LARGEST_SETTING = 2**20
+_WITHDRAWN = 'raise RuntimeError("only the test that made this run has its kernel; run that test again")\n'
+
+# The functions of the assertions under way, by their device file.
+_handed_over: dict[str, Mapping[str, Any]] = {}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It also takes what ctypes has loaded, which the worker loads again."""
+    """It also takes PyTorch's registered ops and what ctypes has loaded, which the worker looks up again."""
 
     def reducer_override(self, one: Any) -> Any:
+        if type(one).__module__ == "torch._ops" and (name := _name_among_ops(one)) is not None:
+            return _torch_op, (name,)
         if isinstance(one, ctypes.CDLL):
             path = Path(one._name).absolute() if "/" in (one._name or "") else one._name
             return type(one), (path,), {name: f for name, f in vars(one).items() if _library_of(f)}
@@ -54,6 +56,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(one)
 
 
+def _name_among_ops(one: Any) -> str | None:
+    """Of `torch.ops`, one of its namespaces, an op or an overload."""
+    if isinstance(one, ModuleType):
+        return one.__name__.removeprefix("torch.")
+    return f"ops.{one}" if type(one).__name__ in ("OpOverload", "OpOverloadPacket") else None
+
+
+def _torch_op(name: str) -> Any:
+    return attrgetter(name)(importlib.import_module("torch"))
+
+
 def _library_of(function: Any) -> ctypes.CDLL | None:
     kept = (function._objects or {}).values() if isinstance(function, ctypes._CFuncPtr) else ()  # type: ignore[attr-defined]
     return next((one for one in kept if isinstance(one, ctypes.CDLL)), None)
@@ -65,67 +78,60 @@ def _c_function(library: ctypes.CDLL, name: str, argtypes: Any, restype: Any) ->
     return function
 
 
-def _dumps(value: object) -> bytes:
-    _Pickler(buffer := io.BytesIO()).dump(value)
-    return buffer.getvalue()
+@contextmanager
+def handed_over(members: Mapping[str, Any], namespace: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    """Writes the device's files. Gives the reason why no other process can load them, if there is one.
+
+    `namespace` is that of the call. The modules that it has imported may register a function's ops.
+    """
+    folder.mkdir()
+    data, problem = b"", ""
+    try:
+        data = _pickle_of(members, namespace)
+        (folder / _PICKLE).write_bytes(data)
+    except Exception as error:
+        problem = f"the functions cannot be sent to another ({error})"
+    (folder / FILE).write_text(_TEXT.format(hashlib.sha256(data).hexdigest()))
+    _handed_over[key := str((folder / FILE).absolute())] = members
+    try:
+        yield problem
+    finally:
+        del _handed_over[key]
 
 
-def pack(members: Mapping[str, Any]) -> dict[str, bytes]:
-    """The files, by their names."""
-    for name, value in members.items():
-        try:
-            _dumps(value)
-        except Exception as error:
-            raise BadInput(
-                f"{name} cannot be sent to a worker process ({error}); create that object inside the "
-                "function, or define both at the top level of a module"
-            ) from None
-    modules = {name: one for name, one in list(sys.modules.items()) if _file_of(one) and name != "__main__"}
-    data = pickle.dumps(
+def withdraw(folder: Path) -> None:
+    """For files that would run another kernel than the one that failed."""
+    (folder / _PICKLE).unlink(missing_ok=True)
+    (folder / FILE).write_text(_WITHDRAWN)
+
+
+def _pickle_of(members: Mapping[str, Any], namespace: Mapping[str, Any]) -> bytes:
+    """Beside the functions it holds only names and paths of code, and no value of any module."""
+    _Pickler(buffer := io.BytesIO()).dump(dict(members))
+    files = {name: _file_of(one) for name, one in list(sys.modules.items()) if name != "__main__"}
+    torch = sys.modules.get("torch")
+    return pickle.dumps(
         {
             "path": [str(Path(entry).absolute()) for entry in sys.path],
-            # With their times, so that a resumed run notices an edit.
-            "files": {
-                name: (path := _file_of(one), Path(path).stat().st_mtime) for name, one in modules.items()
-            },
-            "settings": {name: dict(_settings_of(one)) for name, one in modules.items()},
-            "members": _dumps(dict(members)),
+            "files": {name: (path,) for name, path in files.items() if path},
+            "imports": [one.__name__ for one in namespace.values() if type(one) is ModuleType],
+            "libraries": sorted(torch.ops.loaded_libraries) if torch else [],
+            "members": buffer.getvalue(),
         }
     )
-    return {FILE: _TEXT.format(hashlib.sha256(data).hexdigest()).encode(), "kernel.pickle": data}
 
 
 def _file_of(module: object) -> str:
     """Empty unless the module is the user's."""
     path = vars(module).get("__file__") if type(module) is ModuleType else None
-    is_theirs = isinstance(path, str) and is_users_file(path) and os.path.isabs(path) and Path(path).is_file()  # noqa: PTH117
-    return str(path) if is_theirs else ""
-
-
-def _settings_of(module: ModuleType) -> Iterator[tuple[str, bytes]]:
-    """What a test may have patched. Importing the module again would silently undo that."""
-    for name, value in list(vars(module).items()):
-        is_a_function = isinstance(value, FunctionType | partial)
-        is_its_own = is_a_function and (value.__module__, getattr(value, "__name__", "")) == (
-            module.__name__,
-            name,
-        )
-        if not name.startswith("_") and (_is_plain(value) or (is_a_function and not is_its_own)):
-            with suppress(Exception):
-                yield name, _dumps(value)
-
-
-def _is_plain(value: object, depth: int = 3) -> bool:
-    if type(value) in (tuple, list, dict) and depth:
-        items = value.items() if isinstance(value, dict) else value
-        return all(one is None or _is_plain(one, depth - 1) for one in items)  # type: ignore[attr-defined]
-    return type(value) in (bool, float, str) or (type(value) is int and abs(value) < _LARGEST_SETTING)
+    is_theirs = isinstance(path, str) and is_users_file(path) and Path(path).is_absolute()
+    return str(path) if is_theirs and Path(str(path)).is_file() else ""
 
 
 class _ByFile:
     """Finds the modules that no entry of sys.path leads to, as under pytest's `--import-mode=importlib`."""
 
-    def __init__(self, files: Mapping[str, tuple[str, float]]) -> None:
+    def __init__(self, files: Mapping[str, tuple[str, ...]]) -> None:
         self._files = files
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -135,13 +141,17 @@ class _ByFile:
         return ModuleSpec(name, None, is_package=True) if is_a_parent else None
 
 
-def restore(file: str, name: str) -> dict[str, Any]:
-    """In the worker: what `pack` was given."""
+def restore(file: str, name: str) -> Mapping[str, Any]:
+    """What the device file defines."""
+    if file in _handed_over:
+        return _handed_over[file]
     stored = pickle.loads(Path(file).with_name(name).read_bytes())
     sys.path[:] = dict.fromkeys([*stored["path"], *sys.path[1:]])
     sys.meta_path.append(_ByFile(stored["files"]))
+    for module in stored.get("imports", ()):
+        with suppress(ImportError):
+            importlib.import_module(module)
+    for library in stored.get("libraries", ()):
+        _torch_op("ops").load_library(library)
     members: dict[str, Any] = pickle.loads(stored["members"])
-    for module, settings in stored["settings"].items():
-        if module in sys.modules:
-            vars(sys.modules[module]).update({key: pickle.loads(data) for key, data in settings.items()})
     return members

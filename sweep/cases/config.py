@@ -3,7 +3,7 @@
 import io
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,8 @@ class GridTable:
 class Config:
     source: Source
     cases: list[Case] = field(default_factory=list)
+    # Those of the listed cases that name their fill.
+    with_a_fill: set[Case] = field(default_factory=set)
     grids: list[GridTable] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)
     # What an import found and skipped, in words and in counts.
@@ -120,13 +122,13 @@ def _is_toml(source: Source) -> bool:
 
 
 def parse_config(source: Source) -> Config:
-    config = _parse_toml(source) if _is_toml(source) else Config(source, _case_lines(source))
+    config = _parse_toml(source) if _is_toml(source) else _case_lines(source)
     if not config.cases and not config.grids:
         raise BadInput(f"{source.name}: it holds no case; add a [[grid]], or case lines such as {EXAMPLE!r}")
     return config
 
 
-def read_case_file(name: str) -> list[Case]:
+def read_case_file(name: str) -> Config:
     """It may be empty."""
     try:
         return _case_lines(read_file(Path(name), name, "a file of case lines"))
@@ -139,8 +141,10 @@ def _lines(source: Source) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in enumerate(bare, 1) if line)
 
 
-def _case_lines(source: Source) -> list[Case]:
-    return [_listed(line, f"{source.name}: line {number}") for number, line in _lines(source)]
+def _case_lines(source: Source) -> Config:
+    config = Config(source)
+    _list_cases(config, ((line, f"{source.name}: line {number}") for number, line in _lines(source)))
+    return config
 
 
 def read_toml(source: Source) -> dict[str, Any]:
@@ -157,7 +161,7 @@ def _parse_toml(source: Source) -> Config:
         name = "devices" if key == "device" else key.replace("-", "_")
         items = value if isinstance(value, list) else [value]
         if name == "cases":
-            config.cases = [_listed(line, f"{source.name}: case {n}") for n, line in enumerate(items, 1)]
+            _list_cases(config, ((line, f"{source.name}: case {n}") for n, line in enumerate(items, 1)))
         elif name == "grid":
             config.grids = [_grid(table, f"{source.name}: grid {n}") for n, table in enumerate(items, 1)]
         elif name == "also" and source.path:
@@ -184,11 +188,16 @@ def _toml_problem(error: Exception, text: str) -> str:
     )
 
 
-def _listed(line: object, origin: str) -> Case:
-    with located(f"{origin}: {quote(line)}"):
-        if not isinstance(line, str):
-            raise BadInput(f"a case is a line in quotes, as in {EXAMPLE!r}")
-        return parse_line(line)
+def _list_cases(config: Config, lines: Iterable[tuple[object, str]]) -> None:
+    """Each line comes with the place where it stands."""
+    without_a_fill: set[Case] = set()
+    for line, origin in lines:
+        with located(f"{origin}: {quote(line)}"):
+            if not isinstance(line, str):
+                raise BadInput(f"a case is a line in quotes, as in {EXAMPLE!r}")
+            config.cases.append(case := parse_line(line))
+        (config.with_a_fill if "fill" in line else without_a_fill).add(case)
+    config.with_a_fill -= without_a_fill
 
 
 def _grid(table: object, origin: str) -> GridTable:

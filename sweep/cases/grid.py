@@ -175,6 +175,7 @@ class Grid:
         self.op = op
         self.where = where
         self.origin = origin
+        self.names_a_fill = "fill" in keys
         # A key that was added later gets steps only where it is named, so other grids keep their samples.
         named = {ONE_AXIS_KEYS.get(name, name) for key, one in keys.items() for name in (key, *one.names)}
         names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or not KEYS[name].feature]

@@ -3,13 +3,15 @@
 import hashlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
+from sweep.cases.fills import Twins, with_fill_as_a_key, with_twin
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
@@ -20,7 +22,7 @@ from sweep.cases.settings import Settings
 from sweep.cases.spool import Spool
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, quote
-from sweep.model.layers import layers_text
+from sweep.model.layers import layer_names, layers_text, with_layers
 from sweep.model.line import why_invalid
 from sweep.model.shard import Shard
 
@@ -44,8 +46,13 @@ class Census:
     invalid: Counter[str] = field(default_factory=Counter)
     filtered: int = 0
     duplicates: int = 0
-    # Of the cases, those that only `also` has.
+    # Of the cases, those that only `also` has, and those that repeat another on real-valued data.
     added: int = 0
+    twins: int = 0
+    # Whether a case that names no fill gets a twin. It does not in a run from before there were twins.
+    has_twins: bool = True
+    # The listed cases and the user's grids that `set` made invalid, with the reason.
+    made_invalid: dict[str, str] = field(default_factory=dict)
     # The valid cases that a sample was taken from, and what it covers of each grid.
     sampled_from: int | None = None
     coverage: list[dict[str, Any]] = field(default_factory=list)
@@ -59,7 +66,9 @@ class Census:
 class Plan:
     """Iterating gives each valid case once. Making a plan finds every mistake in its input."""
 
-    def __init__(self, config: Config, settings: Settings, is_supported: Admission = None) -> None:
+    def __init__(
+        self, config: Config, settings: Settings, is_supported: Admission = None, has_twins: bool = True
+    ) -> None:
         self._config, self._settings, self._is_supported = config, settings, is_supported
         if settings.supported and not (settings.sample and is_supported):
             raise BadInput(
@@ -74,25 +83,32 @@ class Plan:
             raise BadInput(f"--around and --max-elements act on listed cases, not on grids; {cure}")
         self._filters = [Expression(text, f"where {quote(text)}") for text in settings.where]
         self._overrides = read_overrides(settings.set)
-        self._tables = [(table, list(grids_of(table, self._overrides))) for table in config.grids]
+        self._adds_twins = has_twins and "fill" not in self._overrides
+        self._names_read: set[str] = set().union(
+            *(one.names for one in self._filters), *(one.names for one in self._overrides.values())
+        )
+        tables = [with_fill_as_a_key(one, self._names_read) if has_twins else one for one in config.grids]
+        self._tables = [(table, list(grids_of(table, self._overrides))) for table in tables]
         self._grids = [grid for _, grids in self._tables for grid in grids]
+        self._twins = Twins(self._grids)
         for table, grids in () if self._overrides else self._tables:
             _check_has_a_case(grids, table)
-        self.census = Census(imported=config.imported)
+        self.census = Census(imported=config.imported, has_twins=has_twins)
         self._tensors_of_cases = bytearray()
         self._spool = Spool()
         self._grids_with_a_case: set[Grid] = set()
-        self._has_a_listed_case = False
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.landmarks: list[Case] = []
-        self._also = [case for name in settings.also for case in read_case_file(name)]
+        self._also = [case for name in settings.also for case in self._added(read_case_file(name))]
         self.layers = self._name_layers()
         self.shard = Shard.parse(settings.shard)
         self._sample = None
         if settings.sample is not None:
             self._sample = self._take_sample(settings.sample, settings.sample_seed)
         self._count(self._cases(self.census))
+        self.census.twins = self._twins.count
         self.census.emptied = self._emptied()
+        self.census.made_invalid = dict(self._made_invalid()) if self._overrides else {}
         check_axes(self._overrides, self.census.by_op)
         if self.shard.of > self.census.cases:
             raise BadInput(
@@ -111,16 +127,40 @@ class Plan:
         return vars(self.shard) | {"cases": self.shard.size(self.census.cases), "tensors": tensors}
 
     def _emptied(self) -> list[str]:
-        names = ["the listed cases"] if self._config.cases and not self._has_a_listed_case else []
+        names = ["the listed cases"] if self._config.cases and not self._twins.listed else []
         for number, (table, grids) in enumerate(self._tables, 1):
             name = f"grid {number}" + f" ({table.name})" * bool(table.name)
             empty = [grid.op for grid in grids if grid not in self._grids_with_a_case]
             names += [name] if len(empty) == len(grids) else [f"{op} in {name}" for op in empty]
         return names
 
+    def _made_invalid(self) -> Iterator[tuple[str, str]]:
+        """A layer is still checked if another case of it is left, such as its bare convolution."""
+        left = {name for names in self.layers.values() for name in layer_names(names)}
+        layers = self._config.layers
+        for case in dict.fromkeys(self._config.cases):
+            names, grids = layers.get(case, []), self._grids_of_listed(case)
+            if not (names and left.issuperset(layer_names(layers_text(names)))) and (
+                reason := _why_all_invalid(grids, self._filters)
+            ):
+                yield with_layers(case.line, layers_text(names)), reason
+        # A shipped config has grids for every kind of case, so that any `set` leaves some of them out.
+        for table, grids in self._tables if self._config.source.path else ():
+            if self._grids_with_a_case.isdisjoint(grids) and (
+                reason := _why_all_invalid(grids, self._filters)
+            ):
+                yield table.origin, reason
+
+    def _added(self, also: Config) -> Iterator[Case]:
+        for case in also.cases:
+            yield from with_twin(case) if self._adds_twins and case not in also.with_a_fill else [case]
+
     def _cases(self, census: Census) -> Iterator[Case]:
         added, own = dict.fromkeys(self._also), 0
-        for case in self._enumerate(census) if self._sample is None else self._sample:
+        cases = self._enumerate(census) if self._sample is None else iter(self._sample)
+        if self._adds_twins:
+            cases = self._twins.added_to(cases, None if self._sample is None else set(self._sample))
+        for case in cases:
             own += 1
             if added:
                 added.pop(case, None)
@@ -177,10 +217,9 @@ class Plan:
 
     def _enumerate(self, census: Census) -> Iterator[Case]:
         _check_size(self._grids)
-        listed = set()
-        for case in self._listed(census):
-            listed.add(case)
-            yield case
+        # All at once, since a later line may be an earlier one's twin.
+        listed = dict.fromkeys(self._listed(census))
+        yield from listed
         seen = itertools.count(1)
         for index, grid in enumerate(self._grids):
             earlier = [other for other in self._grids[:index] if other.op == grid.op]
@@ -197,15 +236,19 @@ class Plan:
                     yield combination
 
     def _listed(self, census: Census) -> Iterator[Case]:
-        cases = (case for listed in self._config.cases for case in self._derived(listed, census))
-        seen = set()
-        for case in cases:
-            if case in seen:
-                census.duplicates += 1
-            elif _admit(case, None, self._filters, census):
-                seen.add(case)
-                self._has_a_listed_case = True
-                yield case
+        wants_a_twin = self._twins.listed
+        for listed in self._config.cases:
+            is_silent = self._adds_twins and listed not in self._config.with_a_fill
+            cases: Iterable[Case] = self._derived(listed, census)
+            if is_silent and "fill" in self._names_read:
+                cases, is_silent = (one for case in cases for one in with_twin(case)), False
+            for case in cases:
+                if case in wants_a_twin:
+                    census.duplicates += 1
+                    wants_a_twin[case] |= is_silent
+                elif _admit(case, None, self._filters, census):
+                    wants_a_twin[case] = is_silent
+                    yield case
 
     def _derived(self, listed: Case, census: Census) -> Iterator[Case]:
         cases = self._variants(listed, census) if self._overrides else iter([listed])
@@ -218,11 +261,15 @@ class Plan:
         names: dict[Case, list[str]] = defaultdict(list)
         for listed, own in self._config.layers.items():
             for case in self._derived(listed, Census()):
-                names[case] += own
+                for one in with_twin(case):
+                    names[one] += own
         return {case: layers_text(some) for case, some in names.items()}
 
+    def _grids_of_listed(self, listed: Case) -> list[Grid]:
+        return list(grids_of(table_of(listed, self._config.source.name), self._overrides))
+
     def _variants(self, listed: Case, census: Census) -> Iterator[Case]:
-        grids = list(grids_of(table_of(listed, self._config.source.name), self._overrides))
+        grids = self._grids_of_listed(listed)
         if listed is self._config.cases[0]:
             _check_size(grids, copies=len(self._config.cases))
         return (case for grid in grids for case in grid if case and _admit(case, grid, [], census))
@@ -265,6 +312,21 @@ def _check_has_a_case(grids: list[Grid], table: GridTable) -> None:
         if number == _SEARCHED_FOR_A_CASE or (case and _admit(case, grid, [], census)):
             return
     raise _nothing_left(table.origin, census, [])
+
+
+def _why_all_invalid(grids: list[Grid], filters: list[Expression]) -> str | None:
+    """None if some combination is valid, or if the filters would have left them all out anyway."""
+    reason = None
+    combinations = ((grid, case) for grid in grids for case in grid if case)
+    for number, (grid, case) in enumerate(combinations):
+        if number == _SEARCHED_FOR_A_CASE or not (why := grid.why_invalid(case)):
+            return None
+        if not reason:
+            with suppress(ArithmeticError, BadInput):  # an invalid case may have no output size
+                if not all(condition.holds(case.flat()) for condition in filters):
+                    continue
+            reason = why
+    return reason
 
 
 def _check_size(grids: list[Grid], copies: int = 1) -> None:

@@ -1,6 +1,7 @@
 """The `sweep` command."""
 
 import sys
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from sweep.cli.devices import devices, selftest
 from sweep.cli.hunt import hunt
 from sweep.cli.results import diff, keep, merge, night_cases, report, show
 from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
+from sweep.cli.watch import watched
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,7 +55,8 @@ def _root(
 def main() -> None:
     prepare_streams()
     try:
-        app(prog_name="sweep")
+        with watched() if "--in-process" in sys.argv else nullcontext():
+            app(prog_name="sweep")
     except OSError as error:  # only the help and the version are printed outside a command
         discard(sys.stdout.fileno())
         print(f"error: {unwritten(error)}", file=sys.stderr)

@@ -31,7 +31,7 @@ def devices(
         Option("--device", "-d", metavar="DEVICE", help="Try these, such as mps or my_kernel.py."),
     ] = None,
 ) -> Exit:
-    """List the devices, or why they cannot run here."""
+    """List the devices, or why they cannot run here. Exits with 3 if one that -d names cannot."""
     from sweep.devices.base import Unavailable
     from sweep.devices.registry import named_back_ends
     from sweep.devices.spec import parse_devices
@@ -49,7 +49,9 @@ def devices(
         found = pool.probe()
     print_lines(line for spec in specs for line in _describe(spec, found[spec.label]))
     print_lines([*broken, *_FOOTER])
-    return Exit.OK
+    return Exit.of(
+        complete=not (named and any(isinstance(one, SweepError) for one in found.values())), failed=False
+    )
 
 
 def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[str]:
@@ -137,6 +139,7 @@ def selftest(
 
 
 def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
+    from sweep.model.text import without_folders
     from sweep.runs.progress import Progress
     from sweep.selftest.hardware import report
     from sweep.selftest.hardware.trial import try_hardware
@@ -145,7 +148,8 @@ def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
     path = path or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}-hardware.md"
     check_report_paths([path], reading=[])
     evidence = try_hardware(given, Progress(True).say)
-    text = report.markdown(evidence)
+    spec = evidence.stints[0].spec
+    text = without_folders(report.markdown(evidence), [spec.target, spec.options.get("backward", "")])
     # Printed first, so that a full disk does not cost the ten minutes.
     print_lines([*text.splitlines(), "", report.verdict(evidence)])
     write_report(path, text)

@@ -160,7 +160,8 @@ def merge(
 ) -> Exit:
     """Join shards, or runs of different devices.
 
-    Exits with 3 if a shard or an expected device is missing or unfinished; the rest is joined all the same.
+    Exits as `sweep run` would. A shard or an expected device that is missing or unfinished gives 3, and the
+    rest is joined all the same.
     """
     from sweep.report.summary import Summary
     from sweep.runs.comparing import missing_devices
@@ -171,8 +172,9 @@ def merge(
     lacks = partial(missing_devices, expect) if expect else lambda _: ()
     merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, not no_csv, lacks)
     with open_results(out) as results:
-        print_lines(Summary.of(results).lines())
-        return Exit.of(complete=not results.problems, failed=False)
+        print_lines((summary := Summary.of(results)).lines())
+        failed = any(one.cases["failed"] for one in summary.tallies.values())
+        return Exit.of(complete=not results.problems, failed=failed)
 
 
 def night_cases(
@@ -218,6 +220,6 @@ def keep(
     from sweep.runs.comparing import keep_night
     from sweep.store.failures import NightState
 
-    lines, is_a_part = keep_night(run, NightState(expanded(state)), accept)
+    lines, is_incomplete = keep_night(run, NightState(expanded(state)), accept)
     print_lines(lines)
-    return Exit.of(complete=not is_a_part, failed=False)
+    return Exit.of(complete=not is_incomplete, failed=False)

@@ -22,6 +22,10 @@ class Unavailable(SweepError):
     """The device cannot run on this machine. The message says why, and the cure."""
 
 
+class Absent(Unavailable):
+    """Its library or its hardware is not there at all. Only then may a default device be left out."""
+
+
 @dataclass(frozen=True)
 class Option:
     """The first choice is the default. `counts` takes a whole number too, and `names` any name."""
@@ -75,6 +79,8 @@ class Device(ABC):
     options: ClassVar[tuple[Option, ...]] = ()
     # How many jobs one call of `run` may get.
     pack_size: ClassVar[int] = 1
+    # It compiles a case and its twin once, so that they count as one job.
+    takes_twins: ClassVar[bool] = False
     # A pack's jobs run one after the other, as they would alone, and not as one compiled graph.
     packs_in_turn: ClassVar[bool] = False
     # The features of a case that it understands. It is never given a case that has any other.

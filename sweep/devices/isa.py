@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from sweep.devices import host
-from sweep.devices.base import LaterOption, Unavailable
+from sweep.devices.base import Absent, LaterOption
 
 ISA = LaterOption("isa", ("native", "avx512", "avx2", "sse41"), "the widest instruction set to use")
 # Plain AVX-512 is without VNNI and bfloat16. FBGEMM has no kernels below AVX2.
@@ -26,7 +26,7 @@ def cap_instructions(library: str, settings: Mapping[str, str]) -> None:
     if (isa := settings.get(ISA.name, ISA.default)) == ISA.default:
         return
     if not host.has_instructions(isa.upper()):
-        raise Unavailable(f"this processor lacks {isa}; use a machine that has it, or leave out isa=")
+        raise Absent(f"this processor lacks {isa}; use a machine that has it, or leave out isa=")
     for name, values in _SWITCHES.get(library, {}).items():
         others = os.environ.get(name, "").split() if name == "XLA_FLAGS" else []
         os.environ[name] = " ".join(dict.fromkeys([*others, values[ISA.choices.index(isa) - 1]]))

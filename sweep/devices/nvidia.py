@@ -9,6 +9,8 @@ _BYTES_A_PROCESS = 3 * 2**30
 _MOST_PROCESSES = 8
 # The driver's numbers for these attributes.
 COMPUTE_MODE, MAJOR, MINOR = 20, 75, 76
+# And for these errors.
+_ONLY_A_STUB, _NO_DEVICE = 34, 100
 
 
 class Gpu(NamedTuple):
@@ -16,6 +18,14 @@ class Gpu(NamedTuple):
     capability: tuple[int, int]
     memory: int
     is_exclusive: bool
+
+
+def has_a_gpu_or_a_fault() -> bool:
+    """False only where there is no driver, or the driver says that there is no GPU."""
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) not in (_ONLY_A_STUB, _NO_DEVICE)
+    except OSError:
+        return False
 
 
 def ask_driver(index: int = 0) -> Gpu | None:

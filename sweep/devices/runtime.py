@@ -11,14 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import Device, Reply, Unavailable
+from sweep.devices.base import Absent, Device, Reply, Unavailable
 from sweep.devices.call import Array, Call, dtype_of, narrow, widen
 from sweep.devices.user_code import describe
 from sweep.model.case import Case, keys_of_aten_call
-from sweep.model.job import NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
+from sweep.model.job import NO_GRADIENTS, NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import AUTO_PADDINGS
 from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
+from sweep.model.twins import paired, turns
 
 
 class Runtime(Device):
@@ -28,16 +29,22 @@ class Runtime(Device):
     environment: ClassVar[Mapping[str, str]] = {}
     # A top-level function, which repro scripts copy. It gets a list of calls in one dtype, and the options
     # as keywords, and returns an array for each call. NotImplementedError declares a limit.
+    # With `takes_twins` it may also get `twins`: as many calls again, which differ only in their values.
     compute: ClassVar[Callable[..., Sequence[Array]]]
+    # Its library has no gradients, so they do not count among what it should have checked.
+    forward_only: ClassVar[bool] = False
 
     @property
     def arguments(self) -> dict[str, str]:
         """The options that `compute` gets."""
         return self.settings
 
-    def limit(self, call: Call) -> str | None:
+    def limit(self, call: Call) -> str | NoResult | None:
         """What the library lacks for this call, if anything."""
         return None
+
+    def has_gradient(self, call: Call) -> bool:
+        return not self.forward_only
 
     def hardware(self) -> tuple[str, str]:
         """The platform and the name of its hardware, or Unavailable."""
@@ -56,7 +63,13 @@ class Runtime(Device):
             try:
                 importlib.import_module(module)
             except ImportError as error:
-                raise Unavailable(f"{package} cannot be imported ({error}); {self.cure()}") from None
+                is_missing = isinstance(error, ModuleNotFoundError) and error.name in self._top_modules
+                problem = f"{package} cannot be imported ({error}); {self.cure()}"
+                raise (Absent if is_missing else Unavailable)(problem) from None
+
+    @property
+    def _top_modules(self) -> set[str]:
+        return {module.partition(".")[0] for module in self.packages}
 
     def start(self) -> DeviceInfo:
         versions = {package: _version(module, package) for module, package in self.packages.items()}
@@ -75,17 +88,33 @@ class Runtime(Device):
         )
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        packs: dict[Any, list[tuple[int, Call]]] = defaultdict(list)
-        for index, job in enumerate(jobs):
-            for tensor in job.case.tensors:
-                if limit := self.limit(call := call_of(job, tensor)):
-                    yield index, {tensor: NoResult(Status.UNSUPPORTED, limit)}
+        # Each entry is a call with its job's index, or two if the second is the first one's twin.
+        packs: dict[Any, list[list[tuple[int, Call]]]] = defaultdict(list)
+        numbered = list(enumerate(jobs))
+        for pair in paired(numbered, lambda one: one[1].case) if self.takes_twins else zip(numbered):
+            for tensor in pair[0][1].case.tensors:
+                calls = [(index, call_of(job, tensor)) for index, job in pair]
+                if refusal := self._refusal(call := calls[0][1]):
+                    yield from ((index, {tensor: refusal}) for index, _ in calls)
                 else:
                     # A lone job may come from a pack that failed, so each of its tensors runs apart.
-                    packs[call.dtype, call.is_a_graph, len(jobs) == 1 and tensor].append((index, call))
+                    packs[call.dtype, call.is_a_graph, len(jobs) == 1 and tensor].append(calls)
         for pack in packs.values():
-            answers = self._answers([call for _, call in pack], is_alone=len(jobs) == 1)
-            yield from ((index, {call.tensor: one}) for (index, call), one in zip(pack, answers, strict=True))
+            (firsts, _), *second = turns(pack)
+            twins = second[0][0] if second else []
+            answers = self._answers([one[1] for one in firsts], [one[1] for one in twins], len(jobs) == 1)
+            # In reverse, so that a call which ran twice keeps its first answer.
+            by_tensor = {
+                (index, call.tensor): answer
+                for (index, call), answer in reversed(list(zip([*firsts, *twins], answers, strict=True)))
+            }
+            yield from ((index, {tensor: answer}) for (index, tensor), answer in by_tensor.items())
+
+    def _refusal(self, call: Call) -> Answer | None:
+        if call.tensor != "output" and not self.has_gradient(call):
+            return NO_GRADIENTS
+        limit = self.limit(call)
+        return NoResult(Status.UNSUPPORTED, limit) if limit and isinstance(limit, str) else limit or None
 
     def survives(self, error: BaseException) -> bool:
         if not isinstance(error, Exception):
@@ -101,10 +130,11 @@ class Runtime(Device):
         except Exception:
             return False
 
-    def _answers(self, pack: list[Call], is_alone: bool) -> list[Answer]:
+    def _answers(self, calls: list[Call], twins: list[Call], is_alone: bool) -> list[Answer]:
+        pack = [*calls, *twins]
         before = [_snapshot(call) for call in pack]
         try:
-            results = type(self).compute(pack, **self.arguments)
+            results = type(self).compute(calls, **self.arguments, **({"twins": twins} if twins else {}))
         except Exception as error:
             if not (is_alone and self.survives(error)):
                 raise  # the runner splits the pack, until the error belongs to one case

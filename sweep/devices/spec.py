@@ -29,6 +29,8 @@ class DeviceSpec:
     python: str | None = None  # the full path of another environment's interpreter
     # The parent looks this up, as another environment may have a plug-in's module without its entry point.
     plug_in: str | None = None
+    # The descriptor of a snapshot from which its processes are forked, in the place of fresh ones.
+    origin: int | None = None
 
     @property
     def device_class(self) -> type[Device]:
@@ -48,6 +50,10 @@ class DeviceSpec:
     @property
     def packs_in_turn(self) -> bool:
         return self.device_class.packs_in_turn
+
+    @property
+    def takes_twins(self) -> bool:
+        return self.device_class.takes_twins
 
     @property
     def graph_size(self) -> int:

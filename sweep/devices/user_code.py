@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import dis
 import hashlib
 import os
 import re
@@ -82,14 +83,19 @@ def _describe(error: BaseException, path: Path) -> str:
     return f"{f'line {lines[-1]}: ' if lines else ''}{type(error).__name__}: {error}"
 
 
-def near_misses(module: ModuleType, names: Sequence[str]) -> Iterator[str]:
-    """A name that is as near to one that the file defines is taken for a helper of that one."""
+def near_misses(module: ModuleType, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each function that nothing calls, with the missing names that it may have been meant to have.
+
+    A name that is as near to one that the file defines is taken for a helper of that one.
+    """
+    tree = ast.parse(Path(module.__file__ or "").read_bytes())
+    used = {one.id for one in ast.walk(tree) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load)}
     for own, value in list(vars(module).items()):
-        if callable(value) and own not in names and not own.startswith("_"):
+        if callable(value) and not isinstance(value, type) and own not in (*names, *used) and own[0] != "_":
             scores = {name: _nearness(own, name) for name in names}
             nearest = [name for name in names if scores[name] == max(_NEAR, *scores.values())]
             if nearest and not any(hasattr(module, name) for name in nearest):
-                yield f"{own} is never called; did you mean {' or '.join(nearest)}?"
+                yield own, nearest
 
 
 def _nearness(one: str, other: str) -> float:
@@ -101,6 +107,17 @@ def _usual(name: str) -> str:
     name = re.sub(r"[^a-z0-9]", "", name.lower()).replace("convolution", "conv")
     rest, marks = re.subn(r"transposed?|de(?=conv)", "", name)
     return rest.replace("conv", "convtranspose", 1) if marks else name
+
+
+def is_raised_on_purpose(error: BaseException) -> bool:
+    """Whether a `raise` statement outside PyTorch began it, in Python or in Cython."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if not last or last.tb_frame.f_globals.get("__name__", "").partition(".")[0] == "torch":
+        return False
+    code = last.tb_frame.f_code
+    return code.co_filename.endswith(".pyx") or dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def is_users_file(path: str) -> bool:

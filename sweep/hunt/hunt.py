@@ -74,8 +74,14 @@ def _stored_hunt(
     folder = RunFolder(expanded(options["out"])) if options["resume"] and options["out"] else None
     if not (folder and folder.holds_a_run()):
         return None
-    if not (stored := folder.read_manifest().get("hunt")):
+    manifest = folder.read_manifest()
+    if not (stored := manifest.get("hunt")):
         raise BadInput(f"{folder.path} is no hunt; go on with it by `sweep run {folder.path} --resume`")
+    if manifest["finished"]:
+        raise BadInput(
+            f"the hunt in {folder.path} has ended; read it with `sweep show` and `sweep explain`, "
+            "or hunt on with another --out"
+        )
     if seed not in (None, stored["seed"]):
         raise BadInput(f"{folder.path} was hunted with --seed {stored['seed']}; leave out --seed to go on")
     return dict(stored, minutes=minutes or stored["minutes"])

@@ -37,8 +37,7 @@ class Verdict:
 
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     if isinstance(answer, NoResult):
-        cause = answer.cause if answer.status in ALWAYS_FAILING else ""
-        return Verdict(answer.status, [Fact.SAID(text=answer.message)], {"cause": cause})
+        return Verdict(answer.status, [Fact.SAID(text=answer.message)], {"cause": answer.cause})
     if _is_plainly_exact(answer, expected):
         figures = {**_NO_DIFF, "elements": answer.values.size, "digest": digest(answer.values, has_nan=False)}
         return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))

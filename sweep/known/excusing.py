@@ -1,6 +1,6 @@
 """Running and marking the cases that a rule expects to fail on one device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sweep.devices.spec import DeviceSpec, parse_devices
@@ -25,9 +25,14 @@ _started: set[str] = set()
 
 class KnownFailures:
     def __init__(
-        self, expectations: Expectations, device: Supervisor, info: DeviceInfo, setup: LaneSetup
+        self,
+        expectations: Expectations,
+        only_named: Callable[[Sequence[Case]], Expectations] | None,
+        device: Supervisor,
+        info: DeviceInfo,
+        setup: LaneSetup,
     ) -> None:
-        self._expectations = expectations
+        self._expectations, self._only_named = expectations, only_named
         self._device = device
         self._spec = device.process.spec
         self._checker = Checker(self._spec.label, info, replace(setup, repeat=1), device.run)
@@ -55,11 +60,20 @@ class KnownFailures:
                     cases.add((number, "covered", row.case))
                     if row.failed:
                         cases.add((number, "failed", row.case))
-            if row.failed and (excuse := self._excuse(sighting)) is not None:
+            if row.failed and (excuse := self._excuse(sighting, rules)) is not None:
                 cases.add((excuse, "known", row.case))
                 row.failed, row.known = False, True
                 row.notes.insert(0, Fact.KNOWN(rule=str(rules[excuse])))
+        self._name_bugs([one for one in sightings if one.row.failed])
         return RuleCounts((number, self._spec.label, kind) for number, kind, _ in cases)
+
+    def _name_bugs(self, failures: Sequence[Sighting]) -> None:
+        found = self._only_named([one.row.case for one in failures]) if self._only_named and failures else {}
+        for failure in failures:
+            row, rules = failure.row, found.get((failure.row.case.line, self._spec.label), {})
+            if (number := self._excuse(failure, rules)) is not None:
+                row.library_bug = str(rules[number])
+                row.notes.insert(0, Fact.LIBRARY_BUG(rule=row.library_bug))
 
     def _rules(self, case: Case) -> dict[int, KnownRule]:
         return self._expectations.get((case.line, self._spec.label), {})
@@ -76,13 +90,13 @@ class KnownFailures:
         # A rule's short time limit or a kill from outside must not fail the run, so try once more.
         if outcome and outcome.fault and (outcome.fault.waited or outcome.fault.killed):
             seen = self._checker.judge(question_on(job), outcome)
-            if any(one.row.failed and self._excuse(one) is None for one in seen):
+            if any(one.row.failed and self._excuse(one, self._rules(job.planned)) is None for one in seen):
                 return self._device.run_apart(job)
         return outcome
 
-    def _excuse(self, failure: Sighting) -> int | None:
-        """The number of the first rule by which this failure is known."""
-        for number, rule in self._rules(failure.row.case).items():
+    def _excuse(self, failure: Sighting, rules: Mapping[int, KnownRule]) -> int | None:
+        """The number of the first rule that describes this failure."""
+        for number, rule in rules.items():
             if rule.unless_strict and self._checker.setup.strict:
                 continue
             if rule.describes(failure.row) and self._is_cured(failure, rule) and self._is_same(failure, rule):
@@ -96,7 +110,9 @@ class KnownFailures:
         if not all(self._always_passes(cure, failure) for cure in cures):
             return False
         # A fresh process alone would cure a stale cache, so the uncured device must fail in one too.
-        needs_control = cures and spec.runs_own_code and not self._runs_alone(failure.row.case)
+        needs_control = (
+            cures and spec.runs_own_code and not (rule.alone or self._runs_alone(failure.row.case))
+        )
         return not needs_control or any(one.row.failed for one in self._calls(spec, failure))
 
     def _always_passes(self, variant: DeviceSpec, failure: Sighting) -> bool:

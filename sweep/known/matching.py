@@ -3,9 +3,9 @@
 import copy
 import pickle
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,24 +34,35 @@ _InForce = tuple[int, KnownRule, list[str]]
 
 class Matcher:
     def __init__(
-        self, rules: Sequence[KnownRule], specs: Sequence[DeviceSpec], infos: Mapping[str, DeviceInfo]
+        self,
+        rules: Sequence[KnownRule],
+        specs: Sequence[DeviceSpec],
+        infos: Mapping[str, DeviceInfo],
+        only_named: Sequence[KnownRule] = (),
     ) -> None:
+        """A failure that one of `only_named` describes still fails, and its row names that bug."""
         self._rules = rules
         self._specs = {spec.label: spec for spec in specs if spec.label in infos}
-        self._in_force: list[_InForce] = []
+        self._in_force = list(self._about_the_devices(rules, infos))
+        # Once, and not with every chunk.
+        self._pickled = pickle.dumps(self._in_force)
+        named = list(self._about_the_devices(only_named, infos))
+        self._named = pickle.dumps(named) if named else b""
+
+    def _about_the_devices(
+        self, rules: Sequence[KnownRule], infos: Mapping[str, DeviceInfo]
+    ) -> Iterator[_InForce]:
         for number, rule in enumerate(rules):
             with located(f"the known failure {quote(rule.reason)}"):
                 labels = [label for label, spec in self._specs.items() if _is_about(rule, spec, infos[label])]
             if labels:
-                self._in_force.append((number, rule, labels))
-        # Once, and not with every chunk.
-        self._pickled = pickle.dumps(self._in_force)
+                yield number, rule, labels
 
     def expectations(self, cases: Sequence[Case]) -> Expectations:
         return _expectations(self._pickled, cases)
 
     def excuser_for(self, cases: Sequence[Case]) -> "_Excusers | None":
-        return _Excusers(self._pickled, cases) if self._in_force else None
+        return _Excusers(self._pickled, cases, self._named) if self._in_force or self._named else None
 
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
@@ -122,13 +133,16 @@ class _Excusers:
 
     pickled: bytes
     cases: Sequence[Case]
+    named: bytes = b""
 
     @cached_property
     def _found(self) -> Expectations:
         return _expectations(self.pickled, self.cases)
 
     def __call__(self, *device: Any) -> KnownFailures | None:
-        return KnownFailures(self._found, *device) if self._found else None
+        # The rules that are only named are matched to failures alone, which spares a green run that work.
+        named = partial(_expectations, self.named) if self.named else None
+        return KnownFailures(self._found, named, *device) if self._found or named else None
 
 
 def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:

@@ -1,14 +1,14 @@
 """What goes to a device and what comes back."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sweep.model.case import Case
-from sweep.model.notes import cause_of_error
+from sweep.model.notes import FORWARD_ONLY, UNDECLARED, cause_of_error
 from sweep.model.row import Status
 
 Array = NDArray[Any]
@@ -41,6 +41,12 @@ class Job:
     def planned(self) -> Case:
         return self.rerun_of or self.case
 
+    @property
+    def forward(self) -> "Job":
+        """The same without its gradients."""
+        case = replace(self.case, grads="none")
+        return Job(case, {role: self.operands[role] for role in case.roles})
+
 
 @dataclass(frozen=True)
 class Computed:
@@ -62,7 +68,7 @@ class NoResult:
 
     status: Status
     message: str
-    # For a crash: the signal or the exit code.
+    # For a crash: the signal or the exit code. For `unsupported`: FORWARD_ONLY or UNDECLARED, if it is one.
     ending: str = ""
     # For an error: the frames in the user's own files.
     traceback: str = ""
@@ -76,6 +82,14 @@ class NoResult:
 
 
 Answer = Computed | NoResult
+NO_GRADIENTS = NoResult(
+    Status.UNSUPPORTED, "the device is forward only; see backward=decomposed", FORWARD_ONLY
+)
+
+
+def undeclared(reason: str, cure: str) -> NoResult:
+    """For a tensor that was asked for and that no stated limit excuses. It makes the run incomplete."""
+    return NoResult(Status.UNSUPPORTED, f"{reason}; {cure}", UNDECLARED)
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,9 @@ class Fact(Enum):
     FAILED_AFTER = "passes alone, but failed after `{case}`"
     SOMETIMES_ALONE = "only sometimes, even alone in a fresh process: "
     SOMETIMES = "only sometimes: it passed {count} reruns alone in a fresh process: "
+    HARMS_ITSELF = (
+        "only sometimes: it passes as a process's first call, and no one earlier case is the cause: "
+    )
     IN_COMPANY = "it passes alone, but not after the {count} cases from `{case}` on: "
     CASES_PASS = (
         "only sometimes, or only after other cases: the cases from here to `{case}` pass one by one: "
@@ -84,6 +87,7 @@ class Fact(Enum):
     )
     BREAKS_CASE = "it harms a later case: it passes, but `{case}` then fails in the same process: {text}"
     KNOWN = "known: {rule}"
+    LIBRARY_BUG = "a known bug of the library: {rule}"
 
     def __call__(self, **details: Any) -> "Note":
         return Note(self, details)
@@ -113,6 +117,8 @@ NAMED_CAUSES = {
     LOST_DIGITS: "a loss of more digits than rounding takes",
     STRAY_WRITE: "a write outside the call's own tensors",
 }
+# The causes of an unsupported tensor: a gradient of a device that has none, and a limit that nobody declared.
+FORWARD_ONLY, UNDECLARED = "forward_only", "undeclared"
 # A correct algorithm can have these. Each has shipped rules of its name.
 ACCEPTABLE_CAUSES = (WINOGRAD, NAN_ACROSS_GROUPS, SATURATION)
 _BLOCKS = (Fact.SYMPTOM, Fact.TRACEBACK)

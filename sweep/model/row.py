@@ -65,6 +65,7 @@ class Row:
     case_number: int | None = None
     cause: str = ""
     layers: str = ""
+    library_bug: str = ""
 
     @property
     def message(self) -> str:

@@ -1,16 +1,32 @@
 """Text from devices and users, made fit to store and to print: plain, in tables and in Markdown."""
 
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters would drive a terminal, and lone surrogates cannot be written as UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# Not the rest of a URL or of a relative path, and not the system's own files.
+_FOLDERS = re.compile(r"""(?<![\w./~)\]}*<-])(?<!:(?=//))/(?!(?:dev|proc|sys)/)(?:[^\s/'"`]+/)+""")
 
 
 def printable(text: str) -> str:
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def without_folders(text: str, files: Iterable[object] = ()) -> str:
+    """For text that is to be published: each absolute path is cut to its last name.
+
+    A space ends a path, except within the folders of `files`, of the working directory and of Python.
+    """
+    paths = [Path(str(one)).parent for one in files] + [Path.cwd(), Path.home(), Path(sys.prefix)]
+    spaced = {str(one) for path in paths for one in (path, *path.parents) if " " in str(one)}
+    for folder in sorted(spaced, key=len, reverse=True):
+        text = text.replace(folder, "/folder")
+    return _FOLDERS.sub("", text)
 
 
 def shorten(text: str, length: int) -> str:

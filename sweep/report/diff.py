@@ -14,6 +14,7 @@ from sweep.report.commands import WIDTH, example_lines
 from sweep.report.summary import VerdictLine, incomplete, tensors_checked
 from sweep.store import agreement
 from sweep.store.comparison import Comparison
+from sweep.store.ledger import count_forward_only
 from sweep.store.pairing import Change
 from sweep.store.results import Results
 
@@ -82,7 +83,10 @@ class DiffSummary:
         passed = "no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
         lost = sum(match.pairing.dropped_failures for match in matches)
         passed += f"; {counted(lost, 'failing case')} did not run again" * bool(lost)
-        counts = {label: outcomes[label] for match in matches if (label := match.new_label) in outcomes}
+        new = self.comparison.new
+        lacking = count_forward_only(new.tables) if "cause" in new.columns else Counter()
+        labels = [match.new_label for match in matches if match.new_label in outcomes]
+        counts = {label: {**outcomes[label], "forward_only": lacking[label]} for label in labels}
         return lines or [VerdictLine("PASSED", "; ".join([passed, *tensors_checked(counts)]))]
 
     def count_rows(self) -> list[list[str]]:

@@ -19,15 +19,21 @@ def findings_lines(
     lines = [f"{counted(len(findings), 'finding')} in {counted(cases, 'failing case')}.", ""]
     for finding in findings:
         lines += [*_finding(finding, folder), ""]
+    if any(finding.issue for finding in findings):
+        lines.append(
+            "Beside a new bug's script lie a report for a tracker (.md) and a known-failure rule (.toml)."
+        )
+    if any(finding.library_bug for finding in findings):
+        lines.append("To accept the libraries' known bugs, give `sweep run` --known upstream.")
     return [
         *lines,
-        "Beside each script lie a report for a tracker (.md) and a known-failure rule (.toml).",
         f"After a fix: {shlex.join(['sweep', 'run', str(folder.path), '--failed'])}",
     ]
 
 
 def _finding(finding: Finding, folder: RunFolder) -> list[str]:
-    facts = [("rule", finding.rule or NO_RULE)]
+    facts = [("known", finding.library_bug)] if finding.library_bug else []
+    facts.append(("rule", finding.rule or NO_RULE))
     if finding.rule_on_run:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
     if finding.rule_on_new_cases:

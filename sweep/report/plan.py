@@ -11,10 +11,12 @@ _LONGEST_LINE = 150
 
 
 def describe_cases(name: str, census: Mapping[str, Any], shard: Mapping[str, int] | None = None) -> str:
-    own = census["cases"] - census["added"]
+    own = census["cases"] - census["added"] - census["twins"]
     text = f"{name}: {counted(own, 'case')}"
     if census["sampled_from"] not in (None, own):
         text += f", sampled from {_amount(census['sampled_from'], census)}"
+    if census["twins"]:
+        text += f", and {census['twins']:,} more that repeat them on real-valued data"
     if census["added"]:
         text += f", and {census['added']:,} more from --also"
     if shard and shard["of"] > 1:

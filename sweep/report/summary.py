@@ -20,7 +20,7 @@ from sweep.report.plan import describe_cases, emptied_lines
 from sweep.store import agreement
 from sweep.store.audit import Tables
 from sweep.store.folder import Manifest, RunFolder
-from sweep.store.ledger import ROUNDED_FILLS, DeviceTally, Ledger, make_ledger, tally
+from sweep.store.ledger import DeviceTally, Ledger, make_ledger, tally
 from sweep.store.results import Results
 
 _SHOWN_FAILURES = 3
@@ -101,6 +101,10 @@ class Summary:
         problems = incomplete(self.problems)
         checked = [how_much_was_checked(self.manifest, self.ledger)] if self.manifest and self.ledger else []
         if failing := self._cases("failed"):
+            if overflowing := self._cases("overflow"):
+                checked.insert(
+                    0, f"the layer overflows its dtype, which is no bug of a device, in {overflowing}"
+                )
             return [VerdictLine("FAILED", "; ".join([failing, *checked])), *problems]
         if not checked:
             return [
@@ -141,26 +145,12 @@ class Summary:
             lines.append(
                 f"A small bug could hide in the data of {weak}; `sweep show RUN --where weak` says why."
             )
-        if self._ran_on_integers_alone:
-            lines.append(
-                "It ran on whole numbers, which show a misplaced term but no loss of precision. "
-                "To check that too: --set fill=integers,normal"
-            )
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
                 lines.append(offer_to_accept(cases, cause))
         for device in self.manifest["devices"] if self.manifest else ():
             lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
-
-    @property
-    def _ran_on_integers_alone(self) -> bool:
-        fills = {fill for one in self.tallies.values() for fill in one.fills}
-        # An import of int8 layers says so itself, and the cases that failed before are not the user's choice.
-        is_said = self.manifest and (
-            self.manifest["failed_before"] or any("fill=" in note for note in self.manifest["notes"])
-        )
-        return bool(fills and fills.isdisjoint(ROUNDED_FILLS) and "sampled" not in fills and not is_said)
 
     def narrowed(self) -> list[str]:
         """Where a device is `imprecise` and passes."""
@@ -217,7 +207,11 @@ class Summary:
         """A line for each rule, under headings."""
         met = self.manifest["known"]["met"] if self.manifest else []
         cured = [one for one in met if one["example_passes"]]
+        bugs = sorted({text for one in self.tallies.values() for text in one.library_bugs})
         sections = {
+            "Known bugs of the libraries, which fail the run unless you give --known upstream:": [
+                f"{self._cases(text)}: {text}" for text in bugs
+            ],
             "Known failures:": _rule_lines([one for one in met if one["known"]], "known"),
             "Known bugs that do not show here, as their examples pass:": _rule_lines(cured, "covered"),
         }
@@ -287,7 +281,8 @@ def how_much_was_checked(manifest: Manifest, ledger: Ledger) -> str:
 def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
     """In all, and then for each device that checked much less than its own."""
     counts = {
-        label: (one["checked"], sum(one.get(part, 0) for part in _PARTS)) for label, one in by_device.items()
+        label: (one["checked"], sum(one.get(part, 0) for part in _PARTS) - one["forward_only"])
+        for label, one in by_device.items()
     }
     if counts:
         checked, planned = map(sum, zip(*counts.values(), strict=True))
@@ -295,6 +290,8 @@ def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]
     for label, (checked, planned) in counts.items() if len(counts) > 1 else ():
         if checked < _NEARLY_ALL * planned:
             yield f"{label} checked {share_in_words(checked, planned)}"
+    if labels := [label for label, one in by_device.items() if one["forward_only"]]:
+        yield f"{' and '.join(labels)} {'is' if len(labels) == 1 else 'are'} forward only"
 
 
 def share_in_words(checked: int, planned: int, verb: str = "") -> str:

@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from sweep.judge.operands import OperandSource
 from sweep.model.case import Case
@@ -18,6 +19,7 @@ from sweep.model.row import Blame, Status
 from sweep.runner.process import Answers, Attempt, DeviceProcess, Fault
 
 _RERUNS_ALONE = 3
+_REPEATS_IN_ONE_PROCESS, _OTHERS_TRIED = 16, 5
 
 
 @dataclass
@@ -75,6 +77,8 @@ def investigate(process: DeviceProcess, job: Job, first: Attempt, source: Operan
         return unsettled(Fact.SOMETIMES(count=_RERUNS_ALONE))
     if not first_suffices:
         return unsettled(Fact.IN_COMPANY(count=len(suspects), case=suspects[0].line))
+    if _is_harmful_by_itself(process, job, source, first.company, suspects):
+        return unsettled(Fact.HARMS_ITSELF())
     outcome = Outcome.of(job, again.answers, note=Fact.FAILED_AFTER(case=suspects[0].line))
     accusation = Fact.BREAKS_CASE(case=job.case.line, text=fault.message)
     outcome.blames.append(Blame(suspects[0].id, process.spec.label, fault.status, accusation, fault.cause))
@@ -87,6 +91,24 @@ def find_culprit(company: list[Case], fails_after: Callable[[list[Case]], bool])
         return [], False
     length = 1 + bisect_left(range(1, len(company)), True, key=lambda n: fails_after(company[-n:]))
     return company[-length:], fails_after([company[-length]])
+
+
+def _is_harmful_by_itself(
+    process: DeviceProcess, job: Job, source: OperandSource, company: list[Case], suspects: list[Case]
+) -> bool:
+    """A case that corrupts memory may survive in a fresh process, and fail only once the heap has been used.
+
+    It then also breaks its process when it comes first, or fails after most other cases too.
+    """
+    process.start()
+    jobs = chain([job] * _REPEATS_IN_ONE_PROCESS, map(source, company[-_REPEATS_IN_ONE_PROCESS:]))
+    fault = next(filter(None, (process.attempt([[one]]).fault for one in jobs)), None)
+    process.stop()
+    if (fault and not fault.killed) or not _fails_after(process, job, source, suspects[:1]):
+        return True
+    others = [case for case in company if case.shapes not in (suspects[0].shapes, job.case.shapes)]
+    tried = others[:: max(len(others) // _OTHERS_TRIED, 1)]
+    return 2 * sum(_fails_after(process, job, source, [other]) for other in tried) > len(tried)
 
 
 def _fails_after(process: DeviceProcess, job: Job, source: OperandSource, company: list[Case]) -> bool:

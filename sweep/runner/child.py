@@ -2,17 +2,19 @@
 
 import contextlib
 import os
+import pickle
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 
-from sweep.devices.host import SCRATCH
+from sweep.devices.host import LANE, SCRATCH
 
 # Loads this very copy of sweep, installed or not, and nothing from the working directory.
 _BOOTSTRAP = """\
@@ -46,10 +48,25 @@ class Child:
         output: int,
         python: str | None = None,
         scratch: str = "",
+        shared: Sequence[int] = (),
     ) -> None:
-        """The folder `scratch` is removed with the child."""
-        self.connection, theirs = Pipe()
+        """The folder `scratch` is removed with the child. It inherits the descriptors `shared`."""
         init = Path(__file__).parent.parent / "__init__.py"
+        with self._guarded(scratch) as theirs:
+            self.process = subprocess.Popen(
+                [python or sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**environment, SCRATCH: self._scratch},
+                pass_fds=[theirs, *shared],
+                process_group=self._guard.pid,
+            )
+
+    @contextlib.contextmanager
+    def _guarded(self, scratch: str) -> Iterator[int]:
+        """Starts the guard, for a block that starts the child and hands it this end of the connection."""
+        self.connection, theirs = Pipe()
         quiet = subprocess.DEVNULL
         # Only a name: a device that wants the folder makes it.
         self._scratch = scratch or f"{tempfile.gettempdir()}/sweep-{secrets.token_hex(8)}"
@@ -57,20 +74,14 @@ class Child:
             [*_GUARD, self._scratch], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
         )
         try:
-            self.process = subprocess.Popen(
-                [python or sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs.fileno())],
-                stdin=quiet,
-                stdout=output,
-                stderr=output,
-                env={**environment, SCRATCH: self._scratch},
-                pass_fds=[theirs.fileno()],
-                process_group=self._guard.pid,
-            )
+            with theirs:
+                yield theirs.fileno()
         except OSError:
             self._guard.communicate()
             raise
-        finally:
-            theirs.close()
+
+    def _wait(self) -> int:
+        return self.process.wait()
 
     def kill(self) -> int:
         """End the child and all that it started. Returns its exit code, negative for a signal."""
@@ -79,9 +90,22 @@ class Child:
                 os.killpg(self._guard.pid, signal.SIGKILL)
             self._guard.communicate()
         self.connection.close()
-        code = self.process.wait()
+        code = self._wait()
         shutil.rmtree(self._scratch, ignore_errors=True)
         return code
+
+
+class Copy(Child):
+    """A device's template that is forked from a snapshot, which `origin` leads to."""
+
+    def __init__(self, origin: int, environment: Mapping[str, str], output: int) -> None:
+        with self._guarded("") as theirs, socket.socket(fileno=os.dup(origin)) as requests:
+            variables = {SCRATCH: self._scratch, LANE: environment.get(LANE, "0")}
+            socket.send_fds(requests, [pickle.dumps((self._guard.pid, variables))], [theirs, output])
+
+    def _wait(self) -> int:
+        """It is the snapshot's child, so only the snapshot learns how it ended."""
+        return -signal.SIGKILL
 
 
 def name_of_exit(code: int) -> str:

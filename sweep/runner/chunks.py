@@ -5,12 +5,14 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.row import Blame, Row, RuleCounts
+from sweep.model.twins import paired
 from sweep.runner.blame import Outcome
 from sweep.runner.orders import LaneSetup
 from sweep.runner.supervisor import Supervisor
@@ -26,6 +28,8 @@ _MOST_OPERANDS = 384
 _WORTH_SORTING = 0.75
 
 Item = TypeVar("Item")
+# A case with its place in the plan.
+Numbered = tuple[Case, int]
 
 
 class Excuser(Protocol):
@@ -124,43 +128,49 @@ class Chunker:
         numbered = zip(cases, numbers, strict=False)
         if self._compiles:
             windows = iter(lambda: list(itertools.islice(numbered, WINDOW)), [])
-            packs: Iterable[list[tuple[Case, int]]] = itertools.chain.from_iterable(map(self._packs, windows))
+            packs: Iterable[list[Numbered]] = itertools.chain.from_iterable(map(self._packs, windows))
         else:
-            packs = batches(numbered, self._size, _case_of)
+            packs = batches(numbered, self._size, itemgetter(0))
         for index, pack in enumerate(packs):
             yield Chunk(index, [case for case, _ in pack], numbers=[number for _, number in pack])
 
-    def _packs(self, window: list[tuple[Case, int]]) -> list[list[tuple[Case, int]]]:
-        orders = (window, sorted(window, key=_by_channels), sorted(window, key=_by_output))
-        packings = [list(batches(one, self._size, _case_of, _MOST_OPERANDS)) for one in orders]
+    def _packs(self, window: list[Numbered]) -> list[list[Numbered]]:
+        """A case and its twin stay together, and count as one."""
+        pairs = list(paired(window, itemgetter(0)))
+        orders = (pairs, sorted(pairs, key=_by_channels), sorted(pairs, key=_by_output))
+        packings = [list(batches(one, self._size, _case_of, _MOST_OPERANDS, len)) for one in orders]
         as_planned, *as_sorted = counts = list(map(_count_operands, packings))
         best = counts.index(min(as_sorted)) if min(as_sorted) <= _WORTH_SORTING * as_planned else 0
-        return [sorted(pack, key=lambda item: item[1]) for pack in packings[best]]
+        return [sorted(itertools.chain(*pack), key=itemgetter(1)) for pack in packings[best]]
 
 
-def _case_of(item: tuple[Case, int]) -> Case:
-    return item[0]
+def _case_of(pair: list[Numbered]) -> Case:
+    return pair[0][0]
 
 
-def _by_channels(item: tuple[Case, int]) -> Any:
+def _by_channels(pair: list[Numbered]) -> Any:
     """Then by the output before the kernel and the input, as a grid has far more shapes of output."""
-    case = item[0]
+    case = _case_of(pair)
     channels = (case.batch, case.in_channels, case.out_channels, case.groups)
     return case.dtype, case.fill, case.seed, case.op, channels, case.output_size, case.kernel, case.size
 
 
-def _by_output(item: tuple[Case, int]) -> Any:
+def _by_output(pair: list[Numbered]) -> Any:
     """In a shard or a sample, too few cases with the same channels have an output in common."""
-    case = item[0]
-    return case.dtype, case.fill, case.seed, case.op, case.shapes["grad_output"], _by_channels(item)
+    case = _case_of(pair)
+    return case.dtype, case.fill, case.seed, case.op, case.shapes["grad_output"], _by_channels(pair)
 
 
-def _count_operands(packs: list[list[tuple[Case, int]]]) -> int:
-    return sum(len({one for case, _ in pack for one in case.operand_kinds}) for pack in packs)
+def _count_operands(packs: list[list[list[Numbered]]]) -> int:
+    return sum(len({one for pair in pack for one in _case_of(pair).operand_kinds}) for pack in packs)
 
 
 def batches(
-    items: Iterable[Item], size: int, case_of: Callable[[Item], Case], most_operands: int = 0
+    items: Iterable[Item],
+    size: int,
+    case_of: Callable[[Item], Case],
+    most_operands: int = 0,
+    copies: Callable[[Item], int] = lambda _: 1,
 ) -> Iterator[list[Item]]:
     """Runs of at most `size` items whose cases fit in memory together."""
     batch: list[Item] = []
@@ -168,12 +178,13 @@ def batches(
     elements = 0
     for item in items:
         case = case_of(item)
+        needed = case.elements * copies(item)
         full = len(batch) == size or len(operands) > most_operands
-        if batch and (full or elements + case.elements > CHUNK_ELEMENTS):
+        if batch and (full or elements + needed > CHUNK_ELEMENTS):
             yield batch
             batch, operands, elements = [], set(), 0
         batch.append(item)
-        elements += case.elements
+        elements += needed
         if most_operands:
             operands.update(case.operand_kinds)
     if batch:

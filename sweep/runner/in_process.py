@@ -23,7 +23,9 @@ from sweep.runner.worker import refusal_of, replies
 class OwnProcess(DeviceProcess):
     """It has no time limit, and no fresh worker: the device is started once."""
 
-    def __init__(self, spec: DeviceSpec, *_: object) -> None:
+    def __init__(self, spec: DeviceSpec, limits: object, environment: object, echo: bool) -> None:
+        """Only with `echo` does a person watch, and may the process keep the hooks for debugging."""
+        self._is_watched = echo
         self.spec, self.info, self._pid = spec, None, None
         self._device: Device | None = None
 
@@ -37,8 +39,9 @@ class OwnProcess(DeviceProcess):
     def start(self) -> DeviceInfo:
         if self._device is None:
             self._device = device = self.spec.device()
-            faulthandler.enable(sys.__stderr__ or 2, all_threads=False)
-            sys.addaudithook(self._notice_breakpoints)
+            if self._is_watched:
+                faulthandler.enable(sys.__stderr__ or 2, all_threads=False)
+                sys.addaudithook(self._notice_breakpoints)
             if refusal := refusal_of(device.load) or refusal_of(
                 lambda: setattr(self, "info", device.start())
             ):
@@ -80,7 +83,7 @@ class OwnProcess(DeviceProcess):
         pass
 
     def close(self) -> None:
-        pass
+        poison_fresh_memory(on=False)
 
 
 class OwnSite(Site):
@@ -105,4 +108,4 @@ class OwnSite(Site):
         return [(ticket, self._lane.run(*order))]
 
     def close(self) -> None:
-        pass
+        self._lane.close()

@@ -82,7 +82,8 @@ class LocalSite(Site):
 
     def _start(self) -> Child:
         number = next(n for n in itertools.count() if n not in self._numbers.values())
-        lane = Child("sweep.runner.lane", os.environ | ONE_THREAD, _STDERR)
+        origins = [spec.origin for spec in self._setup.devices if spec.origin is not None]
+        lane = Child("sweep.runner.lane", os.environ | ONE_THREAD, _STDERR, shared=origins)
         self._numbers[lane] = number
         _tell(lane, replace(self._setup, environment=self._setup.environment | {LANE: str(number)}))
         return lane

@@ -24,8 +24,8 @@ def without_malloc_cache(environment: Mapping[str, str]) -> dict[str, str]:
     return {**environment, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
-def poison_fresh_memory() -> None:
-    _set(M_PERTURB, PERTURBATION)
+def poison_fresh_memory(on: bool = True) -> None:
+    _set(M_PERTURB, PERTURBATION if on else 0)
 
 
 def keep_freed_memory() -> None:

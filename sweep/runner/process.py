@@ -20,7 +20,7 @@ from sweep.model.errors import SweepError
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.row import Status
 from sweep.runner import wire
-from sweep.runner.child import Child, describe_exit, name_of_exit
+from sweep.runner.child import Child, Copy, describe_exit, name_of_exit
 from sweep.runner.memory import private_bytes, without_malloc_cache
 from sweep.runner.orders import TimeLimits
 from sweep.runner.output import Output
@@ -97,9 +97,12 @@ class DeviceProcess:
     def launch(self) -> Child:
         """Begin importing the framework, without waiting for it."""
         if self._template is None:
-            python = self.spec.python
+            python, origin, output = self.spec.python, self.spec.origin, self._output.writer
             try:
-                self._template = Child("sweep.runner.worker", self._environment, self._output.writer, python)
+                if origin is None:
+                    self._template = Child("sweep.runner.worker", self._environment, output, python)
+                else:
+                    self._template = Copy(origin, self._environment, output)
             except OSError as error:
                 raise Unavailable(
                     f"{python or 'Python'} cannot be run ({error.strerror}); check it"
@@ -216,7 +219,7 @@ class DeviceProcess:
         wire.widen(theirs)
         with theirs, contextlib.suppress(OSError, RuntimeError):
             wire.send(self._worker, self.spec)
-            send_handle(template.connection, theirs.fileno(), template.process.pid)
+            send_handle(template.connection, theirs.fileno(), 0)  # only Windows needs the pid
         self._pid = self._receive(template.connection, deadline, limit)
         forked = time.monotonic()
         greeting = self._receive(self._worker, deadline, limit)

@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 
 from sweep.devices.base import Unavailable
 from sweep.model.case import Case
@@ -12,6 +13,7 @@ from sweep.model.job import Computed, Job, NoResult
 from sweep.model.notes import Fact
 from sweep.model.row import Status
 from sweep.model.text import counted
+from sweep.model.twins import paired
 from sweep.runner.blame import Outcome, investigate, run_alone
 from sweep.runner.orders import LaneSetup
 from sweep.runner.packs import Pack, PackRunner
@@ -51,8 +53,9 @@ class Supervisor(PackRunner):
         spec, packs = self.process.spec, []
         # CUDA stops a pack at its first fault. Run known failures alone, so that they cannot hide a new one.
         for single, group in groupby(jobs, excusable) if spec.packs_in_turn else [(False, iter(jobs))]:
-            some, size = list(group), 1 if single else spec.pack_size
-            packs += [some[start : start + size] for start in range(0, len(some), size)]
+            units = list(paired(group, attrgetter("case"))) if spec.takes_twins else [[job] for job in group]
+            size = 1 if single else spec.pack_size
+            packs += [list(chain(*units[start : start + size])) for start in range(0, len(units), size)]
         try:
             self.run_packs(packs if self.lost is None else [], outcomes)
         except SweepError as error:

@@ -12,6 +12,7 @@ from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
 from sweep.model.text import counted
+from sweep.model.twins import naming_its_fill
 from sweep.runs.request import stored_devices
 from sweep.runs.support import support_of
 from sweep.store.comparison import Comparison, compare
@@ -76,7 +77,8 @@ def extra_lines(config: str, state: NightState, options: Mapping[str, Any]) -> l
         with located(f"{state.path}: the carried case {quote(line)}"):
             parse_line(line)
     new = _new_lines(config, options) if options["sample"] else []
-    return [f"# new tonight, by seed {options['sample_seed']}", *new, "# carried forward", *carried]
+    heading = f"# new tonight, by seed {options['sample_seed']}"
+    return [heading, *map(naming_its_fill, new), "# carried forward", *map(naming_its_fill, carried)]
 
 
 def _new_lines(config: str, options: Mapping[str, Any]) -> list[str]:
@@ -88,7 +90,7 @@ def _new_lines(config: str, options: Mapping[str, Any]) -> list[str]:
 
 
 def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], bool]:
-    """What it did, and whether the run is only a part of a night."""
+    """What it did, and whether the run is only a part of a night or is refused in spite of `accept`."""
     with ExitStack() as stack:
         tonight = stack.enter_context(open_results(run))
         if not tonight.folder:
@@ -98,7 +100,7 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
         before = state.read_carried()
         comparison = compare(good, tonight, before)
         objections = tonight.problems if accept else comparison.problems or comparison.regressions
-        is_a_part = bool(tonight.gaps or (objections and objections == comparison.narrowings))
+        is_incomplete = bool(tonight.gaps or (objections and (accept or objections == comparison.narrowings)))
         declined, absent = unchecked(before, tonight.tables)
         # Accepting a night retires the devices and the cases that it lacks.
         absent = {} if accept and not objections else absent
@@ -107,7 +109,7 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
             state.write_carried(carried)
             if not objections:
                 state.keep_as_good(tonight.folder)
-    refusal = f"{'INCOMPLETE: ' * is_a_part}{run} is not kept as good: {'; '.join(objections)}"
+    refusal = f"{'INCOMPLETE: ' * is_incomplete}{run} is not kept as good: {'; '.join(objections)}"
     fixed = len({*lines_of(before)} - {*lines_of(carried)})
     return [
         refusal if objections else f"{run} is now the last good night.",
@@ -118,4 +120,4 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
             f"such as `{min(cases, key=len)}`"
             for label, cases in joined(declined, absent).items()
         ),
-    ], is_a_part
+    ], is_incomplete

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from sweep.devices.base import Absent
 from sweep.judge.own_tensors import OwnTensors
 from sweep.known.matching import Matcher
-from sweep.known.rules import describe_rules, stored_rules
+from sweep.known.rules import describe_rules, shipped_rules, stored_rules
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
@@ -89,12 +90,18 @@ def execute(
             raise BadInput("a folder of tensors does not travel to a cluster; leave out --ray")
         setup = replace(setup, source=OwnFiles(files))
     with Pool(_site(request, setup, display)) as pool:
-        infos, absent = _present_devices(request, pool.probe())
+        found = pool.probe()
+        infos = _present_devices(request, found)
+        absent = {label: str(answer) for label, answer in found.items() if isinstance(answer, Absent)}
+        broken = {label: str(answer) for label, answer in found.items() if label not in (*infos, *absent)}
         for label, reason in absent.items():
             if label == next(first for first in absent if absent[first] == reason):
                 display.say(f"{label} is absent: {reason}")
-        manifest = describe_run(request, infos, absent)
-        known = Matcher(request.rules, request.devices, infos)
+        manifest = describe_run(request, infos) | {"absent_devices": absent, "broken_devices": broken}
+        unasked = (
+            [] if request.settings.no_known else [one for one in shipped_rules() if one not in request.rules]
+        )
+        known = Matcher(request.rules, request.devices, infos, only_named=unasked)
         for rule in known.idle_rules():
             display.say(
                 f"no device of this run has the name, options and versions of the rule {quote(rule.reason)}"
@@ -149,9 +156,7 @@ def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
     return LocalSite(setup, demand, hurry=request.devices_named and census.cases >= _WORTH_ALL_LANES)
 
 
-def _present_devices(
-    request: Request, found: Mapping[str, DeviceInfo | SweepError]
-) -> tuple[dict[str, DeviceInfo], dict[str, str]]:
+def _present_devices(request: Request, found: Mapping[str, DeviceInfo | SweepError]) -> dict[str, DeviceInfo]:
     for label, answer in found.items():
         if isinstance(answer, BadInput):
             raise BadInput(f"device {label}: {answer}")
@@ -162,7 +167,7 @@ def _present_devices(
         raise IncompleteRun(
             "\n".join(f"device {label} is not available: {absent[label]}" for label in missing)
         )
-    return infos, absent
+    return infos
 
 
 def _run_chunks(work: Work) -> bool:
@@ -264,7 +269,7 @@ def _finish(
             "ledger": make_ledger(manifest, tallies),
             "finished": None if problems else now(),
         }
-        problems = problems or _left_unchecked(folder, manifest)
+        problems = problems or _left_unchecked(folder, manifest, tallies)
         manifest |= {"complete": not problems, "problems": problems}
         folder.write_manifest(manifest)
         if manifest["finished"]:
@@ -272,13 +277,13 @@ def _finish(
     return Finished(folder, manifest, tallies)
 
 
-def _left_unchecked(folder: RunFolder, manifest: Manifest) -> list[str]:
+def _left_unchecked(folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> list[str]:
     """The problems of a run that has reached its end."""
     audit = audit_rows(folder.exported_tables, manifest["plan"]["cases"], manifest)
     declined, _ = unchecked(manifest["failed_before"], folder.exported_tables)
     return [
         *(f"an internal error; please report it: {fault}" for fault in audit.missing + audit.surplus),
-        *shortfalls(manifest, manifest["ledger"]),
+        *shortfalls(manifest, tallies),
         *(
             f"{label} no longer checks what failed in {counted(len(cases), 'case')}, which is no fix"
             for label, cases in declined.items()

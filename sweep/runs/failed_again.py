@@ -16,6 +16,7 @@ from sweep.model.files import expanded
 from sweep.model.layers import with_layers
 from sweep.model.line import needs_own_tensors
 from sweep.model.text import counted
+from sweep.model.twins import naming_its_fill
 from sweep.runs.own_tensors import npz_files, read_folder
 from sweep.runs.request import Request, make_request, stored_devices
 from sweep.store.audit import audit_run
@@ -36,9 +37,8 @@ def request_failures(
     failures, unstable = failures_in(folder.tables), set()
     for table in folder.tables(["case", "layers", "failed", "unstable"]):
         failed = table.filter(pc.field("failed"))
-        lines.update(
-            dict.fromkeys(map(with_layers, failed["case"].to_pylist(), failed["layers"].to_pylist()))
-        )
+        cases = map(naming_its_fill, failed["case"].to_pylist())
+        lines.update(dict.fromkeys(map(with_layers, cases, failed["layers"].to_pylist())))
         unstable.update(failed.filter(pc.field("unstable"))["case"].to_pylist())
     if not lines:
         if not manifest["complete"]:

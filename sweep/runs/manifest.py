@@ -18,7 +18,7 @@ from sweep.store.folder import Manifest, now
 from sweep.store.migration import FORMAT_VERSION
 
 
-def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapping[str, str]) -> Manifest:
+def describe_run(request: Request, infos: Mapping[str, DeviceInfo]) -> Manifest:
     settings, source = request.settings, request.config.source
     specs = [spec for spec in request.devices if spec.label in infos]
     return {
@@ -56,14 +56,13 @@ def describe_run(request: Request, infos: Mapping[str, DeviceInfo], absent: Mapp
         # require_checked is stored with each device, since the parts of a merged run may differ in it.
         "devices": [
             {
-                **{name: value for name, value in vars(spec).items() if name != "plug_in"},
+                **{name: value for name, value in vars(spec).items() if name not in ("plug_in", "origin")},
                 **dataclasses.asdict(infos[spec.label]),
                 "require_checked": settings.require_checked,
             }
             for spec in specs
         ],
         "failed_before": request.failed_before,
-        "absent_devices": dict(absent),
         "notes": request.config.notes,
     }
 

@@ -10,12 +10,9 @@ from sweep.devices.registry import STORED
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
-from sweep.model.line import EXAMPLE, parse_line, read_keys, why_invalid
+from sweep.model.line import EXAMPLE, parse_line
 from sweep.runs.own_tensors import read_data
 from sweep.runs.request import Request, make_request
-
-# Integers tell a bug from rounding; real numbers show narrowed precision.
-_FILLS = ("integers", "normal")
 
 
 def read_line(line: str) -> Case:
@@ -29,14 +26,7 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
     """With the case, and notes on its data."""
     if data is None:
         case = read_line(line)
-        fills = (
-            [case.fill]
-            if "fill" in read_keys(line)
-            else [one for one in _FILLS if not why_invalid(replace(case, fill=one))]
-        )
-        request = make_request(
-            Source("case", "\n".join(replace(case, fill=one).line for one in fills)), options
-        )
+        request = make_request(Source("case", " ".join(line.split())), options)
         return case, replace(request, devices=with_tf32(request.devices, case)), []
 
     with located(f"--data {data}"):

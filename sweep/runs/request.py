@@ -60,9 +60,15 @@ def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | So
 
 
 def make_request(
-    config: str | Source | None, options: Mapping[str, Any], only: Sequence[str] = ()
+    config: str | Source | None,
+    options: Mapping[str, Any],
+    only: Sequence[str] = (),
+    specs: Sequence[DeviceSpec] = (),
 ) -> Request:
-    """`only` are case lines to run in the place of the config's own, judged as those would be."""
+    """`only` are case lines to run in the place of the config's own, judged as those would be.
+
+    `specs` are the devices that the options name, where the caller has read them already.
+    """
     given = read_options(options)
     if "known" in given:
         given["known"] = [locate_rules(name) for name in given["known"]]
@@ -97,7 +103,7 @@ def make_request(
     if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
         devices = stored_devices(stored)
     elif "devices" in given:
-        devices = parse_devices(settings.devices, results=parsed.source.results)
+        devices = list(specs) or parse_devices(settings.devices, results=parsed.source.results)
     else:
         with located(f"{parsed.source.name}: devices"):
             devices = parse_devices(
@@ -117,10 +123,11 @@ def make_request(
         # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
         rules = stored_rules(stored)
     if only:
-        parsed = replace(parsed, cases=list(map(parse_line, only)), grids=[], imported={})
+        cases = list(map(parse_line, only))
+        parsed = replace(parsed, cases=cases, with_a_fill=set(cases), grids=[], imported={})
         settings = replace(settings, **{name: getattr(Settings(), name) for name in _CHOOSING})
     with support_of(devices) if settings.supported else nullcontext() as is_supported:
-        plan = Plan(parsed, settings, is_supported)
+        plan = Plan(parsed, settings, is_supported, not stored or stored["plan"]["has_twins"])
     return Request(
         parsed, given, settings, plan, devices, named, baseline, folder, stored, rules, is_a_part=bool(only)
     )
@@ -169,7 +176,8 @@ def _stored_source(stored: Manifest) -> str | Source:
 
 def stored_devices(manifest: Manifest) -> list[DeviceSpec]:
     return [
-        _restored(DeviceSpec, one | {"plug_in": plug_in_of(one["back_end"])}) for one in manifest["devices"]
+        _restored(DeviceSpec, one | {"plug_in": plug_in_of(one["back_end"]), "origin": None})
+        for one in manifest["devices"]
     ]
 
 

@@ -10,6 +10,7 @@ from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Job, NoResult
+from sweep.model.notes import UNDECLARED
 from sweep.model.row import Status
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
@@ -50,6 +51,6 @@ def _declines(process: DeviceProcess, case: Case) -> bool:
     }
     attempt = process.attempt([[Job(case, operands)]], _SECONDS)
     return not attempt.fault and all(
-        isinstance(one, NoResult) and one.status is Status.UNSUPPORTED
+        isinstance(one, NoResult) and one.status is Status.UNSUPPORTED and one.cause != UNDECLARED
         for one in attempt.finished[0][0].values()
     )

@@ -57,6 +57,7 @@ class Finding:
     issue: str = ""
     known_rule: str = ""
     layers: list[str] = field(default_factory=list)
+    library_bug: str = ""
 
     @property
     def number(self) -> int:

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
-from sweep.model.notes import ACCEPTABLE_CAUSES
+from sweep.model.notes import ACCEPTABLE_CAUSES, FORWARD_ONLY, UNDECLARED
 from sweep.model.row import Status
 from sweep.model.tensors import FILLS, TENSORS
-from sweep.model.text import percent
+from sweep.model.text import counted, percent
 from sweep.store.folder import Manifest
 
 Ledger = dict[str, Any]
@@ -21,7 +21,7 @@ OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
 # On these a loss of precision shows.
 ROUNDED_FILLS = [name for name, fill in FILLS.items() if not fill.whole]
 _KEPT_FAILURES = 5
-_KEPT_REASONS = 1000
+_KEPT_REASONS, _SHOWN_REASONS = 1000, 3
 _COLUMNS = (
     "case",
     "layers",
@@ -36,6 +36,7 @@ _COLUMNS = (
     "unstable",
     "weak",
     "message",
+    "library_bug",
 )
 _NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
 
@@ -49,15 +50,20 @@ class DeviceTally:
     checked_tensors: set[str] = field(default_factory=set)
     # How many cases have a row of each kind that `_kinds` names.
     cases: Counter[str] = field(default_factory=Counter)
-    unsupported: Counter[str] = field(default_factory=Counter)  # tensors, by reason
-    fills: set[str] = field(default_factory=set)
+    # The unsupported tensors: those within a declared limit and the others, by reason, and the gradients of a
+    # device that has none.
+    unsupported: Counter[str] = field(default_factory=Counter)
+    undeclared: Counter[str] = field(default_factory=Counter)
+    forward_only: int = 0
+    # The libraries' bugs that its failures match. `cases` counts each under its text.
+    library_bugs: set[str] = field(default_factory=set)
     # The first failing row of the first failing cases.
     failures: list[dict[str, Any]] = field(default_factory=list)
 
 
 def make_ledger(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Ledger:
     plan, shard = manifest["plan"], manifest["shard"]
-    chosen = plan["cases"] - plan["added"]
+    chosen = plan["cases"] - plan["added"] - plan["twins"]
     imported = plan["imported"] or {"problems": 0, "skipped": 0, "repeated": 0}
     dropped = {
         "skipped_by_import": imported["skipped"],
@@ -96,29 +102,50 @@ def _cases(tally: DeviceTally, planned: int) -> dict[str, int]:
 
 def _tensors(tally: DeviceTally, planned: int) -> dict[str, int]:
     outcomes = {name: tally.outcomes[name] for name in OUTCOMES}
-    return {"planned": planned, "not_run": planned - tally.tensors.total(), **outcomes}
+    not_run = planned - tally.tensors.total()
+    return {"planned": planned, "not_run": not_run, **outcomes, "forward_only": tally.forward_only}
 
 
-def share_imported(manifest: Manifest) -> float:
-    """Of the convolutions in the run's source."""
-    imported = manifest["plan"]["imported"]
-    return 1 - imported["skipped"] / imported["problems"] if imported else 1
-
-
-def shortfalls(manifest: Manifest, ledger: Ledger) -> Iterator[str]:
-    """A problem for each device that checked nothing, or less than the run requires."""
+def shortfalls(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Iterator[str]:
+    """A problem for each thing that was asked for, and that went unchecked with no declared limit."""
+    plan, ledger = manifest["plan"], make_ledger(manifest, tallies)
+    if skipped := ledger["cases"]["skipped_by_import"]:
+        yield (
+            f"the import skipped {skipped:,} of {counted(plan['imported']['problems'], 'convolution')}; "
+            "to check only the others, run them as a plain list, "
+            "such as `sweep import SOURCE --out FILE` writes"
+        )
+    if invalid := plan["made_invalid"]:
+        what, reason = next(iter(invalid.items()))
+        others = f" and {len(invalid) - 1:,} more" if len(invalid) > 1 else ""
+        yield (
+            f"--set left no valid case of `{what}`{others}, as {reason}; "
+            "set other values, or leave that out with --where"
+        )
+    for label, reason in manifest["broken_devices"].items():
+        yield f"{label} is installed but does not start; mend it, or name the other devices with -d: {reason}"
     for device in manifest["devices"]:
         label, required = device["label"], device["require_checked"] or 0
         tensors = ledger["devices"][label]["tensors"]
+        for reason, count in tallies.get(label, DeviceTally()).undeclared.most_common(_SHOWN_REASONS):
+            yield f"{label} left {counted(count, 'tensor')} unchecked: {reason}"
+        owed = tensors["planned"] - tensors["forward_only"]
         if not tensors["checked"]:
             causes = ("it supports none of these cases", "every case that it ran is a known fault")
             yield f"{label} checked nothing, as {causes[tensors['known'] > 0]}"
-        elif (share := tensors["checked"] / tensors["planned"] * share_imported(manifest)) < required / 100:
-            counting = ", counting what the import skipped" * (share_imported(manifest) < 1)
+        elif (share := tensors["checked"] / owed) < required / 100:
             yield (
-                f"{label} checked {tensors['checked']:,} of {tensors['planned']:,} tensors "
-                f"({percent(share)}{counting}), and --require-checked asks for {required:g}%"
+                f"{label} checked {tensors['checked']:,} of {owed:,} tensors "
+                f"({percent(share)}), and --require-checked asks for {required:g}%"
             )
+
+
+def count_forward_only(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> Counter[str]:
+    """By device, the gradients that it has declared it lacks."""
+    counts: Counter[str] = Counter()
+    for table in tables(["device", "cause"]):
+        counts.update(count_values(table.filter(pc.field("cause") == FORWARD_ONLY)["device"]))
+    return counts
 
 
 def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, DeviceTally]:
@@ -135,7 +162,7 @@ def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, De
             checked = _outcomes(rows)["checked"]
             device.checked_ops.update(rows["op"].filter(checked).unique().to_pylist())
             device.checked_tensors.update(rows["tensor"].filter(checked).unique().to_pylist())
-            device.fills.update(rows["fill"].unique().to_pylist())
+            device.library_bugs.update(_library_bugs(rows))
             for kind, condition in _kinds(rows).items():
                 if cases := rows["case"].filter(condition).unique():
                     device.cases[kind] += len(cases) - (cases[0].as_py() == last_case.get((label, kind)))
@@ -167,6 +194,8 @@ def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
         "failed or known": pc.or_(rows["failed"], rows["known"]),
         "failed": rows["failed"],
         "known": rows["known"],
+        "overflow": pc.and_(rows["failed"], pc.equal(rows["status"], Status.OVERFLOW.value)),
+        **{text: pc.equal(rows["library_bug"], text) for text in _library_bugs(rows)},
         "unstable": rows["unstable"],
         "weak": pc.and_not(rows["weak"], pc.or_(rows["failed"], rows["known"])),
         **{cause: pc.and_(rows["failed"], pc.equal(rows["cause"], cause)) for cause in ACCEPTABLE_CAUSES},
@@ -176,6 +205,10 @@ def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
             for kind, marks in _precision(rows, dtype)
         },
     }
+
+
+def _library_bugs(rows: pa.Table) -> list[str]:
+    return list(filter(None, rows["library_bug"].unique().to_pylist()))
 
 
 def _precision(rows: pa.Table, dtype: str) -> Iterator[tuple[str, pa.ChunkedArray]]:
@@ -188,10 +221,13 @@ def _precision(rows: pa.Table, dtype: str) -> Iterator[tuple[str, pa.ChunkedArra
 
 
 def _add_examples(device: DeviceTally, rows: pa.Table) -> None:
-    reasons = rows["message"].filter(pc.equal(rows["status"], Status.UNSUPPORTED.value))
-    for reason, count in count_values(reasons).items():
-        room = reason in device.unsupported or len(device.unsupported) < _KEPT_REASONS
-        device.unsupported[reason if room else "other reasons"] += count
+    unsupported = rows.select(["status", "cause", "message"]).filter(
+        pc.field("status") == Status.UNSUPPORTED.value
+    )
+    device.forward_only += len(unsupported.filter(pc.field("cause") == FORWARD_ONLY))
+    for cause, reasons in (("", device.unsupported), (UNDECLARED, device.undeclared)):
+        for reason, count in count_values(unsupported.filter(pc.field("cause") == cause)["message"]).items():
+            reasons[reason if reason in reasons or len(reasons) < _KEPT_REASONS else "other reasons"] += count
     for row in rows.filter(pc.field("failed")).slice(0, len(TENSORS) * _KEPT_FAILURES).to_pylist():
         if len(device.failures) < _KEPT_FAILURES and all(
             row["case"] != kept["case"] for kept in device.failures

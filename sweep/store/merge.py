@@ -50,9 +50,9 @@ def merge(
         with locked(folder), disk_errors(folder.path):
             _check_is_free(folder)
             export(_interleave(runs, labels), folder.parquet, folder.csv if with_csv else None)
-            manifest["ledger"] = make_ledger(manifest, tally(folder.tables))
+            manifest["ledger"] = make_ledger(manifest, tallies := tally(folder.tables))
             # A device may have nothing to check in one shard, so only the whole can tell.
-            problems = manifest["problems"] or list(shortfalls(manifest, manifest["ledger"]))
+            problems = manifest["problems"] or list(shortfalls(manifest, tallies))
             folder.write_manifest(
                 manifest
                 | {"complete": not problems, "problems": problems, "finished": now(), "command": sys.argv}
@@ -123,7 +123,10 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
     devices = _devices(runs)
     for device in devices:
         device["hardware"] = " and ".join(sorted({part.hardware for part in by_device[device["label"]]}))
-    absent = {label: why for one in manifests for label, why in one["absent_devices"].items()}
+    left_out = {
+        kind: {label: why for one in manifests for label, why in one[kind].items() if label not in by_device}
+        for kind in ("absent_devices", "broken_devices")
+    }
     return first | {
         "problems": list(dict.fromkeys(gap for parts in by_device.values() for gap in _gaps(parts))),
         "started": min(one["started"] for one in manifests),
@@ -133,7 +136,7 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
         "shard": {"index": 1, "of": 1, **{key: first["plan"][key] for key in _SIZES if key in first["plan"]}},
         "known": _known(manifests),
         "devices": devices,
-        "absent_devices": {label: why for label, why in absent.items() if label not in by_device},
+        **left_out,
         "merged_from": [asdict(part) for parts in by_device.values() for part in parts],
         "notes": [*notes, *_hardware_notes([part for parts in by_device.values() for part in parts])],
     }

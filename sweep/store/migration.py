@@ -28,6 +28,8 @@ _PHRASES = {
     Fact.LEAKED: "non-finite values leaked",
     Fact.SPREAD: "non-finite values spread",
 }
+_LATER_TEXTS = {"layers", "library_bug"}
+_LATER_COUNTS = {"imported": {}, "emptied": [], "twins": 0, "has_twins": False, "made_invalid": {}}
 _BEFORE_THE_FAULT = re.compile(
     r"^(known: .*?; (?=\w+(Error|Exception)\b|the worker|no answer|shape|dtype|only |in a rerun))?"
     r"(only (sometimes|in company).*?: (?=\w+(Error|Exception)\b|the worker|no answer))?"
@@ -51,9 +53,10 @@ def todays_manifest(stored: dict[str, Any]) -> dict[str, Any]:
     met = [{"example_passes": False} | one for one in stored["known"]["met"]]
     return {
         **stored,
-        **{name: stored.get(name, default) for name, default in (("failed_before", {}), ("notes", []))},
+        **{name: stored.get(name, {}) for name in ("failed_before", "broken_devices")},
+        "notes": stored.get("notes", []),
         "format_version": FORMAT_VERSION,
-        "plan": {"imported": {}, "emptied": []} | stored["plan"],
+        "plan": _LATER_COUNTS | stored["plan"],
         "known": stored["known"] | {"met": met},
         "devices": devices,
     }
@@ -70,8 +73,8 @@ def todays_rows(table: pa.Table) -> pa.Table:
         needed = {"case", "padding_mode", *KEYS[key.follows or "size"].columns()}
         if needed <= present and not present.issuperset(key.columns()):
             added |= columns_from_lines(key, table)
-    if "case" in present and "layers" not in present:
-        added["layers"] = pa.chunked_array([pa.repeat("", len(table))])
+    if "case" in present:
+        added |= {name: pa.chunked_array([pa.repeat("", len(table))]) for name in _LATER_TEXTS - present}
     for name in added.keys() - present:
         table = table.append_column(name, added[name])
     return table.select([name for name in SCHEMA.names if name in present or name in added])

@@ -35,7 +35,7 @@ _ALL = pa.schema(
     [("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS, ("case_count", pa.int64())]
 )
 # Columns that were added later go last, so that the others keep their places in the CSV.
-_LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns()), "layers"]
+_LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns()), "layers", "library_bug"]
 SCHEMA = pa.schema(map(_ALL.field, [*(name for name in _ALL.names if name not in _LATER), *_LATER]))
 # The whole numbers that are never missing.
 PLAIN_INTEGERS = [name for name, kind in KEY_COLUMNS.items() if kind is int and name in KEYS]

@@ -14,7 +14,7 @@ import numpy as np
 from sweep.cases.expression import Expression
 from sweep.model.line import parse_line
 from sweep.model.notes import NAMED_CAUSES
-from sweep.model.text import code, fenced, one_line, shorten
+from sweep.model.text import code, fenced, one_line, shorten, without_folders
 from sweep.runner.child import describe_exit, name_of_exit
 from sweep.store.export import write_whole
 from sweep.store.findings import NO_RULE, Finding
@@ -154,9 +154,13 @@ def write_repro(
         finding.repro_fails = _shows(finding, code, output)
         if not finding.repro_fails:
             finding.notes.append("The script did not show the bug when it was tried.")
-    write_whole(
-        folder.path / finding.issue, issue_text(finding, device, system, script.text, output).encode()
-    )
+    if finding.library_bug:
+        (folder.path / finding.issue).unlink(missing_ok=True)
+        finding.issue = ""
+    else:
+        text = issue_text(finding, device, system, script.text, output)
+        files = [device["target"], device["options"].get("backward", ""), folder.path.absolute() / stem]
+        write_whole(folder.path / finding.issue, without_folders(text, files).encode())
     write_whole(folder.path / finding.known_rule, known_rule_text(finding, trial, device, failures).encode())
 
 

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from sweep.devices.spec import DeviceSpec
@@ -25,7 +25,7 @@ from sweep.store.folder import Manifest, RunFolder
 from sweep.store.ledger import tally
 from sweep.store.writer import disk_errors, locked
 from sweep.triage.bug_report import Failure, write_repro
-from sweep.triage.grouping import Bug, find_bugs
+from sweep.triage.grouping import Bug, find_bugs, tells_failures_from_passes
 from sweep.triage.history import History, RunningOrder
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.merging import merged
@@ -150,7 +150,7 @@ class DeviceExplainer:
         return find_bugs(history, self.investigate, self.is_harmful)
 
     def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
-        for bug in merged(history, self.bugs(history)):
+        for bug in self._distinct_bugs(history):
             try:
                 script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
             except SweepError as error:
@@ -165,6 +165,13 @@ class DeviceExplainer:
                 script,
                 list(map(Failure._make, rows)),
             )
+
+    def _distinct_bugs(self, history: History) -> Iterator[Bug]:
+        """Each known bug of a library is taken apart, so that no new bug passes for a part of it."""
+        failing, names = history.open, history.rows["library_bug"].to_numpy()
+        for name in sorted(set(names[failing])):
+            history.open = failing & (names == name)
+            yield from merged(history, self.bugs(history))
 
     def is_harmful(self, case: Case) -> bool:
         return bool(self._harmful.expectations([case]))
@@ -197,6 +204,9 @@ class DeviceExplainer:
 def _finding(bug: Bug, label: str, history: History) -> Finding:
     evidence, trial = bug.evidence, bug.evidence.trial
     notes = list(evidence.notes)
+    if bug.rules and not tells_failures_from_passes(history, bug):
+        notes.append("No condition was found that tells its failing cases from cases that pass.")
+        bug = replace(bug, rules=[], on_run=None)
     for other, count in bug.others:
         verdict = f"{other.tensor} is {other.signature.status}"
         if (other.tensor, other.signature.status) != (trial.tensor, trial.signature.status):
@@ -239,4 +249,5 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         shrunk=evidence.shrunk,
         notes=notes,
         layers=history.layers(bug.rows),
+        library_bug=min(history.rows["library_bug"][bug.rows], default=""),
     )

@@ -265,6 +265,15 @@ def agreement_on_run(history: History, bug: Bug) -> Agreement | None:
     return agreement(history.columns[bug.condition][judged], bug.rows[judged]) if bug.rules else None
 
 
+def tells_failures_from_passes(history: History, bug: Bug) -> bool:
+    """Whether passing cases have tested the bug's rule, and most of them lie outside it."""
+    tests = [one for one in (bug.on_run, bug.evidence.tested) if one and one.passes]
+    if tests:
+        return all(2 * one.passes_covered <= one.passes for one in tests)
+    # A rule that names only the op is tested by the other ops.
+    return not bug.length and bool((history.passing & ~history.of(bug.ops)).any())
+
+
 def _claim_other_tensors(history: History, bug: Bug) -> None:
     """A crash takes all tensors of a case with it, and autograd takes a wrong forward into the gradients."""
     trial, same = bug.evidence.trial, history.same_cases(bug.rows)

@@ -21,7 +21,7 @@ from sweep.triage.columns import FRAME_COLUMNS, Columns
 from sweep.triage.trial import Signature
 
 _REMEMBERED_CASES = 256
-_VERDICT_COLUMNS = ("status", "failed", "known", "unstable", "message", "cause", "breaks_case")
+_VERDICT_COLUMNS = ("status", "failed", "known", "unstable", "message", "cause", "breaks_case", "library_bug")
 _COLUMNS = ("case_number", "device", "tensor", "layers", *_VERDICT_COLUMNS, *FRAME_COLUMNS)
 _MOST_FAILING, _MOST_PASSING = 700, 1500
 

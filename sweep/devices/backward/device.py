@@ -30,13 +30,7 @@ class Rewritten(Device):
         return self.inner.survives(error)
 
     def outputs(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        forward = [replace(job.case, grads="none") for job in jobs]
-        return self.inner.run(
-            [
-                Job(case, {role: job.operands[role] for role in case.roles})
-                for case, job in zip(forward, jobs, strict=True)
-            ]
-        )
+        return self.inner.run([job.forward for job in jobs])
 
     def repro_setup(self, info: DeviceInfo) -> list[str]:
         return self.inner.repro_setup(info)

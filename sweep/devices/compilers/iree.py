@@ -1,11 +1,12 @@
 """IREE, from the torch dialect."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sweep.devices import host
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import Absent, Option
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers.torch_dialect import FromTorchDialect, torch_module
 from sweep.devices.isa import ISA
@@ -45,7 +46,9 @@ def fetch(device: Any, y: Any, dtype: str) -> Array:
     return result
 
 
-def run_on_iree(calls: list[Call], target: str, isa: str = "native") -> list[Array]:
+def run_on_iree(
+    calls: list[Call], target: str, isa: str = "native", twins: Sequence[Call] = ()
+) -> list[Array]:
     from iree import compiler, runtime
 
     back_end, driver = TARGETS[target]
@@ -64,7 +67,7 @@ def run_on_iree(calls: list[Call], target: str, isa: str = "native") -> list[Arr
     place = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT, device
     names = {int(getattr(runtime.HalElementType, one)): name for name, one in kinds.items()}
     results = []
-    for number, call in enumerate(calls):
+    for number, call in (*enumerate(calls), *enumerate(twins)):
         views = [device.allocator.allocate_buffer_copy(*place, one, kind) for one in call.operands.values()]
         y = module[f"call{number}"](*(runtime.DeviceArray(device, view) for view in views))
         results.append(fetch(device, y, names[y._buffer_view.element_type]))
@@ -85,7 +88,7 @@ class Iree(FromTorchDialect):
             name = runtime.get_driver(TARGETS[target][1]).query_available_devices()[0]["name"]
         except (RuntimeError, ValueError, IndexError):
             cure = "install its driver, or use target=llvm-cpu"
-            raise Unavailable(f"IREE finds no {target} device; {cure}") from None
+            raise Absent(f"IREE finds no {target} device; {cure}") from None
         return ("cpu", host.processor()) if target == "llvm-cpu" else (target, name)
 
     def limit(self, call: Call) -> str | None:

@@ -1,13 +1,13 @@
 """JAX: `lax.conv_general_dilated`, with gradients from `jax.vjp`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sweep.devices import host
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import Absent, Option
 from sweep.devices.call import Array, Call, dtype_of, middle_of
 from sweep.devices.compilers import GRAPH_FEATURES, Shipped
 from sweep.devices.isa import ISA
@@ -99,7 +99,18 @@ def to_numpy(y: Any) -> Array:
     return np.asarray(y).view(np.uint16) if y.dtype.name == "bfloat16" else np.asarray(y)
 
 
-def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
+def run_jitted(result: Callable[..., Any], calls: list[Call], feed: list[Any]) -> list[Array]:
+    """`feed` has the operands of each call, and may go on with those of their twins."""
+    import jax
+
+    compiled = jax.jit(lambda some: list(map(result, calls, some)))
+    rounds = [feed[start : start + len(calls)] for start in range(0, len(feed), len(calls))]
+    arrays = [to_numpy(y) for some in rounds for y in compiled(some)]
+    jax.clear_caches()
+    return arrays
+
+
+def run_on_jax(calls: list[Call], target: str, layout: str, twins: Sequence[Call] = ()) -> list[Array]:
     import jax
 
     jax.config.update("jax_platforms", target)
@@ -115,14 +126,12 @@ def run_on_jax(calls: list[Call], target: str, layout: str) -> list[Array]:
             )
             for n, a in call.operands.items()
         }
-        for call in calls
+        for call in (*calls, *twins)
     ]
-    results = jax.jit(lambda feed: list(map(result, calls, feed)))(feed)
-    arrays = list(map(to_numpy, results))
-    jax.clear_caches()
+    arrays = run_jitted(result, calls, feed)
     return [
         np.moveaxis(y, channels, 1) if call.tensor in ("output", "grad_input") else y
-        for call, y in zip(calls, arrays, strict=True)
+        for call, y in zip((*calls, *twins), arrays, strict=True)
     ]
 
 
@@ -137,6 +146,7 @@ class OnJax(Shipped):
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     pack_size = 32
+    takes_twins = True
 
     def hardware(self) -> tuple[str, str]:
         import jax
@@ -147,7 +157,7 @@ class OnJax(Shipped):
             kind = jax.devices()[0].device_kind
         except (RuntimeError, AssertionError) as error:
             cure = "install JAX's plugin and the driver for it, or use target=cpu"
-            raise Unavailable(f"JAX finds no {target} device ({error}); {cure}") from None
+            raise Absent(f"JAX finds no {target} device ({error}); {cure}") from None
         return target, host.processor() if target == "cpu" else kind
 
     def limit(self, call: Call) -> str | None:

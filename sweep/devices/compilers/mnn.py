@@ -85,11 +85,10 @@ class Mnn(Shipped):
     options = (WEIGHTS,)
     packages = {"MNN": "MNN", "flatbuffers": "flatbuffers"}
     compute = run_on_mnn
+    forward_only = True
     case_features = OPERAND_FEATURES | {"padding_after"}
 
     def limit(self, call: Call) -> str | None:
-        if call.tensor != "output":
-            return "only MNN's forward ops are run; see backward=decomposed"
         if call.dtype != "float32":
             return "MNN is run only in float32"
         if len(call.stride) != 2:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import PROFILE, Option, Unavailable
+from sweep.devices.base import PROFILE, Absent, Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
 from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit, onnx_type
@@ -144,6 +144,7 @@ class OnnxRuntime(Shipped):
     oldest = {"onnxruntime": "1.23"}
     environment = NO_TELEMETRY
     compute = run_on_onnxruntime
+    forward_only = True
     case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
 
     def hardware(self) -> tuple[str, str]:
@@ -152,7 +153,7 @@ class OnnxRuntime(Shipped):
         present = [name for name in providers() if name != "azure"]
         if target not in present:
             cure = f"install a build that has it, or use a target of {', '.join(present)}"
-            raise Unavailable(f"this build of ONNX Runtime has no {target} provider; {cure}")
+            raise Absent(f"this build of ONNX Runtime has no {target} provider; {cure}")
         if target != "cpu":
             _check_it_starts(target)
         gpu = target in NVIDIA_PLATFORMS and nvidia.ask_driver()
@@ -164,6 +165,4 @@ class OnnxRuntime(Shipped):
         return f"{type(error).__name__}: {reason.strip()}\n{error}" if reason else super().describe(error)
 
     def limit(self, call: Call) -> str | None:
-        if call.tensor != "output":
-            return "ONNX Runtime has no gradients; use --set grads=none, or backward=decomposed"
         return onnx_limit(call, self.settings["int8"])

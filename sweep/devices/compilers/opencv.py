@@ -30,11 +30,10 @@ class OpenCv(Shipped):
     # 5.0 refuses a model that leaves the shape of its output open.
     oldest = {"opencv-python-headless": "5.1"}
     compute = run_on_opencv
+    forward_only = True
     case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
 
     def limit(self, call: Call) -> str | None:
-        if call.tensor != "output":
-            return "OpenCV has no gradients; use --set grads=none, or backward=decomposed"
         if call.dtype == "float64":
             return "OpenCV has no convolution in float64"
         if call.dtype == "bfloat16":

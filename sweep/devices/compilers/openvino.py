@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from sweep.devices.base import PROFILE, Option, Unavailable
+from sweep.devices.base import PROFILE, Absent, Option
 from sweep.devices.call import Array, Call, remainders
 from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped
 from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit
 from sweep.devices.isa import ISA
+from sweep.model.job import NoResult, undeclared
 
 
 def as_ov_tensor(array: Array) -> Any:
@@ -124,7 +125,7 @@ class OpenVino(Shipped):
         core, name = Core(), self.settings["target"].upper()
         if not {name, f"{name}.0"} & set(core.available_devices):
             present = ", ".join(core.available_devices).lower()
-            raise Unavailable(f"OpenVINO finds no {name}; install its driver, or use a target of {present}")
+            raise Absent(f"OpenVINO finds no {name}; install its driver, or use a target of {present}")
         return name.lower().partition(".")[0], core.get_property(name, "FULL_DEVICE_NAME").strip()
 
     def describe(self, error: Exception) -> str:
@@ -134,13 +135,13 @@ class OpenVino(Shipped):
         ]
         return f"{type(error).__name__}: {lines[0]}\n{error}" if lines else super().describe(error)
 
-    def limit(self, call: Call) -> str | None:
+    def has_gradient(self, call: Call) -> bool:
+        """It is made for inference, but its transposed op is also the plain op's input gradient."""
+        return call.tensor == "grad_input" and not (call.transposed or call.is_a_graph)
+
+    def limit(self, call: Call) -> str | NoResult | None:
         if call.dtype == "float64":
             return "OpenVINO has no float64 arithmetic"
-        if call.tensor != "output" and (call.tensor != "grad_input" or call.transposed):
-            return "OpenVINO's only gradient is the plain op's grad_input; see backward=decomposed"
-        if call.is_a_graph and call.tensor != "output":
-            return "OpenVINO has no gradient of a graph"
         if call.is_a_graph and not importlib.util.find_spec("onnx"):
-            return "this case reaches OpenVINO as ONNX; `pip install onnx`"
+            return undeclared("this case reaches OpenVINO as ONNX", "`pip install onnx`")
         return onnx_limit(call, self.settings["int8"])

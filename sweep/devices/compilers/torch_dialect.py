@@ -92,6 +92,8 @@ def torch_module(calls: list[Call]) -> str:
 
 
 class FromTorchDialect(Shipped):
+    takes_twins = True
+
     def limit(self, call: Call) -> str | None:
         if call.transposed and call.tensor != "output":
             return "torch-mlir lowers no gradient of a transposed op; see backward=decomposed"

@@ -1,6 +1,7 @@
 """torch-mlir: its lowering to linalg, run as plain loops by MLIR's execution engine."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def round_to_bfloat16(value: float) -> float:
     return float(narrow(np.array([value]), "bfloat16").astype(np.uint32).view(np.float32)[0])
 
 
-def run_on_torch_mlir(calls: list[Call], gradients: str) -> list[Array]:
+def run_on_torch_mlir(calls: list[Call], gradients: str, twins: Sequence[Call] = ()) -> list[Array]:
     from torch_mlir import execution_engine, ir, passmanager, runtime
     from torch_mlir.dialects import torch
 
@@ -48,7 +49,7 @@ def run_on_torch_mlir(calls: list[Call], gradients: str) -> list[Array]:
         engine.raw_register_runtime("__truncsfbf2", ctypes.cast(rounding, ctypes.c_void_p))
 
     results = []
-    for number, call in enumerate(calls):
+    for number, call in (*enumerate(calls), *enumerate(twins)):
         kind = call.operands["x"].dtype
         bits = np.dtype(f"i{kind.itemsize}")
         element: Any = np.ctypeslib.as_ctypes_type(bits)

@@ -1,15 +1,16 @@
 """torchax: PyTorch's ops lowered to JAX, with gradients from `jax.vjp`, as its autograd has none for them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sweep.devices.call import Array, Call, op_of
-from sweep.devices.compilers.jax import TARGET, OnJax, tensor_of, to_numpy
+from sweep.devices.compilers.jax import TARGET, OnJax, run_jitted, tensor_of
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.gpu import without_starting_cuda
 
 
-def run_on_torchax(calls: list[Call], target: str) -> list[Array]:
+def run_on_torchax(calls: list[Call], target: str, twins: Sequence[Call] = ()) -> list[Array]:
     import jax
     import torch
     import torchax
@@ -37,12 +38,9 @@ def run_on_torchax(calls: list[Call], target: str) -> list[Array]:
         return tensor_of(call, jax_view(lambda **given: convolve(call, **given)), operands)
 
     kind = jax.numpy.dtype(calls[0].dtype)
-    feed = [{name: array.view(kind) for name, array in call.operands.items()} for call in calls]
+    feed = [{name: array.view(kind) for name, array in call.operands.items()} for call in (*calls, *twins)]
     with torchax.default_env():
-        results = jax.jit(lambda feed: list(map(result, calls, feed)))(feed)
-    arrays = list(map(to_numpy, results))
-    jax.clear_caches()
-    return arrays
+        return run_jitted(result, calls, feed)
 
 
 class Torchax(OnJax):

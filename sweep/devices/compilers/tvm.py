@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sweep.devices import host
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import Absent, Option
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import Shipped, overhangs
 from sweep.model.tensors import BATCHNORM_EPSILON
@@ -77,7 +78,7 @@ def by_topi(builder: Any, call: Call, x: Any, w: Any, gy: Any, b: Any = None) ->
     return builder.emit(relax.op.reshape(move(y, [2, 3, 0, 1]), call.operands["w"].shape))
 
 
-def run_on_tvm(calls: list[Call], target: str, gradients: str) -> list[Array]:
+def run_on_tvm(calls: list[Call], target: str, gradients: str, twins: Sequence[Call] = ()) -> list[Array]:
     import ml_dtypes
 
     tvm = import_tvm()
@@ -105,7 +106,7 @@ def run_on_tvm(calls: list[Call], target: str, gradients: str) -> list[Array]:
     device = tvm.device("cpu" if target == "llvm" else target)
     machine = relax.VirtualMachine(tvm.compile(module, tvm.target.Target.from_device(device)), device)
     kind, results = ml_dtypes.bfloat16 if call.dtype == "bfloat16" else call.dtype, []
-    for number, call in enumerate(calls):
+    for number, call in (*enumerate(calls), *enumerate(twins)):
         feed = [tvm.runtime.tensor(array.view(kind), device) for array in call.operands.values()]
         name = f"call{number}"
         y = (machine[f"{name}_adjoint"](*feed)[1][0] if name in derived else machine[name](*feed)).numpy()
@@ -123,6 +124,7 @@ class Tvm(Shipped):
     environment = {"TVM_NUM_THREADS": "2"}
     compute = run_on_tvm
     pack_size = 8
+    takes_twins = True
 
     def load(self) -> None:
         with contextlib.suppress(ImportError, OSError):  # the second try says why
@@ -137,7 +139,7 @@ class Tvm(Shipped):
             return "cpu", host.processor()
         if not tvm.runtime.enabled(target) or not tvm.device(target).exist:
             cure = f"use a build of TVM with {target} and a machine with its driver, or target=llvm"
-            raise Unavailable(f"TVM finds no {target} device; {cure}")
+            raise Absent(f"TVM finds no {target} device; {cure}")
         return target, str(tvm.device(target).device_name)
 
     def limit(self, call: Call) -> str | None:

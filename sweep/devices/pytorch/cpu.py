@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sweep.devices.base import PROFILE, LaterOption, Unavailable
+from sweep.devices.base import PROFILE, Absent, LaterOption
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
@@ -29,7 +29,7 @@ class Cpu(TorchDevice):
         if (engine := self.settings["engine"]) not in (
             present := [ENGINE.default, *quantized.supported_engines]
         ):
-            raise Unavailable(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
+            raise Absent(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
         self._engine = quantized.engine if engine == ENGINE.default else engine
         if self.settings[PROFILE.name] == "on" and torch.backends.mkldnn.is_available():
             from sweep.devices.pytorch.onednn_log import OnednnLog

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from sweep.devices import host, registry
-from sweep.devices.base import ON_OFF, Device, LaterOption, Option, Reply, Unavailable
+from sweep.devices.base import ON_OFF, Absent, Device, LaterOption, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.isa import cap_instructions
 from sweep.devices.pytorch import script
@@ -38,7 +38,7 @@ THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever t
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
 GUARD = LaterOption("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
-_AUTO_THREADS = 2
+AUTO_THREADS = 2
 
 
 class TorchDevice(Device):
@@ -59,7 +59,7 @@ class TorchDevice(Device):
         try:
             importlib.import_module("sweep.devices.pytorch.eager")
         except ImportError as error:
-            raise Unavailable(
+            raise (Absent if error.name == "torch" else Unavailable)(
                 f"torch cannot be imported ({error}); install it with `pip install torch`"
             ) from None
         # The first backward pass imports this, which takes longer than the rest of a fresh process's start.
@@ -73,7 +73,7 @@ class TorchDevice(Device):
     @property
     def _threads(self) -> int:
         threads = self.settings.get(THREADS.name, THREADS.default)
-        return int(threads) if threads.isdecimal() else _AUTO_THREADS
+        return int(threads) if threads.isdecimal() else AUTO_THREADS
 
     @property
     def _is_guarded(self) -> bool:
@@ -89,7 +89,10 @@ class TorchDevice(Device):
         with warnings.catch_warnings():
             # Unlike their successors, these switches leave both generations of the interface readable.
             warnings.simplefilter("ignore")
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+            torch.backends.cudnn.allow_tf32 = tf32
+            # A fork of a test may have a lower precision than TF32 selected.
+            if not (tf32 and torch.backends.cuda.matmul.allow_tf32):
+                torch.backends.cuda.matmul.allow_tf32 = tf32
 
     def open(self, name: Any) -> DeviceInfo:
         """Take hold of a torch device and find out which dtypes it holds."""
@@ -118,7 +121,7 @@ class TorchDevice(Device):
         self._refusals = {dtype: why for dtype in FLOAT_DTYPES if (why := self._refusal(dtype))}
         if "float32" in self._refusals:
             why = self._refusals["float32"]
-            raise Unavailable(f"{why}; use a machine and a build of torch that have {self.device.type}")
+            raise Absent(f"{why}; use a machine and a build of torch that have {self.device.type}")
         flags = {**self.recorded_settings, **host.library_switches()}
         narrow = flags.get(TF32.name) == "on"
         return DeviceInfo(
@@ -166,7 +169,7 @@ class TorchDevice(Device):
         return self.run_by(job)
 
     def run_by(self, job: Job, *functions: Any) -> Iterator[dict[str, Answer]]:
-        """By a forward and a backward function, which are PyTorch's own unless given."""
+        """By a forward, a backward and a refusal, which are PyTorch's own unless given."""
         from sweep.devices.pytorch import eager
 
         run = partial(eager.run_job, job, self.device, *functions)

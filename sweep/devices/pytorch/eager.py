@@ -20,8 +20,9 @@ from sweep.devices.pytorch.calling import (
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.profiling import marked
 from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
+from sweep.devices.user_code import describe, is_raised_on_purpose
 from sweep.model.case import Case
-from sweep.model.job import Answer, Job, NoResult
+from sweep.model.job import Answer, Job, NoResult, undeclared
 from sweep.model.row import Status
 from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES
 
@@ -35,6 +36,8 @@ Tensors = Mapping[str, torch.Tensor]
 Forward = Callable[[Case, Tensors], Any]
 # Gives a tensor or a NoResult for each gradient that the case asks for.
 Backward = Callable[[Case, Tensors], Sequence[Any]]
+# Makes an answer of an error that tells of a limit, and raises any other again.
+Refusal = Callable[[RuntimeError], NoResult]
 
 
 def arguments(case: Case, tensors: Tensors) -> tuple[list[Any], dict[str, Any]]:
@@ -65,7 +68,7 @@ def backward_by(
         results = like_aten(function, *operands, *aten_numbers(case, wanted))
     except NotImplementedError as error:
         if len(wanted) == 1:
-            return [unsupported(error)]
+            return [declined(error)]
         # It may lack only one of them.
         return [backward_by(function, case, tensors, [name])[0] for name in wanted]
     return [results[ATEN_GRADIENTS.index(name)] for name in wanted]
@@ -94,7 +97,25 @@ def unsupported(error: RuntimeError) -> NoResult:
     return NoResult(Status.UNSUPPORTED, str(error).strip().partition("\n")[0] or "NotImplementedError")
 
 
-def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
+def declined(error: RuntimeError) -> NoResult:
+    """As `unsupported`, for the user's code. What PyTorch lacks for that code is no limit of its own."""
+    answer = unsupported(error)
+    if is_raised_on_purpose(error):
+        return answer
+    cure = (
+        "mend the kernel, or declare the limit in supports(case) or by raising NotImplementedError yourself"
+    )
+    return undeclared(f"PyTorch raised {describe(error).splitlines()[0]}", cure)
+
+
+def _without_history() -> NoResult:
+    if not torch.is_grad_enabled():
+        return undeclared("gradients are switched off here", "enable them, or declare FORWARD_ONLY = True")
+    cure = "give the kernel a backward, or declare FORWARD_ONLY = True"
+    return undeclared("the output has no autograd history, so training would not learn through it", cure)
+
+
+def by_autograd(case: Case, tensors: Tensors, output: Any, refusal: Refusal = unsupported) -> Sequence[Any]:
     gradients = case.tensors[1:]
     if isinstance(output, NoResult):
         return [output] * len(gradients)
@@ -103,13 +124,13 @@ def by_autograd(case: Case, tensors: Tensors, output: Any) -> Sequence[Any]:
             gradients
         )
     if not output.requires_grad:
-        return [NoResult(Status.UNSUPPORTED, "the output has no autograd history")] * len(gradients)
+        return [_without_history()] * len(gradients)
     leaves = [tensors[OPERAND_OF[name]] for name in gradients]
     try:
         upstream = tensors["grad_output"].to(output.device)
         return torch.autograd.grad(output, leaves, upstream, allow_unused=True)
     except RuntimeError as error:
-        return [unsupported(error)] * len(gradients)
+        return [refusal(error)] * len(gradients)
 
 
 def operands_of(job: Job) -> dict[str, Operand]:
@@ -136,7 +157,7 @@ class Placed:
             self.tensors[OPERAND_OF[name]].requires_grad_()
 
     def stages(
-        self, forward: Forward = functional, backward: Backward | None = None
+        self, forward: Forward = functional, backward: Backward | None = None, refusal: Refusal = unsupported
     ) -> Iterator[tuple[Sequence[str], Sequence[Any]]]:
         """The output, then the gradients, with their names: through autograd unless there is a `backward`."""
         case, tensors, gradients = self.case, self.tensors, self.case.tensors[1:]
@@ -147,14 +168,14 @@ class Placed:
             with marked(case, "output"):
                 output = forward(case, tensors)
         except RuntimeError as error:
-            output = unsupported(error)
+            output = refusal(error)
         if not isinstance(output, torch.Tensor | NoResult):
             raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
         yield ["output"], [output]
         if gradients:
             poison_next_blocks([case.result(name).shape for name in gradients], tensors["input"])
             with marked(case, gradients[0]):
-                results = backward(case, tensors) if backward else by_autograd(case, tensors, output)
+                results = backward(case, tensors) if backward else by_autograd(case, tensors, output, refusal)
             yield gradients, results
 
     def _convolution(self, *operands: Any, **named: Any) -> Any:
@@ -178,10 +199,11 @@ def run_job(
     device: torch.device,
     forward: Forward = functional,
     backward: Backward | None = None,
+    refusal: Refusal = unsupported,
     operands: dict[str, Operand] | None = None,
 ) -> Iterator[dict[str, Answer]]:
     placed = Placed(job, device, backward is None, operands)
-    for names, results in placed.stages(forward, backward):
+    for names, results in placed.stages(forward, backward, refusal):
         yield placed.answers(names, results)
 
 

@@ -13,12 +13,13 @@ from sweep.devices.pytorch.device import GUARD, ONEDNN, TF32, THREADS, TorchDevi
 from sweep.devices.user_code import load_module, near_misses
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.job import NO_GRADIENTS, Answer, DeviceInfo, Job, NoResult, undeclared
 from sweep.model.keys import FEATURES, RANKS
+from sweep.model.row import Status
 from sweep.model.text import indented
 
 FUNCTIONS = (*RANKS, "convolution_backward")
-CONSTANTS = ("CASE_FEATURES", "DEVICE", "MAX_PROCESSES")
+CONSTANTS = ("CASE_FEATURES", "DEVICE", "FORWARD_ONLY", "MAX_PROCESSES")
 _FEATURES = sorted(FEATURES - {"sampled"})
 
 
@@ -48,13 +49,21 @@ class FileDevice(TorchDevice):
         for name in defined:
             if not callable(getattr(self._module, name)):
                 raise BadInput(f"{name} is {quote(getattr(self._module, name))}; make it a function")
-        remarks = tuple(near_misses(self._module, (*FUNCTIONS, "supports")))
+        misnamed = dict(near_misses(self._module, (*FUNCTIONS, "supports")))
+        remarks = tuple(
+            f"{own} is never called; did you mean {' or '.join(misnamed[own])}?" for own in misnamed
+        )
+        self._meant_for = {name: own for own, names in misnamed.items() for name in names}
         if not set(defined) & set(FUNCTIONS):
             cure = " ".join(remarks) or f"define one of {', '.join(FUNCTIONS)}"
             raise BadInput(f"the file defines nothing to check; {cure}")
         limit = getattr(self._module, "MAX_PROCESSES", None)
         if limit is not None and (type(limit) is not int or limit < 1):
             raise BadInput(f"MAX_PROCESSES = {quote(limit)}: use a whole number from 1 up")
+        self._forward_only = getattr(self._module, "FORWARD_ONLY", False)
+        if type(self._forward_only) is not bool or (self._forward_only and "convolution_backward" in defined):
+            cure = "use True for a kernel that has no convolution_backward, or else False"
+            raise BadInput(f"FORWARD_ONLY = {quote(self._forward_only)}: {cure}")
         self.case_features = _features_of(self._module)
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
@@ -64,7 +73,10 @@ class FileDevice(TorchDevice):
         )
 
     def limit(self, job: Job) -> str | None:
-        verdict = self._module.supports(job.case) if hasattr(self._module, "supports") else True
+        case = job.case
+        if not hasattr(self._module, case.op) and not (self._backward_for(case) and case.tensors[1:]):
+            return None  # `run_job` says what is missing, and `supports` need not know of this op
+        verdict = self._module.supports(case) if hasattr(self._module, "supports") else True
         if verdict is None:
             raise TypeError("supports(case) returned None; return True, False or the reason as text")
         if isinstance(verdict, str) or not verdict:
@@ -74,18 +86,38 @@ class FileDevice(TorchDevice):
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         from sweep.devices.pytorch import eager
 
-        def absent(*operands: Any, **keywords: Any) -> None:
-            raise NotImplementedError(f"the file defines no {job.case.op}")
+        case, gradients = job.case, job.case.tensors[1:]
+        if self._forward_only and gradients:
+            yield from self.run_job(job.forward)
+            yield dict.fromkeys(gradients, NO_GRADIENTS)
+            return
+        function, own_backward = getattr(self._module, case.op, None), self._backward_for(case)
+        forward = (
+            partial(eager.forward_by, as_it_takes(function))
+            if function
+            else lambda *_: self._missing(case.op)
+        )
+        backward: eager.Backward | None = partial(eager.backward_by, own_backward) if own_backward else None
+        if "convolution_backward" in self._meant_for and not needs_more_ops(case):
+            backward = self._without_backward
+        stages = self.run_by(job, forward, backward, eager.declined)
+        if self.device.type == "xla":
+            from sweep.devices.pytorch.xla_graph import without_fallbacks
 
-        forward = partial(eager.forward_by, as_it_takes(getattr(self._module, job.case.op, absent)))
-        # aten's backward has no arguments for the features, so autograd takes over there.
-        backward = None if needs_more_ops(job.case) else getattr(self._module, "convolution_backward", None)
-        stages = self.run_by(job, forward, backward and partial(eager.backward_by, backward))
-        if self.device.type != "xla":
-            return stages
-        from sweep.devices.pytorch.xla_graph import without_fallbacks
+            stages = without_fallbacks(stages)
+        yield from stages
 
-        return without_fallbacks(stages)
+    def _backward_for(self, case: Case) -> Any:
+        """aten's backward has no arguments for the features, so autograd takes over there."""
+        return None if needs_more_ops(case) else getattr(self._module, "convolution_backward", None)
+
+    def _without_backward(self, case: Case, _: object) -> list[NoResult]:
+        return [self._missing("convolution_backward") for _ in case.tensors[1:]]
+
+    def _missing(self, name: str) -> NoResult:
+        if own := self._meant_for.get(name):
+            return undeclared(f"{own} is never called", f"call it {name}, or start its name with _")
+        return NoResult(Status.UNSUPPORTED, f"the file defines no {name}")
 
     def repro_device(self, info: DeviceInfo) -> list[str]:
         module = script.file_module("kernel", f"sys.argv[1] if sys.argv[1:] else {self.target!r}")
@@ -94,6 +126,9 @@ class FileDevice(TorchDevice):
     def repro_lines(self, case: Case, tensor: str) -> list[str]:
         """What the file defines is looked up as the script runs, so that any corrected file will do."""
         by_autograd = script.by_autograd(case, tensor, f"as_it_takes(kernel.{case.op})")
+        if tensor == "output" and case.tensors[1:]:
+            leaves, result = by_autograd
+            return ['if not getattr(kernel, "FORWARD_ONLY", False):', f"    {leaves}", result]
         if tensor == "output" or needs_more_ops(case):
             return by_autograd
         own = script.by_function(case, tensor, "kernel.convolution_backward")

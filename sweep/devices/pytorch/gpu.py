@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import Unavailable
+from sweep.devices.base import Absent, Unavailable
 
 # The errors after which CUDA refuses every further call of the process.
 _STICKY = re.compile(
@@ -41,12 +41,13 @@ def take_gpu(index: int, spread: bool) -> tuple[str, int | None]:
     import torch
 
     if not torch.backends.cuda.is_built():
-        raise Unavailable(f"torch {torch.__version__} is built without CUDA; install a CUDA build of torch")
+        raise Absent(f"torch {torch.__version__} is built without CUDA; install a CUDA build of torch")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not count:
-        raise Unavailable("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
+        kind = Unavailable if nvidia.has_a_gpu_or_a_fault() else Absent
+        raise kind("torch finds no GPU; check the driver with `nvidia-smi`, and CUDA_VISIBLE_DEVICES")
     if index >= count:
-        raise Unavailable(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
+        raise Absent(f"there is no GPU {index}; use cuda:0 to cuda:{count - 1}")
     used = {index}
     if spread:
         names = [torch.cuda.get_device_name(number) for number in range(count)]

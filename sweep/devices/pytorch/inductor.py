@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from sweep.devices import host
-from sweep.devices.base import Option, Reply, Unavailable
+from sweep.devices.base import Absent, Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
@@ -29,14 +29,18 @@ def compiled(function: Callable[..., Any], switches: dict[str, Any]) -> Callable
     import torch
     from torch._dynamo.utils import counters
 
+    torch.compiler.reset()
+    graphs = counters["stats"]["unique_graphs"]
+    traced = torch.compile(
+        lambda arguments, named: function(*arguments, **named),
+        fullgraph=True,
+        dynamic=False,
+        options=switches,
+    )
+
     def call(*arguments: Any, **named: Any) -> Any:
-        torch.compiler.reset()
-        graphs = counters["stats"]["unique_graphs"]
-        traced = torch.compile(
-            lambda: function(*arguments, **named), fullgraph=True, dynamic=False, options=switches
-        )
         with torch._dynamo.config.patch(suppress_errors=False):
-            result = traced()
+            result = traced(arguments, named)
         if counters["stats"]["unique_graphs"] == graphs:
             raise NotImplementedError("torch.compile is switched off, as by TORCHDYNAMO_DISABLE")
         return result
@@ -110,6 +114,7 @@ class Inductor(TorchDevice):
         ISA,
     )
     pack_size = 16
+    takes_twins = True
     spreads_over_gpus = True
     case_features = TorchDevice.case_features - {"sampled"} | {"quantized"}
 
@@ -131,7 +136,8 @@ class Inductor(TorchDevice):
                 with without_starting_cuda():
                     importlib.import_module(module)
         except ImportError as error:
-            raise Unavailable(f"it cannot be imported ({error}); {install_extra('inductor')}") from None
+            kind = Absent if error.name == "setuptools" else Unavailable
+            raise kind(f"it cannot be imported ({error}); {install_extra('inductor')}") from None
 
     def start(self) -> DeviceInfo:
         from torch._inductor import cpp_builder, exc
@@ -141,7 +147,7 @@ class Inductor(TorchDevice):
         try:
             cpp_builder.get_cpp_compiler()
         except exc.InvalidCxxCompiler:
-            raise Unavailable("it finds no C++ compiler; install g++, or name one in CXX") from None
+            raise Absent("it finds no C++ compiler; install g++, or name one in CXX") from None
         return info
 
     def limit(self, job: Job) -> str | None:

@@ -16,6 +16,7 @@ from sweep.devices.pytorch.deployed import as_deployed
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.tensors import OPERAND_OF
+from sweep.model.twins import paired, turns
 
 _REWRITE = re.compile(r"\w*(folding|fusion|conv_bn_eval)|qconv\w*(prepack|unary|binary)")
 
@@ -46,24 +47,32 @@ def run_frozen(job: Job, device: torch.device, freeze: Compile) -> dict[str, Ans
 
 
 def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -> Iterator[Reply]:
+    compiled = compile(lambda calls: [op(*operands, **named) for op, operands, named in calls])
+
     def forward(work: Sequence[tuple[Case, eager.Tensors]]) -> Any:
-        calls = [(_function_of(case), *eager.arguments(as_torch_takes(case), given)) for case, given in work]
-        return compile(lambda: [op(*operands, **named) for op, operands, named in calls])()
+        return compiled(
+            [(_function_of(case), *eager.arguments(as_torch_takes(case), given)) for case, given in work]
+        )
 
     if len(taken) == 1:
         ((index, job),) = taken.items()
         yield from ((index, some) for some in eager.run_job(job, device, lambda *one: forward([one])[0]))
     elif taken:
-        placed = {index: eager.Placed(job, device) for index, job in taken.items()}
-        outputs = dict(zip(taken, forward([(taken[n].case, placed[n].tensors) for n in taken]), strict=True))
-        yield from ((index, placed[index].answers(["output"], [y])) for index, y in outputs.items())
-        wanted = [(index, name) for index, job in taken.items() for name in job.case.tensors[1:]]
-        sources = list(dict.fromkeys(index for index, _ in wanted))
-        if wanted:
-            gradients = torch.autograd.grad(
-                [outputs[index] for index in sources],
-                [placed[index].tensors[OPERAND_OF[name]] for index, name in wanted],
-                [placed[index].tensors["grad_output"] for index in sources],
-            )
-            for (index, name), gradient in zip(wanted, gradients, strict=True):
-                yield index, placed[index].answers([name], [gradient])
+        for turn, answered in turns(list(paired(taken, lambda index: taken[index].case))):
+            replies = _run_together({index: eager.Placed(taken[index], device) for index in turn}, forward)
+            yield from (reply for reply in replies if reply[0] not in answered)
+
+
+def _run_together(placed: Mapping[int, eager.Placed], forward: Callable[..., Any]) -> Iterator[Reply]:
+    outputs = dict(zip(placed, forward([(one.case, one.tensors) for one in placed.values()]), strict=True))
+    yield from ((index, placed[index].answers(["output"], [y])) for index, y in outputs.items())
+    wanted = [(index, name) for index, one in placed.items() for name in one.case.tensors[1:]]
+    sources = list(dict.fromkeys(index for index, _ in wanted))
+    if wanted:
+        gradients = torch.autograd.grad(
+            [outputs[index] for index in sources],
+            [placed[index].tensors[OPERAND_OF[name]] for index, name in wanted],
+            [placed[index].tensors["grad_output"] for index in sources],
+        )
+        for (index, name), gradient in zip(wanted, gradients, strict=True):
+            yield index, placed[index].answers([name], [gradient])

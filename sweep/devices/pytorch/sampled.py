@@ -7,21 +7,22 @@ import torch
 
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
-from sweep.model.job import Answer, Job, NoResult
+from sweep.model.job import Answer, Job, NoResult, undeclared
 from sweep.model.row import Status
 from sweep.model.sampled import sampled_places
 from sweep.model.tensors import lay_out
 
 # The operands and the output, and a copy of each in a layout of the library's own.
 _COPIES = 2
+_CURE = "use a larger machine, or leave the case out with --where"
 
 
 def run_sampled(job: Job, device: torch.device) -> Answer:
     case, dtype = job.case, getattr(torch, job.case.dtype)
     needed = _COPIES * dtype.itemsize * sum(map(prod, case.shapes.values()))
     if needed > (present := _memory_of(device)):
-        return NoResult(
-            Status.UNSUPPORTED, f"it needs {needed / 1e9:.0f} GB of memory, and there are {present / 1e9:.0f}"
+        return undeclared(
+            f"it needs {needed / 1e9:.0f} GB of memory, and there are {present / 1e9:.0f}", _CURE
         )
     try:
         tensors = {}
@@ -32,7 +33,7 @@ def run_sampled(job: Job, device: torch.device) -> Answer:
         output = eager.functional(case, tensors)
     except RuntimeError as error:
         if "out of memory" in str(error) or "can't allocate memory" in str(error):
-            return NoResult(Status.UNSUPPORTED, "the device's memory is too small for it")
+            return undeclared("the device's memory is too small for it", _CURE)
         return eager.unsupported(error)
     if output.shape != (wanted := case.shapes["grad_output"]):
         return NoResult(Status.WRONG_SHAPE, f"shape {list(output.shape)}, expected {list(wanted)}")

@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sweep.devices.base import Option, Reply, Unavailable
+from sweep.devices.base import Absent, Option, Reply, Unavailable
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.device import TorchDevice
@@ -41,6 +41,7 @@ class Xla(TorchDevice):
     )
     isa_library = "xla"
     pack_size = 512
+    takes_twins = True
     case_features = TorchDevice.case_features - {"sampled"}
 
     @classmethod
@@ -50,17 +51,17 @@ class Xla(TorchDevice):
 
     def load(self) -> None:
         if importlib.util.find_spec("torch_xla") is None:
-            raise Unavailable(f"torch-xla is not installed; {_INSTALL}")
+            raise Absent(f"torch-xla is not installed; {_INSTALL}")
         self._platform = self.settings["platform"]
         if self._platform == "auto":
             self._platform = "tpu" if _has_tpu() else "cpu"
         elif self._platform == "tpu" and not _has_tpu():
-            raise Unavailable("this machine has no TPU; run on a TPU host, or use platform=cpu")
+            raise Absent("this machine has no TPU; run on a TPU host, or use platform=cpu")
         os.environ["PJRT_DEVICE"] = self._platform.upper()
         if self._platform == "cpu":
             # Stops a cloud metadata look-up that only a TPU needs.
             os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-        # No graph comes twice, so a cache of executables would only hold memory.
+        # A graph comes again only for its twins, at once, so a larger cache would only hold memory.
         os.environ.setdefault("XLA_COMPILATION_CACHE_SIZE", "1")
         if self.settings["compile"] == "fast":
             os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *_FAST_COMPILE]).strip()
@@ -78,9 +79,7 @@ class Xla(TorchDevice):
         torch_xla._XLAC._xla_set_mat_mul_precision(self.settings["precision"])
         index = self.target.partition(":")[2]
         if index and int(index) >= torch_xla.device_count():
-            raise Unavailable(
-                f"there is no XLA device {index}; use xla:0 to xla:{torch_xla.device_count() - 1}"
-            )
+            raise Absent(f"there is no XLA device {index}; use xla:0 to xla:{torch_xla.device_count() - 1}")
         # This makes an XLA tensor, which must happen before the process's first backward pass.
         info = self.open(torch_xla.device(int(index or 0)))
         on_tpu = self._platform == "tpu"

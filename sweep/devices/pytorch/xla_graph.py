@@ -10,9 +10,10 @@ from torch_xla.debug import metrics
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
-from sweep.model.job import Answer, Job, NoResult
+from sweep.model.job import Answer, Job, NoResult, undeclared
 from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF
+from sweep.model.twins import paired, turns
 
 
 class _Inputs:
@@ -20,13 +21,14 @@ class _Inputs:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._placed: dict[tuple[int, bool], torch.Tensor] = {}
+        self._placed: dict[tuple[int, int, bool], torch.Tensor] = {}
 
-    def of(self, job: Job) -> dict[str, torch.Tensor]:
+    def of(self, job: Job, pair: Sequence[Job]) -> dict[str, torch.Tensor]:
+        """An operand is shared only if its twin is too, so that both get the very same graph."""
         wanted = [OPERAND_OF[name] for name in job.case.tensors[1:]]
         tensors = {}
         for role, values in job.operands.items():
-            key = (id(values), role in wanted)
+            key = (id(pair[0].operands[role]), id(pair[-1].operands[role]), role in wanted)
             if key not in self._placed:
                 # Made on the host: XLA could fold a tensor that was made in the graph into a constant.
                 on_host = as_tensor(values).to(getattr(torch, job.case.operand(role).dtype))
@@ -38,35 +40,41 @@ class _Inputs:
 def run_pack(
     jobs: Sequence[Job], device: torch.device, limit: Callable[[Job], str | None]
 ) -> Iterator[Reply]:
-    inputs = _Inputs(device)
-    traced: list[dict[str, Any]] = []
-    for job in jobs:
-        case = job.case
-        if reason := limit(job):
-            traced.append(dict.fromkeys(case.tensors, NoResult(Status.UNSUPPORTED, reason)))
-            continue
-        tensors = inputs.of(job)
-        metrics.clear_counters()
-        output = eager.functional(case, tensors)
-        results = {"output": _fallback() or output}
-        if len(jobs) == 1:
-            # A lone case may come from a pack that failed. Send its output first, in case backward fails.
-            yield from _fetch([results])
-            results = {}
-        if case.tensors[1:]:
-            gradients = eager.by_autograd(case, tensors, output)
-            fallback = _fallback()
-            results |= {name: fallback or one for name, one in zip(case.tensors[1:], gradients, strict=True)}
-        traced.append(results)
-    yield from _fetch(traced)
+    """The twins are traced as the same graph again, which torch-xla finds in its cache."""
+    pairs = list(paired(range(len(jobs)), lambda index: jobs[index].case))
+    for turn, answered in turns(pairs):
+        inputs = _Inputs(device)
+        traced: dict[int, dict[str, Any]] = {}
+        for index, pair in zip(turn, pairs, strict=True):
+            case = jobs[index].case
+            if reason := limit(jobs[index]):
+                traced[index] = dict.fromkeys(case.tensors, NoResult(Status.UNSUPPORTED, reason))
+                continue
+            tensors = inputs.of(jobs[index], [jobs[one] for one in pair])
+            metrics.clear_counters()
+            output = eager.functional(case, tensors)
+            results = traced[index] = {"output": _fallback() or output}
+            if len(jobs) == 1:
+                # A lone case may come from a pack that failed. Send its output first, in case backward fails.
+                yield from _fetch(traced)
+                results.clear()
+            if case.tensors[1:]:
+                gradients = eager.by_autograd(case, tensors, output)
+                fallback = _fallback()
+                results |= {
+                    name: fallback or one for name, one in zip(case.tensors[1:], gradients, strict=True)
+                }
+        yield from (reply for reply in _fetch(traced) if reply[0] not in answered)
 
 
 def without_fallbacks(stages: Iterator[dict[str, Answer]]) -> Iterator[dict[str, Answer]]:
     """For a job that a user's file runs on XLA tensors."""
     metrics.clear_counters()
     for answers in stages:
-        fallback = _fallback()
-        yield {name: fallback or answer for name, answer in answers.items()}
+        if fallback := _fallback():
+            cure = "use ops that torch-xla can lower, or decline the case in supports(case)"
+            answers = dict.fromkeys(answers, undeclared(fallback.message, cure))
+        yield answers
 
 
 def _fallback() -> NoResult | None:
@@ -78,10 +86,12 @@ def _fallback() -> NoResult | None:
     return NoResult(Status.UNSUPPORTED, f"torch-xla handed {', '.join(ops)} back to PyTorch's CPU kernels")
 
 
-def _fetch(traced: list[dict[str, Any]]) -> Iterator[Reply]:
+def _fetch(traced: dict[int, dict[str, Any]]) -> Iterator[Reply]:
     torch_xla.sync(wait=True)
-    tensors = [one for results in traced for one in results.values() if isinstance(one, torch.Tensor)]
+    tensors = [
+        one for results in traced.values() for one in results.values() if isinstance(one, torch.Tensor)
+    ]
     # One call for them all, since each call waits for another thread.
     on_host = dict(zip(map(id, tensors), torch_xla._XLAC._xla_get_cpu_tensors(tensors), strict=True))
-    for index, results in enumerate(traced):
+    for index, results in traced.items():
         yield index, {name: eager.answer(on_host.get(id(one), one)) for name, one in results.items()}

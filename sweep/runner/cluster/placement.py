@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.devices import registry
+from sweep.devices.base import Absent
 from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo
@@ -113,4 +114,5 @@ def _refusal(label: str, nodes: Sequence[Node]) -> SweepError:
     }
     if len(errors) == 1:
         return next(iter(errors.values()))[1]
-    return SweepError("; ".join(f"on {node.name}: {text}" for text, (node, _) in errors.items()))
+    kind = Absent if all(isinstance(error, Absent) for _, error in errors.values()) else SweepError
+    return kind("; ".join(f"on {node.name}: {text}" for text, (node, _) in errors.items()))
