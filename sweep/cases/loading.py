@@ -21,7 +21,7 @@ from sweep.cases.config import (
 from sweep.cases.importers.descriptor import DESCRIPTOR
 from sweep.cases.importers.imported import Imported
 from sweep.cases.importers.miopen import commands_in
-from sweep.cases.importers.recognise import import_file
+from sweep.cases.importers.recognise import import_file, is_surely_a_config
 from sweep.cases.plan import Plan
 from sweep.cases.sampling.sample import Admission
 from sweep.cases.scaling import activations, reshaped
@@ -37,13 +37,20 @@ _KINDS = "an ONNX file, a log or a trace, benchdnn's problems, a cuDNN error, HL
 
 def load_config(name: str, given: Mapping[str, Any]) -> Config:
     path = expanded(name)
-    imported = _import_file(path, name, given) if path.is_file() else None
-    return config_of(imported, name) if imported else parse_config(read_source(name))
+    return _read(path, name, given) if path.is_file() else parse_config(read_source(name))
 
 
-def _import_file(path: Path, name: str, given: Mapping[str, Any]) -> Imported | None:
+def _read(path: Path, name: str, given: Mapping[str, Any]) -> Config:
     with located(name):
-        return import_file(path, given.get("deconv", False), given.get("dim", []), given.get("input"))
+        imported = import_file(path, given.get("deconv", False), given.get("dim", []), given.get("input"))
+    if imported:
+        return config_of(imported, name)
+    try:
+        return parse_config(read_file(path, name, _KINDS))
+    except BadInput as error:
+        if is_surely_a_config(path):
+            raise
+        raise BadInput(f"{error}\nIt was read as a config, as it is none of these: {_KINDS}") from None
 
 
 def config_of(imported: Imported, name: str) -> Config:
@@ -53,9 +60,8 @@ def config_of(imported: Imported, name: str) -> Config:
         raise BadInput(
             "\n".join([f"{name}: it holds {kinds}, but no convolution to check", *imported.notes()])
         )
-    found = (
-        f"{counted(len(imported.cases), 'distinct case')} among {counted(imported.problems, 'convolution')}"
-    )
+    convolutions = counted(imported.counts()["problems"], "convolution")
+    found = f"{counted(len(imported.cases), 'distinct case')} among {convolutions}"
     source = Source(
         name, "\n".join(with_layers(case.line, layers_text(names)) for case, names in imported.cases.items())
     )
@@ -104,18 +110,12 @@ def _config(name: str, given: Mapping[str, Any], stack: ExitStack) -> Config:
     path = _path(name, stack)
     if path is None:
         return parse_config(read_source(name))
-    name = "standard input" if name == "-" else shorten(name, 200)
-    if imported := _import_file(path, name, given):
-        return config_of(imported, name)
-    try:
-        return parse_config(read_file(path, name, _KINDS))
-    except BadInput as error:
-        raise BadInput(f"{error}\nIt was read as a config, as it is none of these: {_KINDS}") from None
+    return _read(path, "standard input" if name == "-" else shorten(name, 200), given)
 
 
 def _path(name: str, stack: ExitStack) -> Path | None:
     """A regular file, which can be read twice. None for a shipped config."""
-    is_text = bool(DESCRIPTOR.fullmatch(name.split()[-1] if name.split() else "")) or bool(commands_in(name))
+    is_text = any(map(DESCRIPTOR.fullmatch, name.split())) or bool(commands_in(name))
     path = expanded(name)
     if not is_text and path.is_dir():
         if not (path / "results.parquet").is_file():

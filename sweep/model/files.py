@@ -25,15 +25,21 @@ def expanded(path: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
+    """Unzipped, if it is gzipped."""
     try:
         with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
-            yield io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape")
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise BadInput(
             f"it cannot be read ({getattr(error, 'strerror', None) or error}); check the file"
         ) from None
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape")
 
 
 def lines_of(file: TextIO) -> Iterator[str]:

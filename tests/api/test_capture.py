@@ -1,3 +1,4 @@
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.mkldnn import to_mkldnn
 
 import sweep
+from sweep.cases.importers.live_model import Recorder
 from tests.support import cli
 
 FIRST = "conv2d batch=2 in_channels=3 out_channels=4 size=8 kernel=3 padding=1"
@@ -76,3 +79,44 @@ def test_saved_tensors_are_judged_with_the_results_that_the_model_got(workdir):
     assert set(rows.status) <= {"exact", "close"}
     with pytest.raises(sweep.BadInput, match="holds captured tensors already"), sweep.capture(save="layers"):
         pass
+
+
+def recorded(run, folder=None):
+    """The lines, and how many convolutions there are and are skipped."""
+    with torch.no_grad(), Recorder(lines := [], folder) as recorder:
+        run()
+    return lines, recorder.imported.counts()["problems"], recorder.imported.counts()["skipped"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_calls_of_optimized_models_are_read_or_counted(workdir):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4)).eval(), torch.ones(2, 3, 8, 8)
+    frozen, opaque = torch.jit.optimize_for_inference(torch.jit.script(model)), to_mkldnn(deepcopy(model))
+    assert recorded(lambda: opaque(x.to_mkldnn()), workdir) == ([f"{FIRST} bias=true grads=none"], 1, 0)
+    assert np.allclose(np.load("0001_conv2d.npz")["output"], model[0](x).detach(), atol=1e-5)
+    assert recorded(lambda: frozen(x)) == ([], 1, 1)
+    assert recorded(lambda: F.conv2d(x.long(), model[0].weight.long())) == ([], 1, 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_model_under_onednns_graph_fusion_is_counted():
+    x = torch.ones(2, 3, 8, 8)
+    torch.jit.enable_onednn_fusion(True)
+    try:
+        fused = torch.jit.freeze(torch.jit.trace(nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()).eval(), x))
+        with torch.no_grad():
+            fused(x), fused(x)
+        assert recorded(lambda: fused(x)) == ([], 1, 1)
+    finally:
+        torch.jit.enable_onednn_fusion(False)
+
+
+def test_fused_calls_keep_their_steps():
+    x, w, other = torch.ones(2, 3, 8, 8), torch.ones(4, 3, 3, 3), torch.ones(2, 4, 8, 8)
+    fused, arguments = torch.ops.mkldnn._convolution_pointwise, (w, None, [1, 1], [1, 1], [1, 1], 1)
+
+    def run():
+        fused(x, *arguments, "hardtanh", [0, 6], "")
+        fused.binary(x, other, *arguments, "add", None, "relu", [], None)
+
+    assert recorded(run) == ([f"{FIRST} grads=none post={post}" for post in ("relu6", "add+relu")], 2, 0)

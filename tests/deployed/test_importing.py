@@ -1,15 +1,18 @@
 """Each source is made by the library that writes it, where that runs without a GPU."""
 
 import gzip
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.mkldnn import to_mkldnn
 
 import sweep
 from sweep.cases.importers.benchdnn import command_of
+from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from sweep.model.line import parse_line
 from tests.runs import invoke
@@ -227,6 +230,106 @@ custom_call_target="__cudnn$convBackwardInput"
     assert "line 10: the text lacks its operands' shapes" in notes
 
 
+def counted(text):
+    """The case lines, and how many convolutions there are and are skipped."""
+    Path("source").write_text(text)
+    found = import_file(Path("source"))
+    return [case.line for case in found.cases], found.counts()["problems"], found.counts()["skipped"]
+
+
+HLO = """x = f32[2,2,8,8] parameter(0)
+w = f32[4,2,3,3] parameter(1)
+{name} = f32[2,4,6,6] convolution(x, /*index=1*/w), window={{size=3x3}}, dim_labels=bf01_oi01->bf01{more}
+"""
+MLIR = """%0 = stablehlo.convolution(%x, %w) dim_numbers = [b, f, 0, 1]x[o, i, 0, 1]->[b, f, 0, 1],
+  window = {{}} {{{more}}} : (tensor<2x2x8x8xf32>, tensor<4x2x3x3xf32>) -> tensor<2x4x6x6xf32> {after}
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HLO.format(name="y", more=', metadata={op_name="Block(stride=2, pad=1_1)/window={stride=2x2}"}'),
+        HLO.format(name="y", more=', metadata={op_name="BackwardInput" a="feature_group_count=2"}'),
+        HLO.format(name="BackwardFilter.1", more=" // window={stride=2x2}"),
+        HLO.format(name="y", more=', frontend_attributes={stride="2"}, backend_config={"rhs_dilate=2"}'),
+        HLO.format(name="y", more='\nz = f32[2] abs(y), metadata={op_name="] convolution(x)"}'),
+        HLO.format(name="y", more="\n// z = f32[2] convolution(y, y), dim_labels=bf01_oi01->bf01"),
+        MLIR.format(more='name = "stride = [2, 2]", my.pad = 1', after='loc("%1 = stablehlo.convolution(%")'),
+        MLIR.format(more="// stride = [2, 2]\n", after="\nerror: 'stablehlo.convolution' op is slow"),
+        MLIR.format(more="", after="\n%1 = stablehlo.convert %0\n// CHECK: %2 = stablehlo.convolution(%x"),
+    ],
+)
+def test_names_and_comments_say_nothing_about_a_convolution(workdir, text):
+    assert counted(text) == ([TWO], 1, 0)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "z = f32[2,4,6,6] convolution(x, w), window={size=3x",
+        "z = f32[2,4,6,6] convolution(x, ",
+        'z = f32[2,4,6,6] custom-call(x, w), custom_call_target="__onednn$convolution"',
+        'z = f32[2,2,8,8] custom-call(x, w), dim_labels=bf01_oi01->bf01, custom_call_target="InputGrad"',
+        "h = f16[2,2,8,8] parameter(2)\nz = f32[2,4,6,6] convolution(h, w), dim_labels=bf01_oi01->bf01",
+        '%1 = "stablehlo.dynamic_conv"(%x, %w, %p) : (tensor<1xf32>, tensor<1xf32>, tensor<2xi32>)',
+        "%1 = stablehlo.custom_call @my_conv(%x, %w)",
+        "%1 = linalg.conv_2d_nchw_fchw ins(%x, %w)",
+    ],
+)
+def test_every_other_convolution_of_a_program_is_counted(workdir, other):
+    assert counted(f"{other}\n".join([HLO.format(name="y", more=""), ""])) == ([TWO], 2, 1)
+
+
+def traced(run):
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        run()
+    profile.export_chrome_trace("trace.json")
+    return counted(Path("trace.json").read_text())
+
+
+def test_a_trace_counts_each_call_once_whichever_op_makes_it(workdir):
+    model, x = (
+        nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Conv2d(4, 1, 1)).eval(),
+        torch.ones(2, 2, 8, 8),
+    )
+    lines = [
+        f"{TWO} bias=true grads=none",
+        "conv2d batch=2 in_channels=4 size=6 kernel=1 bias=true grads=none",
+    ]
+    assert traced(lambda: model(x)) == (lines, 2, 0)
+    frozen, opaque = torch.jit.optimize_for_inference(torch.jit.script(model)), to_mkldnn(model)
+    assert traced(lambda: opaque(x.to_mkldnn())) == (lines, 2, 0)
+    assert traced(lambda: frozen(x)) == ([], 2, 2)
+    assert traced(lambda: torch.conv_tbc(torch.ones(5, 1, 2), torch.ones(3, 2, 1), torch.ones(1))) == (
+        [],
+        1,
+        1,
+    )
+    w = torch.ones(4, 2, 3, 3)
+    assert traced(lambda: torch.ops.aten.thnn_conv2d(x, w, [3, 3])) == ([], 1, 1)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert traced(lambda: torch.conv2d(x, w)) == (
+            [f"{TWO} dtype=bfloat16 grads=none"],
+            1,
+            0,
+        )
+
+
+def test_a_trace_counts_the_kernels_that_no_op_stands_for(workdir):
+    events = [
+        {"name": "triton_tem_fused_convolution_0", "cat": "cpu_op"},
+        {"name": "triton_poi_fused_convolution_relu_1", "cat": "cpu_op"},
+        {"name": "my::conv_block", "cat": "user_annotation"},
+        {"name": "cudaGraphLaunch", "cat": "cuda_runtime", "args": {"correlation": 7}},
+        *(
+            {"name": "sm90_xmma_fprop_implicit_gemm", "cat": "kernel", "args": {"correlation": n}}
+            for n in (7, 8)
+        ),
+    ]
+    assert counted(json.dumps({"traceEvents": events})) == ([], 2, 2)
+
+
 def test_a_profilers_trace(workdir):
     layer, x = nn.ConvTranspose2d(2, 4, 3, 2), torch.ones(2, 2, 8, 8).to(memory_format=torch.channels_last)
     for shapes in (True, False):
@@ -245,12 +348,16 @@ def test_a_profilers_trace(workdir):
 @pytest.mark.parametrize(
     ("text", "endings", "left_out"),
     [
-        ("--attr-post-ops=,sum+clip:0:6", ["", "post=add+relu6"], ""),
+        ("--dir=FWD_I --attr-post-ops=,sum+clip:0:6", ["grads=none", "grads=none post=add+relu6"], ""),
         ("--dir=FWD_D,BWD_D --attr-post-ops=relu", ["grads=none post=relu", "grads=input"], ""),
-        ("--attr-post-ops=relu:0.5+tanh+add:f32:per_oc", ["post=add"], "a scaled post-op relu"),
+        (
+            "--attr-post-ops=relu:0.5+tanh+add:f32:per_oc",
+            ["bias=true grads=none post=add"],
+            "a scaled post-op relu",
+        ),
         (
             "--dt=u8:s8:f32 --attr-scales=src:common:0.5+wei:per_oc --attr-zero-points=src:common:7",
-            ["dtype=uint8 scales=channel zero_point=7"],
+            ["bias=true dtype=uint8 grads=none scales=channel zero_point=7"],
             "an output in f32",
         ),
     ],

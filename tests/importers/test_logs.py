@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from sweep import BadInput
 from sweep.cases.importers.benchdnn import command_of
+from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from sweep.model.tensors import FLOAT_DTYPES
 from tests.support import cli, environment, imported, valid_cases
@@ -23,6 +24,7 @@ VERBOSE = (
 )
 ITS_CASE = "conv2d batch=2 in_channels=3 out_channels=8 size=9 kernel=3 grads=none"
 TWO = "batch=2 in_channels=2 out_channels=4"
+FWD_B = "bias=true grads=none"
 
 
 @pytest.mark.parametrize(
@@ -42,14 +44,14 @@ TWO = "batch=2 in_channels=2 out_channels=4"
         ("ic2oc4ih8oh4kh3sh2ph1", f"conv2d {TWO} size=8 kernel=3 stride=2 padding=1"),
         (
             "--deconv ic2oc4ih4oh8kh3sh2ph1",
-            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1 output_padding=1",
+            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1 output_padding=1 {FWD_B}",
         ),
         ("ic2oc4ih8oh4kh3sh2ph0", f"conv2d {TWO} size=8 kernel=3 stride=2 padding_after=1"),
         (
             "--deconv ic2oc4ih4oh8kh3sh2ph0",
-            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding_after=1",
+            f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 {FWD_B} padding_after=1",
         ),
-        ("--deconv ic2oc4ih4oh7kh3sh2", f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1"),
+        ("--deconv ic2oc4ih4oh7kh3sh2", f"conv_transpose2d {TWO} size=4 kernel=3 stride=2 padding=1 {FWD_B}"),
     ],
 )
 def test_a_descriptor(workdir, descriptor, line):
@@ -67,6 +69,16 @@ def test_a_descriptor(workdir, descriptor, line):
         ("--dt=u8:f16:f32 ic2oc4ih8kh3", "different dtypes"),
         (VERBOSE[:-20], "cut short"),
         ("MIOpenDriver convfp8 -n 1", "dtype fp8"),
+        ("MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver conv -n 2 -c 4 -H 9", "cut short"),
+        ("MIOpenDriver CBAInfer -F 4 -n 2 -c 4", "fusions"),
+        ("MIOpenDriver conv $SHAPE", "names no shape"),
+        (VERBOSE[:44], "cut short"),
+        (VERBOSE[:150] + VERBOSE, "cut short"),
+        ("I! CuDNN (v8902) function cudnnConvolutionForward() called:", "cuDNN's own log"),
+        (
+            "net = torch.nn.Conv2d(4, 6, kernel_size=[3, 3], padding=[1, 1], stride=[1, 1], groups=1)",
+            "lacks the line",
+        ),
         ("MIOpenDriver conv -n two", "-n has no whole number"),
     ],
 )
@@ -90,7 +102,7 @@ def test_a_batch_file_keeps_its_options_from_line_to_line_and_through_includes(w
         f"conv2d {TWO} size=9 kernel=3 bias=true input_layout=channels_last grads=none",
         f"conv2d {TWO} size=9 kernel=3 bias=true dtype=bfloat16 input_layout=channels_last grads=none",
         "conv2d batch=5 in_channels=2 out_channels=4 size=7 kernel=3 dtype=float16 grads=input",
-        f"conv_transpose2d {TWO} size=9 kernel=3",
+        f"conv_transpose2d {TWO} size=9 kernel=3 {FWD_B}",
     ]
 
 
@@ -218,11 +230,11 @@ def test_commands_that_share_a_line_stay_apart(workdir):
     assert imported(text)[0] == [
         "conv2d size=32 kernel=3 stride=2",
         "conv2d size=32 kernel=3 dtype=float16",
-        f"conv2d {TWO} size=8 kernel=3 dtype=bfloat16",
-        f"conv2d {TWO} size=9 kernel=3",
-        f"conv_transpose2d {TWO} size=8 kernel=3 dtype=float16",
-        f"conv_transpose2d {TWO} size=8 kernel=3 dtype=float64",
-        f"conv2d {TWO} size=7 kernel=3",
+        f"conv2d {TWO} size=8 kernel=3 bias=true dtype=bfloat16 grads=none",
+        f"conv2d {TWO} size=9 kernel=3 {FWD_B}",
+        f"conv_transpose2d {TWO} size=8 kernel=3 bias=true dtype=float16 grads=none",
+        f"conv_transpose2d {TWO} size=8 kernel=3 bias=true dtype=float64 grads=none",
+        f"conv2d {TWO} size=7 kernel=3 {FWD_B}",
     ]
 
 
@@ -237,7 +249,9 @@ def test_commands_that_share_a_line_stay_apart(workdir):
     ],
 )
 def test_continued_lines(workdir, text):
-    assert imported(text)[0] == [f"conv2d {TWO} size=8 kernel=3{more}" for more in ("", " dtype=bfloat16")]
+    assert imported(text)[0] == [
+        f"conv2d {TWO} size=8 kernel=3 bias=true{more} grads=none" for more in ("", " dtype=bfloat16")
+    ]
 
 
 def test_an_option_that_a_space_has_cut_is_not_dropped(workdir):
@@ -250,8 +264,10 @@ def test_match_selects_problems_until_a_reset(workdir):
     lines, notes = imported(
         "--match=a+b --batch=shapes --match=kh1[[:alpha:]] --batch=shapes --reset ic2oc4ih8kh3"
     )
-    assert lines == [f"conv2d {TWO} size={shape}" for shape in ("5 kernel=3", "7 kernel=1", "8 kernel=3")]
-    assert "Skipped 4 convolutions, first at shapes: line 1: --match leaves it out" in notes
+    assert lines == [
+        f"conv2d {TWO} size={shape} {FWD_B}" for shape in ("5 kernel=3", "7 kernel=1", "8 kernel=3")
+    ]
+    assert "Ignored 4 items, first at shapes: line 1: --match leaves it out" in notes
 
 
 def test_miopen_commands_without_the_drivers_name(workdir):
@@ -262,3 +278,89 @@ def test_miopen_commands_without_the_drivers_name(workdir):
     ]
     assert imported("\n".join(["# from a model", *commands, "conv - the slowest layer"]))[0] == lines
     assert [case.line for case in import_source(commands[0], {})[0]] == lines[:1]
+
+
+@pytest.mark.parametrize(
+    ("text", "endings"),
+    [
+        ("--conv {}", [FWD_B]),
+        ("./benchdnn {}", [FWD_B]),
+        ("--dir=BWD_D --dir= {}", [FWD_B]),
+        ("0:PASSED __REPRO: {}", [FWD_B]),
+        ("7:FAILED (errors:3 total:9) __REPRO: --dir=BWD_D --cfg=f16 {}", ["dtype=float16 grads=input"]),
+        ("run: --dir=BWD_W {}", ["grads=weight"]),
+        ("--dir=FWD_B,FWD_I {}", [FWD_B, "grads=none"]),
+        ("--dir=FWD_I --bia-dt=f32 {}", [FWD_B]),
+    ],
+)
+def test_benchdnns_direction(workdir, text, endings):
+    lines, _ = imported(text.format("ic2oc4ih8kh3"))
+    assert lines == [f"conv2d {TWO} size=8 kernel=3 {ending}" for ending in endings]
+
+
+@pytest.mark.parametrize(
+    ("text", "left_out"),
+    [
+        ("--alg=wino ic2oc4ih8kh3", "--alg=wino"),
+        ("--attr-fpmath=tf32 ic2oc4ih8kh3", "--attr-fpmath=tf32"),
+        ("--attr-acc-mode=f16 ic2oc4ih8kh3", "--attr-acc-mode=f16"),
+        ("--stag=aBx16b ic2oc4ih8kh3", "the layout aBx16b"),
+        ("--alg=wino --alg=DIRECT --mode=P --strides=:: --attr-fpmath= --stag=abx ic2oc4ih8kh3", None),
+        (VERBOSE.replace("direct", "winograd"), "alg:convolution_winograd"),
+        (VERBOSE.replace("attr-scratchpad:user", "attr-fpmath:bf16"), "attr-fpmath:bf16"),
+        (VERBOSE, None),
+        ("MIOpenDriver conv -n 1 --in_cast_type fp8", "the flag --in_cast_type"),
+        ("MIOpenDriver conv -n 1 --in_layout CHWN", "the layout CHWN"),
+        ("MIOpenDriver conv -n 1 -t 1 -V 0 --iter 5", None),
+    ],
+)
+def test_an_option_that_no_case_holds_is_named(workdir, text, left_out):
+    notes = imported(text)[1]
+    assert f"cannot hold them: {left_out} (1 time)." in notes if left_out else "Left out" not in notes
+
+
+def test_a_fused_depthwise_layer_is_a_convolution_and_other_primitives_are_none(workdir):
+    others = [
+        VERBOSE.replace("convolution,", "pooling,"),
+        "MIOpenDriver CBAInfer -F 2",
+        "benchdnn --ip --batch=x",
+    ]
+    Path("log").write_text("\n".join([VERBOSE.replace("scratchpad:user", "post-ops:dw:k3s2p1"), *others]))
+    assert import_file(Path("log")).counts() == {"problems": 2, "skipped": 1, "repeated": 0}
+
+
+def test_a_weight_that_the_caller_gave_onednn_with_its_channels_last(workdir):
+    lines, _ = imported(VERBOSE.replace("wei:f32:a:blocked:Acdb8a", "wei:f32::blocked:acdb"))
+    assert lines == [ITS_CASE.replace("grads", "weight_layout=channels_last grads")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MIOpenDriver: {}",
+        "[MIOpenDriver] {}",
+        "+ /opt/rocm/bin/MIOpenDriver {} 2>&1 | tee log",
+        "#12 0.51 MIOpenDriver {}",
+        "$DRIVER {}  # -k 7",
+        "[rank0]: {}",
+        "| 3 | `{}` | 0.2 ms |",
+        '17,"{}",0.25',
+        '{{"message": "MIOpenDriver {}\\n"}}',
+        "It fails with MIOpenDriver {}.",
+        "python train.py --model conv -n 3\n  # MIOpenDriver conv -n 7\n{}",
+    ],
+)
+def test_what_stands_around_a_miopen_command(workdir, text):
+    lines, notes = imported(text.format("conv -n 2 -c 2 -k 4 -H 9 -W 8 -m conv -g 2 -F 1"))
+    assert lines == [f"conv2d {TWO} size=9x8 kernel=3 groups=2 grads=none"]
+    assert "among 1 convolution." in notes
+
+
+def test_miopen_commands_in_lists_and_over_two_lines(workdir):
+    lines = [f"conv2d {TWO} size={size} kernel=3" for size in ("9x32", "32x8")]
+    assert imported('["conv -n 2 -c 2 -k 4 -H 9", "conv -n 2 -c 2 -k 4 -W 8"]')[0] == lines
+    assert (
+        imported(repr(["MIOpenDriver", "conv", "-n", "2", "-c", "2", "-k", "4", "-H", "9"]))[0] == lines[:1]
+    )
+    with pytest.raises(BadInput, match="line 2: it goes on with the command above"):
+        imported("MIOpenDriver conv -n 2 -c 2\n  -k 4 -H 9")

@@ -7,6 +7,7 @@ import pytest
 
 import sweep
 from sweep import BadInput
+from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from tests.support import ROOT, imported
 
@@ -69,6 +70,16 @@ def test_a_strided_same_is_tensorflows(workdir):
         ("size,kernel,padding,padding_mode\n9,3,2,valid", "valid contradicts the padding"),
         ('size,kernel,note\n9,3,"open\n9,5,x', "check its quotes"),
         ("op,size,kernel\ncovn2d,9,3", "did you mean 'conv2d'"),
+        ("size,kernel,stride0\n9,3,2", "is like a key, but is none; give it a key's name, with the axis"),
+        ("size,kernel,padding_end\n9,3,2", "is like a key, but is none"),
+        ("size,Kernel (WxH)\n9,3x5", "has the width first"),
+        ("ih,iw,input_depth,kernel\n9,9,3,3", "call it size_d or in_channels"),
+        ("input size,kernel\n9x9x3,3", "9x9x3 is ambiguous"),
+        ("input,kernel\n1x48x64x3,3", "its channels may come first or last"),
+        ("input,weight\n1x9x9x3,8x3x3x3", "the weight's axes may be in PyTorch's order or in another"),
+        ("input,weight\n1x8x9x9,8x1x3x3", "add the column groups"),
+        ("input,weight,output\n1x3x9x9,8x3x3x3,1x4x7x7", "the other columns give 8 output channels"),
+        ("size,kernel,filter\n9,3,8", "call the column kernel or out_channels"),
         ("a,b\n1,2", "no row names the keys"),
     ],
 )
@@ -208,5 +219,65 @@ def test_a_workbook_gives_the_cases_of_all_its_sheets(workdir):
     book.save("layers.xlsx")
     with pytest.raises(BadInput, match="sheet 'more': row 2: column 'pad_h': '=INT"):
         import_source("layers.xlsx", {})
-    with pytest.raises(BadInput, match="cannot be read as a workbook"):
+    with pytest.raises(BadInput, match="a damaged or locked workbook"):
         imported(Path("layers.xlsx").read_bytes()[:900], "cut.xlsx")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "wstride,hstride",
+        "W Stride,H Stride",
+        "width_stride,height_stride",
+        "stride_x,stride_y",
+        "x_stride,y_stride",
+        "Stride (w),Stride (h)",
+        "horizontal stride,vertical stride",
+    ],
+)
+def test_a_column_for_one_axis_keeps_it(workdir, columns):
+    lines, _ = imported(f"w_in,h_in,kernel,{columns},_stride\n9,8,3,2,1,7", "layers.csv")
+    assert lines == ["conv2d size=8x9 kernel=3 stride=1x2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input | kernel | output\n-- | -- | --\n1x3x9x9 | 8x3x3x5 | 1x8x7x5",
+        "Bad:\n\n| **Input** | Weight |\n|:--|--:|\n"
+        "| `[1, 3, 9, 9]` | **(8, 3, 3, 5)** |\n| Total | |\n\nThanks",
+        "input size\tfilter shape\n9x9x3\t3x5x3x8",
+        "x_shape;w_shape\n(None, 9, 9, 3);(8, 3, 5, 3)",
+        "input,kernel,output\n1x3x9x9,3x5,1x8x7x5",
+        "size,oc,ic,weight\n9,8,3,8x3x3x5",
+        "```csv\nsize,kernel,ic,oc\n9,3x5,3,8\n```",
+        "|size|kernel|ic|oc\n0|9|3x5|3|8",
+        "size,kernel,ic,oc\n9,3x5,3,8\n\noc,ic,size,kernel\n8,3,9,3x5",
+    ],
+)
+def test_whole_shapes_and_markdown(workdir, text):
+    assert imported(text, "issue.md")[0] == [LINE]
+
+
+def test_the_whole_shapes_of_other_ops(workdir):
+    text = "op,input,kernel,groups\nconv1d,2x5x12,7x5x3,\nConvTranspose2d,1x4x5x6,4x3x2x2,2"
+    assert imported(text, "layers.csv")[0] == [
+        "conv1d batch=2 in_channels=5 out_channels=7 size=12 kernel=3",
+        "conv_transpose2d in_channels=4 out_channels=6 size=5x6 kernel=2 groups=2",
+    ]
+
+
+def test_only_convolutions_count_as_skipped(workdir):
+    others = "MaxPool2d,9,2\nLinear,1,1\nBatchNorm2d,9,64\nConvBlock,9,--\nConvert,9,\nTotal,,"
+    Path("layers.csv").write_text(f"op,size,kernel\nconv2d,9,3\nDeformConv2d,9,3\n{others}")
+    assert import_file(Path("layers.csv")).counts() == {"problems": 2, "skipped": 1, "repeated": 0}
+
+
+def test_a_traceback_is_no_table(workdir):
+    text = "return F.conv2d(\n        input, weight, bias, stride, padding\nMIOpenDriver conv -n 1 -c 1 -k 1"
+    assert imported(text)[0] == ["conv2d size=32 kernel=3"]
+
+
+def test_a_command_beside_a_markdown_table_is_read_too(workdir):
+    text = "size | kernel\n-- | --\n9 | 3\n\nSo does `MIOpenDriver conv -n 1 -c 1 -k 1`"
+    assert imported(text)[0] == ["conv2d size=9 kernel=3", "conv2d size=32 kernel=3"]

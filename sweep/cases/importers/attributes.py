@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sweep.cases.importers.imported import Skip, dtype_named
+from sweep.cases.importers.imported import dtype_of_operands
 from sweep.model.case import Case
 from sweep.model.kinds import chain_of
 from sweep.model.tensors import QUANTIZED_DTYPES
@@ -18,6 +18,8 @@ _STEPS = {
 _WRITTEN = {"relu": "relu", "relu6": "clip:0:6", "add": "sum"}
 # For a zero point that is given only at run time.
 _SOME_ZERO_POINT = 3
+# Among what is left out, this is a whole convolution.
+FUSED_DEPTHWISE = "the post-op dw"
 
 
 class Attributes(NamedTuple):
@@ -28,9 +30,7 @@ class Attributes(NamedTuple):
 def read_attributes(dtypes: Sequence[str], post_ops: str, scales: str, zero_points: str) -> Attributes:
     """`dtypes` are those of the input, the weight and the output."""
     source, weights, result = dtypes
-    dtype = dtype_named(source)
-    if dtype_named(weights) != ("int8" if dtype in QUANTIZED_DTYPES else dtype):
-        raise Skip("a case has no input and weight of different dtypes")
+    dtype = dtype_of_operands(source, weights)
     steps: list[str] = []
     left_out = [f"an output in {result[:20]}"] * (result != source)
     for written in filter(None, re.split("[+;]", re.sub("eltwise_|binary_", "", post_ops.lower()))):
@@ -41,7 +41,7 @@ def read_attributes(dtypes: Sequence[str], post_ops: str, scales: str, zero_poin
                 re.match(r"add:\w+(?!:(per_tensor|15)\b)\b", written)
             )
         else:
-            name = written.partition(":")[0][:20]
+            name = re.split(":|_k[0-9]", written)[0][:20]
             which = "a second" if step else "a scaled" if name in ("sum", "relu") else "the"
             left_out.append(f"{which} post-op {name}")
     keys: dict[str, Any] = {"dtype": dtype, "post": chain_of(steps)}

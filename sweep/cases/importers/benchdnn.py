@@ -10,15 +10,14 @@ from typing import Any
 from sweep.cases.importers.attributes import options_of, read_attributes
 from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
 from sweep.cases.importers.imported import Problem, Skip, grads_for
+from sweep.cases.importers.tags import GROUPED_WEIGHTS, read_tags
 from sweep.model.case import Case
 from sweep.model.errors import BadInput
 from sweep.model.keys import DEFAULTS
 from sweep.model.kinds import NONE
 from sweep.model.tensors import QUANTIZED_DTYPES
+from sweep.model.text import shorten
 
-CHANNELS_LAST_TAGS = {"axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc"}
-_CHANNELS_LAST_WEIGHTS = CHANNELS_LAST_TAGS | {"owi", "ohwi", "odhwi"}
-_GROUPED_WEIGHTS = ("abdc", "abdec", "abdefc")
 _GRADIENTS = {
     "BWD_D": ["input"],
     "BWD_W": ["weight"],
@@ -35,6 +34,15 @@ _POSIX_CLASSES = {
     "upper": "A-Z",
     "space": " ",
 }
+# Each value in these options' lists gives a problem.
+_LISTS = ("dt", "bia_dt", "mb", "stag", "wtag", "dtag", "attr_post_ops", "attr_scales", "attr_zero_points")
+_DEFAULT_DIRECTION = "FWD_B"
+# These say how benchdnn runs and reports, or have their default, so they change no problem.
+_IMMATERIAL = re.compile(
+    r"(mode|engine|verbose|perf-|max-ms|fix-times|repeats|allow-|fast-ref|canonical|mem-check|cold-cache|ctx-"
+    r"|start|summary|batch|attr-scratchpad).*|.*=(direct|strict(:false)?|false|:*)",
+    re.IGNORECASE,
+)
 _OTHER_DRIVERS = {
     *("binary", "bnorm", "brgemm", "concat", "eltwise", "gnorm", "graph", "ip", "lnorm", "lrn", "matmul"),
     *("pool", "prelu", "reduction", "reorder", "resampling", "rnn", "shuffle", "softmax", "sum", "zeropad"),
@@ -43,7 +51,7 @@ _OTHER_DRIVERS = {
 
 @dataclass(frozen=True)
 class BatchOptions:
-    """The options in force, as written. Empty ones leave sweep's defaults."""
+    """The options in force, as written. Before the first, a descriptor is only a shape, with no direction."""
 
     driver: str
     dir: str = ""
@@ -57,15 +65,29 @@ class BatchOptions:
     attr_post_ops: str = ""
     attr_scales: str = ""
     attr_zero_points: str = ""
+    # Those that no case can hold.
+    others: tuple[str, ...] = ()
+
+    @property
+    def is_for_convolutions(self) -> bool:
+        return self.driver not in _OTHER_DRIVERS
 
     def after(self, option: str) -> "BatchOptions":
-        name, _, value = option.removeprefix("--").partition("=")
-        name = {"cfg": "dt", "attr-oscale": "attr_scales"}.get(name, name.replace("-", "_"))
+        written, _, value = option.removeprefix("--").partition("=")
+        name = {"cfg": "dt", "attr-oscale": "attr_scales"}.get(written, written.replace("-", "_"))
         if name == "reset":
-            return BatchOptions(self.driver)
-        if name in ("conv", "deconv", *_OTHER_DRIVERS):
-            return replace(self, driver=name)
-        return replace(self, **{name: value}) if name in vars(self) and name != "driver" else self
+            changed = BatchOptions(self.driver)
+        elif name in ("conv", "deconv", *_OTHER_DRIVERS):
+            changed = replace(self, driver=name)
+        elif name in ("dir", "match", *_LISTS):
+            setting: dict[str, Any] = {name: value}
+            changed = replace(self, **setting)
+        else:
+            others = [one for one in self.others if one.partition("=")[0] != f"--{written}"]
+            if written[:1].isalpha() and not _IMMATERIAL.fullmatch(option.removeprefix("--")):
+                others.append(option)
+            changed = replace(self, others=tuple(others))
+        return replace(changed, dir=changed.dir or _DEFAULT_DIRECTION)
 
 
 def is_selected(descriptor: str, options: BatchOptions) -> bool:
@@ -81,9 +103,9 @@ def is_selected(descriptor: str, options: BatchOptions) -> bool:
     words = [
         f"--{name.replace('_', '-')}={value}"
         for name, value in vars(options).items()
-        if value and name not in ("driver", "match")
+        if name in ("dir", *_LISTS) and value not in ("", _DEFAULT_DIRECTION)
     ]
-    text = " ".join([f"--{options.driver}", *words, descriptor])
+    text = " ".join([f"--{options.driver}", *words, *options.others, descriptor])
     try:
         # benchdnn spells the problem out first, so in its text the kernel is never the end.
         return bool(re.search(pattern, text) or re.search(pattern, f"{text}p"))
@@ -94,11 +116,9 @@ def is_selected(descriptor: str, options: BatchOptions) -> bool:
 @lru_cache(maxsize=2**14)
 def problems(descriptor: str, options: BatchOptions) -> list[Problem]:
     """One for each combination of the options' values. The directions make one case together."""
-    if options.driver in _OTHER_DRIVERS:
+    if not options.is_for_convolutions:
         return []
-    lists = (
-        text.split(",") for name, text in vars(options).items() if name not in ("driver", "dir", "match")
-    )
+    lists = (getattr(options, name).split(",") for name in _LISTS)
     return [one for values in itertools.product(*lists) for one in _each(descriptor, options, *values)]
 
 
@@ -118,21 +138,22 @@ def _each(
     keys: dict[str, Any] = {"bias": bia_dt not in ("", "undef") or bool({"FWD_B", "BWD_WB"} & {*directions})}
     keys |= {"grads": grads_for(wanted)} if directions else {}
     keys |= {"batch": int(mb)} if re.fullmatch("[1-9][0-9]{0,17}", mb) else {}
-    layouts = {
-        "input_layout": stag in CHANNELS_LAST_TAGS,
-        "weight_layout": wtag in (*_CHANNELS_LAST_WEIGHTS, *_GROUPED_WEIGHTS),
-        "grad_layout": dtag in CHANNELS_LAST_TAGS and (bool(wanted) or not directions),
-    }
-    keys |= {key: "channels_last" for key, holds in layouts.items() if holds}
+    layouts, left_out = read_tags(stag, wtag, dtag if wanted or not directions else "")
+    keys |= layouts
+    left_out += [shorten(option, 40) for option in options.others]
     try:
         if set(directions) - {*_GRADIENTS, "FWD_B", "FWD_D", "FWD_I"} or not re.fullmatch("[0-9]{0,18}", mb):
             raise Skip("its --dir or --mb has a value that benchdnn does not take")
-        own, left_out = read_attributes(_dtypes(dt or "f32"), *attributes)
+        own, more_left_out = read_attributes(_dtypes(dt or "f32"), *attributes)
+        left_out += more_left_out
         variants = [keys | own]
+        forward = keys | own | {"grads": "none", "grad_layout": "contiguous"}
         # Post-ops and int8 are for the forward direction alone.
         if wanted and (own["post"] != NONE or own["dtype"] in QUANTIZED_DTYPES):
-            forward = keys | own | {"grads": "none", "grad_layout": "contiguous"}
-            variants = [forward] * bool({*directions} - {*_GRADIENTS}) + [keys | own | {"post": NONE}]
+            variants = [forward] if {*directions} - {*_GRADIENTS} else []
+            variants.append(keys | own | {"post": NONE})
+        if keys["bias"] and bia_dt in ("", "undef") and {"FWD_D", "FWD_I"} & {*directions}:
+            variants.append(forward | {"bias": False})
         for variant in variants:
             yield Problem(read_descriptor(descriptor, options.driver == "deconv", **variant), left_out)
     except Skip as skip:
@@ -154,7 +175,7 @@ def command_of(case: Case) -> tuple[str, list[str]]:
     words = ["benchdnn", "--deconv" if case.transposed else "--conv"]
     words += [f"--dir={','.join(['FWD_B' if case.bias else 'FWD_D', *backward])}"]
     words += [f"--dt={_SHORT_DTYPES[case.dtype]}"]
-    last_weights = _GROUPED_WEIGHTS[case.rank - 1] if case.groups > 1 else "axb"
+    last_weights = GROUPED_WEIGHTS[case.rank - 1] if case.groups > 1 else "axb"
     tags = {
         "input_layout": "--stag=axb",
         "weight_layout": f"--wtag={last_weights}",

@@ -4,10 +4,12 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sweep.cases.importers.headings import squash
 from sweep.cases.importers.imported import (
+    CONVOLUTION,
     DTYPE_NAMES,
     Irrelevant,
     Skip,
@@ -16,6 +18,7 @@ from sweep.cases.importers.imported import (
     reach_of,
     valid_case,
 )
+from sweep.cases.importers.shapes import channels_of_output, is_a_whole_shape, keys_of_shapes
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.keys import (
@@ -29,9 +32,9 @@ from sweep.model.keys import (
     read_value,
 )
 from sweep.model.kinds import AXES, Shape, join_axes
-from sweep.model.line import parse_line
+from sweep.model.line import parse_line, why_invalid
 
-_EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-"}
+_EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _FLAGS = dict.fromkeys(["true", "1", "1.0", "yes", "y", "wahr", "vrai"], True)
 _FLAGS |= dict.fromkeys(["false", "0", "0.0", "no", "n", "falsch", "faux"], False)
 _LAYOUTS = {"nchw": "contiguous", "contiguousformat": "contiguous", "channelsfirst": "contiguous"}
@@ -44,6 +47,13 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]00?)?")
 _SEVERAL = re.compile(
     r"(?:torch\.size\()?[(\[]([-0-9, ;]*)[)\]]+|(-?[0-9]+(?: *[x*\N{MULTIPLICATION SIGN}] *-?[0-9]+)+)"
 )
+# Layers that a table may give a kernel, and blocks that are named after the convolutions in them.
+_NO_CONVOLUTION = re.compile(
+    r"pool|norm|^bn|linear|dense|^fc|gemm|matmul|relu|softmax|lrn|sample|fold|shuffle"
+)
+_BLOCK = re.compile(r"block|convnext|normactivation")
+_TWO_COLUMNS = "remove one, or name each after its axis, as in stride_h and stride_w"
+_SHAPES = {"kernel": "weight_shape", "size": "input_shape"}
 _OUTPUT = ("output_size", "output_shape")
 # Above this a number is a count of parameters or of operations sooner than a key's value.
 _LARGEST_USUAL = 4096
@@ -64,15 +74,28 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
         return None  # or the header again, as in joined files
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
-    has_kernel = any(key.startswith("kernel") for key, _, _ in texts)
-    # The op first, as the other cells of a pooling layer need not make sense. A shape needs the others.
-    for key, heading, cell in sorted(texts, key=lambda item: (item[0] != "op", item[0] == "input_shape")):
+
+    def take(read: Mapping[str, Any], heading: str, cell: str) -> None:
+        for name, value in read.items():
+            if values.setdefault(name, value) != value:
+                raise BadInput(f"{quote(cell)} contradicts column {quote(sources[name])}; {_TWO_COLUMNS}")
+            sources.setdefault(name, heading)
+
+    has_kernel = any(key.startswith(("kernel", "weight_shape")) for key, _, _ in texts)
+    # The op first, as the other cells of a pooling layer need not make sense.
+    for key, heading, cell in sorted(texts, key=lambda item: item[0] != "op"):
         with located(f"column {quote(heading)}"):
-            read = _op(cell, has_kernel) if key == "op" else _read(key, cell, alone=len(keys) == 1)
-            for name, value in (_from_input_shape(values | read) if key == "input_shape" else read).items():
-                if values.setdefault(name, value) != value:
-                    raise BadInput(f"{quote(cell)} contradicts column {quote(sources[name])}; remove one")
-                sources.setdefault(name, heading)
+            take(
+                _op(cell, has_kernel) if key == "op" else _read(key, cell, alone=len(keys) == 1),
+                heading,
+                cell,
+            )
+    for key, shape in _SHAPES.items():
+        if is_a_whole_shape(key, values, squash(sources.get(key, ""))):
+            take({shape: values[key]}, sources.pop(key), join_axes(values.pop(key)))
+    if shape := next((key for key in sorted(_SHAPES.values()) if key in values), ""):
+        with located(f"column {quote(sources[shape])}"):
+            take(keys_of_shapes(values, sources[shape]), sources[shape], join_axes(values[shape]))
     if len(texts) == 1 and "case" not in values and texts[0][0] == "case":
         return None  # a remark
     try:
@@ -84,6 +107,20 @@ def case_of_row(headings: Sequence[str], keys: Sequence[str], cells: Sequence[st
     if case.source.supplied:
         raise Skip("it ran on tensors from a file; give that to `sweep case --data`")
     _check_output(case, values, sources)
+    return _with_channels_of_output(case, values, sources)
+
+
+def _with_channels_of_output(case: Case, values: Mapping[str, Any], sources: Mapping[str, str]) -> Case:
+    for key in _OUTPUT:
+        channels = channels_of_output(values.get(key, ()), case.output_size)
+        if channels in (None, case.out_channels):
+            continue
+        if "out_channels" in values or "case" in sources or why_invalid(replace(case, out_channels=channels)):
+            raise BadInput(
+                f"column {quote(sources[key])}: the other columns give {case.out_channels} output channels; "
+                "correct one of them"
+            )
+        return replace(case, out_channels=channels)
     return case
 
 
@@ -144,27 +181,20 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
     if key in CHOICES:
         word = {**DTYPE_NAMES, **_LAYOUTS}.get(squash(word), word)
         return {key: read_value(key, word, reserved_too=True)}
-    numbers = _numbers(cell, word, several=key in (*AXIS_KEYS, "input_shape"))
-    if key == "input_shape" and len(numbers) < 4:
-        raise BadInput(f"{quote(cell)} is ambiguous; write (N, C, H, W), or use batch, in_channels and size")
-    one_axis = key in ("size", "kernel") and len(numbers) == 1 and word.endswith((")", "]"))
-    return {key: numbers if key in (*AXIS_KEYS, "input_shape") else numbers[0]} | (
-        {"1d": True} if one_axis else {}
-    )
-
-
-def _from_input_shape(values: Mapping[str, Any]) -> dict[str, Any]:
-    batch, *rest = values["input_shape"]
-    first, last = (
-        {"batch": batch, "in_channels": channels, "size": tuple(size)}
-        for channels, size in ((rest[0], rest[1:]), (rest[-1], rest[:-1]))
-    )
-    if "in_channels" in values:
-        return last if rest[0] != values["in_channels"] == rest[-1] else first
-    # PyTorch's shapes have their channels first in any layout, and Keras's follow the layout.
-    if first != last and (values.get("input_layout") == "channels_last" or len(set(rest[:-1])) == 1):
-        raise BadInput("its channels may come first or last; add a column in_channels")
-    return first
+    if key == "weight_shape" and not (_SEVERAL.fullmatch(word) or could_be_a_value(cell)):
+        return {}  # a count of parameters, or a row's share
+    if key == "input_shape":  # a model summary leaves the batch open
+        word = re.sub(r"(?<=^[(\[])(none|-1|\?)(?=,)", "1", word)
+    is_several = key in (*AXIS_KEYS, *_SHAPES.values())
+    numbers = _numbers(cell, word, is_several)
+    if key == "weight_shape" and len(numbers) == 1:
+        raise BadInput(
+            f"{quote(cell)} is ambiguous; call the column kernel or out_channels, or start it with _"
+        )
+    if key == "weight_shape" and len(numbers) == 2:
+        key = "kernel"
+    one_axis = key in _SHAPES and len(numbers) == 1 and word.endswith((")", "]"))
+    return {key: numbers if is_several else numbers[0]} | ({"1d": True} if one_axis else {})
 
 
 def _op(cell: str, has_kernel: bool) -> dict[str, Any]:
@@ -174,8 +204,10 @@ def _op(cell: str, has_kernel: bool) -> dict[str, Any]:
     if not found:
         if difflib.get_close_matches(name.lower(), CHOICES["op"], 1, 0.8):
             raise BadInput(f"{quote(cell)} is no op; {suggest(name, CHOICES['op'])}")
-        may_be_one = "conv" in bare or (has_kernel and "pool" not in bare)
-        raise (Skip if may_be_one else Irrelevant)(f"{quote(name)} is not one of PyTorch's convolutions")
+        is_named_so = CONVOLUTION.search(bare) and (has_kernel or not _BLOCK.search(bare))
+        if is_named_so or (has_kernel and not _NO_CONVOLUTION.search(bare)):
+            raise Skip(f"{quote(name)} is not one of PyTorch's convolutions; write it as one, such as conv2d")
+        raise Irrelevant(f"{quote(name)} is no convolution")
     transposed = {"transposed": True} if found[1] or found[2] or found[4] else {"plain": True}
     return (
         transposed
@@ -288,7 +320,7 @@ def _agreeing(case: Case, values: Mapping[str, Any], sources: Mapping[str, str])
     own = case.flat() | {"rank": case.rank, "transposed": case.transposed, "plain": not case.transposed}
     own["1d"] = case.rank == 1
     for key, value in values.items():
-        if key in (*_OUTPUT, "depthwise", "multiplier"):
+        if key in (*_OUTPUT, *_SHAPES.values(), "depthwise", "multiplier"):
             continue
         if key in AXIS_KEYS:
             value, own[key] = value * (case.rank // len(value)), case.numbers(key)

@@ -1,5 +1,6 @@
 """The snippet that PyTorch prints with a cuDNN error. It is read as text, and never run."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -7,8 +8,14 @@ from sweep.cases.importers.imported import Imported, Skip, dtype_named, valid_ca
 from sweep.model.case import Case
 from sweep.model.files import open_text
 
+LOGGED_CALL = re.compile(r"function cudnnConvolution(\w*Forward|BackwardData|BackwardFilter)\(\) called")
+UNREAD_CALL = Skip("sweep does not read cuDNN's own log; use sweep.capture() or a trace of torch.profiler")
+
 _DATA = re.compile(r"data\s*=\s*torch\.randn\(\[([0-9,\s]+)\],\s*dtype=(?:torch\.)?(\w+)(.*)")
 _NET = re.compile(r"net\s*=\s*torch\.nn\.Conv[123]d\(\s*[0-9]+,\s*([0-9]+),([^)]*)\)")
+# Only the snippet spells out a layer in this way.
+_SPELT_OUT = re.compile(r"net = torch\.nn\.Conv[123]d\(.*kernel_size=\[.*padding=\[.*groups=")
+_COMMENT = re.compile(r"(?:^|[ \t])#(?![0-9]).*", re.MULTILINE)
 _KEYS = {
     "kernel": "kernel_size",
     "padding": "padding",
@@ -22,7 +29,7 @@ _LONGEST_SNIPPET = 2000
 
 def read_errors(path: Path, imported: Imported) -> None:
     with open_text(path) as file:
-        text = file.read()
+        text = _COMMENT.sub("", file.read())
     for data in _DATA.finditer(text):
         place = f"line {text.count(chr(10), 0, data.start()) + 1}"
         rest = text[data.end() : data.end() + _LONGEST_SNIPPET].partition("torch.randn(")[0]
@@ -31,6 +38,12 @@ def read_errors(path: Path, imported: Imported) -> None:
         except Skip as skip:
             found = skip
         imported.add("a cuDNN error", place, found)
+    # Each `data` has one layer after it.
+    starts = sorted([*_DATA.finditer(text), *_SPELT_OUT.finditer(text)], key=re.Match.start)
+    for before, one in itertools.pairwise([None, *starts]):
+        if one and one.re is _SPELT_OUT and not (before and before.re is _DATA):
+            place = f"line {text.count(chr(10), 0, one.start()) + 1}"
+            imported.add("a cuDNN error", place, Skip("its snippet lacks the line that makes `data`"))
     switches = [
         f",{option}=on" for name, option in _OPTIONS.items() if re.search(rf"cudnn\.{name} = True", text)
     ]

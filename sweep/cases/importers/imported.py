@@ -1,5 +1,6 @@
 """What an import found, and what it skipped."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from sweep.model.case import Case
 from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
+from sweep.model.tensors import QUANTIZED_DTYPES
 from sweep.model.text import counted
 
 _MOST_REASONS, _MOST_LAYERS = 50, 1000
@@ -20,6 +22,8 @@ _DTYPES = {
     "uint8": ("u8", "ui8", "quint8"),
 }
 DTYPE_NAMES = {name: dtype for dtype, others in _DTYPES.items() for name in (dtype, *others)}
+# In the name of an op, in any library.
+CONVOLUTION = re.compile(r"conv(?!e[rxy])", re.IGNORECASE)
 
 
 class Skip(Exception):
@@ -41,26 +45,26 @@ class Imported:
     kinds: dict[str, None] = field(default_factory=dict)
     # Each with the names of its layers.
     cases: dict[Case, dict[str, None]] = field(default_factory=dict)
-    problems: int = 0
     remarks: dict[str, None] = field(default_factory=dict)
-    _irrelevant: int = 0
+    _problems: int = 0
     _repeated: int = 0
     _left_out: Counter[str] = field(default_factory=Counter)
     _skipped: Counter[str] = field(default_factory=Counter)
+    _ignored: Counter[str] = field(default_factory=Counter)
     _first_places: dict[str, str] = field(default_factory=dict)
 
     def add(self, kind: str, place: str, found: Case | Skip, layer: str = "") -> None:
         self.kinds[kind] = None
-        self.problems += 1
+        self._problems += not isinstance(found, Irrelevant)
         if isinstance(found, Case):
             self._repeated += found in self.cases
             self.add_beside(found, layer)
             return
-        self._irrelevant += isinstance(found, Irrelevant)
+        reasons = self._ignored if isinstance(found, Irrelevant) else self._skipped
         reason = str(found)
-        if reason not in self._skipped and len(self._skipped) >= _MOST_REASONS:
+        if reason not in reasons and len(reasons) >= _MOST_REASONS:
             reason = "other reasons"
-        self._skipped[reason] += 1
+        reasons[reason] += 1
         self._first_places.setdefault(reason, place)
 
     def add_beside(self, case: Case, layer: str = "") -> None:
@@ -75,21 +79,25 @@ class Imported:
 
     def counts(self) -> dict[str, int]:
         """Of the convolutions."""
-        problems, skipped = self.problems - self._irrelevant, self._skipped.total() - self._irrelevant
-        return {"problems": problems, "skipped": skipped, "repeated": self._repeated}
+        return {"problems": self._problems, "skipped": self._skipped.total(), "repeated": self._repeated}
 
     def notes(self) -> list[str]:
-        skips = [
-            f"Skipped {counted(n, 'convolution')}, {'first ' * (n > 1)}at {self._first_places[why]}: {why}"
-            for why, n in self._skipped.most_common()
+        notes = [
+            f"{verb} {counted(n, noun)}, {'first at' if n > 1 else 'at'} {self._first_places[why]}: {why}"
+            for verb, noun, reasons in (
+                ("Skipped", "convolution", self._skipped),
+                ("Ignored", "item", self._ignored),
+            )
+            for why, n in reasons.most_common()
         ]
         parts = [
             f"{part} ({counted(n, 'time')})"
             for part, n in sorted(self._left_out.items(), key=lambda one: (-one[1], one[0]))
         ]
-        more = ", and more" * (len(parts) > _MOST_REASONS)
-        lacking = f"Left out, as a case cannot hold them: {', '.join(parts[:_MOST_REASONS])}{more}."
-        return [*skips, *[lacking] * bool(parts), *self.remarks]
+        if parts:
+            more = ", and more" if len(parts) > _MOST_REASONS else ""
+            notes.append(f"Left out, as a case cannot hold them: {', '.join(parts[:_MOST_REASONS])}{more}.")
+        return [*notes, *self.remarks]
 
 
 def grads_for(wanted: Collection[str]) -> str:
@@ -101,6 +109,13 @@ def dtype_named(name: str) -> str:
     if name not in DTYPE_NAMES:
         raise Skip(f"the dtype {name[:20]} is none of the four floating-point types, int8 or uint8")
     return DTYPE_NAMES[name]
+
+
+def dtype_of_operands(of_input: str, of_weight: str) -> str:
+    dtype = dtype_named(of_input)
+    if dtype_named(of_weight) != ("int8" if dtype in QUANTIZED_DTYPES else dtype):
+        raise Skip("a case has no input and weight of different dtypes")
+    return dtype
 
 
 def valid_case(transposed: bool, rank: int, **keys: Any) -> Case:

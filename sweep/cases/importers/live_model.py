@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sweep.cases.importers.imported import Skip, dtype_named, grads_for, valid_case
+from sweep.cases.importers import torch_ops
+from sweep.cases.importers.imported import Imported, Skip, dtype_named, grads_for, valid_case
+from sweep.cases.importers.torch_ops import SIGNATURES, Operand
 from sweep.model.case import Case, keys_of_aten_call
+from sweep.model.errors import quote
 from sweep.model.keys import RANKS
 from sweep.model.layers import layer_names, layers_text
-from sweep.model.tensors import ATEN_GRADIENTS, layout_of
+from sweep.model.tensors import ATEN_GRADIENTS
 
 # Under inference mode these arrive whole.
 _COMPOSITES = (*RANKS, "_convolution_mode")
-_QUANTIZED = re.compile(r"conv(_transpose)?[123]d((?:_add)?(?:_relu)?)")
-# They pack a weight, or tell of a packed one.
-_NO_CALL = re.compile(r"pack|_(stride|padding|dilation|groups|transpose)$|convert")
+_QUANTIZED = re.compile(r"quantized::conv(_transpose)?[123]d((?:_add)?(?:_relu)?)")
+_KIND = "a capture"
 
 
 class Line(str):
@@ -41,6 +43,8 @@ class _Record:
 class Recorder(TorchDispatchMode):
     def __init__(self, lines: list[str], folder: Path | None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        # It counts the calls, and holds those that gave no line.
+        self.imported = Imported()
         self._lines = lines
         self._folder = folder
         self._calls = 0
@@ -59,27 +63,42 @@ class Recorder(TorchDispatchMode):
                 return op.decompose(*given, **named or {})
         result = op(*given, **named or {})
         try:
-            if name in ("convolution", "_convolution"):
-                self._forward(dict(zip(("input", "weight", "bias"), given, strict=False)), given[3:9], result)
-            elif name == "convolution_backward":
-                self._backward(given, result)
-            elif op.namespace == "quantized" and (kind := _QUANTIZED.fullmatch(name)):
-                self._quantized(given, bool(kind[1]), kind[2].strip("_").replace("_", "+") or "none", result)
-            elif "conv" in name and not _NO_CALL.search(name):
-                raise Skip("it is not one of PyTorch's plain convolutions")
+            self._read(op, given, result)
         except Skip as skip:
-            warnings.warn(f"sweep.capture skipped {op}: {skip}", stacklevel=2)
+            layer = self._layer()
+            self.imported.add(_KIND, f"layer {quote(layer)}" if layer else str(op), skip)
+            warnings.warn(f"sweep.capture skipped a convolution: {skip}", stacklevel=2)
         return result
 
-    def _forward(self, operands: dict[str, Any], numbers: Sequence[Any], output: Any) -> None:
-        x, w = operands["input"], operands["weight"]
-        needed = [role for role, one in operands.items() if one is not None and one.requires_grad]
-        grads = grads_for(needed if torch.is_grad_enabled() else [])
-        case = _case(x, w, numbers, bias=operands["bias"] is not None, grads=grads)
+    def _read(self, op: Any, given: Sequence[Any], result: Any) -> None:
+        name = f"{op.namespace}::{op.overloadpacket.__name__}"
+        overload = f"{op.namespace}::{op.__name__}"
+        if name == torch_ops.BACKWARD:
+            self._backward(torch_ops.arguments_of(name, given), result)
+        elif known := next((one for one in (name, overload) if one in SIGNATURES), None):
+            self._forward(known, torch_ops.arguments_of(known, given), result)
+        elif kind := _QUANTIZED.fullmatch(name):
+            self._quantized(given, bool(kind[1]), kind[2].strip("_").replace("_", "+") or "none", result)
+        elif torch_ops.is_a_convolution(name):
+            raise Skip(f"a case cannot hold {name}")
+        elif name == "aten::empty" and result.is_mkldnn and result.is_floating_point() and not result.numel():
+            raise Skip(torch_ops.HIDDEN_BY_FREEZING)
+        # A fused part shows only by the output that it asks for.
+        elif name == "aten::empty_strided" and result.ndim > 2 and torch.jit.onednn_fusion_enabled():
+            raise Skip(torch_ops.HIDDEN_BY_FUSION)
+
+    def _forward(self, name: str, given: Mapping[str, Any], output: Any) -> None:
+        operands = {role: given[role] for role in ("input", "weight", "bias") if given.get(role) is not None}
+        has_gradients = torch.is_grad_enabled() and name.endswith("convolution")
+        grads = grads_for([role for role, one in operands.items() if has_gradients and one.requires_grad])
+        case, left_out = torch_ops.case_of_call(name, _described(given), grads=grads)
         record = self._record(case)
+        self.imported.leave_out(left_out)
         if grads != "none":
-            self._awaiting[_identity(x, w, numbers)] = record
-        if record.file and not x.is_meta:
+            self._awaiting[_identity(given)] = record
+        if record.file and (left_out or "addend" in given):
+            _warn_unsaved("a case does not hold all the operands of its fused ops")
+        elif record.file and not output.is_meta:
             _save(
                 record.file, replace(case, grads="none"), _arrays(operands | {"output": output}), record.layer
             )
@@ -99,14 +118,14 @@ class Recorder(TorchDispatchMode):
             **keys_of_aten_call(x.shape, (*w.shape[:2], *w.shape[-rank:]), *numbers),
             bias=bias is not None,
             dtype=dtype_named(str(x.dtype).removeprefix("torch.")),
-            input_layout=_layout(x),
+            input_layout=_operand(x).layout(),
             scales="channel" if is_per_channel else "tensor",
             zero_point=x.q_zero_point(),
             post=post,
         )
         record = self._record(case)
-        if record.file:
-            _save(record.file, case, _stored_arrays(case, x, w, bias, output), record.layer)
+        if record.file and (arrays := _stored_arrays(case, x, w, bias, output)):
+            _save(record.file, case, arrays, record.layer)
 
     def _record(self, case: Case) -> _Record:
         self._calls += 1
@@ -114,6 +133,7 @@ class Recorder(TorchDispatchMode):
             case, self._folder and self._folder / f"{self._calls:04}_{case.op}.npz", self._layer()
         )
         self._count(case.line, record.layer)
+        self.imported.add(_KIND, f"call {self._calls}", case, record.layer)
         return record
 
     def _layer(self) -> str:
@@ -131,21 +151,16 @@ class Recorder(TorchDispatchMode):
             )
         return next((self._names[id(one)] for one in modules if id(one) in self._names), "")
 
-    def _backward(self, given: Sequence[Any], gradients: Sequence[Any]) -> None:
-        gy, x, w, _, *numbers, mask = given
-        record = self._awaiting.pop(_identity(x, w, numbers), None)
-        wanted = [
-            name.removeprefix("grad_") for name, asked in zip(ATEN_GRADIENTS, mask, strict=True) if asked
-        ]
-        bias = record.case.bias if record else mask[2]
-        case = _case(x, w, numbers, bias=bias, grads=grads_for(wanted), grad_layout=_layout(gy, True))
+    def _backward(self, given: Mapping[str, Any], gradients: Sequence[Any]) -> None:
+        record = self._awaiting.pop(_identity(given), None)
+        keys = {"bias": record.case.bias} if record else {}
+        case, _ = torch_ops.case_of_call(torch_ops.BACKWARD, _described(given), **keys)
         self._count(case.line, record.layer if record else "", record.case.line if record else None)
         if record and record.file and record.file.exists():
-            results = {
-                name: one for name, one, asked in zip(ATEN_GRADIENTS, gradients, mask, strict=True) if asked
-            }
+            each = zip(ATEN_GRADIENTS, gradients, given["mask"], strict=True)
+            results = {name: one for name, one, asked in each if asked}
             with np.load(record.file) as file:
-                arrays = {**file, **_arrays({"grad_output": gy, **results})}
+                arrays = {**file, **_arrays({"grad_output": given["grad_output"], **results})}
             _save(record.file, case, arrays, record.layer)
 
     def _count(self, line: str, layer: str, replacing: str | None = None) -> None:
@@ -161,31 +176,36 @@ class Recorder(TorchDispatchMode):
                 self._lines.remove(replacing)
 
 
-def _identity(x: Any, w: Any, numbers: Sequence[Any]) -> Any:
+def _identity(given: Mapping[str, Any]) -> Any:
     """Autograd keeps both operands alive until the backward pass, so no other tensor gets their storage."""
-    places = [(one.untyped_storage()._cdata, one.storage_offset(), one.shape) for one in (x, w)]
-    return *places, repr(list(numbers))
+    places = [
+        one._cdata if one.is_mkldnn else (one.untyped_storage()._cdata, one.storage_offset(), one.shape)
+        for one in (given["input"], given["weight"])
+    ]
+    return *places, repr(
+        [given.get(key) for key in ("stride", "padding", "dilation", "output_padding", "groups")]
+    )
 
 
-def _case(x: Any, w: Any, numbers: Sequence[Any], **keys: Any) -> Case:
-    keys |= {"input_layout": _layout(x), "weight_layout": _layout(w)}
-    keys |= {"dtype": dtype_named(str(x.dtype).removeprefix("torch."))}
-    return valid_case(numbers[3], x.ndim - 2, **keys_of_aten_call(x.shape, w.shape, *numbers), **keys)
+def _described(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _operand(one) if isinstance(one, torch.Tensor) else one for name, one in given.items()}
 
 
-def _layout(tensor: Any, may_be_expanded: bool = False) -> str:
-    if tensor.layout != torch.strided:
-        return "contiguous"
-    return layout_of(tuple(tensor.shape), tuple(tensor.stride()), may_be_expanded)
+def _operand(tensor: Any) -> Operand:
+    strides = tuple(tensor.stride()) if tensor.layout == torch.strided else ()
+    return Operand(tuple(tensor.shape), strides, str(tensor.dtype).removeprefix("torch."))
+
+
+def _warn_unsaved(reason: str) -> None:
+    warnings.warn(f"sweep.capture saved no tensors of a convolution, as {reason}", stacklevel=2)
 
 
 def _stored_arrays(case: Case, x: Any, w: Any, bias: Any, output: Any) -> dict[str, Any]:
     is_per_channel = case.scales == "channel"
     zero_points = w.q_per_channel_zero_points() if is_per_channel else torch.tensor(w.q_zero_point())
     if "add" in case.post_ops or zero_points.any():
-        raise Skip(
-            "its tensors are not saved, as a case has no zero point for the weight and no scale for an addend"
-        )
+        _warn_unsaved("a case has no zero point for the weight and no scale for an addend")
+        return {}
     scales = w.q_per_channel_scales() if is_per_channel else torch.tensor([w.q_scale()])
     tensors = {
         "input": x.int_repr(),

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sweep.cases.importers import benchdnn, cudnn, miopen, onednn, xla
+from sweep.cases.importers import benchdnn, cudnn, miopen, mlir, onednn, xla
+from sweep.cases.importers.attributes import FUSED_DEPTHWISE
 from sweep.cases.importers.benchdnn import BatchOptions
 from sweep.cases.importers.descriptor import DESCRIPTOR
 from sweep.cases.importers.imported import Imported, Irrelevant, Problem, Skip
@@ -18,11 +19,14 @@ _SURELY_A_CONVOLUTION = re.compile(r"^(?=.*ic[0-9])(?=.*oc[0-9])(?=.*k[dhw][0-9]
 _LIKE_A_DESCRIPTOR = re.compile(r"_*(g|mb|ic|oc|[iokspd][dhw])-?[0-9]+_*[a-z]+-?[0-9]")
 # In a performance report the problem is one of several fields.
 _FIELD_END = re.compile(r",+(?=--)|(?<=[a-z0-9\"]{2}),(?=[0-9.e+-]+,[0-9.e+-]*[.])")
+_PUNCTUATION = ".,;:()[]"
 _WORD = re.compile(r"""(?:[^\s"]|"[^"]*"|")+""")
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.DOTALL)
 _AN_OPTION_THAT_LASTS = re.compile(r"\s*--((dt|cfg|bia-dt)=[bfsu]f?[0-9]|dir=[FB]WD_|[swd]tag=|reset\s+--)")
-_CHANGES_A_PROBLEM = re.compile(r"(--(strides|attr-fpmath))=.")
 _NOT_MATCHED = Problem(Irrelevant("--match leaves it out"))
+_ONLY_SHAPES = (
+    "A descriptor with no option before it has no bias and all gradients; --dir=FWD_B is benchdnn's default."
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -47,30 +51,42 @@ class LogReader:
         return self._done[key]
 
     def _read_lines(self, path: Path, options: BatchOptions) -> BatchOptions:
-        add, prefix = self._imported.add, f"{path.name}: " * (len(self._open) > 1)
+        prefix = f"{path.name}: " if len(self._open) > 1 else ""
         # The readers of what spans several lines.
         others: dict[Callable[[Path, Imported], None], None] = {}
+        commands: list[str] = []
         for number, line in _joined_lines(path):
-            if "_verbose," in line:
-                if found := onednn.LINE.search(line):
-                    self._add("a oneDNN log", f"{prefix}line {number}", onednn.problem(found[1]))
-            elif commands := "conv" in line and miopen.commands_in(line):
+            place = f"{prefix}line {number}"
+            if commands and miopen.starts_with_a_flag(line):
+                raise BadInput(f"{place}: it goes on with the command above; end that line with a backslash")
+            commands = miopen.commands_in(line) if "conv" in line or "CBAInfer" in line else []
+            if commands:
                 for command in commands:
-                    add("MIOpenDriver commands", f"{prefix}line {number}", miopen.problem(command))
-            elif "dim_labels=" in line or "hlo.convolution" in line:
-                others[xla.read_programs] = None
-            elif "torch.nn.Conv" in line:
+                    self._add("MIOpenDriver commands", place, miopen.problem(command, "Command [" in line))
+            elif "_verbose," in line:
+                for problem in onednn.problems_in(line):
+                    self._add("a oneDNN log", place, problem)
+            elif xla.MARK.search(line):
+                others[xla.read_hlo] = None
+            elif mlir.MARK.search(line):
+                others[mlir.read_mlir] = None
+            elif "torch.nn.Conv" in line or "repro this exception" in line:
                 others[cudnn.read_errors] = None
+            elif cudnn.LOGGED_CALL.search(line):
+                self._imported.add("a cuDNN log", place, cudnn.UNREAD_CALL)
             elif _MAY_BE_BENCHDNN.search(line) and "MIOpenDriver" not in line:
-                options = self._benchdnn(line, path, f"{prefix}line {number}", options)
+                options = self._benchdnn(line, path, place, options)
         for read in others:
             read(path, self._imported)
         return options
 
     def _add(self, kind: str, place: str, problem: Problem, layer: str = "") -> None:
         self._imported.add(kind, place, problem.found, layer)
-        if problem.left_out:
-            self._imported.leave_out(problem.left_out)
+        self._imported.leave_out(part for part in problem.left_out if part != FUSED_DEPTHWISE)
+        if FUSED_DEPTHWISE in problem.left_out:
+            self._imported.add(
+                kind, place, Skip("it is the post-op dw of another; give it its own descriptor")
+            )
 
     def _benchdnn(self, line: str, path: Path, place: str, options: BatchOptions) -> BatchOptions:
         words = [word.strip("\"'`") for word in _WORD.findall(_FIELD_END.sub(" ", _COMMENT.sub("", line)))]
@@ -85,21 +101,23 @@ class LogReader:
             raise BadInput(
                 f"{place}: {quote(stray)} is neither an option nor a problem of benchdnn's; {cure}"
             )
+        # Older releases do not name the driver in the lines that repeat a problem.
+        has_options = in_batch or is_command or any(map(_is_surely_a_convolution, words))
         own = options if in_batch else self._fresh
         for word in words:
-            if word.endswith("benchdnn"):
-                own = self._fresh
-            elif word.startswith("--batch=") and (in_batch or is_command):
-                own = self._include(path, word.removeprefix("--batch=").strip("\"'"), place, own, in_batch)
-            elif word.startswith("--") and (in_batch or is_command):
+            if word.endswith(("benchdnn", "benchdnn.exe", "__REPRO:")):
+                own = self._fresh.after("--reset")
+            elif word.startswith("--") and has_options:
                 own = own.after(word.replace('"', "").replace("'", ""))
-                if changing := _CHANGES_A_PROBLEM.match(word):
-                    self._imported.remarks[f"A case has no {changing[1]}, so that option was left out."] = (
-                        None
+                if word.startswith("--batch="):
+                    own = self._include(
+                        path, word.removeprefix("--batch=").strip("\"'"), place, own, in_batch
                     )
-            elif (found := DESCRIPTOR.fullmatch(word.strip(".,;:()[]"))) and (
-                in_batch or is_command or _SURELY_A_CONVOLUTION.search(word)
+            elif (found := DESCRIPTOR.fullmatch(word.strip(_PUNCTUATION))) and (
+                in_batch or is_command or _is_surely_a_convolution(word)
             ):
+                if not own.dir:
+                    self._imported.remarks[_ONLY_SHAPES] = None
                 with located(place):
                     selected = benchdnn.is_selected(word, own)
                 descriptor, _, name = found[0].partition("n")
@@ -107,7 +125,7 @@ class LogReader:
                     self._add(
                         "benchdnn problems", place, problem if selected else _NOT_MATCHED, name.strip('"')
                     )
-            elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.driver.endswith("conv"):
+            elif (in_batch or is_command) and _LIKE_A_DESCRIPTOR.match(word) and own.is_for_convolutions:
                 self._imported.add("benchdnn problems", place, Skip("its descriptor has an unknown key"))
         return own if in_batch else options
 
@@ -122,9 +140,13 @@ class LogReader:
                 return self.read(found, options)
         if in_batch and not name.isdecimal():
             raise BadInput(f"{place}: there is no batch file {quote(name)}; put it beside {path.name}")
-        if not name.isdecimal():
+        if not name.isdecimal() and options.is_for_convolutions:
             self._imported.add("benchdnn problems", place, Skip(f"the batch file {quote(name)} is not here"))
         return options
+
+
+def _is_surely_a_convolution(word: str) -> bool:
+    return bool(DESCRIPTOR.fullmatch(word.strip(_PUNCTUATION)) and _SURELY_A_CONVOLUTION.search(word))
 
 
 def _is_file(path: Path) -> bool:

@@ -4,24 +4,29 @@ import re
 from functools import lru_cache
 
 from sweep.cases.importers.attributes import read_attributes
-from sweep.cases.importers.benchdnn import CHANNELS_LAST_TAGS
 from sweep.cases.importers.descriptor import DESCRIPTOR, read_descriptor
 from sweep.cases.importers.imported import Problem, Skip, grads_for
+from sweep.cases.importers.tags import read_tags
 
 # A call that crashed has only its `create` line. The time, which differs from call to call, is left out.
-LINE = re.compile(
-    r"_verbose,(?:[^,]*,){0,3}?(?:exec|create(?::cache_\w+)?),(?:\w+(?::\d+)?,)?((?:de)?convolution,.*)",
+_LINE = re.compile(
+    r"(?:[^,]*,){0,3}?(?:exec|create(?::\w*cache\w*)?),(?:\w+(?::\d+)?,)?((?:de)?conv(?:olution,.*|[a-z]*$))",
     re.ASCII,
 )
 _TIME = re.compile(r",[0-9][^,]*$")
 # The name, the dtype, and from `src:f32:a:blocked:acdb` on also the flags and the layout.
 _MEMORY = re.compile(r"\b(?:diff_)?(src|wei|bia|dst)[_:](\w+)(?::(\w*):\w*:(\w*))?")
 _ATTRIBUTES = ("post[-_]ops", "(?:attr-scales|attr-oscale)", "attr-zero-points")
+_OTHER_ARITHMETIC = re.compile(
+    r"attr-(?:fpmath|acc(?:-mode)?|rounding-mode):(?!strict)[\w:]+|alg:\w*winograd"
+)
 _GRADIENTS = {"backward_data": ["input"], "backward_weights": ["weight"], "backward_bias": ["bias"]}
 
 
-def problem(fields: str) -> Problem:
-    return _problem(_TIME.sub("", fields.rstrip()))
+def problems_in(line: str) -> list[Problem]:
+    """Processes that share a log may write several into one line."""
+    found = (_LINE.match(part.rstrip()) for part in re.split("(?:onednn|dnnl|mkldnn)?_verbose,", line)[1:])
+    return [_problem(_TIME.sub("", one[1])) for one in found if one]
 
 
 @lru_cache(maxsize=2**14)
@@ -34,13 +39,13 @@ def _problem(text: str) -> Problem:
     memory = {name: rest for name, *rest in reversed(_MEMORY.findall(text))}
     dtypes = [memory[name][0] if name in memory else "f32" for name in ("src", "wei", "dst")]
     attributes = [next(iter(re.findall(f"{name}:'?([^ ,']*)", text)), "") for name in _ATTRIBUTES]
-    bias = memory.get("bia", ["undef"])[0] != "undef"
+    bias = bool(re.search(r"bia[_:](?!undef)\w", text))
     wanted = next((_GRADIENTS[field] for field in fields if field in _GRADIENTS), [])
     # The flag `a` marks a layout that oneDNN chose itself, whatever the caller had.
-    given = {
-        name for name, (_, flags, tag) in memory.items() if tag in CHANNELS_LAST_TAGS and "a" not in flags
-    }
-    layouts = {"input_layout": "src" in given, "grad_layout": "dst" in given and bool(wanted)}
+    tags = {name: tag for name, (_, flags, tag) in memory.items() if "a" not in flags}
+    layouts, other_layouts = read_tags(
+        tags.get("src", ""), tags.get("wei", ""), tags.get("dst", "") if wanted else ""
+    )
     try:
         own, left_out = read_attributes(dtypes, *attributes)
         case = read_descriptor(
@@ -49,8 +54,8 @@ def _problem(text: str) -> Problem:
             bias=bias,
             grads=grads_for([*wanted, "bias"] if bias and wanted == ["weight"] else wanted),
             **own,
-            **{key: "channels_last" for key, holds in layouts.items() if holds},
+            **layouts,
         )
     except Skip as skip:
         return Problem(skip)
-    return Problem(case, left_out)
+    return Problem(case, [*left_out, *other_layouts, *_OTHER_ARITHMETIC.findall(text)])

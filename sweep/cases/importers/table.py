@@ -9,8 +9,9 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from sweep.cases.importers.cells import case_of_row, could_be_a_value, is_empty
-from sweep.cases.importers.headings import is_a_remark, is_header, keys_of, layer_column
+from sweep.cases.importers.headings import RENAME, is_a_remark, is_header, keys_of, layer_column
 from sweep.cases.importers.imported import Imported, Irrelevant, Skip
+from sweep.cases.importers.miopen import commands_in
 from sweep.cases.importers.workbook import sheets_of
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
@@ -21,6 +22,9 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx")
 _LINES_BEFORE_A_HEADER = 50
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum", re.IGNORECASE)
 _LONGEST_HEADER = 2**16
+# A traceback's `input, weight, bias` is no header.
+_INDENTED_CODE = re.compile(r"(^|:) {4}.*\w, \w")
+_RULE = re.compile(r"[-:=+| ]*")
 # So many rows that count up by one are numbered.
 _NUMBERED_ROWS = 3
 _MOST_DISTINCT_CELLS = 1000
@@ -32,7 +36,10 @@ def find_delimiter(path: Path) -> tuple[int, str] | None:
     """With the number of lines before the header. None if it is no table."""
     with open_text(path) as file:
         head = [line[:_LONGEST_HEADER] for line in itertools.islice(lines_of(file), _LINES_BEFORE_A_HEADER)]
-    for lenient in (False, True) if path.suffix.lower() in TABLE_SUFFIXES else (False,):
+    is_named_so = path.suffix.lower() in TABLE_SUFFIXES
+    if not is_named_so:
+        head = ["" if _INDENTED_CODE.search(line) or commands_in(line) else line for line in head]
+    for lenient in (False, True) if is_named_so else (False,):
         if header := find_header(head, partial(is_header, lenient=lenient)):
             return header[:2]
     return None
@@ -40,12 +47,21 @@ def find_delimiter(path: Path) -> tuple[int, str] | None:
 
 def read_csv(path: Path, skipped: int, delimiter: str, imported: Imported) -> None:
     with open_text(path) as file:
-        lines = itertools.islice(lines_of(file), skipped, None)
+        lines: Iterator[str] = itertools.islice(lines_of(file), skipped, None)
+        if delimiter == "|":
+            lines = map(_without_markdown, lines)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             _read_from_header(reader, skipped, imported)
         except csv.Error as error:
             raise BadInput(f"line {skipped + reader.line_num}: {error}; check its quotes") from None
+
+
+def _without_markdown(line: str) -> str:
+    """The text around a table, its rules, and the marks of bold type and of code."""
+    if ("|" not in line and not could_be_a_value(line)) or _RULE.fullmatch(line.strip()):
+        return ""
+    return "|".join(cell.strip().strip("*`") for cell in line.strip().split("|"))
 
 
 def read_workbook(path: Path, imported: Imported) -> None:
@@ -60,15 +76,26 @@ def read_workbook(path: Path, imported: Imported) -> None:
 
 
 def _read_from_header(rows: Iterator[list[str]], skipped: int, imported: Imported, sheet: str = "") -> None:
-    headings = [cell.strip() for cell in next(rows)]
+    """A further header starts another table."""
+    headings: list[str] = []
+
+    def header_above(row: tuple[int, list[str]]) -> list[str]:
+        nonlocal headings
+        if not headings or (
+            not any(cell.strip()[:1].isdigit() for cell in row[1]) and is_header(row[1], False)
+        ):
+            headings = [cell.strip() for cell in row[1]]
+        return headings
+
     # As a spreadsheet numbers them.
-    _read_rows(headings, _of_width(len(headings), enumerate(rows, skipped + 2)), imported, sheet)
+    for header, table in itertools.groupby(enumerate(rows, skipped + 1), header_above):
+        _read_rows(header, _of_width(len(header), itertools.islice(table, 1, None)), imported, sheet)
 
 
 def _of_width(width: int, rows: Iterator[tuple[int, list[str]]]) -> Rows:
     for number, cells in rows:
         # A row's name may start with a hash too, as in #1.
-        if cells and cells[0].startswith("#") and not any(map(could_be_a_value, cells[1:])):
+        if cells and cells[0].startswith(("#", "```")) and not any(map(could_be_a_value, cells[1:])):
             continue
         if any(cell.strip() for cell in cells[width:]):
             cure = 'put quotes around a value with a comma in it, as in "(3, 5)", or write 3x5'
@@ -121,7 +148,7 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
     # The cells of each column that may be a key under a name that we do not know.
     doubtful: dict[int, Counter[str]] = {place: Counter() for place in _doubtful_columns(headings, keys)}
     for number, cells in rows:
-        if cells and _TOTAL.fullmatch(cells[0].strip()):
+        if _TOTAL.fullmatch(next(filter(None, cells), "").strip()):
             imported.add("a table", f"{sheet}row {number}", Irrelevant("it is a row of totals"))
             continue
         with located(f"row {number}"):
@@ -141,7 +168,7 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
         ):
             raise BadInput(
                 f"column {quote(headings[place] or place + 1)} holds values such as {quote(values[0])}, "
-                "so it may change the cases; give it a key's name, or start its name with _ to leave it out"
+                f"so it may change the cases; {RENAME}"
             )
 
 

@@ -1,27 +1,34 @@
 """The convolutions in a trace of `torch.profiler`, in Chrome's format."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from sweep.cases.importers.imported import Imported, Skip, dtype_named, grads_for, valid_case
-from sweep.model.case import Case, keys_of_aten_call
+from sweep.cases.importers import torch_ops
+from sweep.cases.importers.imported import Imported, Problem, Skip
+from sweep.cases.importers.torch_ops import SIGNATURES, Operand
 from sweep.model.errors import BadInput
 from sweep.model.files import open_text
-from sweep.model.tensors import layout_of
 
 _KIND = "a torch.profiler trace"
-_FORWARD, _BACKWARD = "aten::_convolution", "aten::convolution_backward"
-# These reach no such event, and a trace does not hold all their arguments.
-_FUSED = (
-    "quantized::conv",
-    "onednn::qconv",
-    "mkldnn::_convolution",
-    "aten::cudnn_convolution_relu",
-    "aten::cudnn_convolution_add_relu",
-)
+# A kernel that a compiler wrote. Inductor's other kernels bear the names of the convolutions beside them.
+_GENERATED = re.compile(r"(fused_|triton_tem_)\w*conv(?!ert)")
+_GPU_KERNEL = re.compile(r"(?!triton_(poi|red|per)_).*(conv(?!ert)|fprop|dgrad|wgrad)")
+# The size, the dtype and the layout of the tensor that `torch_ops.HIDDEN_BY_FREEZING` speaks of.
+_EMPTY_BIAS = [["[0]", dtype, "3"] for dtype in ("5", "6", "15")]
 _HEAD = 2**16
+
+
+class Event(NamedTuple):
+    number: int
+    name: str
+    category: str
+    thread: str
+    start: float
+    end: float
+    args: Mapping[str, Any]
 
 
 def is_a_trace(path: Path) -> bool:
@@ -33,45 +40,83 @@ def is_a_trace(path: Path) -> bool:
 def read_trace(path: Path, imported: Imported) -> None:
     with open_text(path) as file:
         try:
-            events = [one for one in json.load(file)["traceEvents"] if isinstance(one, dict)]
+            listed = enumerate(json.load(file)["traceEvents"], 1)
+            events = [_event(number, one) for number, one in listed if isinstance(one, dict)]
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise BadInput(f"it is no whole trace ({error}); export it again") from None
     imported.kinds[_KIND] = None
-    for number, event in enumerate(events, 1):
-        name = str(event.get("name"))
-        if name in (_FORWARD, _BACKWARD):
-            if "Input Dims" not in event.get("args", {}):
-                raise BadInput("the trace holds no shapes; profile again with record_shapes=True")
-            try:
-                found: Case | Skip = _case(event["args"], is_backward=name == _BACKWARD)
-            except Skip as skip:
-                found = skip
-            except (ValueError, KeyError, IndexError, TypeError):
-                found = Skip("it lacks its stride and padding, which older releases of torch do not record")
-        elif name.startswith(_FUSED) and "pack" not in name:
-            found = Skip(f"a trace cannot give the case of {name[:60]}; use sweep.capture")
-        else:
-            continue
-        imported.add(_KIND, f"event {number}", found)
+    for event, (found, left_out) in sorted(
+        [*_calls(events), *_replayed(events)], key=lambda one: one[0].number
+    ):
+        imported.add(_KIND, f"event {event.number}", found)
+        imported.leave_out(left_out)
 
 
-def _case(given: Mapping[str, Any], is_backward: bool) -> Case:
-    shapes = [tuple(shape) for shape in given["Input Dims"]]
-    # Backward has the upstream gradient first.
-    x, w, third = (place + is_backward for place in range(3))
-    values = [json.loads(text.lower() or "null") for text in given["Concrete Inputs"][third : third + 8]]
-    places = {"input_layout": x, "weight_layout": w} | ({"grad_layout": 0} if is_backward else {})
-    keys: dict[str, Any] = {
-        key: layout_of(shapes[place], tuple(given["Input Strides"][place]), key == "grad_layout")
-        for key, place in places.items()
-        if "Input Strides" in given
-    }
-    mask = values[7] if is_backward else [False] * 3
-    keys["grads"] = grads_for(
-        [name for name, asked in zip(("input", "weight", "bias"), mask, strict=True) if asked]
-    )
-    keys["bias"] = mask[2] or any(values[0] or ()) if is_backward else bool(shapes[third])
-    keys["dtype"] = dtype_named(given["Input type"][x].removeprefix("c10::").lower())
-    return valid_case(
-        values[4], len(shapes[x]) - 2, **keys_of_aten_call(shapes[x], shapes[w], *values[1:7]), **keys
-    )
+def _event(number: int, written: Mapping[str, Any]) -> Event:
+    start, thread = float(written.get("ts", 0)), f"{written.get('pid')} {written.get('tid')}"
+    name, category = str(written.get("name")), str(written.get("cat", "cpu_op")).lower()
+    end = start + float(written.get("dur", 0))
+    return Event(number, name, category, thread, start, end, dict(written.get("args", {})))
+
+
+def _calls(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
+    """Of a call's nested events, the outermost that can be read stands for it, or else the innermost."""
+    ops = [one for one in events if one.category in ("cpu_op", "operator")]
+    calls: dict[int, tuple[Event, Problem]] = {}
+    around: list[Event] = []
+    for event in sorted(ops, key=lambda one: (one.thread, one.start, -one.end)):
+        around = [one for one in around if one.thread == event.thread and one.end > event.start]
+        outer = next((one for one in reversed(around) if one.number in calls), None)
+        # Under autocast an op calls itself with the operands that the kernel gets.
+        is_part_of_outer = outer and outer.name in SIGNATURES and outer.name != event.name
+        if not is_part_of_outer and (problem := _problem(event, around[-1].name if around else "")):
+            if outer:
+                del calls[outer.number]
+            calls[event.number] = event, problem
+        around.append(event)
+    return iter(calls.values())
+
+
+def _replayed(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
+    """A CUDA graph launches kernels without any op."""
+    launches = {one.args.get("correlation") for one in events if one.name.endswith("GraphLaunch")}
+    for event in events if launches else ():
+        is_replayed = event.category == "kernel" and event.args.get("correlation") in launches
+        if is_replayed and _GPU_KERNEL.match(event.name):
+            yield event, Problem(Skip("a CUDA graph hides its arguments; profile the model without one"))
+
+
+def _problem(event: Event, caller: str) -> Problem | None:
+    """None for an event that is no convolution."""
+    if event.name in SIGNATURES:
+        return _read(event)
+    if torch_ops.is_a_convolution(event.name) or _GENERATED.match(event.name):
+        return Problem(Skip(f"a trace cannot give the case of {event.name[:60]}; use sweep.capture"))
+    if event.name.startswith("LlgaPartition"):
+        return Problem(torch_ops.HIDDEN_BY_FUSION)
+    is_a_bare_tensor = event.name == "aten::empty" and not caller.startswith(("aten::", "mkldnn"))
+    if is_a_bare_tensor and event.args.get("Concrete Inputs", [])[:3] in _EMPTY_BIAS:
+        return Problem(torch_ops.HIDDEN_BY_FREEZING)
+    return None
+
+
+def _read(event: Event) -> Problem:
+    if "Input Dims" not in event.args:
+        raise BadInput("the trace holds no shapes; profile again with record_shapes=True")
+    try:
+        values = [_argument(event.args, place) for place in range(len(SIGNATURES[event.name].split()))]
+        return Problem(*torch_ops.case_of_call(event.name, torch_ops.arguments_of(event.name, values)))
+    except Skip as skip:
+        return Problem(skip)
+    except (ValueError, KeyError, IndexError, TypeError, AttributeError):
+        return Problem(
+            Skip("it lacks its stride and padding; profile with a newer torch, or use sweep.capture")
+        )
+
+
+def _argument(args: Mapping[str, Any], place: int) -> Any:
+    if shape := args["Input Dims"][place]:
+        strides = args["Input Strides"][place] if "Input Strides" in args else ()
+        dtype = args["Input type"][place]
+        return Operand(tuple(shape), tuple(strides), dtype.removeprefix("c10::").lower())
+    return json.loads(args["Concrete Inputs"][place].lower() or "null")
