@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweep import BadInput
+from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from sweep.devices.pytorch.eager import functional
 from sweep.model.line import parse_line
@@ -111,3 +112,79 @@ def test_shapes_left_from_before_the_inputs_were_made_dynamic_do_not_count(workd
     )
     model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
     assert imported(model.SerializeToString(), dim="width=9")[0][1] == "conv2d size=18x7 kernel=3"
+
+
+def from_text(nodes, functions="", shape="1,1,16", **options):
+    """The cases of a model with the input x and the weight w, and how many convolutions it has and skips."""
+    import onnx.parser
+
+    text = f"""<ir_version: 10, opset_import: ["": 18, "my": 1, "com.microsoft": 1]>
+    g (float[{shape}] x, int64 any, bool flag) => (float[] y)
+    <float[1,1,3] w = {{1, 2, 3}}, int64 three = {{3}}> {{ {nodes} }} {functions}"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    found = import_file(Path("model.onnx"), **options)
+    lines = [case.line.removeprefix("conv1d ").replace(" kernel=3", "") for case in found.cases]
+    return lines, found.counts()["problems"], found.counts()["skipped"]
+
+
+def function(text, opset=18):
+    return f'<domain: "my", opset_import: ["": {opset}, "my": 1]> {text}\n'
+
+
+def test_functions_with_other_opsets_and_with_defaults(workdir):
+    functions = function("Inner <s: ints = [2]> (x, w) => (y) { y = Conv <strides: ints = @s> (x, w) }", 17)
+    functions += function("ConvBlock <t> (x, w) => (y) { y = my.Inner <s: ints = @t> (x, w) }", 13)
+    nodes = """a = my.ConvBlock(x, w)
+        y = If (flag) <then_branch = one () => (float[] b) { b = my.ConvBlock <t = [3]> (a, w) },
+                       else_branch = other () => (float[] c) { c = my.Inner <s = [4]> (a, w) }>"""
+    assert from_text(nodes, functions) == (["size=16 stride=2", "size=7 stride=3", "size=7 stride=4"], 3, 0)
+
+
+def test_a_function_whose_ops_mean_something_else_in_the_models_opset_is_counted(workdir):
+    old = function("Old (x, w) => (y) { a = Conv(x, w) y = Squeeze <axes = [0]> (a) }", 11)
+    assert from_text("a = Conv(x, w) y = my.Old(a, w) z = my.Old(x, w)", old) == (["size=16"], 3, 2)
+
+
+@pytest.mark.parametrize("declared", ["float[]", "float[1,1,16]"])
+@pytest.mark.parametrize(
+    ("count", "stride", "expected"),
+    [
+        ("three", 2, ([f"size={n} stride=2 padding=1" for n in (16, 8, 4)], 1, 0)),
+        ("any", 1, (["size=16 padding=1"], 1, 0)),
+        ("any", 2, ([], 1, 1)),
+    ],
+)
+def test_a_loop_gives_the_shape_of_every_pass_or_is_skipped(workdir, declared, count, stride, expected):
+    nodes = f"""y = Loop ({count}, flag, x)
+    <body = body (int64 i, bool go, {declared} v) => (bool on, {declared} u) {{
+        on = Identity(go)
+        u = Conv <strides = [{stride}], pads = [1, 1]> (v, w)
+    }}>"""
+    assert from_text(nodes) == expected
+
+
+def test_the_bodies_of_scan_and_sequence_map(workdir):
+    body = "body = body (float[] v) => (float[] u) { u = Conv(v, w) }"
+    assert from_text(f"y = Scan <num_scan_inputs = 1, {body}> (x)", shape="5,1,1,9") == (["size=9"], 1, 0)
+    assert from_text(f"s = SequenceConstruct(x, x) y = SequenceMap <{body}> (s)") == (["size=16"], 1, 0)
+
+
+def test_a_branch_does_not_keep_the_shapes_from_before_the_input_was_made_dynamic(workdir):
+    branch = "() => (float[] {0}) <float[1,1,16] {0}0> {{ {0}0 = Neg(x) {0} = Conv({0}0, w) }}"
+    nodes = f"y = If (flag) <then_branch = one {branch.format('a')}, else_branch = two {branch.format('b')}>"
+    assert from_text(nodes, shape="1,1,n", dims=["9"]) == (["size=9"], 2, 0)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        *(f"com.microsoft.{name}" for name in ("NhwcConv", "NhwcFusedConv", "ConvTransposeWithDynamicPads")),
+        "com.microsoft.QLinearConv <channels_last = 1>",
+        "com.microsoft.EPContext",
+        "DeformConv",
+        "my.deform_conv2d",
+        'my.ATen <operator = "_convolution">',
+    ],
+)
+def test_every_other_convolution_is_counted(workdir, op):
+    assert from_text(f"a = Conv(x, w) b = my.ConvertLayout(a) y = {op} (x, w)") == (["size=16"], 2, 1)

@@ -1,26 +1,27 @@
 """From a convolution in an ONNX graph to its case, with its quantization and the ops around it."""
 
-from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
-import numpy as np
-
 from sweep.cases.importers.imported import Skip, case_with_output, dtype_named, reach_of
+from sweep.cases.importers.onnx_graph import (
+    COMPILED,
+    DEQUANTIZE,
+    OPERANDS,
+    QUANTIZE,
+    Graph,
+    attributes_of,
+    input_of,
+)
 from sweep.model.case import Case
 from sweep.model.errors import quote
 from sweep.model.kinds import chain_of
 from sweep.model.line import why_invalid
 from sweep.model.tensors import QUANTIZED_DTYPES
 
-# The places of the input, the weight and the bias.
-_OPERANDS = {"Conv": (0, 1, 2), "ConvTranspose": (0, 1, 2), "FusedConv": (0, 1, 2)}
-_OPERANDS |= {"QLinearConv": (0, 3, 8), "ConvInteger": (0, 1, 9)}
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
-_QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _STEPS = {"BatchNormalization": "batchnorm", "Add": "add", "QLinearAdd": "add", "Relu": "relu"}
 _CLIPS = {(0, 6): "relu6", (0, inf): "relu"}
 # Runtimes fuse these into a convolution too.
@@ -28,102 +29,10 @@ _OTHER_FUSED = {
     *("Celu", "Clip", "Div", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "PRelu"),
     *("Selu", "Sigmoid", "Softplus", "Sub", "Swish", "Tanh", *_STEPS),
 }
-_LARGEST_VALUE = 4096
 
 
 class UnknownShape(Skip):
     pass
-
-
-def attributes_of(node: Any) -> dict[str, Any]:
-    from onnx.helper import get_attribute_value
-
-    return {one.name: get_attribute_value(one) for one in node.attribute}
-
-
-def _input(node: Any, place: int) -> str:
-    return str(node.input[place]) if place < len(node.input) else ""
-
-
-class Graph:
-    def __init__(self, graph: Any, outer: "Graph | None" = None) -> None:
-        self.nodes = graph.node
-        self._kinds: dict[str, int] = dict(outer._kinds) if outer else {}
-        self._shapes: dict[str, Any] = dict(outer._shapes) if outer else {}
-        self._values: dict[str, Any] = dict(outer._values) if outer else {}
-        self.makers = {name: node for node in graph.node for name in node.output}
-        self._users: dict[str, list[Any]] = defaultdict(list)
-        self.outputs = {value.name for value in graph.output}
-        # The outputs of the ops that a case has taken in.
-        self.taken: set[str] = set()
-        for value in (*graph.value_info, *graph.output, *graph.input):
-            kind = value.type.tensor_type
-            self._kinds[value.name] = kind.elem_type
-            if kind.HasField("shape") and all(
-                d.HasField("dim_value") and d.dim_value >= 0 for d in kind.shape.dim
-            ):
-                self._shapes[value.name] = [dim.dim_value for dim in kind.shape.dim]
-        constants = {one.name: one for one in graph.initializer}
-        for node in graph.node:
-            for name in node.input if node.op_type != "Shape" else ():
-                self._users[name].append(node)
-            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-                constants[node.output[0]] = node.attribute[0].t
-        for name, tensor in constants.items():
-            self._hold(name, tensor)
-
-    def _hold(self, name: str, tensor: Any) -> None:
-        from onnx.numpy_helper import to_array
-
-        self._kinds[name], self._shapes[name] = tensor.data_type, list(tensor.dims)
-        if prod(tensor.dims) <= _LARGEST_VALUE and tensor.data_location != tensor.EXTERNAL:
-            with suppress(ValueError, TypeError, KeyError):
-                self._values[name] = to_array(tensor).tolist()
-
-    @staticmethod
-    def is_a_convolution(node: Any) -> bool:
-        return "Conv" in node.op_type and "Convert" not in node.op_type
-
-    def shape(self, name: str) -> list[int] | None:
-        return self._shapes.get(name)
-
-    def dtype(self, name: str) -> str:
-        from onnx import TensorProto
-
-        return str(TensorProto.DataType.Name(self._kinds.get(name, 0))).lower()
-
-    def value(self, name: str) -> list[Any] | None:
-        """Flat. None where it is computed, or large."""
-        if name not in self._values and (maker := self.maker(name, "Identity", "Cast")):
-            return self.value(maker.input[0])
-        return np.ravel(self._values[name]).tolist() if name in self._values else None
-
-    def maker(self, name: str, *ops: str) -> Any:
-        return node if (node := self.makers.get(name)) and node.op_type in ops else None
-
-    def users(self, name: str) -> list[Any]:
-        return self._users.get(name, [])
-
-    def before_rounding(self, name: str) -> str:
-        """The value that a QuantizeLinear, and perhaps a DequantizeLinear after it, made this one of."""
-        stored = node.input[0] if (node := self.maker(name, _DEQUANTIZE)) else name
-        return str(node.input[0]) if (node := self.maker(stored, _QUANTIZE)) else name
-
-    def open_questions(self) -> tuple[list[str], list[str]]:
-        """The names whose shapes, and those whose values, only a run of the model can tell."""
-        shapes, values = [], []
-        for node in (one for one in self.nodes if one.op_type in _OPERANDS):
-            shapes += [_input(node, place) for place in _OPERANDS[node.op_type][:2]]
-            if pad := self.maker(self.before_rounding(_input(node, 0)), "Pad"):
-                values += pad.input[1:]
-        return (
-            [name for name in dict.fromkeys(shapes) if name and self.shape(name) is None],
-            [name for name in dict.fromkeys(values) if name and self.value(name) is None],
-        )
-
-    def learn(self, shapes: Mapping[str, Any], values: Mapping[str, Any]) -> None:
-        self._shapes |= shapes
-        self._values |= values
 
 
 class Layer:
@@ -135,7 +44,7 @@ class Layer:
     @property
     def name(self) -> str:
         """As in the PyTorch model, where it was exported from one: /a/a.0/b/Conv is a.0.b."""
-        name, weight = self.node.name, _input(self.node, 1)
+        name, weight = self.node.name, input_of(self.node, 1)
         if weight.endswith(".weight") and (not name or name.startswith("node_")):
             return weight.removesuffix(".weight")
         path = name.split("/")[1:-1] if name.startswith("/") else []
@@ -147,9 +56,13 @@ class Layer:
     def cases(self) -> tuple[Case, Case | None]:
         """As it is deployed, and as a plain call of PyTorch's if it can be one."""
         node, graph = self.node, self._graph
-        if node.op_type not in _OPERANDS or node.domain not in _DOMAINS or self._given.get("channels_last"):
-            raise Skip(f"a case cannot hold {quote(node.op_type)}")
-        x, w, bias = (_input(node, place) for place in _OPERANDS[node.op_type])
+        if node.op_type not in OPERANDS or node.domain not in _DOMAINS or self._given.get("channels_last"):
+            is_rewritten = node.domain.startswith("com.m") or node.op_type == COMPILED
+            cure = (
+                "; if ONNX Runtime wrote it, give the model before its optimizations" if is_rewritten else ""
+            )
+            raise Skip(f"a case cannot hold {quote(f'{node.domain}.{node.op_type}'.lstrip('.'))}{cure}")
+        x, w, bias = (input_of(node, place) for place in OPERANDS[node.op_type])
         if (x_shape := graph.shape(x)) is None or (w_shape := graph.shape(w)) is None:
             raise UnknownShape
         keys = self._quantization(x, w) or {"dtype": dtype_named(graph.dtype(w))}
@@ -165,15 +78,15 @@ class Layer:
         if node.op_type == "QLinearConv":
             zero, scale, weights_zero = node.input[2], node.input[4], node.input[5]
         elif node.op_type == "ConvInteger":
-            zero, scale, weights_zero = _input(node, 2), "", _input(node, 3)
+            zero, scale, weights_zero = input_of(node, 2), "", input_of(node, 3)
         else:
             x = before.input[0] if (before := graph.maker(x, "Pad", "Relu")) else x
-            of_x, of_w = graph.maker(x, _DEQUANTIZE), graph.maker(w, _DEQUANTIZE)
+            of_x, of_w = graph.maker(x, DEQUANTIZE), graph.maker(w, DEQUANTIZE)
             if not (of_x and of_w):
                 self.left_out += ["the quantization of only one operand"] * bool(of_x or of_w)
                 return {}
-            (x, w), zero, scale = (of_x.input[0], of_w.input[0]), _input(of_x, 2), of_w.input[1]
-            weights_zero, axis = _input(of_w, 2), attributes_of(of_w).get("axis", 1)
+            (x, w), zero, scale = (of_x.input[0], of_w.input[0]), input_of(of_x, 2), of_w.input[1]
+            weights_zero, axis = input_of(of_w, 2), attributes_of(of_w).get("axis", 1)
             is_askew = prod(graph.shape(scale) or ()) > 1 and axis != (node.op_type == "ConvTranspose")
             self.left_out += ["scales along another axis than the output channels"] * is_askew
         dtype = graph.dtype(x if graph.dtype(x) != "undefined" else zero)
@@ -223,10 +136,10 @@ class Layer:
         if node.op_type == "Relu":
             return replace(case, pre="relu")
         given = attributes_of(node)
-        pads = given.get("pads") or graph.value(_input(node, 1)) or []
-        value = graph.value(node.input[2]) if _input(node, 2) else [given.get("value", 0)]
+        pads = given.get("pads") or graph.value(input_of(node, 1)) or []
+        value = graph.value(node.input[2]) if input_of(node, 2) else [given.get("value", 0)]
         before, after = pads[: case.rank + 2], pads[case.rank + 2 :]
-        is_of_zeros = given.get("mode", b"constant") == b"constant" and value == [0] and not _input(node, 3)
+        is_of_zeros = given.get("mode", b"constant") == b"constant" and value == [0] and not input_of(node, 3)
         if (
             is_of_zeros
             and len(before) == len(after)
@@ -249,10 +162,10 @@ class Layer:
         maker = graph.makers[result]
         if not case.is_quantized:
             return []
-        if maker.op_type in (_QUANTIZE, _DEQUANTIZE):
-            zero = _input(maker, 2)
+        if maker.op_type in (QUANTIZE, DEQUANTIZE):
+            zero = input_of(maker, 2)
         elif maker.op_type in ("QLinearConv", "QLinearAdd"):
-            zero = _input(maker, 7)
+            zero = input_of(maker, 7)
         else:
             return ["an output that is not quantized"]
         if (dtype := graph.dtype(zero) if zero else "uint8") != case.dtype:
@@ -262,7 +175,7 @@ class Layer:
     def _ops_after(self, is_quantized: bool) -> tuple[list[str], str]:
         """As far as each value has no other use, which a fusion needs. With the name of the last result."""
         graph, given = self._graph, self._given
-        steps = ["add"] * bool(self.node.op_type == "FusedConv" and _input(self.node, 3))
+        steps = ["add"] * bool(self.node.op_type == "FusedConv" and input_of(self.node, 3))
         if activation := given.get("activation", b"").decode():
             step = (
                 _CLIPS.get(tuple(given.get("activation_params", ())))
@@ -273,9 +186,9 @@ class Layer:
             self.left_out += [f"a following {activation}"] * (not step)
         name = self.node.output[0]
         while len(users := [] if name in graph.outputs else graph.users(name)) == 1:
-            if users[0].op_type == _QUANTIZE and not is_quantized:
+            if users[0].op_type == QUANTIZE and not is_quantized:
                 break
-            if users[0].op_type not in (_QUANTIZE, _DEQUANTIZE, "Identity"):
+            if users[0].op_type not in (QUANTIZE, DEQUANTIZE, "Identity"):
                 if not (step := self._step_of(users[0])) or step in steps:
                     break
                 steps.append(step)
@@ -291,7 +204,9 @@ class Layer:
         given, graph = attributes_of(node), self._graph
         if node.op_type == "Clip":
             limits = (
-                (graph.value(name) or [None])[0] if (name := _input(node, place)) else given.get(key, default)
+                (graph.value(name) or [None])[0]
+                if (name := input_of(node, place))
+                else given.get(key, default)
                 for place, key, default in ((1, "min", -inf), (2, "max", inf))
             )
             return _CLIPS.get(tuple(limits))

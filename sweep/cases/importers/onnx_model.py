@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.importers.imported import Imported, Skip
-from sweep.cases.importers.onnx_layers import Graph, Layer, UnknownShape
+from sweep.cases.importers.onnx_functions import inlined
+from sweep.cases.importers.onnx_graph import Graph, bodies_of, is_a_convolution, nodes_within
+from sweep.cases.importers.onnx_layers import Layer, UnknownShape
+from sweep.cases.importers.onnx_loops import passes_of
 from sweep.cases.importers.onnx_sample import run_once, sample_shapes
 from sweep.model.errors import BadInput, quote, suggest
 
@@ -16,13 +19,17 @@ _LARGEST_CONSTANT = 1024
 _EVERY_OTHER = ""
 
 _KIND = "an ONNX model"
+_UNREACHED = (
+    "its shape depends on the data, or on the pass of a loop; export the model with its loops unrolled and "
+    "its branches taken, or run it under sweep.capture()"
+)
+_OTHER_OPSET = "its function needs another opset than the model has; export both with one opset"
 _BARE = "A layer with fused ops or automatic padding also gives its bare convolution, which has gradients."
 
 
 def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imported) -> None:
     try:
         import onnx
-        import onnx.inliner
     except ImportError:
         raise BadInput("reading an ONNX file needs the onnx package; `pip install onnx`") from None
     sizes = _read_dims(dims)
@@ -30,25 +37,25 @@ def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imp
         model = onnx.load_model(path, "protobuf", load_external_data=False)
         if not model.graph.node:
             raise ValueError("it has no graph")
+        inputs = [
+            one.name
+            for one in model.graph.input
+            if all(one.name != other.name for other in model.graph.initializer)
+        ]
+        _drop_weights(onnx, model.graph)
+        model, unreached = inlined(model)
     except Exception as error:
         raise BadInput(f"it is no whole ONNX model ({error}); export it again") from None
     imported.kinds[_KIND] = None
-    inputs = [
-        one.name
-        for one in model.graph.input
-        if all(one.name != other.name for other in model.graph.initializer)
-    ]
-    _drop_weights(onnx, model.graph)
     if sample:
         _take_shapes(model.graph, sample_shapes(sample, model.graph, inputs))
     still_open = _fix_dimensions(model.graph, sizes, imported)
     try:
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     except Exception as error:
         imported.remarks[f"Shape inference failed: {error}"] = None
     graph = Graph(model.graph)
-    unknown = "shape inference does not reach its operands"
+    unknown = _UNREACHED
     if still_open:
         unknown = f"its shape is dynamic; fix it with {' '.join(f'--dim {name}=N' for name in still_open)}"
     elif any(graph.open_questions()):
@@ -59,29 +66,52 @@ def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imp
             source = sample or "a made-up input; --input FILE.npz gives your own"
             imported.remarks[f"To learn its shapes, the model was run once on {source}."] = None
         except Skip as failure:
-            unknown += f", and {failure}"
-    for number, layer in enumerate(_layers(graph), 1):
-        place = f"node {quote(layer.node.name)}" if layer.node.name else f"convolution {number}"
+            unknown = f"shape inference does not reach its operands, and {failure}"
+    for number, passes in enumerate(_layers(graph, model), 1):
+        _add(passes, f"convolution {number}", unknown, imported)
+    for node in unreached:
+        imported.add(_KIND, f"node {quote(node.name or node.output[0])}", Skip(_OTHER_OPSET))
+
+
+def _layers(graph: Graph, model: Any) -> Iterator[list[Layer]]:
+    """Each convolution, also those in bodies, with a layer for each pass of the loops around it."""
+    for node in graph.nodes:
+        if is_a_convolution(node):
+            yield [Layer(graph, node)]
+        for body in bodies_of(node):
+            if any(map(is_a_convolution, nodes_within(*body.node))):
+                passes = passes_of(node, graph, model) if node.op_type == "Loop" else [Graph(body, graph)]
+                for same_node in zip(*(_layers(one, model) for one in passes), strict=True):
+                    yield [layer for layers in same_node for layer in layers]
+
+
+def _add(passes: Sequence[Layer], place: str, unknown: str, imported: Imported) -> None:
+    """It counts as skipped if any pass is."""
+    first, cases, skips = passes[0], [], []
+    for layer in passes:
         try:
-            case, bare = layer.cases()
-        except (Skip, ValueError, TypeError, IndexError, KeyError, ZeroDivisionError) as error:
-            why = unknown if isinstance(error, UnknownShape) else error if isinstance(error, Skip) else None
-            imported.add(_KIND, place, Skip(why or "its attributes do not fit its operands"))
-            continue
-        imported.add(_KIND, place, case, layer.name)
-        imported.leave_out(layer.left_out)
+            cases.append(layer.cases())
+        except UnknownShape:
+            skips.append(Skip(unknown))
+        except Skip as skip:
+            skips.append(skip)
+        except (ValueError, TypeError, IndexError, KeyError, ZeroDivisionError):
+            skips.append(Skip("its attributes do not fit its operands"))
+    place = f"node {quote(first.node.name)}" if first.node.name else place
+    imported.add(_KIND, place, skips[0] if skips else cases[0][0], first.name)
+    imported.leave_out(first.left_out if cases else ())
+    for case, bare in cases:
+        imported.add_beside(case, first.name)
         if bare and bare != case:
-            imported.add_beside(bare, layer.name)
+            imported.add_beside(bare, first.name)
             imported.remarks[_BARE] = None
 
 
-def _layers(graph: Graph) -> Iterator[Layer]:
-    """Those in the bodies of If, Loop and Scan too."""
-    for node in graph.nodes:
-        if graph.is_a_convolution(node):
-            yield Layer(graph, node)
-        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-            yield from _layers(Graph(body, graph))
+def _inner_values(graph: Any) -> Iterator[Any]:
+    """All that it declares but its inputs."""
+    yield from (*graph.value_info, *graph.output)
+    for body in (body for node in nodes_within(*graph.node) for body in bodies_of(node)):
+        yield from (*body.input, *body.value_info, *body.output)
 
 
 def _take_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -89,8 +119,9 @@ def _take_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
         value.type.tensor_type.shape.ClearField("dim")
         for size in shapes[value.name]:
             value.type.tensor_type.shape.dim.add().dim_value = size
-    for value in (*graph.value_info, *graph.output):
-        value.type.tensor_type.ClearField("shape")
+    for value in _inner_values(graph):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
 
 
 def _read_dims(dims: Sequence[str]) -> dict[str, int]:
@@ -127,7 +158,7 @@ def _fix_dimensions(graph: Any, sizes: Mapping[str, int], imported: Imported) ->
         cure = suggest(name, names) if names else "leave it out, as the model has none"
         raise BadInput(f"--dim: the model has no dynamic dimension {quote(name)}; {cure}")
     # A model whose inputs were made dynamic after its export still holds the old shapes of all else.
-    for value in (*graph.value_info, *graph.output) if dynamic else ():
+    for value in _inner_values(graph) if dynamic else ():
         kind = value.type.tensor_type
         if kind.HasField("shape") and not any(dim.dim_param for dim in kind.shape.dim):
             kind.ClearField("shape")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sweep.cases.importers.imported import Skip
+from sweep.cases.importers.onnx_functions import inlined
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.text import one_line, shorten
@@ -74,11 +75,9 @@ def _run(
     path: str, inputs: Mapping[str, Any], sample: str | None, shapes_of: list[str], values_of: list[str]
 ) -> Any:
     import onnx
-    import onnx.inliner
     import onnxruntime as ort
 
-    model = onnx.load_model(path, "protobuf", load_external_data=False)
-    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    model, _ = inlined(onnx.load_model(path, "protobuf", load_external_data=False))
     graph, asked = (
         model.graph,
         [("Shape", name) for name in shapes_of] + [("Identity", name) for name in values_of],
