@@ -124,6 +124,7 @@ def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
 
     With `save`, each call's tensors and results go to a file in that folder, which `sweep run` takes.
     """
+    from sweep.cases.config import UNSAVED, Captured
     from sweep.cases.importers.live_model import Recorder
 
     folder = None if save is None else expanded(save)
@@ -134,8 +135,10 @@ def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"{folder}: {error.strerror}; name a folder that can be written") from None
-    lines: list[str] = []
-    with Recorder(lines, folder):
+    with Recorder(lines := Captured(), folder) as recorder:
         yield lines
-    if not lines:
+    lines.notes, lines.imported = recorder.imported.notes(), recorder.imported.counts()
+    if folder and recorder.unsaved:
+        (folder / UNSAVED).write_text("".join(f"{reason}\n" for reason in recorder.unsaved))
+    if not lines.imported["problems"]:
         warnings.warn("sweep.capture saw no convolution; run the model itself, in this thread", stacklevel=3)

@@ -3,7 +3,7 @@
 import io
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from sweep.model.line import EXAMPLE, parse_line
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"
+# In a folder of captured tensors: a line for each convolution that has no file.
+UNSAVED = "unsaved.txt"
 _STARTS_AS_TOML = re.compile(r"""\[|(?!op\s*=\s*conv)["']?[\w.-]+["']?\s*=""")
 
 
@@ -37,6 +39,16 @@ class Source:
     files: Mapping[str, Path] = field(default_factory=dict)
     # The file or folder that holds results too, which the device `file` gives.
     results: Path | None = None
+    # For the lines of `sweep.capture`: as in a Config.
+    notes: Sequence[str] = ()
+    imported: Mapping[str, int] = field(default_factory=dict)
+
+
+class Captured(list[str]):
+    """Case lines that remember the convolutions which gave none."""
+
+    notes: Sequence[str] = ()
+    imported: Mapping[str, int] = {}
 
 
 def shipped_folder() -> Path:
@@ -142,7 +154,7 @@ def _lines(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def _case_lines(source: Source) -> Config:
-    config = Config(source)
+    config = Config(source, notes=[*source.notes], imported={**source.imported})
     _list_cases(config, ((line, f"{source.name}: line {number}") for number, line in _lines(source)))
     return config
 

@@ -31,6 +31,7 @@ from sweep.model.errors import BadInput, IncompleteRun, located, quote
 from sweep.model.files import expanded
 from sweep.model.layers import layers_text, with_layers
 from sweep.model.text import counted, printable, shorten
+from sweep.model.twins import naming_its_fill
 
 _KINDS = "an ONNX file, a log or a trace, benchdnn's problems, a cuDNN error, HLO, a table or case lines"
 
@@ -62,15 +63,18 @@ def config_of(imported: Imported, name: str) -> Config:
         )
     convolutions = counted(imported.counts()["problems"], "convolution")
     found = f"{counted(len(imported.cases), 'distinct case')} among {convolutions}"
-    source = Source(
-        name, "\n".join(with_layers(case.line, layers_text(names)) for case, names in imported.cases.items())
+    lines = {case: naming_its_fill(case.line) for case in imported.with_a_fill}
+    text = "\n".join(
+        with_layers(lines.get(case, case.line), layers_text(names)) for case, names in imported.cases.items()
     )
     notes = [f"Read {name} as {kinds}: {found}.", *imported.notes()]
-    if any(case.is_quantized for case in imported.cases):
-        notes.append(
-            "On integers no int8 output has to be rounded; --set fill=integers,normal checks that too."
-        )
-    return Config(source, list(imported.cases), notes=notes, imported=imported.counts())
+    return Config(
+        Source(name, text),
+        list(imported.cases),
+        imported.with_a_fill,
+        notes=notes,
+        imported=imported.counts(),
+    )
 
 
 def make_plan(
@@ -90,7 +94,7 @@ def import_source(name: str, options: Mapping[str, Any]) -> tuple[dict[Case, str
     given = read_options(options)
     with ExitStack() as stack:
         config = _config(name, given, stack)
-    listed = Plan(config, combine(config.options, {})) if config.grids else config.cases
+    listed = Plan(config, combine(config.options, {}), has_twins=False) if config.grids else config.cases
     limit = given.get("max_elements")
     layers = config.layers
     cases: dict[Case, list[str]] = {}

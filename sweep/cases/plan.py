@@ -49,7 +49,7 @@ class Census:
     # Of the cases, those that only `also` has, and those that repeat another on real-valued data.
     added: int = 0
     twins: int = 0
-    # Whether a case that names no fill gets a twin. It does not in a run from before there were twins.
+    # Whether a case that names no fill gets a twin. A run of an earlier release is resumed without.
     has_twins: bool = True
     # The listed cases and the user's grids that `set` made invalid, with the reason.
     made_invalid: dict[str, str] = field(default_factory=dict)

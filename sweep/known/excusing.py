@@ -73,7 +73,7 @@ class KnownFailures:
             row, rules = failure.row, found.get((failure.row.case.line, self._spec.label), {})
             if (number := self._excuse(failure, rules)) is not None:
                 row.library_bug = str(rules[number])
-                row.notes.insert(0, Fact.LIBRARY_BUG(rule=row.library_bug))
+                row.notes.append(Fact.LIBRARY_BUG(rule=row.library_bug))
 
     def _rules(self, case: Case) -> dict[int, KnownRule]:
         return self._expectations.get((case.line, self._spec.label), {})

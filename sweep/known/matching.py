@@ -13,7 +13,7 @@ from sweep.cases.expression import Expression
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.excusing import KnownFailures
-from sweep.known.rules import Expectations, KnownRule, shipped_rules, standing_rules
+from sweep.known.rules import Expectations, KnownRule, shipped_rules, standing_rules, with_the_bugs_name
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
@@ -46,7 +46,10 @@ class Matcher:
         self._in_force = list(self._about_the_devices(rules, infos))
         # Once, and not with every chunk.
         self._pickled = pickle.dumps(self._in_force)
-        named = list(self._about_the_devices(only_named, infos))
+        named = [
+            (n, with_the_bugs_name(rule), labels)
+            for n, rule, labels in self._about_the_devices(only_named, infos)
+        ]
         self._named = pickle.dumps(named) if named else b""
 
     def _about_the_devices(

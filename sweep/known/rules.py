@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import tomllib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -106,6 +107,21 @@ def shipped_rules() -> list[KnownRule]:
     return read_rules(SHIPPED_RULES)
 
 
+def with_the_bugs_name(rule: KnownRule) -> KnownRule:
+    """A shipped rule, with the name and the link that the ledger gives its bug."""
+    bug = next((one for one in _shipped_bugs() if rule.reason in one.get("reasons", ())), None)
+    if bug is None:
+        return rule
+    first = next(one for one in shipped_rules() if one.reason in bug["reasons"])
+    link = rule.link or bug.get("link") or first.link
+    return dataclasses.replace(rule, reason=f"{bug['name']}: {rule.reason}", link=link)
+
+
+@cache
+def _shipped_bugs() -> list[dict[str, Any]]:
+    return list(tomllib.loads(_shipped_files()[SHIPPED_RULES].read_text(encoding="utf-8"))["bug"])
+
+
 @cache
 def standing_rules() -> list[KnownRule]:
     return read_rules(STANDING_RULES)
@@ -114,7 +130,7 @@ def standing_rules() -> list[KnownRule]:
 def parse_rules(source: Source) -> list[KnownRule]:
     document = read_toml(source)
     if "known" in document:
-        document.pop("bug", None)  # the shipped ledger's tables, which are only for docs/bugs.md
+        document.pop("bug", None)  # the shipped ledger's tables, which are no rules
     tables = document.pop("known", [])
     tables = tables if isinstance(tables, list) else [tables]
     if document or not all(isinstance(table, dict) for table in tables):

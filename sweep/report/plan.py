@@ -16,7 +16,7 @@ def describe_cases(name: str, census: Mapping[str, Any], shard: Mapping[str, int
     if census["sampled_from"] not in (None, own):
         text += f", sampled from {_amount(census['sampled_from'], census)}"
     if census["twins"]:
-        text += f", and {census['twins']:,} more that repeat them on real-valued data"
+        text += f", and {census['twins']:,} more on real-valued data"
     if census["added"]:
         text += f", and {census['added']:,} more from --also"
     if shard and shard["of"] > 1:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sweep.cases.config import Config, Source
+from sweep.cases.config import UNSAVED, Config, Source
 from sweep.cases.plan import MAX_CASE_ELEMENTS
 from sweep.judge.dtypes import FORMATS
 from sweep.judge.quantized import by_filter
@@ -85,7 +85,18 @@ def read_folder(folder: Path, name: str) -> Config:
     source = Source(
         name, text, folder.absolute(), files=files, results=folder.absolute() if has_results else None
     )
-    counts = {"problems": len(paths), "skipped": 0, "repeated": len(paths) - len(owners)}
+    unsaved = (
+        (folder / UNSAVED).read_text(errors="replace").splitlines() if (folder / UNSAVED).exists() else []
+    )
+    if unsaved:
+        notes.insert(
+            0, f"{UNSAVED} says why some convolutions have no file. Remove it to check only the others."
+        )
+    counts = {
+        "problems": len(paths) + len(unsaved),
+        "skipped": len(unsaved),
+        "repeated": len(paths) - len(owners),
+    }
     found = f"Read {name} as your own tensors: {counted(len(paths), 'file')}."
     return Config(source, list(owners), notes=[found, *notes[:_MOST_NOTES]], imported=counts)
 

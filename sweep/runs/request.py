@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sweep.cases.config import DEFAULT_CONFIG, Config, Source, parse_config, shipped_configs
+from sweep.cases.config import DEFAULT_CONFIG, Captured, Config, Source, parse_config, shipped_configs
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
@@ -56,7 +56,12 @@ def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | So
     """From what the Python API takes as a config."""
     if config is None or isinstance(config, str | os.PathLike):
         return None if config is None else os.fspath(config)
-    return Source("cases", "\n".join(with_layers(str(one), getattr(one, "layers", "")) for one in config))
+    source = Source("cases", "\n".join(with_layers(str(one), getattr(one, "layers", "")) for one in config))
+    return (
+        replace(source, notes=config.notes, imported=config.imported)
+        if isinstance(config, Captured)
+        else source
+    )
 
 
 def make_request(

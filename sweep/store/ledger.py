@@ -110,10 +110,10 @@ def shortfalls(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Iterat
     """A problem for each thing that was asked for, and that went unchecked with no declared limit."""
     plan, ledger = manifest["plan"], make_ledger(manifest, tallies)
     if skipped := ledger["cases"]["skipped_by_import"]:
+        found = counted(plan["imported"]["problems"], "convolution")
         yield (
-            f"the import skipped {skipped:,} of {counted(plan['imported']['problems'], 'convolution')}; "
-            "to check only the others, run them as a plain list, "
-            "such as `sweep import SOURCE --out FILE` writes"
+            f"the import skipped {skipped:,} of {found}; follow its notes, or check only the others as a "
+            "plain list: `sweep import SOURCE --out FILE`, or list(cases) after sweep.capture"
         )
     if invalid := plan["made_invalid"]:
         what, reason = next(iter(invalid.items()))

@@ -45,6 +45,8 @@ class Imported:
     kinds: dict[str, None] = field(default_factory=dict)
     # Each with the names of its layers.
     cases: dict[Case, dict[str, None]] = field(default_factory=dict)
+    # Those whose source names their fill.
+    with_a_fill: set[Case] = field(default_factory=set)
     remarks: dict[str, None] = field(default_factory=dict)
     _problems: int = 0
     _repeated: int = 0

@@ -45,6 +45,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         # It counts the calls, and holds those that gave no line.
         self.imported = Imported()
+        # Why the folder lacks the tensors of a call, for each such call.
+        self.unsaved: list[str] = []
         self._lines = lines
         self._folder = folder
         self._calls = 0
@@ -67,6 +69,7 @@ class Recorder(TorchDispatchMode):
         except Skip as skip:
             layer = self._layer()
             self.imported.add(_KIND, f"layer {quote(layer)}" if layer else str(op), skip)
+            self.unsaved.append(str(skip))
             warnings.warn(f"sweep.capture skipped a convolution: {skip}", stacklevel=2)
         return result
 
@@ -97,7 +100,7 @@ class Recorder(TorchDispatchMode):
         if grads != "none":
             self._awaiting[_identity(given)] = record
         if record.file and (left_out or "addend" in given):
-            _warn_unsaved("a case does not hold all the operands of its fused ops")
+            self._not_saved("a case does not hold all the operands of its fused ops")
         elif record.file and not output.is_meta:
             _save(
                 record.file, replace(case, grads="none"), _arrays(operands | {"output": output}), record.layer
@@ -126,6 +129,12 @@ class Recorder(TorchDispatchMode):
         record = self._record(case)
         if record.file and (arrays := _stored_arrays(case, x, w, bias, output)):
             _save(record.file, case, arrays, record.layer)
+        elif record.file:
+            self._not_saved("a case has no zero point for the weight and no scale for an addend")
+
+    def _not_saved(self, reason: str) -> None:
+        self.unsaved.append(reason)
+        warnings.warn(f"sweep.capture saved no tensors of a convolution, as {reason}", stacklevel=2)
 
     def _record(self, case: Case) -> _Record:
         self._calls += 1
@@ -196,15 +205,10 @@ def _operand(tensor: Any) -> Operand:
     return Operand(tuple(tensor.shape), strides, str(tensor.dtype).removeprefix("torch."))
 
 
-def _warn_unsaved(reason: str) -> None:
-    warnings.warn(f"sweep.capture saved no tensors of a convolution, as {reason}", stacklevel=2)
-
-
 def _stored_arrays(case: Case, x: Any, w: Any, bias: Any, output: Any) -> dict[str, Any]:
     is_per_channel = case.scales == "channel"
     zero_points = w.q_per_channel_zero_points() if is_per_channel else torch.tensor(w.q_zero_point())
     if "add" in case.post_ops or zero_points.any():
-        _warn_unsaved("a case has no zero point for the weight and no scale for an addend")
         return {}
     scales = w.q_per_channel_scales() if is_per_channel else torch.tensor([w.q_scale()])
     tensors = {

@@ -143,6 +143,9 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
         for heading, key, cell in zip(*used, cells, strict=True) if case and "case" not in keys else ():
             if key in DEFAULTS and is_empty(key, cell):
                 imported.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
+        given = dict(zip(used[1], cells, strict=True))
+        if case and ("fill" in given.get("case", "") or not is_empty("fill", given.get("fill", ""))):
+            imported.with_a_fill.add(case)
         return case
 
     # The cells of each column that may be a key under a name that we do not know.
