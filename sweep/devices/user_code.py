@@ -28,7 +28,7 @@ _NOT_THE_USERS = (f"{Path(__file__).parent.parent}/", f"{Path(os.__file__).paren
 
 class Loaded(NamedTuple):
     module: ModuleType
-    # The SHA-256 of it and of the modules that it imported from its own folder.
+    # The SHA-256 of it and of the modules that it imports from its own folder.
     files: dict[str, str]
     libraries: dict[str, str]
 
@@ -59,9 +59,32 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> Loaded:
             # Only what the file's folder made importable: not libraries or generated code somewhere below it.
             if relative.parts[0].partition(".")[0] == name.partition(".")[0]:
                 hashes[str(relative)] = hashlib.sha256(file.read_bytes()).hexdigest()
+    pending = [path.parent / name for name in hashes if name.endswith(".py")]
+    for file in pending:  # it grows on the way
+        for other in _named_modules(file, path.parent):
+            if (name := str(other.relative_to(path.parent))) not in hashes:
+                hashes[name] = hashlib.sha256(other.read_bytes()).hexdigest()
+                pending.append(other)
     named = (named_libraries(path.parent / name) for name in hashes if name.endswith(".py"))
     libraries = (loaded_libraries() - libraries).union(*named)
     return Loaded(module, hashes, hash_libraries(libraries, path.parent.resolve(), began))
+
+
+def _named_modules(file: Path, home: Path) -> Iterator[Path]:
+    """Those below `home` that a file's imports name, since a function imports only when it is called."""
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return  # importing it will say so
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
+            start = file.joinpath(*[".."] * level) if level else home
+            for alias in node.names:
+                parts = f"{package}.{alias.name}".strip(".").split(".")
+                for stem in (Path(os.path.normpath(start), *parts[: n + 1]) for n in range(len(parts))):
+                    both = (stem.with_name(f"{stem.name}.py"), stem / "__init__.py")
+                    yield from (one for one in both if one.is_file() and one.is_relative_to(home))
 
 
 def check_syntax(path: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sweep.model.case import Case
-from sweep.model.notes import Fact
+from sweep.model.notes import FORWARD_ONLY, Fact
 from sweep.model.row import Status
 from sweep.model.text import format_table
 
@@ -33,7 +33,9 @@ def case_lines(case: Case, rows: Rows, own_tolerance: bool) -> list[str]:
         lines.append(
             f"{label}: {_conclusion([row for row in rows if row['device'] == label], own_tolerance)}"
         )
-    for fill, some in itertools.groupby(rows, key=lambda row: row["fill"]):
+    for fill, some in itertools.groupby(
+        (row for row in rows if row["cause"] != FORWARD_ONLY), key=lambda row: row["fill"]
+    ):
         lines += ["", f"fill={fill}", *_table(list(some))]
     return lines
 
@@ -95,8 +97,11 @@ def _conclusion(rows: Rows, own_tolerance: bool) -> str:
             parts.append(f"on this data a small bug could hide in {weak}")
     if any(row["unstable"] for row in rows):
         parts.append("reruns differed")
-    if names := tensors(Status.UNSUPPORTED, False):
+    unsupported = [row for row in rows if row["status"] == Status.UNSUPPORTED]
+    if names := _tensors(row for row in unsupported if row["cause"] != FORWARD_ONLY):
         parts.append(f"not checked: {names}")
+    if any(row["cause"] == FORWARD_ONLY for row in unsupported):
+        parts.append("it is forward only")
     return "; ".join(parts)
 
 

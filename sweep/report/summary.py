@@ -209,7 +209,7 @@ class Summary:
         cured = [one for one in met if one["example_passes"]]
         bugs = sorted({text for one in self.tallies.values() for text in one.library_bugs})
         sections = {
-            "Known bugs of the libraries (docs/bugs.md), which fail the run unless you give --known upstream:": [
+            "Known bugs of the libraries (docs/bugs.md), which pass with --known upstream:": [
                 f"{self._cases(text)}: {text}" for text in bugs
             ],
             "Known failures:": _rule_lines([one for one in met if one["known"]], "known"),

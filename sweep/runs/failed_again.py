@@ -1,10 +1,12 @@
 """`sweep run RUN --failed`: a new run of an old one's failing cases."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.cases.config import Source
@@ -23,6 +25,35 @@ from sweep.store.audit import audit_run
 from sweep.store.failures import failures_in, joined
 from sweep.store.folder import RunFolder
 
+# For a failure that needs luck or an earlier call: how many cases before it run again, and how often.
+_COMPANY, _REPEATS = 64, 32
+
+
+def _unstable_cases(folder: RunFolder) -> dict[int, set[str]]:
+    """Of the failing ones, by their numbers: the later cases that each has harmed."""
+    found: dict[int, set[str]] = defaultdict(set)
+    for table in folder.tables(["case_number", "breaks_case", "failed", "unstable"]):
+        for row in table.filter(pc.field("failed") & pc.field("unstable")).to_pylist():
+            found[row["case_number"]].add(row["breaks_case"])
+    return found
+
+
+def _lines_to_run(folder: RunFolder, unstable: Mapping[int, set[str]]) -> dict[str, None]:
+    """In the order of the plan."""
+    before = {number - back for number in unstable for back in range(_COMPANY + 1)}
+    harmed = pa.array(set().union(*unstable.values()), pa.string())
+    wanted = (
+        pc.field("failed")
+        | pc.field("case_number").isin(pa.array(before, pa.int64()))
+        | pc.field("case").isin(harmed)
+    )
+    lines: dict[str, None] = {}
+    for table in folder.tables(["case", "case_number", "layers", "failed"]):
+        rows = table.filter(wanted)
+        cases = map(naming_its_fill, rows["case"].to_pylist())
+        lines.update(dict.fromkeys(map(with_layers, cases, rows["layers"].to_pylist())))
+    return lines
+
 
 def request_failures(
     run: str | None, options: Mapping[str, Any], say: Callable[[str], None]
@@ -33,17 +64,14 @@ def request_failures(
     folder = RunFolder(expanded(run))
     manifest, given = folder.read_manifest(), read_options(options)
     audit_run(folder.path, folder.tables, manifest)
-    lines: dict[str, None] = {}
-    failures, unstable = failures_in(folder.tables), set()
-    for table in folder.tables(["case", "layers", "failed", "unstable"]):
-        failed = table.filter(pc.field("failed"))
-        cases = map(naming_its_fill, failed["case"].to_pylist())
-        lines.update(dict.fromkeys(map(with_layers, cases, failed["layers"].to_pylist())))
-        unstable.update(failed.filter(pc.field("unstable"))["case"].to_pylist())
+    failures = failures_in(folder.tables)
+    unstable = _unstable_cases(folder)
+    lines = _lines_to_run(folder, unstable)
     if not lines:
         if not manifest["complete"]:
             raise IncompleteRun(f"nothing has failed in {run}, but it is incomplete; see its manifest.json")
         return None
+    judging = {name: value for name, value in manifest["judging"].items() if name != "baseline"}
     if unstable:
         say(f"{counted(len(unstable), 'case')} failed only sometimes or in company: a pass proves little")
 
