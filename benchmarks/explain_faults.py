@@ -52,7 +52,7 @@ def correct_kernel():
 def failing_lines(name, cases):
     fault, process = CATALOGUE[name], correct_kernel()
     with process.acting_as(replace(process.spec, target=f"planted:{name}")):
-        prober = Prober(process, process.start(), LaneSetup([], {}, strict=fault.needs_strict))
+        prober = Prober(process, process.start(), LaneSetup([], {}))
         passed = [one.job.planned for one in prober.look(cases, fault.tensor) if not one.row.failed]
         again = prober.look([case for case in passed for _ in range(_REPEATS)], fault.tensor)
         lucky = {one.job.planned for one in again if one.row.failed}
@@ -75,7 +75,7 @@ def passes(script):
 def score(out, name):
     quick, fresh = plans()
     fault, folder = CATALOGUE[name], out / name
-    options = {"devices": [f"planted:{name}"], "jobs": 1, "strict": fault.needs_strict, "progress": False}
+    options = {"devices": [f"planted:{name}"], "jobs": 1, "progress": False}
     mixed = StableRandom(name).shuffled(quick)
     some = {*quick[:40], *mixed[:300], *[case for case in mixed if fault.strikes(case, case.flat())][:30]}
     if not sweep.run([case for case in quick if case in some], out=folder, **options).failed.any():

@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
+import sweep
 from sweep.cases.config import Source, parse_config
 from sweep.cases.loading import import_source
 from sweep.cases.plan import Plan
@@ -76,18 +77,24 @@ def is_running(process):
     return False
 
 
-def plan_of(text, **options):
+def plan_of(text, twins=False, **options):
+    """Without `twins`, only the cases that the config itself spells out."""
     config = parse_config(Source("test.toml", text))
-    return Plan(config, combine(config.options, read_options(options)))
+    return Plan(config, combine(config.options, read_options(options)), has_twins=twins)
 
 
 def lines_of(text, **options):
     return [case.line for case in plan_of(text, **options)]
 
 
-def sizes(*values):
+def sizes(*values, fill="integers"):
     """A small case for each size, so that a planted fault can pick its case by `x.shape[-1]`."""
-    return [f"conv2d size={size} kernel=3" for size in values]
+    return [f"conv2d size={size} kernel=3 fill={fill}" for size in values]
+
+
+def run_on_integers(config, devices=None, set=None, **options):
+    """For a test of something other than precision, to which twins would add only time."""
+    return sweep.run(config, devices, set={"fill": "integers", **(set or {})}, **options)
 
 
 def write_cases(lines):

@@ -21,6 +21,8 @@ from sweep.model.line import EXAMPLE, parse_line
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"
+# In a list that has this line, a case that names no fill is on whole numbers alone, as in a report.
+CANONICAL = "# canonical lines"
 # In a folder of captured tensors: a line for each convolution that has no file.
 UNSAVED = "unsaved.txt"
 _STARTS_AS_TOML = re.compile(r"""\[|(?!op\s*=\s*conv)["']?[\w.-]+["']?\s*=""")
@@ -156,6 +158,8 @@ def _lines(source: Source) -> Iterator[tuple[int, str]]:
 def _case_lines(source: Source) -> Config:
     config = Config(source, notes=[*source.notes], imported={**source.imported})
     _list_cases(config, ((line, f"{source.name}: line {number}") for number, line in _lines(source)))
+    if CANONICAL in source.text.split("\n"):
+        config.with_a_fill = set(config.cases)
     return config
 
 

@@ -54,7 +54,10 @@ def run(
         bool, Option("--failed", help="Run the failing cases of the run given as CONFIG again, in a new run.")
     ] = False,
 ) -> Exit:
-    """Run a sweep and write its results."""
+    """Run a sweep and write its results.
+
+    A case that names no fill runs on both integers and normal data.
+    """
     given = {name: value for name, value in locals().items() if name not in ("config", "failed")}
 
     from sweep.report.summary import Summary

@@ -64,7 +64,7 @@ Jobs = Annotated[
     ),
 ]
 Also = Annotated[
-    list[str] | None, Option(metavar="FILE", help="Add these case lines as they are, after any sampling.")
+    list[str] | None, Option(metavar="FILE", help="Add these case lines after any sampling and filtering.")
 ]
 Shard = Annotated[
     str | None, Option(metavar="I/N", help="Take part I of N, counted from 1; `sweep merge` joins the parts.")

@@ -34,6 +34,7 @@ _ANY_TEXT = (
     "worst_index",
     "digest",
     "layers",
+    "library_bug",
     IMPLEMENTATION,
     *FACT_COLUMNS,
 )

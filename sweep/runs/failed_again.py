@@ -73,9 +73,8 @@ def request_failures(
         return None
     judging = {name: value for name, value in manifest["judging"].items() if name != "baseline"}
     if unstable:
-        say(f"{counted(len(unstable), 'case')} failed only sometimes or in company: a pass proves little")
-
-    judging = {name: value for name, value in manifest["judging"].items() if name != "baseline"}
+        say(f"{counted(len(unstable), 'case')} failed only sometimes, so earlier cases and repeats are added")
+        judging |= {"repeat": max(judging["repeat"], _REPEATS), "jobs": 1}
     source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
     if needs_own_tensors(source.text) and (kept := manifest["config"]["path"]) and npz_files(Path(kept)):
         source = replace(read_folder(Path(kept), kept).source, name=source.name, text=source.text)

@@ -62,8 +62,6 @@ class Fault:
     kernel: Kernel
     tensor: str
     where: str
-    # It is narrow arithmetic in a half type, which by design fails a run only with --strict.
-    needs_strict: bool
     # It is tried only on a config that has cases with this feature; if empty, cases with none.
     feature: str
     # The device option without which it does not show.
@@ -92,6 +90,6 @@ class Fault:
 
 
 def fault(
-    tensor: str, where: str = "true", needs_strict: bool = False, feature: str = "", option: str = ""
+    tensor: str, where: str = "true", feature: str = "", option: str = ""
 ) -> Callable[[Kernel], Fault]:
-    return lambda kernel: Fault(kernel, tensor, where, needs_strict, feature, option)
+    return lambda kernel: Fault(kernel, tensor, where, feature, option)

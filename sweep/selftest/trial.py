@@ -26,16 +26,11 @@ class Catch:
     description: str
     # The tensor and the cases that the fault touches.
     needs: str
-    needs_strict: bool
     # How many of the config's cases it was tried on.
     tried: int = 0
     # The first case that fails the run, with its status; and the first that would with --strict.
     caught_by: tuple[str, str] | None = None
     strict_by: tuple[str, str] | None = None
-
-    @property
-    def is_blind_spot(self) -> bool:
-        return not self.caught_by and not (self.needs_strict and self.strict_by)
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Score:
     def failed(self) -> bool:
         """A user's tolerance may be meant to rule out Winograd, so what it fails is only listed."""
         cries_wolf = any(one.false_alarms for one in self.hearings) and not self.has_own_tolerance
-        return cries_wolf or any(one.is_blind_spot for one in self.catches)
+        return cries_wolf or not all(one.caught_by for one in self.catches)
 
 
 def correct_device() -> DeviceSpec:
@@ -72,7 +67,7 @@ def _try_faults(
     kinds = {kind for case in plan for kind in case.features or [""]}
     faults = {name: one for name, one in CATALOGUE.items() if one.feature in kinds}
     catches = {
-        name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}", f.needs_strict)
+        name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}")
         for name, f in faults.items()
     }
     sent: list[str] = []
@@ -159,11 +154,7 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
 
 def _verdict(score: Score) -> str:
     catches = score.catches
-    failing = [one for one in catches if one.caught_by or not one.needs_strict]
-    text = f"caught {sum(bool(one.caught_by) for one in failing)} of {counted(len(failing), 'fault')}"
-    if narrow := [one for one in catches if one not in failing]:
-        shown = sum(bool(one.strict_by) for one in narrow)
-        text += f", and {shown} of the {len(narrow)} that only --strict can catch"
+    text = f"caught {sum(bool(one.caught_by) for one in catches)} of {counted(len(catches), 'fault')}"
     alarms = sum(bool(one.false_alarms) for one in score.hearings)
     who = "your tolerance fails" if score.has_own_tolerance else "wrongly failed"
     text += f"; {who} {alarms} of {counted(len(score.hearings), 'correct kernel')}"

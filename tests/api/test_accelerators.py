@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from tests.support import ROOT, cli, environment, install_entry_point, write_cases
+from tests.support import ROOT, cli, environment, install_entry_point, run_on_integers, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def test_winograd_is_known_on_cuda_unless_strict_and_elsewhere_the_summary_gives
     assert "1 case on cuda: cuDNN may pick a Winograd algorithm" in done.stdout
     assert "To accept that: --known winograd" in done.stdout
     assert failing(sweep.load("run")) == {"control:winograd_9"}
-    assert sweep.run([WINOGRAD], "control:winograd_9,name=cuda", strict=True).failed.all()
+    assert run_on_integers([WINOGRAD], "control:winograd_9,name=cuda", strict=True).failed.all()
 
 
 def test_a_shipped_rule_accepts_its_finding_and_no_bug_beside_it(workdir):

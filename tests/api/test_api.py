@@ -9,7 +9,7 @@ import pytest
 
 import sweep
 from sweep.model.line import parse_line
-from tests.support import environment, sizes
+from tests.support import environment, run_on_integers, sizes
 
 LINE = (
     "conv_transpose2d batch=2 in_channels=4 out_channels=6 size=9x7 kernel=3x2 stride=2 "
@@ -18,7 +18,7 @@ LINE = (
 
 
 def test_run_returns_what_load_and_the_files_hold(workdir):
-    rows = sweep.run([LINE], devices=["cpu"])
+    rows = run_on_integers([LINE], devices=["cpu"])
     folder = Path(rows.attrs["path"])
     assert folder.parent == Path("results")
     pd.testing.assert_frame_equal(rows, sweep.load(folder))

@@ -12,7 +12,7 @@ from sweep.cases.config import Source, parse_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings
 from sweep.store.conditions import changes, device_conditions
-from tests.support import ROOT, cli, needs, program, sizes, write_cases
+from tests.support import ROOT, cli, needs, program, run_on_integers, sizes, write_cases
 
 GRID = '[[grid]]\nop = "conv2d"\nsize = "range(8, 40)"\nkernel = [1, 2, 3]\nstride = [1, 2, 3, 4]\n'
 
@@ -42,7 +42,7 @@ def test_a_supported_sample_is_full_or_says_that_it_is_not():
 @needs("triton")
 def test_the_triton_example_checks_every_case_of_a_supported_sample(workdir):
     Path("grid.toml").write_text(GRID + "in_channels = [1, 2]\nout_channels = [1, 2]\ngroups = [1, 2]\n")
-    rows = sweep.run("grid.toml", [ROOT / "examples" / "triton_kernel.py"], sample=6, supported=True)
+    rows = run_on_integers("grid.toml", [ROOT / "examples" / "triton_kernel.py"], sample=6, supported=True)
     assert list(rows[rows.tensor == "output"].status) == ["exact"] * 6
 
 
@@ -89,7 +89,7 @@ def test_guard_pages_catch_the_c_examples_stray_read_and_a_rebuild_is_noticed(wo
     build = [program("cc"), "-O2", "-shared", "-fPIC", "c/conv.c", "-o", "c/libconv.so"]
     subprocess.run([*build, "-DREAD_FIRST"], check=True)
     cases = write_cases([f"conv2d in_channels=2 size=5 kernel=3 padding={n} grads=none" for n in (0, 1)])
-    rows = sweep.run(cases, ["c/kernel.py", "c/kernel.py,guard=on"], out="run")
+    rows = run_on_integers(cases, ["c/kernel.py", "c/kernel.py,guard=on"], out="run")
     assert list(rows.status) == ["exact", "exact", "exact", "crash"]
     assert rows.message.iat[-1].startswith("an access past the end of input: ")
 

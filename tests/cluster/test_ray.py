@@ -14,7 +14,7 @@ from tests.support import SWEEP, cli, is_running, needs, sizes, start_cli, statu
 
 pytestmark = [pytest.mark.slow, needs("ray")]
 
-CASES = [f"{line} fill=normal" for line in sizes(*range(4, 44))]
+CASES = sizes(*range(4, 44), fill="normal")
 
 
 @pytest.fixture

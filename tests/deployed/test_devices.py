@@ -18,7 +18,7 @@ from sweep.triage.repro import write_script
 from sweep.triage.rules import Rule
 from sweep.triage.trial import Signature, Trial
 from tests.runs import invoke
-from tests.support import ROOT, needs, statuses
+from tests.support import ROOT, needs, run_on_integers, statuses
 
 LAYER = "conv2d in_channels=4 out_channels=8 size=6x5 kernel=3 stride=2 bias=true"
 FUSED = f"{LAYER} padding=1 padding_after=0x1 pre=pad post=batchnorm+add+relu6"
@@ -47,10 +47,10 @@ def test_deployed_meets_the_libraries_bugs_and_nothing_else(workdir):
 
 def test_a_file_gets_only_the_features_that_it_names(kernel):
     lines = [FUSED.replace(" padding_after=0x1", ""), INT8.replace("same_lower", "1"), FUSED, INT8]
-    rows = sweep.run(lines, [EXAMPLE], progress=False)
+    rows = run_on_integers(lines, [EXAMPLE], progress=False)
     assert statuses(rows) == ["exact"] * 2 + ["unsupported"] * 2
     with pytest.raises(sweep.BadInput, match="did you mean 'quantized'"):
-        sweep.run(lines, [kernel('CASE_FEATURES = ["quantised"]\nconv2d = F.conv2d')], progress=False)
+        run_on_integers(lines, [kernel('CASE_FEATURES = ["quantised"]\nconv2d = F.conv2d')], progress=False)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -100,7 +100,7 @@ def test_openvinos_huge_kernel_never_fails_a_run_whether_it_raises_or_fills_the_
         request.addfinalizer(partial(os.sched_setaffinity, 0, os.sched_getaffinity(0)))
         os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
     line = "conv2d in_channels=2 out_channels=2 size=131 kernel=128 groups=2"
-    rows = sweep.run([line], ["openvino"], known="upstream").set_index("tensor")
+    rows = run_on_integers([line], ["openvino"], known="upstream").set_index("tensor")
     assert not rows.failed.any()
     assert rows.status["output"] == "exact"
     gradient = rows.loc["grad_input"]

@@ -16,7 +16,7 @@ from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from sweep.model.line import parse_line
 from tests.runs import invoke
-from tests.support import imported, needs, statuses
+from tests.support import imported, needs, run_on_integers, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -106,7 +106,7 @@ def test_automatic_padding_reaches_the_runtime(workdir):
         y = Conv <auto_pad = "SAME_UPPER", dilations = [2]> (x, w)
     }""")
     onnx.save(model, "model.onnx")
-    rows = sweep.run("model.onnx", "onnxruntime", progress=False)
+    rows = run_on_integers("model.onnx", "onnxruntime", progress=False)
     assert statuses(rows, tensor="output") == ["error", "exact"]
 
 
@@ -151,12 +151,12 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
     with sweep.capture("layers") as lines:
         model(x)
     assert [(one.dtype, one.post) for one in map(parse_line, lines)] == [("uint8", "relu"), ("uint8", "none")]
-    assert list(sweep.run(lines, "cpu", progress=False).layers) == ["1.0", "1.2"]
+    assert list(run_on_integers(lines, "cpu", progress=False).layers) == ["1.0", "1.2"]
 
     arrays = dict(np.load(second := "layers/0002_conv1d.npz"))
     arrays["output"][1, 2, 3] ^= 2
     np.savez(second, **arrays)
-    rows = sweep.run("./layers", "cpu", out="run", progress=False)
+    rows = run_on_integers("./layers", "cpu", out="run", progress=False)
     assert list(zip(rows.device, rows.failed, strict=True)) == [
         ("cpu", False),
         ("file", False),
@@ -167,7 +167,7 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
     assert "output of layer 1.2 in 0002_conv1d.npz is wrong" in summary
     assert (f"--data {workdir / second} -d file" in summary, "sweep explain" in summary) == (True, False)
     with pytest.raises(sweep.BadInput, match="tensors are fixed"):
-        sweep.run("./layers", "cpu", set={"stride": 1})
+        run_on_integers("./layers", "cpu", set={"stride": 1})
 
 
 def test_a_cudnn_error(workdir):

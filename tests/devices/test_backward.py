@@ -15,7 +15,7 @@ from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.model.line import why_invalid
-from tests.support import ROOT, cli, needs, sizes, statuses, valid_cases, write_cases
+from tests.support import ROOT, cli, needs, run_on_integers, sizes, statuses, valid_cases, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,7 @@ def test_the_convolutions_of_a_rewrite_run_on_the_device(kernel):
             return F.conv2d(x, w, *rest, **named).detach() + (w.shape[-1] > 2)
     """
     name = kernel(source)
-    rows = sweep.run([LAYER], [name, f"{name},backward=decomposed", f"{name},{NAIVE}", f"cpu,{NAIVE}"])
+    rows = run_on_integers([LAYER], [name, f"{name},backward=decomposed", f"{name},{NAIVE}", f"cpu,{NAIVE}"])
     assert rows.groupby("device", sort=False).status.agg(list).tolist() == [
         ["exact", "unsupported", "unsupported", "unsupported"],
         ["exact", "exact", "wrong", "wrong"],
@@ -110,7 +110,7 @@ def test_explain_finds_where_the_naive_rewrite_holds(workdir):
 def test_the_rewrite_in_openvinos_wheel(workdir):
     function = "openvino.frontend.pytorch.torchdynamo.decompositions:convolution_backward"
     lines = [f"conv2d size={size} kernel=3 stride=2 grads=input" for size in (7, 8)] + [LAYER]
-    rows = sweep.run(lines, [f"cpu,backward={function}"])
+    rows = run_on_integers(lines, [f"cpu,backward={function}"])
     assert statuses(rows, tensor="grad_input") == ["wrong_shape", "exact", "exact"]
     assert statuses(rows, tensor="grad_weight") == statuses(rows, tensor="grad_bias") == ["wrong_shape"]
 

@@ -22,6 +22,7 @@ from tests.support import (
     environment,
     needs,
     rules_for,
+    run_on_integers,
     shows_its_bug,
     sizes,
     statuses,
@@ -71,7 +72,7 @@ def test_topis_depthwise_kernels(workdir):
     depthwise = (
         "conv2d batch=2 in_channels=3 out_channels=6 size=8x7 kernel=3x2 stride=2x1 padding=1x0 groups=3"
     )
-    rows = sweep.run([depthwise, f"{depthwise} dilation=2", GOOD], ["tvm,gradients=topi"])
+    rows = run_on_integers([depthwise, f"{depthwise} dilation=2", GOOD], ["tvm,gradients=topi"])
     assert statuses(rows) == ["exact"] * 3 + ["exact", "unsupported", "unsupported"] * 2
 
 
@@ -117,7 +118,7 @@ def test_onnxruntime_gets_an_overhanging_case_and_only_its_own_refusal_is_a_limi
         .device()
         .limit(call_of(make_job(parse_line(OVERHANG)), "output"))
     )
-    rows = sweep.run([GOOD, OVERHANG], ["onnxruntime"], set={"grads": "none"})
+    rows = run_on_integers([GOOD, OVERHANG], ["onnxruntime"], set={"grads": "none"})
     assert statuses(rows) == ["exact", "unsupported"]
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import sweep
-from tests.support import ROOT, cli, environment, install_entry_point, statuses, write_cases
+from tests.support import ROOT, cli, environment, install_entry_point, run_on_integers, statuses, write_cases
 
 PLAIN = "conv2d size=5 kernel=2 grads=none"
 LATER = [f"{PLAIN} padding_after=1", f"{PLAIN} padding=-1"]
@@ -32,7 +32,7 @@ def test_a_file_and_a_rewrite_are_not_handed_it(kernel):
 
     conv2d = F.conv2d
     """
-    rows = sweep.run(
+    rows = run_on_integers(
         [PLAIN, *LATER], [kernel(source), "cpu,backward=torch.nn.grad:conv2d_input"], progress=False
     )
     assert statuses(rows) == ["exact"] * 2 + ["unsupported"] * 4

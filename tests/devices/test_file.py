@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from tests.support import cli, sizes, statuses, write_cases
+from tests.support import cli, run_on_integers, sizes, statuses, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def test_a_file_may_name_its_parameters_as_it_likes(kernel):
         def conv_transpose2d(input, weight, bias=None, *, stride, **rest):
             return F.conv_transpose2d(input, weight, bias, stride, **rest)
     """
-    assert statuses(sweep.run([WITH_BIAS, TRANSPOSED], [kernel(source)])) == ["exact"] * 7
+    assert statuses(run_on_integers([WITH_BIAS, TRANSPOSED], [kernel(source)])) == ["exact"] * 7
 
 
 def test_each_kind_of_declared_limit_is_unsupported(kernel):
@@ -35,7 +35,7 @@ def test_each_kind_of_declared_limit_is_unsupported(kernel):
             y = F.conv2d(x, *arguments, **named)
             return y.detach() if x.shape[-1] == 7 else y
     """
-    rows = sweep.run([*sizes(4, 5, 6, 7), TRANSPOSED], [kernel(source)])
+    rows = run_on_integers([*sizes(4, 5, 6, 7), TRANSPOSED], [kernel(source)])
     assert not rows.failed.any()
     assert statuses(rows, size_h=7) == ["exact", "unsupported", "unsupported"]
     assert list(rows[rows.status == "unsupported"].message.unique()) == [
@@ -60,7 +60,7 @@ def test_convolution_backward_gives_the_gradients(kernel):
                 raise NotImplementedError("no bias gradient")
             return torch.ops.aten.convolution_backward(*arguments)
     """
-    rows = sweep.run([WITH_BIAS, TRANSPOSED, "conv2d size=5 kernel=2x3 padding=same"], [kernel(source)])
+    rows = run_on_integers([WITH_BIAS, TRANSPOSED, "conv2d size=5 kernel=2x3 padding=same"], [kernel(source)])
     assert set(statuses(rows, tensor="output")) == set(statuses(rows, tensor="grad_bias")) == {"unsupported"}
     assert statuses(rows, tensor="grad_input") == statuses(rows, tensor="grad_weight") == ["exact"] * 3
 

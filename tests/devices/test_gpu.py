@@ -14,7 +14,7 @@ from sweep.devices.pytorch.gpu import is_usable_after
 from sweep.devices.pytorch.profiling import kernels_by_range
 from sweep.model.job import DeviceInfo
 from sweep.runner.site import Demand
-from tests.support import ROOT, cli, environment, needs, needs_cuda, program, statuses
+from tests.support import ROOT, cli, environment, needs, needs_cuda, program, run_on_integers, statuses
 
 GIB = 2**30
 # Every way of PyTorch's to ask about a GPU goes through one of these two.
@@ -126,7 +126,7 @@ def test_iree_compiles_for_the_nearest_architecture_that_it_knows():
 def test_iree_runs_on_vulkan_and_has_no_float64_there(workdir):
     program("vulkaninfo")
     line = "conv2d in_channels=2 out_channels=3 size=5x4 kernel=2"
-    rows = sweep.run([line, f"{line} dtype=float64"], "iree,target=vulkan")
+    rows = run_on_integers([line, f"{line} dtype=float64"], "iree,target=vulkan")
     assert set(rows.platform) == {"vulkan"}
     assert statuses(rows) == ["exact"] * 3 + ["unsupported"] * 3
 

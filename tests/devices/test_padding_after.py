@@ -25,7 +25,7 @@ from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script
 from sweep.triage.rules import Rule
 from sweep.triage.trial import Signature, Trial
-from tests.support import imported, lines_of, needs, rules_for, valid_cases
+from tests.support import imported, lines_of, needs, rules_for, run_on_integers, valid_cases
 
 LAYER = "in_channels=2 out_channels=4 size=6x5 kernel=3x2 stride=2x1"
 UNEVEN = [f"{op} {LAYER} padding=0x2 bias=true padding_after=2x1" for op in ("conv2d", "conv_transpose2d")]
@@ -137,7 +137,7 @@ def test_pytorch_and_the_reference_agree(cpu, case, sides):
 @needs("jax")
 @needs("onnxruntime")
 def test_the_devices_that_understand_it_pass(workdir):
-    rows = sweep.run(UNEVEN + NEGATIVE, ["cpu", "jax", "onnxruntime"], progress=False)
+    rows = run_on_integers(UNEVEN + NEGATIVE, ["cpu", "jax", "onnxruntime"], progress=False)
     passed = rows[rows.status == "exact"].groupby("device").size().to_dict()
     assert (passed, rows.failed.sum()) == ({"cpu": 16, "jax": 16, "onnxruntime": 2}, 0)
     assert list(rows[rows.case == UNEVEN[0]].iloc[0][["padding_after_h", "padding_after_w"]]) == [2, 1]

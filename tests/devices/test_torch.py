@@ -14,6 +14,7 @@ from tests.support import (
     environment,
     install_entry_point,
     needs_cuda,
+    run_on_integers,
     sizes,
     statuses,
     write_cases,
@@ -47,7 +48,7 @@ def test_other_ranks_named_padding_and_empty_batches_on_a_plain_torch_device(wor
         "conv_transpose1d size=4 kernel=3 stride=2",
         "conv_transpose3d size=2 kernel=2x1x3 dilation=2 output_padding=1",
     ]
-    assert statuses(sweep.run(lines, ["cpu:0"])) == ["exact"] * 16
+    assert statuses(run_on_integers(lines, ["cpu:0"])) == ["exact"] * 16
 
 
 def test_a_named_device_that_is_absent_stops_the_run_before_any_work(workdir):

@@ -5,7 +5,17 @@ from pathlib import Path
 import pytest
 
 import sweep
-from tests.support import ROOT, cli, environment, install_entry_point, needs_xla, sizes, statuses, write_cases
+from tests.support import (
+    ROOT,
+    cli,
+    environment,
+    install_entry_point,
+    needs_xla,
+    run_on_integers,
+    sizes,
+    statuses,
+    write_cases,
+)
 
 pytestmark = [pytest.mark.slow, needs_xla]
 
@@ -75,7 +85,9 @@ def test_a_file_on_xla_tensors_is_watched_for_fallbacks_too(kernel):
             extra = 0 * torch.histc(x.detach()).sum() if x.shape[-1] == 5 else 0
             return F.conv2d(x, *arguments, **named) + extra
     """
-    rows = sweep.run([*sizes(4, 5), "conv2d size=6 kernel=3 input_layout=strided"], [kernel(source)], jobs=1)
+    rows = run_on_integers(
+        [*sizes(4, 5), "conv2d size=6 kernel=3 input_layout=strided"], [kernel(source)], jobs=1
+    )
     assert statuses(rows) == ["exact"] * 3 + ["unsupported"] * 3 + ["exact"] * 3
 
 

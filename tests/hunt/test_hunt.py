@@ -13,7 +13,7 @@ from sweep.devices.isa import cap_instructions
 from sweep.hunt.steering import Sign, Steering
 from sweep.model.keys import DEFAULTS, FEATURES, RANKS
 from sweep.model.line import parse_line
-from tests.support import cli, start_cli, wait_until
+from tests.support import cli, run_on_integers, start_cli, wait_until
 
 
 def hunted(steering, kernel_of, rounds=25):
@@ -77,7 +77,7 @@ def test_a_hunt_is_stopped_resumed_and_ends_with_its_bug_explained(kernel):
 @pytest.mark.skipif(not host.has_instructions("AVX2"), reason="this processor lacks AVX2")
 def test_isa_lowers_the_kernels_that_the_profile_names(workdir):
     line = "conv2d batch=2 in_channels=16 out_channels=16 size=9 kernel=3"
-    rows = sweep.run([line], ["cpu,isa=avx2,profile=on"])
+    rows = run_on_integers([line], ["cpu,isa=avx2,profile=on"])
     assert list(rows.kernel) == ["Mkldnn: jit:avx2"] * 3
     assert "(AVX2)" in Path(rows.attrs["path"], "manifest.json").read_text()
 

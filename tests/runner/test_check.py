@@ -4,7 +4,7 @@ import pytest
 
 import sweep
 from sweep.model.tensors import FLOAT_DTYPES
-from tests.support import sizes, statuses
+from tests.support import run_on_integers, sizes, statuses
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +35,7 @@ def test_a_tensor_that_thinning_left_mostly_zero_gets_operands_of_its_own(kernel
             grad_input[-1, -1, -1, -1] = 0
             return grad_input, *rest
     """
-    rows = sweep.run(["conv2d batch=16 size=64 kernel=1 dtype=bfloat16"], [kernel(source)])
+    rows = run_on_integers(["conv2d batch=16 size=64 kernel=1 dtype=bfloat16"], [kernel(source)])
     (row,) = rows[rows.tensor == "grad_input"].itertuples()
     assert (row.status, row.n_diff) == ("wrong", 0)
     assert "other integers" in row.message
@@ -50,7 +50,7 @@ def test_a_border_that_thinning_left_out_of_a_long_sum_is_checked(kernel):
             return grad_input, *torch.ops.aten.convolution_backward(without_last_row, *arguments)[1:]
     """
     line = "conv2d batch=16 in_channels=3 out_channels=4 size=112 kernel=3 bias=true dtype=bfloat16"
-    rows = sweep.run([line], ["cpu", kernel(source)], set={"seed": range(4)})
+    rows = run_on_integers([line], ["cpu", kernel(source)], set={"seed": range(4)})
     sums = rows[rows.tensor.isin(["grad_weight", "grad_bias"])]
     assert statuses(sums, device="kernel.py") == ["wrong"] * 8
     assert statuses(sums, device="cpu", weak=True) == ["exact"] * 8
@@ -86,7 +86,7 @@ def test_output_that_was_never_written_shows_even_where_zero_is_right(kernel, dt
             return output
     """
     lines = [f"conv2d size={size} kernel=1 padding=1 grads=none dtype={dtype}" for size in (1, 30, 700)]
-    rows = sweep.run(lines, [kernel(source)])
+    rows = run_on_integers(lines, [kernel(source)])
     assert statuses(rows) == ["wrong"] * 3
     for message, height in zip(rows.message, (3, 32, 702), strict=True):
         assert f"{height} hold the NaN that fresh memory is filled with" in message

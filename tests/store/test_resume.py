@@ -26,7 +26,7 @@ STALLS = """
             os.abort()
         return F.conv2d(x, *arguments, **named) + (size == 11)
 """
-CASES = [f"{line} fill=normal" for line in sizes(*range(4, 80))]
+CASES = sizes(*range(4, 80), fill="normal")
 
 
 @pytest.fixture

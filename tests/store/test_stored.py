@@ -19,7 +19,7 @@ from sweep.store.folder import RunFolder
 from sweep.store.migration import FORMAT_VERSION, columns_from_lines
 from sweep.store.schema import SCHEMA, to_table
 from tests.runs import STORED, copy_of_stored, invoke
-from tests.support import ROOT
+from tests.support import ROOT, run_on_integers
 
 VERSIONS = [STORED.with_name(f"format-{version}") for version in range(1, FORMAT_VERSION + 1)]
 
@@ -43,7 +43,7 @@ def test_every_command_reads_a_stored_run(workdir, run):
 
 def test_todays_bits_equal_the_stored_ones_on_integers(workdir):
     stored = sweep.load(STORED).query("device == 'cpu' and fill == 'integers'")
-    rows = sweep.run(list(stored.case.unique()), ["cpu"], progress=False)
+    rows = run_on_integers(list(stored.case.unique()), ["cpu"], progress=False)
     assert list(rows.digest) == list(stored.digest)
     stored_keys = json.loads((STORED / "manifest.json").read_text()).keys()
     assert stored_keys <= json.loads(Path(rows.attrs["path"], "manifest.json").read_text()).keys()

@@ -7,7 +7,7 @@ import pytest
 
 import sweep
 from sweep.model.line import parse_line
-from tests.support import ROOT, cli, lines_of, needs_xla, sizes
+from tests.support import ROOT, cli, lines_of, needs_xla, run_on_integers, sizes
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +119,7 @@ def test_an_error_a_crash_and_a_hang_are_shrunk(kernel):
     ],
 )
 def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
-    sweep.run(lines, [f"planted:{fault}"], jobs=1, out="run")
+    run_on_integers(lines, [f"planted:{fault}"], jobs=1, out="run")
     (finding,), printed = explained("--budget", 8)
     assert note in printed
     assert parse_line(finding["minimal_case"]).size == (1, 1)
@@ -151,7 +151,7 @@ def test_a_stray_hang_does_not_hold_up_the_look_at_a_wrong_value(kernel):
 def test_without_its_device_a_run_is_explained_from_its_rows(kernel):
     Path("grid.toml").write_text(GRID)
     Path("helper.py").touch()
-    sweep.run("grid.toml", [kernel("    import helper" + TWO_BUGS)], where="batch == 2", out="run")
+    run_on_integers("grid.toml", [kernel("    import helper" + TWO_BUGS)], where="batch == 2", out="run")
     Path("helper.py").unlink()
     (finding,), printed = explained(code=3)
     assert "INCOMPLETE: kernel.py" in printed

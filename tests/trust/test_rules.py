@@ -11,7 +11,7 @@ import sweep
 from sweep.known.rules import shipped_rules, stored_rules
 from tests.api.test_known import rule, write_rules
 from tests.runs import STORED, edit_manifest, invoke
-from tests.support import environment, sizes, write_cases
+from tests.support import environment, run_on_integers, sizes, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_a_files_own_bug_is_not_excused_because_an_option_hides_it(kernel):
         return gx.flip(-1) if torch.backends.mkldnn.enabled else gx, *rest
     """
     devices = [kernel(MIRROR + source), "cpu,backward=kernel.py:convolution_backward_"]
-    rows = sweep.run([SHORTCUT.format(1)], devices, known="upstream")
+    rows = run_on_integers([SHORTCUT.format(1)], devices, known="upstream")
     assert list(rows[rows.failed].tensor) == ["grad_input"] * 2
     assert not rows.known.any()
 

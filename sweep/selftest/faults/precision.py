@@ -46,7 +46,7 @@ def float16_depthwise(call: Call) -> Array:
     return np.flip(call.result(), 2)
 
 
-@fault("grad_bias", "dtype == bfloat16", needs_strict=True)
+@fault("grad_bias", "dtype == bfloat16")
 def bfloat16_accumulator(call: Call) -> Array:
     """Sums the bias gradient in bfloat16, which sticks at 256 for ones."""
     total = np.zeros(call.shape)
