@@ -17,6 +17,8 @@ from pathlib import Path
 
 SWEEP = [sys.executable, "-m", "sweep"]
 LOOP = [sys.executable, Path(__file__).with_name("plain_loop.py")]
+# The loop knows one kind of data.
+DENSE = ["dense", "--set", "fill=integers"]
 STRETCHES = 48
 XLA_NEIGHBOURS = 12
 
@@ -39,13 +41,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("devices", nargs="*", default=["cpu", "xla,compile=fast", "xla"])
     devices = parser.parse_args().devices
-    lines = output_of(*SWEEP, "plan", "dense", "--list").splitlines()
+    lines = output_of(*SWEEP, "plan", *DENSE, "--list").splitlines()
     for device in devices:
         library = device.partition(",")[0]
         before = time_the_loop(library, lines, 0)
         with tempfile.TemporaryDirectory() as out:
             began = time.perf_counter()
-            output_of(*SWEEP, "run", "dense", "-d", device, "--out", out)
+            output_of(*SWEEP, "run", *DENSE, "-d", device, "--out", out)
             seconds = time.perf_counter() - began
         after = time_the_loop(library, lines, 1)
         loop, ours = (before + after) / 2, seconds / len(lines)

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "runs": {"model", "cases", "judge", "devices", "runner", "store", "known"},
     "triage": {"model", "cases", "judge", "devices", "runner", "store", "known", "runs"},
     "hunt": {"model", "cases", "devices", "runner", "store", "runs", "triage"},
-    "assertion": {"model", "cases", "devices", "runner", "store", "report", "runs", "triage"},
+    "assertion": {"model", "known", "cases", "devices", "runner", "store", "report", "runs", "triage"},
     "selftest": {"model", "cases", "judge", "devices", "runner", "report", "known", "runs", "triage"},
 }
 

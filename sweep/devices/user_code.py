@@ -114,7 +114,12 @@ def near_misses(module: ModuleType, names: Sequence[str]) -> Iterator[tuple[str,
     tree = ast.parse(Path(module.__file__ or "").read_bytes())
     used = {one.id for one in ast.walk(tree) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Load)}
     for own, value in list(vars(module).items()):
-        if callable(value) and not isinstance(value, type) and own not in (*names, *used) and own == own.strip("_"):
+        if (
+            callable(value)
+            and not isinstance(value, type)
+            and own not in (*names, *used)
+            and own == own.strip("_")
+        ):
             scores = {name: _nearness(own, name) for name in names}
             nearest = [name for name in names if scores[name] == max(_NEAR, *scores.values())]
             if nearest and not any(hasattr(module, name) for name in nearest):

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from sweep.cases.config import CANONICAL
 from sweep.cases.loading import make_plan
 from sweep.devices.spec import find_label, parse_devices
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
 from sweep.model.text import counted
-from sweep.cases.config import CANONICAL
 from sweep.runs.request import stored_devices
 from sweep.runs.support import support_of
 from sweep.store.comparison import Comparison, compare
@@ -77,7 +77,13 @@ def extra_lines(config: str, state: NightState, options: Mapping[str, Any]) -> l
         with located(f"{state.path}: the carried case {quote(line)}"):
             parse_line(line)
     new = _new_lines(config, options) if options["sample"] else []
-    return [CANONICAL, f"# new tonight, by seed {options['sample_seed']}", *new, "# carried forward", *carried]
+    return [
+        CANONICAL,
+        f"# new tonight, by seed {options['sample_seed']}",
+        *new,
+        "# carried forward",
+        *carried,
+    ]
 
 
 def _new_lines(config: str, options: Mapping[str, Any]) -> list[str]:

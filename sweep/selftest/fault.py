@@ -89,7 +89,5 @@ class Fault:
         return is_its_kind and self.tensor in case.tensors and self._condition.holds(keys)
 
 
-def fault(
-    tensor: str, where: str = "true", feature: str = "", option: str = ""
-) -> Callable[[Kernel], Fault]:
+def fault(tensor: str, where: str = "true", feature: str = "", option: str = "") -> Callable[[Kernel], Fault]:
     return lambda kernel: Fault(kernel, tensor, where, feature, option)

@@ -67,8 +67,7 @@ def _try_faults(
     kinds = {kind for case in plan for kind in case.features or [""]}
     faults = {name: one for name, one in CATALOGUE.items() if one.feature in kinds}
     catches = {
-        name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}")
-        for name, f in faults.items()
+        name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}") for name, f in faults.items()
     }
     sent: list[str] = []
 

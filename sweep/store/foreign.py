@@ -115,7 +115,9 @@ def _conform(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[pa.Ta
 def _typed(table: pa.Table, start: int) -> pa.Table:
     columns = {name: _column(table[name], name, start) for name in table.column_names}
     columns |= {
-        name: columns[name].fill_null("") for name in ("message", "layers", "library_bug", *FACT_COLUMNS) if name in columns
+        name: columns[name].fill_null("")
+        for name in ("message", "layers", "library_bug", *FACT_COLUMNS)
+        if name in columns
     }
     # A spreadsheet rounds hex digits that look like a number.
     if "digest" in columns:

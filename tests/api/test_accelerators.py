@@ -19,7 +19,12 @@ def failing(rows):
 
 def test_winograd_is_known_on_cuda_unless_strict_and_elsewhere_the_summary_gives_the_cure(workdir):
     done = cli(
-        "run", write_cases([WINOGRAD]), "-d", "control:winograd_9,name=cuda,control:winograd_9", "--out=run"
+        "run",
+        write_cases([WINOGRAD]),
+        "-d",
+        "control:winograd_9,name=cuda,control:winograd_9",
+        "--out=run",
+        "--set=fill=integers",
     )
     assert "1 case on cuda: cuDNN may pick a Winograd algorithm" in done.stdout
     assert "To accept that: --known winograd" in done.stdout

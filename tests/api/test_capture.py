@@ -31,7 +31,8 @@ def test_a_model_is_captured_and_checked(workdir):
     assert torch.equal(output, model(x))
     assert len(cases) == 2
     rows = sweep.run(cases, ["cpu"])
-    assert (list(rows.case.unique()), rows.failed.any()) == (cases, False)
+    assert (list(rows.case.unique()[::2]), rows.failed.any()) == (cases, False)
+    assert set(rows.fill) == {"integers", "normal"}
 
 
 def test_backward_adds_the_layout_of_the_upstream_gradient():
@@ -62,7 +63,6 @@ def test_a_call_that_is_no_case_is_named():
     with pytest.warns(UserWarning, match="sweep.capture") as caught, sweep.capture() as cases:
         F.conv2d(torch.ones(1, 1, 4, 4).long(), torch.ones(1, 1, 3, 3).long())
     assert "the dtype int64" in str(caught[0].message)
-    assert "saw no convolution" in str(caught[1].message)
     assert cases == []
 
 

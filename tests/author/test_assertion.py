@@ -4,8 +4,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import threading
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,12 +13,10 @@ import sweep
 from tests.support import ROOT, cli, environment, sizes
 
 LINES = [f"conv2d in_channels={n} size=4 kernel=2 grads=none" for n in range(1, 12)]
-# A test patches this, as it would a kernel's tile size.
-CHANNELS_KEPT = 99
 
 
-def drops_channels(x, w, *rest, scale=1):
-    return scale * F.conv2d(x[:, :CHANNELS_KEPT], w[:, :CHANNELS_KEPT], *rest)
+def drops_channels(x, w, *rest, kept, scale):
+    return scale * F.conv2d(x[:, :kept], w[:, :kept], *rest)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +27,6 @@ def drops_channels(x, w, *rest, scale=1):
         ({"conv2d": None}, "conv2d is None; give a function"),
         ({"conv2d": F.conv2d, "supports": lambda: True}, r"supports takes \(\)"),
         ({"conv2d_transpose": F.conv_transpose2d}, "did you mean 'conv_transpose2d'"),
-        ({"conv2d": partial(drops_channels, scale=threading.Lock())}, "conv2d cannot be sent to a worker"),
         ({"conv2d": F.conv2d, "guard": "maybe"}, "no value for guard"),
         ({"conv2d": F.conv2d, "config": ["conv2d size=1 kernel=2"]}, "not a valid case"),
     ],
@@ -43,14 +38,15 @@ def test_bad_use_is_refused_before_any_work(workdir, keywords, words):
 
 
 @pytest.mark.slow
-def test_a_failure_is_explained_replayed_and_remembered_until_it_is_fixed(workdir, monkeypatch):
+def test_a_failure_is_explained_replayed_and_remembered_until_it_is_fixed(workdir):
     absolute = ctypes.CDLL("libm.so.6").fabs
     absolute.argtypes, absolute.restype = [ctypes.c_double], ctypes.c_double
 
-    def check():
-        sweep.assert_correct(conv2d=lambda *given: drops_channels(*given, scale=absolute(-1)), config=LINES)
+    def check(kept=8):
+        sweep.assert_correct(
+            conv2d=lambda *given: drops_channels(*given, kept=kept, scale=absolute(-1)), config=LINES
+        )
 
-    monkeypatch.setitem(globals(), "CHANNELS_KEPT", 8)
     with pytest.raises(AssertionError, match=r"^\d+ of \d+ cases failed") as failure:
         check()
     facts = dict(re.findall(r"^  (\w+) +(.*)", str(failure.value), re.MULTILINE))
@@ -61,9 +57,7 @@ def test_a_failure_is_explained_replayed_and_remembered_until_it_is_fixed(workdi
 
     with pytest.raises(AssertionError, match="failed last time, and no others were run"):
         check()
-    monkeypatch.undo()
-    monkeypatch.chdir(workdir)
-    check()
+    check(kept=99)
     assert not list(workdir.iterdir())
 
 

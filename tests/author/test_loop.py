@@ -19,7 +19,8 @@ GRID = '[[grid]]\nop = "conv2d"\nsize = "range(8, 40)"\nkernel = [1, 2, 3]\nstri
 
 def sample_of(is_supported, size=20):
     config = parse_config(Source("grid.toml", GRID))
-    return list(Plan(config, Settings(sample=size, supported=True), is_supported)), config.notes
+    plan = Plan(config, Settings(sample=size, supported=True), is_supported, has_twins=False)
+    return list(plan), config.notes
 
 
 def test_a_supported_sample_is_full_or_says_that_it_is_not():
@@ -75,7 +76,9 @@ def test_in_process_stops_once_at_a_breakpoint_and_shows_a_traceback(kernel):
             breakpoint()
             return F.conv2d(x, *rest) if x.eq(x.round()).all() else tile(x)
     """)
-    done = cli("case", *sizes(5), "-d", device, "--in-process", input="p x.shape[-1] * 111\nc\n")
+    done = cli(
+        "case", "conv2d size=5 kernel=3", "-d", device, "--in-process", input="p x.shape[-1] * 111\nc\n"
+    )
     assert (done.returncode, done.stdout.count("(Pdb)")) == (1, 2)
     assert "555" in done.stdout
     assert "in conv2d\n" in done.stdout

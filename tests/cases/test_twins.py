@@ -100,7 +100,8 @@ def test_a_case_and_its_twin_are_compiled_once_and_each_gets_its_own_results(wor
         import numpy, torch{", torch_xla.debug.metrics" * (name == "xla")}
         jobs = [make_job(parse_line(line)) for line in [{LINE!r}, {TWIN!r}, "conv1d size=4 kernel=2"]]
         answers = [(jobs[index], *one) for index, some in device.run(jobs) for one in some.items()]
-        right = [numpy.allclose(one.values, compute(job.case, job.operands, name), atol=1e-5) for job, name, one in answers]
+        pairs = [(one.values, compute(job.case, job.operands, name)) for job, name, one in answers]
+        right = [numpy.allclose(*pair, atol=1e-5) for pair in pairs]
         print(sum(right), len(right), {COUNTERS[name]})
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment())

@@ -29,8 +29,8 @@ def test_help_imports_nothing_heavy():
 def test_plan_counts_and_lists(workdir):
     Path("grid.toml").write_text('[[grid]]\nop = "conv2d"\nsize = 4\nkernel = [3, 4, 5]')
     assert cli("plan", "grid.toml").stdout.splitlines() == [
-        "grid.toml: 2 cases",
-        "  2  conv2d",
+        "grid.toml: 2 cases, and 2 more on real-valued data",
+        "  4  conv2d",
         "Dropped 1 invalid combination:",
         "  1  the dilated kernel must fit in the padded input",
     ]

@@ -39,6 +39,7 @@ def test_the_recipe_gives_every_gradient_from_one_valid_plain_convolution(case):
 def test_the_convolutions_of_a_rewrite_run_on_the_device(kernel):
     # Right on the layer itself, whose kernel is 3x2, and wrong on the larger ones of its weight gradient.
     source = """
+        FORWARD_ONLY = True
         def conv2d(x, w, *rest, **named):
             return F.conv2d(x, w, *rest, **named).detach() + (w.shape[-1] > 2)
     """

@@ -43,7 +43,16 @@ def test_a_plug_in_gets_the_rest_of_its_pack(workdir):
     Path("old_device.py").write_text(PLUG_IN)
     install_entry_point("old", "old_device:Old")
     cases = write_cases([LATER[0], PLAIN, LATER[1], f"{PLAIN} seed=1"])
-    done = cli("run", cases, "-d", "old", "--out", "run", env=environment(PYTHONPATH=f"{ROOT}:{workdir}"))
+    done = cli(
+        "run",
+        cases,
+        "-d",
+        "old",
+        "--out",
+        "run",
+        "--set=fill=integers",
+        env=environment(PYTHONPATH=f"{ROOT}:{workdir}"),
+    )
     assert "PASSED: only 2 of 4 tensors checked" in done.stdout, done.stdout + done.stderr
     assert statuses(sweep.load("run")) == ["unsupported", "exact"] * 2
     assert "old_device" not in Path("run/manifest.json").read_text()

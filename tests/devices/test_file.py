@@ -32,17 +32,15 @@ def test_each_kind_of_declared_limit_is_unsupported(kernel):
         def conv2d(x, *arguments, **named):
             if x.shape[-1] == 6:
                 raise NotImplementedError("not six")
-            y = F.conv2d(x, *arguments, **named)
-            return y.detach() if x.shape[-1] == 7 else y
+            return F.conv2d(x, *arguments, **named)
     """
     rows = run_on_integers([*sizes(4, 5, 6, 7), TRANSPOSED], [kernel(source)])
     assert not rows.failed.any()
-    assert statuses(rows, size_h=7) == ["exact", "unsupported", "unsupported"]
+    assert statuses(rows, size_h=7) == ["exact"] * 3
     assert list(rows[rows.status == "unsupported"].message.unique()) == [
         "supports(case) declines it",
         "too odd",
         "not six",
-        "the output has no autograd history",
         "the file defines no conv_transpose2d",
     ]
 

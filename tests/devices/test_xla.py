@@ -85,9 +85,11 @@ def test_a_file_on_xla_tensors_is_watched_for_fallbacks_too(kernel):
             extra = 0 * torch.histc(x.detach()).sum() if x.shape[-1] == 5 else 0
             return F.conv2d(x, *arguments, **named) + extra
     """
-    rows = run_on_integers(
-        [*sizes(4, 5), "conv2d size=6 kernel=3 input_layout=strided"], [kernel(source)], jobs=1
-    )
+    lines = [*sizes(4, 5), "conv2d size=6 kernel=3 input_layout=strided"]
+    with pytest.raises(sweep.IncompleteRun, match="histc"):
+        run_on_integers(lines, [kernel(source)], jobs=1, out="run")
+    with pytest.warns(UserWarning, match="incomplete"):
+        rows = sweep.load("run")
     assert statuses(rows) == ["exact"] * 3 + ["unsupported"] * 3 + ["exact"] * 3
 
 

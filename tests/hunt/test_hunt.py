@@ -50,7 +50,7 @@ def test_it_steers_toward_a_rare_kernel_and_away_from_a_held_bug():
 
 @pytest.mark.slow
 def test_a_hunt_is_stopped_resumed_and_ends_with_its_bug_explained(kernel):
-    device = kernel("def conv2d(x, *rest): return F.conv2d(x, *rest).detach() + (len(x) == 2)")
+    device = kernel("FORWARD_ONLY = True\ndef conv2d(x, *rest): return F.conv2d(x, *rest) + (len(x) == 2)")
     hunt = start_cli("hunt", "-d", device, "--seed", "1", "--out", "hunt")
     manifest = Path("hunt/manifest.json")
     wait_until(lambda: manifest.exists() and json.loads(manifest.read_text()).get("hunt", {}).get("finds"))
@@ -71,6 +71,7 @@ def test_a_hunt_is_stopped_resumed_and_ends_with_its_bug_explained(kernel):
     assert list(rows.case[: len(before)]) == list(before.case)
     assert not rows.duplicated(["case", "tensor"]).any()
     assert json.loads(Path("hunt/findings.json").read_text())[0]["repro_fails"]
+    assert cli("hunt", "hunt", "--resume").returncode == 2
 
 
 @pytest.mark.slow

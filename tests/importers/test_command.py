@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +19,9 @@ def test_import_writes_a_file_that_run_takes_and_overwrites_none(workdir):
     done = cli("import", "net", "--out", "cases.txt")
     assert (done.returncode, done.stdout) == (0, "")
     assert "1 distinct case among 3 convolutions" in done.stderr
-    assert cli("plan", "cases.txt", "--list").stdout == cli("import", "net").stdout != ""
+    assert (
+        cli("plan", "cases.txt", "--list", "--set=fill=integers").stdout == cli("import", "net").stdout != ""
+    )
     assert cli("import", "net", "--around", "--out", "cases.txt").returncode == 2
     assert len(Path("cases.txt").read_text().splitlines()) == 1
 
@@ -26,14 +29,15 @@ def test_import_writes_a_file_that_run_takes_and_overwrites_none(workdir):
 def test_run_takes_a_source_and_keeps_what_was_skipped(workdir):
     Path("net").write_text(BATCH)
     done = cli("run", "net", "-d", "cpu", "--max-elements", 5000, "--around", "--out", "run")
-    assert done.returncode == 0
+    assert done.returncode == 3
     assert "Skipped 1 convolution, at line 3" in done.stdout
     listed = cli("import", "net", "--max-elements", 5000, "--around").stdout.splitlines()
-    assert list(sweep.load("run").case.unique()) == listed
+    with pytest.warns(UserWarning, match="incomplete"):
+        assert list(sweep.load("run").query("fill == 'integers'").case.unique()) == listed
     assert len(listed) > 20
     assert json.loads(Path("run/manifest.json").read_text())["notes"]
     Path("net").unlink()
-    assert cli("run", "run", "--resume").returncode == 0
+    assert "Skipped 1 convolution, at line 3" in cli("run", "run", "--resume").stdout
 
 
 def test_a_file_of_no_known_kind_and_a_config_with_a_slip_keep_their_messages(workdir):

@@ -20,7 +20,8 @@ def night(lucky, *options, devices=("cpu",), **manifest):
     rows = rows.sort_values("case_number", kind="stable")
     run = write_run(f"night-{next(_numbers)}", rows if lucky else rows[rows.case != LUCKY], **manifest)
     code = invoke("diff", "state/good", run, "--missing-ok").exit_code
-    assert invoke("night", "keep", run, "--state", "state", *options).exit_code == 0
+    is_refused = "--accept" in options and manifest.get("complete") is False
+    assert invoke("night", "keep", run, "--state", "state", *options).exit_code == 3 * is_refused
     return code
 
 
@@ -94,4 +95,4 @@ def test_the_new_cases_follow_the_options_of_the_run(kernel):
     assert "name them with -d" in invoke(*command).output
     done = invoke(*command, "-d", kernel(source), "--set", "grads=none", "--where", "stride == 2")
     cases = [parse_line(line) for line in done.stdout.splitlines() if not line.startswith("#")]
-    assert [(case.groups, case.grads, case.stride) for case in cases] == [(3, "none", (2, 2))] * 8
+    assert [(case.groups, case.grads, case.stride) for case in cases] == [(3, "none", (2, 2))] * 16

@@ -46,7 +46,11 @@ def test_a_night_whose_gpu_runner_is_offline_ends_and_is_incomplete(kernel, acti
     kernel(KERNEL.format(0))
     actions.workflow["jobs"]["hosted"]["strategy"]["matrix"]["shard"] = [1]
     night = actions.play({"SWEEP_CUDA": "true"}, {"accept": True}, gpu_is_online=False)
-    assert night.failed_steps == ["Wait for a runner to take the GPU job", "Compare with the last good night"]
+    assert night.failed_steps == [
+        "Wait for a runner to take the GPU job",
+        "Compare with the last good night",
+        "Keep the state",
+    ]
     assert night.summary.startswith("## sweep diff: INCOMPLETE")
     assert "name=gpu is missing" in night.summary
     assert not list(Path("cache").glob("*/good"))

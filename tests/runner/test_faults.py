@@ -78,6 +78,14 @@ def test_the_case_that_breaks_the_process_is_blamed_and_not_its_victim(kernel):
     assert others_pass(rows, 6)
 
 
+def test_a_case_that_fails_after_any_other_harms_itself_and_fails_again_in_that_company(kernel):
+    fault = "if size == 9 and state: os.abort()\n    state[size] = True"
+    rows = sweep.run(sizes(*range(4, 12)), [kernel(planted(fault))], jobs=1, out="run")
+    assert (statuses(rows, size_h=9), others_pass(rows, 9)) == (["crash"] * 3, True)
+    assert not rows.message.str.contains("harms a later case").any()
+    assert cli("run", "run", "--failed").returncode == 1
+
+
 def test_a_rerun_on_integers_that_breaks_the_process_still_fails_the_run(kernel):
     fault = """y = y * 1.001
     if size == 5 and state: os.abort()
@@ -129,7 +137,7 @@ def test_values_that_are_wrong_only_in_company_say_so(kernel):
 
 @pytest.mark.parametrize("fault", ["raise RuntimeError('no driver')", "print('no driver'); os.abort()"])
 def test_a_device_that_always_fails_is_given_up_and_the_others_finish(kernel, fault):
-    cases = write_cases(f"conv2d size=4 kernel=3 seed={seed}" for seed in range(600))
+    cases = write_cases(f"conv2d size=4 kernel=3 seed={seed} fill=integers" for seed in range(600))
     done = cli("run", cases, "-d", "cpu", "-d", kernel(planted(fault)), "--out", "run")
     assert done.returncode == 3
     assert "failed on every case" in done.stdout

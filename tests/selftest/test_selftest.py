@@ -24,11 +24,8 @@ def test_quick_catches_the_whole_catalogue_and_each_fault_by_its_own_symptom():
     assert done.returncode == 0
     caught = caught_in(done.stdout)
     assert len(caught) >= 30
-    assert {name for name, one in CATALOGUE.items() if not one.feature} - set(caught) == {
-        "bfloat16_accumulator"
-    }
+    assert {name for name, one in CATALOGUE.items() if not one.feature} == set(caught)
     assert "To try them: sweep selftest deployed" in done.stdout
-    assert "bfloat16_accumulator" in section(done.stdout, "only with --strict")
     assert done.stdout.splitlines()[1].endswith(f"wrongly failed 0 of {len(CONTROLS)} correct kernels")
     assert re.search("winograd_9 +passes with --known winograd", done.stdout)
     # A slip in a fault's own code would pass for a catch.

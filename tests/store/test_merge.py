@@ -32,7 +32,7 @@ def test_real_shards_merge_to_the_files_of_an_unsharded_run(kernel):
     for index in (1, 2):
         assert f"shard {index}/2 has 150 of them" in invoke(*common, index, "--shard", f"{index}/2").stdout
     merged = invoke("merge", 2, 1, "--out", "merged")
-    assert (whole.exit_code, merged.exit_code) == (1, 0)
+    assert (whole.exit_code, merged.exit_code) == (1, 1)
     assert merged.stdout.replace("merged", "whole") == whole.stdout
     assert Path("merged/results.csv").read_text() == Path("whole/results.csv").read_text()
     assert "made by `sweep merge`" in invoke("run", "merged", "--resume").stderr
@@ -45,7 +45,7 @@ def test_devices_with_their_own_sharding_merge_in_steps(workdir, monkeypatch):
     cpu = [shard_of(index, 3, ["cpu"]) for index in (1, 2, 3)]
     partial = invoke("merge", cpu[2], cpu[0], "--out", "partial")
     assert (partial.exit_code, "INCOMPLETE: cpu is missing shard 2/3" in partial.stdout) == (3, True)
-    assert invoke("merge", "partial", shard_of(1, 1, ["kernel.py"]), cpu[1], "--out", "all").exit_code == 0
+    assert invoke("merge", "partial", shard_of(1, 1, ["kernel.py"]), cpu[1], "--out", "all").exit_code == 1
     pd.testing.assert_frame_equal(sweep.load("all"), sweep.load(STORED))
 
 
@@ -53,7 +53,7 @@ def test_a_device_with_nothing_to_check_in_one_shard_is_judged_on_the_whole(work
     shards = [shard_of(index, 9) for index in range(1, 10)]
     problems = ["kernel.py checked nothing, as it supports none of these cases"]
     edit_manifest(shards[0], lambda manifest: manifest.update(complete=False, problems=problems))
-    assert invoke("merge", *shards, "--out", "all").exit_code == 0
+    assert invoke("merge", *shards, "--out", "all").exit_code == 1
     idle = write_run("idle", stored_rows().query("op == 'conv1d'"))
     assert problems[0] in invoke("merge", idle, "--out", "none").stdout
 
@@ -91,13 +91,13 @@ def test_shards_that_overlap_are_refused(workdir):
 def test_each_shard_may_have_a_card_of_its_own(workdir):
     first, second = shard_of(1, 2), shard_of(2, 2)
     edit_manifest(second, lambda manifest: manifest["devices"][0]["flags"].update(ZE_AFFINITY_MASK="1"))
-    assert invoke("merge", first, second, "--out", "all").exit_code == 0
+    assert invoke("merge", first, second, "--out", "all").exit_code == 1
 
 
 def test_mixed_hardware_is_on_record_and_a_run_is_never_overwritten(workdir):
     first, second = shard_of(1, 2), shard_of(2, 2)
     edit_manifest(second, lambda manifest: manifest["devices"][0].update(hardware="Abacus"))
     done = invoke("merge", first, second, "--out", "all", "--mixed-hardware")
-    assert (done.exit_code, "Abacus for shard 2." in done.stdout) == (0, True)
+    assert (done.exit_code, "Abacus for shard 2." in done.stdout) == (1, True)
     assert json.loads(Path("all/manifest.json").read_text())["merged_from"][1]["hardware"] == "Abacus"
     assert "already holds a run" in invoke("merge", first, "--out", second).stderr

@@ -144,7 +144,7 @@ def test_no_csv_leaves_none_behind(command):
     interrupt(command, signal.SIGINT)
     assert Path("run/results.csv").exists()
     assert cli("run", "run", "--resume", "--no-csv").returncode == 1
-    assert cli("merge", "run", "--out", "merged", "--no-csv").returncode == 0
+    assert cli("merge", "run", "--out", "merged", "--no-csv").returncode == 1
     for folder in ("run", "merged"):
         assert sorted(path.name for path in Path(folder).iterdir()) == ["manifest.json", "results.parquet"]
         assert sweep.load(folder).case.nunique() == len(CASES)

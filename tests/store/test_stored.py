@@ -36,7 +36,7 @@ def test_a_stored_run_loads_whole(run):
 def test_every_command_reads_a_stored_run(workdir, run):
     assert "FAILED: 8 cases on kernel.py" in invoke("show", run).stdout
     assert invoke("diff", run, run).exit_code == 0
-    assert invoke("merge", run, "--out", "merged").exit_code == 0
+    assert invoke("merge", run, "--out", "merged").exit_code == 1
     assert invoke("report", run, "--html", "r.html", "--junit", "r.xml", "--markdown", "r.md").exit_code == 0
     assert "stride_w == 2" in Path("r.md").read_text()
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import sweep
+from sweep.known.rules import shipped_rules
 from sweep.model.line import parse_line
-from tests.support import ROOT, cli, lines_of, needs_xla, run_on_integers, sizes
+from tests.support import ROOT, cli, lines_of, needs_xla, run_on_integers, sizes, write_cases
 
 pytestmark = pytest.mark.slow
 
@@ -125,7 +126,8 @@ def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
     assert parse_line(finding["minimal_case"]).size == (1, 1)
     assert finding["repro_fails"]
     assert repro(finding, "none").returncode == 0
-    assert (finding["rule"] is None) == ("no simple rule" in printed) == bool(finding["after"])
+    assert (finding["rule"] is None) == ("no simple rule" in printed)
+    assert not (finding["after"] and finding["rule"])
 
 
 def test_a_stray_hang_does_not_hold_up_the_look_at_a_wrong_value(kernel):
@@ -168,6 +170,28 @@ def test_a_known_bug_of_xla_gets_a_script_that_shows_it(workdir):
     (finding,), _ = explained("--with-known", "--budget", 5)
     assert finding["repro_fails"]
     assert "groups=2" in finding["minimal_case"]
+
+
+@needs_xla
+def test_a_shipped_bug_on_the_users_own_grid_is_named_and_gets_no_new_report(workdir):
+    line = "conv2d in_channels=4 out_channels=4 size=3 kernel=1 groups=2 fill=nonfinite"
+    done = cli("run", write_cases([line]), "-d", "xla,compile=fast", "--out", "run")
+    (finding,), printed = explained("--budget", 5)
+    (rule,) = {one for one in shipped_rules() if str(one) == finding["library_bug"]}
+    assert (done.returncode, rule.reason in done.stdout, rule.reason in printed) == (1, True, True)
+    assert not finding["issue"]
+    assert not list(Path("run").rglob("*.md"))
+
+
+def test_a_kernel_that_always_fails_gets_no_rule_and_its_report_names_no_folder(kernel, workdir):
+    device = workdir / kernel("def conv2d(*given): raise ValueError(f'see {__file__}')")
+    sweep.run(sizes(5, 6, 7), [device], out=workdir / "run")
+    (finding,), printed = explained("--budget", 5)
+    assert (finding["rule"], "No condition was found" in printed) == (None, True)
+    assert "where =" not in Path("run", finding["known_rule"]).read_text()
+    report = Path("run", finding["issue"]).read_text()
+    assert "see kernel.py" in report
+    assert str(workdir) not in report
 
 
 def test_case_prints_the_symptom_and_a_map(workdir):

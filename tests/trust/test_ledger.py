@@ -60,12 +60,12 @@ def copies(runs, workdir):
 def test_the_summary_and_the_ledger_account_for_every_case(kernel):
     Path("grids.toml").write_text(GRIDS)
     device = kernel("conv2d, conv1D = F.conv2d, F.conv1d")
-    options = ["--set", "stride=1", "--where", "size != 8", "--out", "run"]
+    options = ["--set", "stride=1", "--set", "fill=integers", "--where", "size != 8", "--out", "run"]
     done = invoke("run", "grids.toml", "-d", device, *options)
-    assert done.exit_code == 0
+    assert done.exit_code == 3
     for words in (
-        "PASSED: only 6 of 9 tensors checked (66%)\n",
-        "no case is left of grid 2\n",
+        "INCOMPLETE",
+        "no case is left of grid 2",
         "no device checked conv1d\n",
         "kernel.py: conv1D is never called; did you mean conv1d?",
     ):
@@ -106,11 +106,12 @@ def test_what_an_option_emptied_is_named(options, emptied, sample):
         *((helper, None) for helper in ("conv", "Conv2d", "conv2d_impl", "_conv3d", "im2col", "convert")),
     ],
 )
-def test_a_name_that_is_nearly_an_ops(name, meant):
+def test_a_name_that_is_nearly_an_ops(workdir, name, meant):
+    Path("kernel.py").write_text(f"conv2d = {name} = print")
     module = ModuleType("kernel")
-    vars(module).update({"conv2d": print, name: print})
+    vars(module).update({"__file__": "kernel.py", "conv2d": print, name: print})
     found = list(near_misses(module, [*RANKS, "convolution_backward", "supports"]))
-    assert found == [f"{name} is never called; did you mean {meant}?"] * bool(meant)
+    assert found == [(name, [meant])] * bool(meant)
 
 
 def test_require_checked_holds_each_device_to_its_share_through_shards_and_merges(kernel):
@@ -137,8 +138,8 @@ def test_what_an_import_skipped_counts_as_unchecked(workdir):
     Path("t.csv").write_text(
         "type,size,kernel,dtype\nConv2d,8,3,\nConv2d,8,3,\nReLU,,,\nMaxPool2d,8,2,\nC2D,9,3,\n"
     )
-    done = invoke("run", "t.csv", "-d", "cpu", "--require-checked", 66, "--out", "run")
-    assert "PASSED: 3 of 3 tensors checked; the import skipped 1 of 3 convolutions" in done.stdout
+    done = invoke("run", "t.csv", "-d", "cpu", "--set", "fill=integers", "--out", "run")
+    assert (done.exit_code, "the import skipped 1 of 3 convolutions" in done.stdout) == (3, True)
     assert without_zeros(ledger_of("run")["cases"]) == {
         "found": 3,
         "skipped_by_import": 1,
@@ -146,8 +147,8 @@ def test_what_an_import_skipped_counts_as_unchecked(workdir):
         "planned": 1,
     }
     assert "Skipped 1 convolution, at row 6" in invoke("merge", "run", "--out", "merged").stdout
-    with pytest.raises(sweep.IncompleteRun, match="66%, counting what the import skipped"):
-        sweep.run("t.csv", ["cpu"], require_checked=67)
+    with pytest.raises(sweep.IncompleteRun, match="the import skipped 1 of 3"):
+        sweep.run("t.csv", ["cpu"])
 
 
 def readers(run):
@@ -257,7 +258,13 @@ def test_a_failure_that_turns_unsupported_is_not_fixed(kernel, monkeypatch):
             return gx + (os.environ["MODE"] == "fails"), *rest
         conv2d = F.conv2d
     """
-    command = ["run", write_cases(["conv2d size=5 kernel=3 grads=input"]), "-d", kernel(source), "--out"]
+    command = [
+        "run",
+        write_cases(["conv2d size=5 kernel=3 grads=input fill=integers"]),
+        "-d",
+        kernel(source),
+        "--out",
+    ]
 
     def night(mode):
         monkeypatch.setenv("MODE", mode)
