@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 
 CASE_FEATURES = ["fused", "quantized", "large", "misaligned"]
+# Each later step is a feature of its own.
+CASE_FEATURES += ["leaky_relu", "sigmoid", "silu", "gelu", "hardswish"]
 
 
 def conv2d(x, w, b, stride, padding, dilation, groups, pre="none", post=(), zero_point=0, **more):

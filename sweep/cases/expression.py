@@ -17,11 +17,11 @@ from sweep.model.keys import (
     ONE_AXIS_KEYS,
     PADDING_WORDS,
     PER_AXIS,
-    POST_OPS,
     RANKS,
     read_value,
 )
 from sweep.model.kinds import axis_names, links_of, split_axes
+from sweep.model.steps import POST_STEPS
 
 MAX_LENGTH = 2000
 MAX_DEPTH = 50
@@ -32,12 +32,12 @@ FILTER_NAMES = tuple(dict.fromkeys([*GRID_NAMES, *PER_AXIS, *KEY_COLUMNS]))
 
 _WORD_CHOICES = {**CHOICES, "padding_mode": ("explicit", *PADDING_WORDS)}
 # Values that need no quotes, which a shell would eat.
-_WORDS: dict[str, Any] = {word: word for choices in (*_WORD_CHOICES.values(), POST_OPS) for word in choices}
+_WORDS: dict[str, Any] = {word: word for choices in (*_WORD_CHOICES.values(), POST_STEPS) for word in choices}
 _WORDS |= {"true": True, "false": False}
 # Where a value starts, a minus belongs to its first axis, as it does in a case line.
 _OWN_MINUS = r"(?:^|(?<=[,\[(=<>])|(?<=[,=<>] )|(?<=else ))-"
 _BARE_AXES = rf"(?:{_OWN_MINUS})?[0-9]+(?:x-?[0-9]+)+"
-_BARE_CHAIN = r"(?:{0})(?: ?\+ ?(?:{0}))+".format("|".join(POST_OPS))
+_BARE_CHAIN = r"(?:{0})(?: ?\+ ?(?:{0}))+".format("|".join(POST_STEPS))
 _TEXT_OR_BARE_VALUE = re.compile(rf""""[^"]*"|'[^']*'|(?<![\w.])({_BARE_AXES}|{_BARE_CHAIN})(?!\w)""")
 
 Keys = Mapping[str, Any]

@@ -122,7 +122,7 @@ def _is_misspelt_value(key: str, text: str) -> bool:
     return lone_word and (takes_words or not text.isidentifier())
 
 
-class Step:
+class GridStep:
     """One level of the enumeration: a key, which fills one column or one for each axis."""
 
     def __init__(self, alternatives: Alternatives, columns: tuple[str, ...], rank: int) -> None:
@@ -243,7 +243,7 @@ def _tuple_getter(names: Sequence[str]) -> Callable[[Keys], Chosen]:
     return itemgetter(*names) if len(names) > 1 else lambda keys: (keys[names[0]],)
 
 
-def walk(steps: Sequence[Step], keys: dict[str, Any], depth: int = 0) -> Iterator[Keys | None]:
+def walk(steps: Sequence[GridStep], keys: dict[str, Any], depth: int = 0) -> Iterator[Keys | None]:
     """`keys` itself, set to each combination in turn; None where a step has no choice."""
     # Most steps have one choice; passing them in a loop keeps the stack of generators short.
     while depth < len(steps):
@@ -262,7 +262,9 @@ def walk(steps: Sequence[Step], keys: dict[str, Any], depth: int = 0) -> Iterato
     yield keys
 
 
-def draw(steps: Sequence[Step], keys: dict[str, Any], rng: StableRandom, keep: Container[Step] = ()) -> int:
+def draw(
+    steps: Sequence[GridStep], keys: dict[str, Any], rng: StableRandom, keep: Container[GridStep] = ()
+) -> int:
     """Set `keys` at random, but for the steps to `keep` where their values are still allowed.
 
     Returns the inverse of the chance that the combination had, or 0 where a step has no choice.
@@ -278,7 +280,7 @@ def draw(steps: Sequence[Step], keys: dict[str, Any], rng: StableRandom, keep: C
     return odds
 
 
-def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
+def estimate_size(steps: Sequence[GridStep], keys: Keys) -> int:
     """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
     if not any(step.reads for step in steps):
         return prod(len(step.choices({})) for step in steps)
@@ -286,7 +288,7 @@ def estimate_size(steps: Sequence[Step], keys: Keys) -> int:
     return sum(draw(steps, dict(keys), rng) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
 
 
-def _steps(names: Sequence[str], keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[Step]:
+def _steps(names: Sequence[str], keys: Mapping[str, Alternatives], rank: int, origin: str) -> list[GridStep]:
     """A key for one axis, such as kernel_h, takes that axis from the key for all of them."""
     steps = []
     for key in names:
@@ -299,8 +301,8 @@ def _steps(names: Sequence[str], keys: Mapping[str, Alternatives], rank: int, or
             raise BadInput(f"{origin}: {missing} is missing; add it, as in {missing} = [3, 5]")
         if shared:
             default = _following(FOLLOWERS[key], origin) if key in FOLLOWERS else DEFAULTS[key]
-            steps.append(Step(keys.get(key, Alternatives(key, origin, (default,))), shared, rank))
-        steps += [Step(keys[column], (column,), rank) for column in own]
+            steps.append(GridStep(keys.get(key, Alternatives(key, origin, (default,))), shared, rank))
+        steps += [GridStep(keys[column], (column,), rank) for column in own]
     return steps
 
 
@@ -309,7 +311,7 @@ def _following(name: str, origin: str) -> Expression:
     return Expression(f"{DEFAULTS[name]} if {name} in {list(KEYS[name].kind.words)} else {name}", origin)
 
 
-def _in_dependency_order(steps: list[Step], origin: str) -> list[Step]:
+def _in_dependency_order(steps: list[GridStep], origin: str) -> list[GridStep]:
     filled_by = {column: step for step in steps for column in step.columns}
     needs = {step: [filled_by[column] for column in step.reads if column in filled_by] for step in steps}
     try:

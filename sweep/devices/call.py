@@ -1,6 +1,5 @@
 """One tensor of one convolution, in plain NumPy. Repro scripts hold copies of this code."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +46,8 @@ class Call:
         return bool(self.auto_pad or self.pre != "none" or self.post or self.is_quantized)
 
 
-def needs_rounding_first(post: Sequence[str]) -> bool:
-    """Integer kernels take no batch norm or add, so a model stores the sum in 8 bits before those."""
-    return "batchnorm" in post or "add" in post
-
-
 def middle_of(dtype: str) -> int:
-    """The zero point of such a stored sum, with which neither sign saturates."""
+    """The zero point of a sum that is stored before further steps, with which neither sign saturates."""
     return 128 if dtype.endswith("uint8") else 0
 
 

@@ -10,13 +10,18 @@ from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from sweep.judge.reference import Expected
 from sweep.judge.stages import along_channels
 from sweep.model.job import Array
+from sweep.model.steps import BORDERS
 
 # On whole numbers a misplaced term moves a sum by 1 or more; Winograd and FFT kernels err by far less.
 WHOLE_NUMBER_SLACK = 0.25
+# Two curves can differ by less than that, so the exact sums that they get are allowed less.
+_SLACK_BEFORE_A_CURVE = 1 / 256
 # Two factors, each cut to bfloat16 by truncation, which errs by twice the unit.
 _NARROWEST_PRODUCT = 4 * BFLOAT16.unit
 # Each fused op may round its result, and a batch norm that is folded in rounds every weight.
 _FUSED_ROUNDINGS = 8
+# Libraries approximate exp and erf to a few units. In a half type they may round after each op of a formula.
+_CURVE_ROUNDINGS, _NARROW_CURVE_ROUNDINGS = 16, 4
 
 
 @dataclass(frozen=True)
@@ -32,12 +37,14 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     sums = expected.sums.reshape(-1)[part]
     if case.is_quantized:
         return _quantized_bounds(expected, sums)
+    if case.is_curved:
+        return _curved_bounds(expected, part)
     stored = np.abs(expected.values.reshape(-1)[part])
     if (addends := case.addends(expected.tensor)) == ["bias"] and not case.source.sampled:
         # Libraries may round the sum, add the bias and round again.
         addend = along_channels(np.abs(expected.operands["bias"]), case)
         stored = 2 * stored + np.broadcast_to(addend, expected.values.shape).flat[part]
-    elif addends:
+    elif addends or (case.pre in BORDERS and expected.tensor == "grad_input"):
         stored = _FUSED_ROUNDINGS * sums
 
     # Rounding errors mostly cancel, but adding one number again and again rounds the same way each time.
@@ -63,10 +70,26 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     return Bounds(close, narrow)
 
 
+def _curved_bounds(expected: Expected, part: slice) -> Bounds:
+    """Those of the values before the first curved step, carried through the steps that remain."""
+    head, format = expected.before_the_curve, expected.format
+    before = bounds_of(head, part)
+    if is_decisive(head):
+        before = Bounds(*[np.minimum(before.close, _SLACK_BEFORE_A_CURVE * head.step)] * 2)
+    computing = _CURVE_ROUNDINGS * (FLOAT64 if format is FLOAT64 else FLOAT32).unit
+    narrow = computing + _NARROW_CURVE_ROUNDINGS * (format if format.is_half else BFLOAT16).unit
+    # The tail of a curve reaches the subnormals, which hardware may flush to zero.
+    flushed = (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal + format.smallest_subnormal
+    return Bounds(
+        expected.carried(before.close, part, format.unit + computing, computing) + flushed,
+        expected.carried(before.narrow, part, narrow, narrow) + flushed + format.smallest_normal,
+    )
+
+
 def _quantized_bounds(expected: Expected, sums: Array) -> Bounds:
     """In steps of the output. Libraries differ in how they break ties, and apply the scales in float32."""
     case, operands = expected.job.case, expected.operands
-    if case.source.whole:
+    if case.source.whole and not case.is_curved:
         return Bounds(*[np.full(sums.shape, WHOLE_NUMBER_SLACK)] * 2)
     close = 0.5 + 16 * FLOAT32.unit * sums
     if case.source.supplied and case.bias:

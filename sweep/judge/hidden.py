@@ -7,13 +7,16 @@ from math import frexp
 import numpy as np
 
 from sweep.judge.dtypes import FORMATS
-from sweep.judge.stages import clippings
+from sweep.judge.stages import step_inputs
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 
+# A smaller change to its input is lost in the rounding of a curve.
+_LEAST_UNITS = 64
+
 
 def can_hide(case: Case) -> bool:
-    return case.is_quantized or case.pre == "relu" or "relu" in case.post
+    return case.is_quantized or case.pre == "relu" or any(step.shows[0] > -np.inf for step in case.post_steps)
 
 
 def other_views(job: Job) -> tuple[list[Job], float]:
@@ -29,17 +32,20 @@ def other_views(job: Job) -> tuple[list[Job], float]:
 
 def _hidden(job: Job) -> Array:
     hidden = np.zeros(job.case.shapes["grad_output"], bool)
-    for clip, values in clippings(job.case, job.operands):
-        hidden |= (values < clip.least) | (values > clip.greatest)
+    for step, values in step_inputs(job.case, job.operands):
+        hidden |= (values < step.shows[0]) | (values > step.shows[1])
     return hidden
 
 
 def _gains(job: Job) -> Iterator[float]:
-    """The opposite sign shows what lay below 0, and a small gain what lay above 6."""
-    gain = 1.0
-    if "relu6" in job.case.post_ops:
-        reached = (values for clip, values in clippings(job.case, job.operands) if clip.greatest == 6)
-        yield (gain := 2.0 ** min(2 - frexp(np.abs(next(reached)).max(initial=0))[1], 0))
+    """The opposite sign shows what lay below a step's range, and a small gain what lay above it."""
+    case, gain = job.case, 1.0
+    if capped := next((step for step in case.post_steps if step.shows[1] < np.inf), None):
+        reached = next(values for step, values in step_inputs(case, job.operands) if step is capped)
+        gain = 2.0 ** min(frexp(capped.shows[1])[1] - 1 - frexp(np.abs(reached).max(initial=0))[1], 0)
+        if capped.is_curved:
+            gain = max(gain, _LEAST_UNITS * FORMATS[case.dtype].unit)
+        yield gain
     yield -gain
 
 

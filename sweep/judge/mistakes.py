@@ -17,12 +17,14 @@ from sweep.model.job import Array, count_poison
 from sweep.model.keys import AUTO_PADDINGS
 from sweep.model.kinds import NONE, Shape, chain_of
 from sweep.model.line import why_invalid
+from sweep.model.steps import BORDERS, PAD_STEPS, POST_STEPS
 from sweep.model.tensors import FACTORS
 
 # Fewer wrong elements agree with some mistake too often by chance.
 _ENOUGH = 3
 _TF32_PRECISION = 11
 _LIKE = 0.1
+_MOST_ORDERS = 24
 
 Guess = tuple[str, Callable[[], Array]]
 
@@ -101,9 +103,15 @@ def _deployment_mistakes(expected: Expected) -> Iterator[tuple[str, dict[str, An
     case, operands = expected.job.case, expected.operands
     if case.pre == "relu":
         yield "without the relu before it", {"pre": NONE}
+    if case.pre in BORDERS:
+        yield from ((f"with pre={other}", {"pre": other}) for other in PAD_STEPS if other != case.pre)
     for name in case.post_ops:
         yield f"without its {name}", {"post": chain_of([one for one in case.post_ops if one != name])}
-    for order in itertools.islice(itertools.permutations(case.post_ops), 1, None):
+        for other, step in POST_STEPS.items():
+            if not (step.roles or POST_STEPS[name].roles or other in case.post_ops):
+                swapped = chain_of([other if one == name else one for one in case.post_ops])
+                yield f"with {other} for its {name}", {"post": swapped}
+    for order in itertools.islice(itertools.permutations(case.post_ops), 1, _MOST_ORDERS):
         yield f"with its ops in the order {chain_of(order)}", {"post": chain_of(order)}
     if case.padding in AUTO_PADDINGS:
         (other,) = set(AUTO_PADDINGS) - {case.padding}

@@ -101,7 +101,8 @@ class _Errors:
         spread = _rms(self._expected.spread, axes)
         # Sums that cancel down to the rounding of their terms have no digits to lose, and an activation may
         # have cut them off. A few sums may be small by chance.
-        has_digits = (size > 4 * self.unit * spread) & ("relu6" not in self._expected.job.case.post_ops)
+        is_capped = any(step.shows[1] < np.inf for step in self._expected.job.case.post_steps)
+        has_digits = (size > 4 * self.unit * spread) & (not is_capped)
         by_chance = 4 / sqrt(self.values.size / error.size) * (self.coherence() if axes else 1)
         size = np.maximum(size, spread * np.where(has_digits, by_chance, max(by_chance, 1)))
         is_lost = (error > allowed * size) & (size > 0)

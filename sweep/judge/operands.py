@@ -8,8 +8,10 @@ import numpy as np
 from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array, largest_integer
 from sweep.judge.quantized import BATCHNORM_GAIN, batchnorm_operand, most_terms, quantized_operands
+from sweep.judge.stages import border_sources
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
+from sweep.model.steps import BORDERS
 from sweep.model.tensors import FACTORS, PATTERN_LENGTH
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
@@ -64,7 +66,7 @@ def fits_whole(case: Case) -> bool:
     if not case.source.thinned:
         return True
     format = FORMATS[case.dtype]
-    is_plain = not (case.is_quantized or case.post_ops)
+    is_plain = not (case.is_quantized or case.post_ops or case.pre in BORDERS)
     return is_plain and case.elements * largest_integer(format) ** 2 <= format.whole_numbers
 
 
@@ -92,7 +94,10 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
 
 
 def count_terms(case: Case, tensor: str) -> int:
-    """At most."""
+    """The largest number of products that any element of the tensor sums."""
+    if case.pre in BORDERS:
+        copies = prod(int(np.bincount(places).max()) for places in border_sources(case))
+        return count_terms(case.after_padding, tensor) * (copies if tensor == "grad_input" else 1)
     if tensor == "grad_bias":
         return case.batch * prod(case.output_size)
     wide, narrow = case.sides

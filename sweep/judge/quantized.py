@@ -8,6 +8,7 @@ from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import fill_array
 from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.steps import needs_rounding_first
 from sweep.model.tensors import QUANTIZED_DTYPES
 
 # The most by which a batch norm on whole numbers multiplies.
@@ -45,10 +46,10 @@ def batchnorm_operand(case: Case, role: str) -> Array:
 def most_terms(case: Case) -> int:
     """How many terms a sum of `integers` may have. One has a deviation of 2.5 steps of the output.
 
-    A sum that saturates is only hidden. But a library may store the sum in 8 bits before a batch norm or an
-    add, where saturating would change the result, so there the range must hold nine deviations.
+    A sum that saturates is only hidden. But a library may store the sum in 8 bits before a further
+    step, where saturating would change the result, so there the range must hold nine deviations.
     """
-    return 32 if {"batchnorm", "add"} & {*case.post_ops} else 256
+    return 32 if needs_rounding_first(case.post_ops) else 256
 
 
 def quantized_operands(case: Case, thinning: int, terms: int) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.operands import count_terms
-from sweep.judge.stages import along_channels, compute, spread_of_terms, sum_of_terms
+from sweep.judge.stages import along_channels, compute, operands_of, spread_of_terms, sum_of_terms
 from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
@@ -80,7 +80,7 @@ class Expected:
 
     def release(self) -> None:
         """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
-        for name in ("values", "rounded", "sums", "spread"):
+        for name in ("values", "rounded", "sums", "spread", "before_the_curve"):
             vars(self).pop(name, None)
 
     @once
@@ -128,7 +128,33 @@ class Expected:
     @once
     def spread(self) -> Array:
         """Q: each element's root of the sum of its squared terms."""
-        return spread_of_terms(self.job.case, self.operands, self.tensor)
+        if not self.job.case.is_curved:
+            return spread_of_terms(self.job.case, self.operands, self.tensor)
+        return self.carried(self.before_the_curve.spread.reshape(-1), slice(None)).reshape(self.shape)
+
+    @once
+    def before_the_curve(self) -> "Expected":
+        case = replace(self.job.case.before_the_curve, grads="none")
+        operands = {role: self.job.operands[role] for role in case.roles}
+        return type(self)(replace(self.job, case=case, operands=operands), self.tensor)
+
+    def carried(self, error: Array, part: slice, of_result: float = 0, of_inner: float = 0) -> Array:
+        """How far an error before the first curved step can move some elements of the flattened output.
+
+        Each step adds an error of its own: these shares of its result and of the values inside it.
+        """
+        case, head = self.job.case, self.before_the_curve
+        values = head.values.reshape(-1)[part]
+        for step in case.post_steps[len(head.job.case.post_steps) :]:
+            more = [
+                np.broadcast_to(one, self.shape).flat[part] for one in operands_of(step, case, self.operands)
+            ]
+            result, ends = step.reference(values, *more), (values - error, values + error)
+            extremes = [step.reference(one, *more) for one in (*ends, np.clip(step.lowest_at, *ends))]
+            inner = step.inner_size(np.abs(values), *map(np.abs, more))
+            error = np.abs(extremes - result).max(axis=0) + of_result * np.abs(result) + of_inner * inner
+            values = result
+        return error
 
     @once
     def largest_sum(self) -> float:

@@ -1,111 +1,96 @@
-"""The reference as a list of stages, in float64, by code that no device shares."""
+"""The reference of a whole case, in float64, by code that no device shares."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from sweep.judge.maps import Geometry, correlate, gather, scatter
 from sweep.model.case import Case
 from sweep.model.job import Array
-from sweep.model.tensors import BATCHNORM_EPSILON, FACTORS, OPERAND_OF, QUANTIZED_DTYPES
+from sweep.model.steps import BORDERS, Step, relu
+from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
 
 Operands = Mapping[str, Array]
 
 
-class Stage(ABC):
-    """One step from the input towards the output. Its operand `input` is what the step before gave."""
-
-    # The operands that enter here.
-    roles: tuple[str, ...] = ()
-    gradient_reads_input = True
-
-    @abstractmethod
-    def forward(self, case: Case, operands: Operands) -> Array: ...
-
-    def gradient(self, case: Case, operands: Operands, role: str) -> Array:
-        """Of `input` or one of `roles`. Here `grad_output` is the gradient of this stage's result."""
-        raise NotImplementedError("a case with this stage is forward only")
-
-
-class Convolve(Stage):
-    roles = ("weight",)
-
-    def forward(self, case: Case, operands: Operands) -> Array:
-        factors = _in_groups(case, operands, "input", "weight")
-        values = (scatter if case.transposed else gather)(*factors, Geometry.of(case))
-        return values.reshape(case.shapes["grad_output"])
-
-    def gradient(self, case: Case, operands: Operands, role: str) -> Array:
-        if role == "input":
-            factors = _in_groups(case, operands, "grad_output", "weight")
-            values = (gather if case.transposed else scatter)(*factors, Geometry.of(case))
-        else:
-            wide_first = ("grad_output", "input") if case.transposed else ("input", "grad_output")
-            values = correlate(*_in_groups(case, operands, *wide_first), Geometry.of(case))
-        return values.reshape(case.shapes[role])
-
-
-class AddBias(Stage):
-    roles = ("bias",)
-    gradient_reads_input = False
-
-    def forward(self, case: Case, operands: Operands) -> Array:
-        values = operands["input"]
-        if case.bias:
-            values += along_channels(operands["bias"], case)  # in place, as no other holds this array
-        return values
-
-    def gradient(self, case: Case, operands: Operands, role: str) -> Array:
+def compute(case: Case, operands: Operands, tensor: str) -> Array:
+    """One result of the case. Only the operands that it depends on are read."""
+    if tensor == "grad_bias":
         upstream = operands["grad_output"]
-        return upstream if role == "input" else upstream.sum((0, *range(2, upstream.ndim)), np.float64)
+        total: Array = upstream.sum((0, *range(2, upstream.ndim)), np.float64)
+        return total
+    if tensor != "output":
+        return _convolution(case, operands, tensor)
+    real = _real(case, operands)
+    values = _before_the_steps(case, real)
+    for step in case.post_steps:
+        values = step.reference(values, *operands_of(step, case, real))
+    return np.clip(_stored(values, real), *QUANTIZED_DTYPES[case.dtype]) if case.is_quantized else values
 
 
-class BatchNorm(Stage):
-    def forward(self, case: Case, operands: Operands) -> Array:
-        mean, variance, gamma, beta = (
-            along_channels(operands[role].astype(np.float64), case)
-            for role in ("mean", "variance", "gamma", "beta")
-        )
-        values: Array = (operands["input"] - mean) * (gamma / np.sqrt(variance + BATCHNORM_EPSILON)) + beta
-        return values
+def operands_of(step: Step, case: Case, operands: Operands) -> list[Array]:
+    return [along_channels(operands[role].astype(np.float64), case) for role in step.roles]
 
 
-class Add(Stage):
-    def forward(self, case: Case, operands: Operands) -> Array:
-        values: Array = operands["input"] + operands["addend"]
-        return values
+def along_channels(addend: Array, case: Case) -> Array:
+    """An operand that is added to a result, in a shape that broadcasts to the result's."""
+    return addend.reshape(-1, *[1] * case.rank) if addend.ndim == 1 else addend
 
 
-@dataclass(frozen=True)
-class Clip(Stage):
-    least: float
-    greatest: float = np.inf
+def step_inputs(case: Case, operands: Operands) -> Iterator[tuple[Step, Array]]:
+    """Each step after the convolution, and a quantized case's saturation, with the values that it gets."""
+    real = _real(case, operands)
+    values = _before_the_steps(case, real)
+    for step in case.post_steps:
+        yield step, values
+        values = step.reference(values, *operands_of(step, case, real))
+    if case.is_quantized:
+        yield Step(np.clip, shows=QUANTIZED_DTYPES[case.dtype]), _stored(values, real)
 
-    def forward(self, case: Case, operands: Operands) -> Array:
-        values: Array = np.clip(operands["input"], self.least, self.greatest)
-        return values
+
+def sum_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
+    """Each element's sum of the absolute values of its terms. Clipping would not make its error smaller."""
+    sizes = {role: np.abs(values) for role, values in _real(case, operands).items()}
+    if tensor != "output":
+        return compute(case, sizes, tensor)
+    return _grown(case, sizes, _convolution(case, sizes, tensor))
 
 
-class Rescale(Stage):
+def spread_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
+    """Each element's root of the sum of its squared terms: its usual size, were their signs random."""
+    sizes = {role: np.abs(values, dtype=np.float64) for role, values in operands.items()}
+    squares = {role: np.square(sizes[role]) for role in FACTORS[tensor]}
+    if tensor != "output":
+        return np.sqrt(compute(case, squares, tensor))
+    return _grown(case, sizes, np.sqrt(_convolution(case, squares, tensor)))
+
+
+def _grown(case: Case, sizes: Operands, convolved: Array) -> Array:
+    """The size of the output, from that of the convolution's result and those of the other operands."""
+    size = _with_bias(case, convolved, sizes)
+    for step in case.post_steps:
+        if step.roles:
+            size = step.inner_size(size, *operands_of(step, case, sizes))
+    return _stored(size, sizes) if case.is_quantized else size
+
+
+def _before_the_steps(case: Case, real: Operands) -> Array:
+    if case.pre == "relu":
+        real = {**real, "input": relu(real["input"])}
+    return _with_bias(case, _convolution(case, real, "output"), real)
+
+
+def _with_bias(case: Case, convolved: Array, operands: Operands) -> Array:
+    if case.bias:
+        convolved += along_channels(operands["bias"], case)  # in place, as no other holds this array
+    return convolved
+
+
+def _stored(values: Array, operands: Operands) -> Array:
     """From real values to stored ones, not yet rounded."""
-
-    def forward(self, case: Case, operands: Operands) -> Array:
-        values: Array = (
-            operands["input"] / operands["output_scale"].item() + operands["output_zero_point"].item()
-        )
-        return values
-
-
-STAGES = (Convolve(), AddBias())
-_FUSED = {"batchnorm": BatchNorm(), "add": Add(), "relu": Clip(0), "relu6": Clip(0, 6)}
-
-
-def _forward_stages(case: Case) -> list[Stage]:
-    before = [_FUSED[case.pre]] if case.pre in _FUSED else []
-    quantize = [Rescale(), Clip(*QUANTIZED_DTYPES[case.dtype])] if case.is_quantized else []
-    return [*before, *STAGES, *(_FUSED[name] for name in case.post_ops), *quantize]
+    stored: Array = values / operands["output_scale"].item() + operands["output_zero_point"].item()
+    return stored
 
 
 def _real(case: Case, operands: Operands) -> Operands:
@@ -125,61 +110,33 @@ def _real(case: Case, operands: Operands) -> Operands:
     return real
 
 
-def sum_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
-    """Each element's sum of the absolute values of its terms. Clipping would not make its error smaller."""
-    sizes = {role: np.abs(values) for role, values in _real(case, operands).items()}
-    if tensor != "output":
-        return compute(case, sizes, tensor)
-    return _grown(case, sizes, Convolve().forward(case, sizes))
+def _convolution(case: Case, operands: Operands, tensor: str) -> Array:
+    """The output of the op without its bias, or the gradient of its input or its weight."""
+    if case.pre in BORDERS:
+        return _with_border(case, operands, tensor)
+    if tensor == "grad_weight":
+        wide_first = ("grad_output", "input") if case.transposed else ("input", "grad_output")
+        values = correlate(*_in_groups(case, operands, *wide_first), Geometry.of(case))
+    else:
+        spreads_windows = (tensor == "output") == case.transposed
+        factors = _in_groups(case, operands, *FACTORS[tensor])
+        values = (scatter if spreads_windows else gather)(*factors, Geometry.of(case))
+    return values.reshape(case.result(tensor).shape)
 
 
-def spread_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
-    """Each element's root of the sum of its squared terms: its usual size, were their signs random."""
-    sizes = {role: np.abs(values, dtype=np.float64) for role, values in operands.items()}
-    squares = {role: np.square(sizes[role]) for role in FACTORS[tensor]}
-    if tensor != "output":
-        return np.sqrt(compute(case, squares, tensor))
-    return _grown(case, sizes, np.sqrt(Convolve().forward(case, squares)))
+def _with_border(case: Case, operands: Operands, tensor: str) -> Array:
+    places: Any = (slice(None), slice(None), *np.ix_(*border_sources(case)))
+    if tensor != "grad_input":
+        return _convolution(case.after_padding, {**operands, "input": operands["input"][places]}, tensor)
+    gradient = np.zeros(case.shapes["input"])
+    np.add.at(gradient, places, _convolution(case.after_padding, operands, tensor))
+    return gradient
 
 
-def _grown(case: Case, sizes: Operands, convolved: Array) -> Array:
-    """The size of the output, from that of the convolution's result and those of the other operands."""
-    sizes = {**sizes, "input": convolved} | ({"mean": -sizes["mean"]} if "mean" in sizes else {})
-    later = [one for one in _forward_stages(case) if not isinstance(one, Clip | Convolve)]
-    return _after(later, case, sizes)["input"]
-
-
-def clippings(case: Case, operands: Operands) -> Iterator[tuple[Clip, Array]]:
-    """Each activation or saturation after the convolution, with the values that it gets."""
-    operands = _real(case, operands)
-    for place, stage in enumerate(_forward_stages(case)):
-        if place and isinstance(stage, Clip):
-            yield stage, operands["input"]
-        operands = _after([stage], case, operands)
-
-
-def along_channels(addend: Array, case: Case) -> Array:
-    """An operand that is added to a result, in a shape that broadcasts to the result's."""
-    return addend.reshape(-1, *[1] * case.rank) if addend.ndim == 1 else addend
-
-
-def compute(case: Case, operands: Operands, tensor: str) -> Array:
-    """It reads only the operands that the tensor depends on."""
-    if tensor == "output":
-        return _after(_forward_stages(case), case, _real(case, operands))["input"]
-    role, operands = OPERAND_OF[tensor], dict(operands)
-    for place, stage in reversed(list(enumerate(STAGES))):
-        given = _after(STAGES[:place], case, operands) if stage.gradient_reads_input else operands
-        if role in stage.roles:
-            return stage.gradient(case, given, role)
-        operands["grad_output"] = stage.gradient(case, given, "input")
-    return operands["grad_output"]
-
-
-def _after(stages: Sequence[Stage], case: Case, operands: Operands) -> Operands:
-    for stage in stages:
-        operands = {**operands, "input": stage.forward(case, operands)}
-    return operands
+def border_sources(case: Case) -> list[Array]:
+    """For each axis of the padded input, the place in the input that each of its values comes from."""
+    axes = zip(case.size, case.pads, strict=True)
+    return [BORDERS[case.pre].source(np.arange(-before, n + after), n) for n, (before, after) in axes]
 
 
 def _in_groups(case: Case, operands: Operands, first: str, second: str) -> tuple[Array, Array]:

@@ -215,7 +215,8 @@ def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:
         return Fact.OVERFLOW(elements=scan.overflows)
     if is_decisive(expected) or expected.job.case.is_quantized:
         return None
-    if (lost := lost_digits(actual, expected)) or not scan.past_close:
+    # A curve bends the errors of a sum, so that neither their size nor their signs are those of rounding.
+    if (lost := lost_digits(actual, expected)) or not scan.past_close or expected.job.case.is_curved:
         return lost
     close = bounds_of(expected, slice(0, actual.size)).close
     return unlike_rounding(actual, expected, close.reshape(actual.shape))

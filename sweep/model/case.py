@@ -3,14 +3,15 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from itertools import chain
+from itertools import chain, takewhile
 from math import prod
 from operator import attrgetter
 from typing import Any
 
 from sweep.model.caching import once
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
-from sweep.model.kinds import NONE, Shape, axis_names, links_of
+from sweep.model.kinds import NONE, Shape, axis_names, chain_of, links_of
+from sweep.model.steps import POST_STEPS, Step
 from sweep.model.tensors import (
     DECIDING_KEYS,
     FILLS,
@@ -77,6 +78,27 @@ class Case(KeyValues):
     @property
     def post_ops(self) -> tuple[str, ...]:
         return links_of(self.post)
+
+    @property
+    def post_steps(self) -> tuple[Step, ...]:
+        return tuple(POST_STEPS[name] for name in self.post_ops)
+
+    @once
+    def is_curved(self) -> bool:
+        """Whether a step makes its output inexact even on whole numbers."""
+        return any(step.is_curved for step in self.post_steps)
+
+    @property
+    def before_the_curve(self) -> "Case":
+        """The same case up to its first curved step."""
+        exact = takewhile(lambda name: not POST_STEPS[name].is_curved, self.post_ops)
+        return replace(self, post=chain_of(list(exact)))
+
+    @property
+    def after_padding(self) -> "Case":
+        """What is left of the case once its input has been padded."""
+        size = tuple(map(_padded_length, self.size, self.pads))
+        return replace(self, size=size, padding=(0,) * self.rank, padding_after=None, pre=NONE)
 
     @property
     def unfused(self) -> "Case":

@@ -1,16 +1,17 @@
 """The keys of a case, with one record for each. docs/development.md says how to add one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
-from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, Kind, PerAxis, Shape, axis_names
+from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, Kind, PerAxis, Shape, axis_names, links_of
+from sweep.model.steps import BORDERS, FUSED_STEPS, PAD_STEPS, POST_STEPS
 from sweep.model.tensors import FILLS, FLOAT_DTYPES, LAYOUTS, QUANTIZED_DTYPES
 
 RANKS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (1, 2, 3)}
 AUTO_PADDINGS = ("same_upper", "same_lower")
 PADDING_WORDS = ("same", "valid", *AUTO_PADDINGS)
-POST_OPS = ("batchnorm", "add", "relu", "relu6")
 OWN_DATA = "data"
 
 _AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
@@ -49,6 +50,14 @@ class Key:
         if self.is_default(value):
             return set()
         return {self.feature, *(name for name, holds in self.later_values.items() if holds(value))} - {""}
+
+
+def _each_a_feature(steps: Iterable[str]) -> dict[str, Callable[[str], bool]]:
+    return {name: partial(_has_link, name) for name in steps if name not in FUSED_STEPS}
+
+
+def _has_link(name: str, chain: str) -> bool:
+    return name in links_of(chain)
 
 
 def _key(kind: Kind, default: Any, help: str = "", **more: Any) -> Any:
@@ -123,16 +132,20 @@ class KeyValues:
         feature="quantized",
     )
     pre: str = _key(
-        Choice((NONE, "relu", "pad")),
+        Choice((NONE, "relu", *PAD_STEPS)),
         NONE,
-        "an op before the convolution; `pad` does its padding",
+        "an op before the convolution; all but `relu` do its padding",
         feature="fused",
+        later_values=_each_a_feature(BORDERS),
     )
     post: str = _key(
-        Chain(POST_OPS, usual=(NONE, *POST_OPS, "batchnorm+relu", "add+relu", "batchnorm+add+relu")),
+        Chain(
+            tuple(POST_STEPS), usual=(NONE, *POST_STEPS, "batchnorm+relu", "add+relu", "batchnorm+add+relu")
+        ),
         NONE,
         "the ops after it",
         feature="fused",
+        later_values=_each_a_feature(POST_STEPS),
     )
 
 
@@ -146,6 +159,8 @@ FOLLOWERS = {name: key.follows for name, key in KEYS.items() if key.follows}
 FEATURES = frozenset(name for key in KEYS.values() for name in (key.feature, *key.later_values) if name)
 # These change only the operands, so the call is still PyTorch's.
 OPERAND_FEATURES = frozenset({"large", "misaligned"})
+# What a device has that builds a graph of ops, besides the features of its steps.
+GRAPH_FEATURES = OPERAND_FEATURES | {"padding_after", "auto_padding"}
 # The names that have a column for each axis.
 PER_AXIS = (*AXIS_KEYS, "output_size")
 # The columns of `Case.flat`, with their types.

@@ -10,6 +10,7 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA, read_value
 from sweep.model.kinds import Count, PerAxis, axis_names
+from sweep.model.steps import BORDERS, PAD_STEPS, needs_rounding_first
 from sweep.model.tensors import QUANTIZED_DTYPES, is_forward_only
 
 EXAMPLE = "conv2d size=8 kernel=3"
@@ -67,14 +68,19 @@ def _bad_deployment(case: Case) -> str | None:
     if case.is_quantized and case.fill not in ("integers", "normal", "large", OWN_DATA):
         return "a quantized case takes fill=integers, normal or large"
     # Libraries may round the convolution's result before these, which only whole numbers survive.
-    if case.is_quantized and case.fill != "integers" and {"batchnorm", "add"} & {*case.post_ops}:
-        return "a quantized case with batchnorm or add needs fill=integers"
+    if case.is_quantized and case.fill != "integers" and needs_rounding_first(case.post_ops):
+        return "a quantized case needs fill=integers for any step after it but relu and relu6"
     if case.source.nonfinite and (case.post_ops or case.pre == "relu"):
         return "a fused case takes no fill=nonfinite"
     if case.source.sampled and "fused" in case.features:
         return "a fused case takes no fill=sampled"
-    if case.pre == "pad" and (case.transposed or isinstance(case.padding, str)):
-        return "pre=pad needs a plain op with its padding as numbers"
+    if case.pre in PAD_STEPS and (case.transposed or isinstance(case.padding, str)):
+        return f"pre={case.pre} needs a plain op with its padding as numbers"
+    if border := BORDERS.get(case.pre):
+        if "negative_padding" in case.features:
+            return f"pre={case.pre} takes no negative padding"
+        if any(max(pads) > border.widest(length) for length, pads in zip(case.size, case.pads, strict=True)):
+            return f"pre={case.pre} needs {border.rule}"
     if case.transposed and case.padding in AUTO_PADDINGS:
         if any(case.output_padding):
             return "same_upper and same_lower take no output_padding"

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.model.kinds import Shape, links_of
+from sweep.model.steps import POST_STEPS
 
 if TYPE_CHECKING:
     from sweep.model.case import Case
@@ -17,8 +18,6 @@ FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
 QUANTIZED_DTYPES = {"int8": (-128, 127), "uint8": (0, 255)}
 # For `fill=sampled`. It is prime, so that an index which wraps at a power of two finds another value.
 PATTERN_LENGTH = 65_521
-# With it a batch norm's square roots can be exact.
-BATCHNORM_EPSILON = 0.25
 # It is odd, so that a strided view is not aligned for vector loads either.
 _STRIDED_OFFSET = 3
 
@@ -63,8 +62,12 @@ def _if_quantized(dtype: str) -> Callable[["Case"], str]:
     return lambda case: dtype if case.is_quantized else case.dtype
 
 
+def _if_a_step_takes(role: str) -> tuple[str, Callable[[str], bool]]:
+    return "post", lambda post: any(role in POST_STEPS[name].roles for name in links_of(post))
+
+
 def _of_batchnorm(symbol: str) -> OperandRole:
-    only_if = "post", lambda post: "batchnorm" in links_of(post)
+    only_if = _if_a_step_takes(symbol)
     return OperandRole(symbol, lambda c: (c.out_channels,), dtype=_if_quantized("float32"), only_if=only_if)
 
 
@@ -99,10 +102,7 @@ OPERANDS = {
     "beta": _of_batchnorm("beta"),
     # A residual comes from the layers before, so it lies as the input does.
     "addend": OperandRole(
-        "addend",
-        _output_shape,
-        attrgetter("input_layout"),
-        only_if=("post", lambda post: "add" in links_of(post)),
+        "addend", _output_shape, attrgetter("input_layout"), only_if=_if_a_step_takes("addend")
     ),
     "input_scale": _of_quantization("sx"),
     "weight_scale": _of_quantization("sw", per_channel=True),

@@ -1,7 +1,16 @@
 """The lines of a repro script that compute `expected`, with plain loops."""
 
+from typing import Any
+
 from sweep.model.case import Case
-from sweep.model.tensors import BATCHNORM_EPSILON, OPERAND_OF, QUANTIZED_DTYPES, SYMBOLS
+from sweep.model.steps import BORDERS
+from sweep.model.tensors import OPERAND_OF, QUANTIZED_DTYPES, SYMBOLS
+
+
+def reference_needs(case: Case) -> list[Any]:
+    """The functions that those lines call."""
+    border = [BORDERS[case.pre].source] if case.pre in BORDERS else []
+    return [*border, *(step.reference for step in case.post_steps)]
 
 
 def reference_lines(case: Case, tensor: str) -> list[str]:
@@ -28,6 +37,7 @@ def _sums(case: Case, tensor: str, x: str) -> list[str]:
     sizes = case.sides
     filters, channels = case.shapes["weight"][0] // case.groups, case.shapes["weight"][1]
     formula = ",".join(letters[name] for name in factors) + "->" + letters[result]
+    border = [f"            at = {case.pre}(at, np.array({case.size}))"] if case.pre in BORDERS else []
     return [
         f"expected = np.zeros({case.result(tensor).shape})",
         f"for group in range({case.groups}):",
@@ -37,6 +47,7 @@ def _sums(case: Case, tensor: str, x: str) -> list[str]:
         f"        for tap in np.ndindex{case.kernel}:",
         f"            at = np.multiply(window, {case.stride}) - {case.leading_pads}",
         f"            at += np.multiply(tap, {case.dilation})",
+        *border,
         f"            if (at >= 0).all() and (at < {sizes[0]}).all():",
         f'                terms = np.einsum("{formula}", {", ".join(f"{n}[{places[n]}]" for n in factors)})',
         f"                expected[{places[result]}] += terms",
@@ -47,14 +58,16 @@ def _after_the_sums(case: Case) -> list[str]:
     def each(values: str) -> str:
         return f"{values}.reshape{(-1, *[1] * case.rank)}"
 
-    gain = each(f"(gamma / np.sqrt(variance + {BATCHNORM_EPSILON}))")
-    steps = {
-        "batchnorm": f"expected = (expected - {each('mean')}) * {gain} + {each('beta')}",
-        "add": "expected += (addend - zy) * sy" if case.is_quantized else "expected += addend",
-        "relu": "expected = np.maximum(expected, 0)",
-        "relu6": "expected = np.clip(expected, 0, 6)",
-    }
-    bias, fused = [f"expected += {each('b')}"] * case.bias, [steps[name] for name in case.post_ops]
+    def operand(role: str) -> str:
+        if role != "addend":
+            return each(SYMBOLS[role])
+        return "(addend - zy) * sy" if case.is_quantized else "addend"
+
+    bias = [f"expected += {each('b')}"] if case.bias else []
+    fused = [
+        f"expected = {step.reference.__name__}({', '.join(['expected', *map(operand, step.roles)])})"
+        for step in case.post_steps
+    ]
     if not case.is_quantized:
         return bias + fused
     stored = f"expected = np.clip(expected / sy + zy, *{QUANTIZED_DTYPES[case.dtype]})  # not yet rounded"

@@ -25,7 +25,7 @@ from sweep.runner.orders import LaneSetup
 from sweep.triage.copied_source import source_of
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
-from sweep.triage.reference_lines import reference_lines
+from sweep.triage.reference_lines import reference_lines, reference_needs
 
 BUG = "BUG:"
 _SEEDS_TRIED = 6
@@ -99,9 +99,8 @@ def write_script(
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
     lines += [*block(job, ""), "", *reference_lines(job.case, trial.tensor), ""]
     lines += _comparison(evidence, job, sighting, setup)
-    script.text = (
-        "\n".join([*head, *source_of(device.repro_needs(), used_by="\n".join(lines)), *lines]) + "\n"
-    )
+    copies = source_of([*device.repro_needs(), *reference_needs(job.case)], used_by="\n".join(lines))
+    script.text = "\n".join([*head, *copies, *lines]) + "\n"
     return script
 
 

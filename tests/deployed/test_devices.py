@@ -23,6 +23,7 @@ from tests.support import ROOT, needs, run_on_integers, statuses
 LAYER = "conv2d in_channels=4 out_channels=8 size=6x5 kernel=3 stride=2 bias=true"
 FUSED = f"{LAYER} padding=1 padding_after=0x1 pre=pad post=batchnorm+add+relu6"
 INT8 = f"{LAYER} padding=same_lower dtype=uint8 scales=channel zero_point=3 pre=relu post=add+relu"
+CURVED = f"{LAYER} padding=2 pre=reflect post=silu+add+gelu"
 EXAMPLE = ROOT / "examples" / "fused_kernel.py"
 
 
@@ -57,7 +58,17 @@ def test_a_file_gets_only_the_features_that_it_names(kernel):
 @pytest.mark.parametrize(
     "device", ["cpu,engine=qnnpack", pytest.param("onnxruntime", marks=needs("onnxruntime"))]
 )
-@pytest.mark.parametrize("line", [FUSED, f"{FUSED} fill=normal", INT8, f"{LAYER} dtype=uint8 fill=normal"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        FUSED,
+        f"{FUSED} fill=normal",
+        INT8,
+        f"{LAYER} dtype=uint8 fill=normal",
+        CURVED,
+        f"{CURVED} dtype=uint8",
+    ],
+)
 def test_a_script_passes_on_the_library_and_fails_on_a_wrong_result(workdir, device, line):
     (spec,) = parse_devices([device])
     evidence = Evidence(Trial(parse_line(line), "output", Signature(Status.WRONG, "")), "", Rule(()))
@@ -104,4 +115,6 @@ def test_openvinos_huge_kernel_never_fails_a_run_whether_it_raises_or_fills_the_
     assert not rows.failed.any()
     assert rows.status["output"] == "exact"
     gradient = rows.loc["grad_input"]
-    assert gradient.status == "exact" or gradient.message.startswith("known: OpenVINO runs out of memory")
+    if gradient.status == "exact":
+        pytest.skip("OpenVINO's bug does not show on this processor")
+    assert gradient.message.startswith("known: OpenVINO runs out of memory")

@@ -56,8 +56,9 @@ def test_an_exported_model_keeps_its_ops_and_a_quantized_one_its_int8(workdir):
         f"{BLOCK} post=add+relu": "blocks.0.0",
         BLOCK: "blocks.0.0",
         "conv2d in_channels=8 out_channels=2 size=4 kernel=1 bias=true": "head",
+        "conv2d in_channels=8 out_channels=2 size=4 kernel=1 bias=true post=hardswish": "head",
     }
-    assert "a following HardSwish (1 time)" in notes
+    assert "Left out" not in notes
 
     class Samples(quantization.CalibrationDataReader):
         def get_next(self):
@@ -70,7 +71,8 @@ def test_an_exported_model_keeps_its_ops_and_a_quantized_one_its_int8(workdir):
             "net.onnx", "int8.onnx", samples, form, per_channel=True, activation_type=unsigned
         )
         cases = list(import_source("int8.onnx", {})[0])
-        assert [(one.dtype, one.scales) for one in cases] == [("uint8", "channel")] * 3
+        assert [(one.dtype, one.scales) for one in cases] == [("uint8", "channel")] * 4
+        assert [one.post for one in cases[2:]] == ["hardswish", "none"]
         assert (cases[0].pre, cases[0].zero_point > 0, cases[1].post) == ("pad", True, "add")
 
 
@@ -352,8 +354,8 @@ def test_a_profilers_trace(workdir):
         ("--dir=FWD_D,BWD_D --attr-post-ops=relu", ["grads=none post=relu", "grads=input"], ""),
         (
             "--attr-post-ops=relu:0.5+tanh+add:f32:per_oc",
-            ["bias=true grads=none post=add"],
-            "a scaled post-op relu",
+            ["bias=true grads=none post=leaky_relu+add"],
+            "a leaky relu's own slope",
         ),
         (
             "--dt=u8:s8:f32 --attr-scales=src:common:0.5+wei:per_oc --attr-zero-points=src:common:7",

@@ -61,8 +61,8 @@ def test_pytorch_passes_whatever_surrounds_the_convolution(pytorch, case, data):
 
     keys = {"dtype": pick("float32", "bfloat16", "float16", "uint8", "uint8"), "batch": max(case.batch, 1)}
     keys |= {
-        "pre": pick("none", "none", "relu", "pad"),
-        "post": pick(*KEYS["post"].kind.usual, "relu6+batchnorm"),
+        "pre": pick("none", *KEYS["pre"].kind.words),
+        "post": pick(*KEYS["post"].kind.usual, "relu6+batchnorm", "sigmoid+batchnorm+add"),
     }
     keys |= {"padding": pick(case.padding, case.padding, "same_upper", "same_lower")}
     keys |= {"fill": pick("integers", "integers", "normal", "large")}
@@ -71,7 +71,7 @@ def test_pytorch_passes_whatever_surrounds_the_convolution(pytorch, case, data):
     assume(not why_invalid(case := replace(case, **keys)))
     for row in check(case, pytorch, saturates=True):
         assert not row.failed, row.message
-        assert row.status in ("exact", "unsupported") or not case.source.whole
+        assert row.status in ("exact", "unsupported") or not case.source.whole or case.is_curved
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -90,11 +90,11 @@ def test_a_doubtful_value_is_refused_with_its_row_and_column(workdir, text, mess
 
 
 def test_rows_that_are_no_case_and_columns_that_are_no_key_are_named(workdir):
-    text = "size,kernel,padding_mode,dtype,flops\n9,3,,,1\n9,3,reflect,,1\n9,3,,int4,1\n2,3,,,1"
+    text = "size,kernel,padding_mode,dtype,flops\n9,3,,,1\n9,3,symmetric,,1\n9,3,,int4,1\n2,3,,,1"
     lines, notes = imported(text, "layers.csv")
     assert lines == ["conv2d size=9 kernel=3"]
     for words in (
-        "row 3: PyTorch's convolution pads with zeros",
+        "row 3: a case cannot pad by 'symmetric'",
         "row 4: the dtype int4",
         "row 5",
         "out: flops",

@@ -85,8 +85,11 @@ def interrupted_then_resumed(command, out, chunks, monkeypatch):
     invoke("run", out, "--resume")
 
 
-def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_cases, monkeypatch):
-    rng = random.Random(0)
+@pytest.mark.parametrize(("has_a_good_night", "shards"), [(True, 2), (False, 1)])
+def test_a_fault_that_one_plain_run_catches_never_comes_out_green(
+    kernel, small_cases, monkeypatch, has_a_good_night, shards
+):
+    rng = random.Random(shards)
     monkeypatch.setenv("STATE", "faulty")
     for name, lines in some_cases(small_cases, rng):
         plain = sweep.run(lines, [kernel(KERNEL.format(name=name))], progress=False)
@@ -94,17 +97,16 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_
             break
     command = ["run", write_cases(lines), "-d", "kernel.py", "--known", "upstream"]
 
-    if has_a_good_night := rng.random() < 0.5:
+    if has_a_good_night:
         monkeypatch.setenv("STATE", "correct")
         assert is_green(invoke(*command, "--out", "earlier"))
         invoke("night", "keep", "earlier", "--state", "state")
         assert is_green(invoke("diff", "state/good", "earlier"))
         monkeypatch.setenv("STATE", "faulty")
 
-    shards = rng.choice([1, 2, 2])
     parts = [f"part-{index}" for index in range(1, shards + 1)]
     for index, part in enumerate(parts, 1):
-        if rng.random() < 0.4:
+        if index == 2:
             interrupted_then_resumed(
                 [*command, "--shard", f"{index}/{shards}"], part, rng.randrange(3), monkeypatch
             )
@@ -113,7 +115,7 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(kernel, small_
     invoke("merge", *rng.sample(parts, shards), "--out", "tonight")
     rows = sweep.load("tonight")
     assert set(rows[rows.failed].case) == failing, name
-    if rng.random() < 0.5:
+    if not has_a_good_night:
         invoke("explain", "tonight", "--limit", 0)
 
     # The whole run, and all that a lost shard or lost rows can make of it.

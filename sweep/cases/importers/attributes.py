@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sweep.cases.importers.imported import dtype_of_operands
+from sweep.cases.importers.imported import about_a_slope, dtype_of_operands
 from sweep.model.case import Case
 from sweep.model.kinds import chain_of
 from sweep.model.tensors import QUANTIZED_DTYPES
@@ -13,9 +13,23 @@ _ZERO, _ONE, _SIX = r"-?0(\.0*)?", r"1(\.0*)?", r"6(\.0*)?"
 _STEPS = {
     "relu": rf"relu(:{_ZERO}){{0,2}}",
     "relu6": rf"clip(_v2)?:{_ZERO}:{_SIX}|(b|bounded_)relu:{_SIX}",
+    "leaky_relu": rf"relu:0?\.0*[1-9][0-9]*(:{_ZERO})?",
+    "sigmoid": rf"logistic(:{_ZERO})*",
+    "silu": rf"swish:{_ONE}(:{_ZERO})?",
+    "gelu": rf"gelu_erf(:{_ZERO})*",
+    "hardswish": r"hardswish:0\.166+7?[0-9]*:0\.50*",
     "add": rf"sum(:{_ONE}(:0(:\w+)?)?)?|add:.*",
 }
-_WRITTEN = {"relu": "relu", "relu6": "clip:0:6", "add": "sum"}
+_WRITTEN = {
+    "relu": "relu",
+    "relu6": "clip:0:6",
+    "leaky_relu": "relu:0.01",
+    "sigmoid": "logistic",
+    "silu": "swish:1",
+    "gelu": "gelu_erf",
+    "hardswish": "hardswish:0.166667:0.5",
+    "add": "sum",
+}
 # For a zero point that is given only at run time.
 _SOME_ZERO_POINT = 3
 # Among what is left out, this is a whole convolution.
@@ -37,6 +51,8 @@ def read_attributes(dtypes: Sequence[str], post_ops: str, scales: str, zero_poin
         step = next((name for name, form in _STEPS.items() if re.fullmatch(form, written)), None)
         if step and step not in steps:
             steps.append(step)
+            if step == "leaky_relu":
+                left_out += about_a_slope(float(written.split(":")[1]))
             left_out += ["the broadcasting of an add"] * bool(
                 re.match(r"add:\w+(?!:(per_tensor|15)\b)\b", written)
             )

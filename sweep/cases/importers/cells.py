@@ -33,6 +33,7 @@ from sweep.model.keys import (
 )
 from sweep.model.kinds import AXES, Shape, join_axes
 from sweep.model.line import parse_line, why_invalid
+from sweep.model.steps import BORDERS
 
 _EMPTY = {"", "none", "null", "nan", "na", "n/a", "<na>", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _FLAGS = dict.fromkeys(["true", "1", "1.0", "yes", "y", "wahr", "vrai"], True)
@@ -169,8 +170,10 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
             raise BadInput(f"{quote(cell)} is neither true nor false; use one of those")
         return {key: _FLAGS[word]}
     if key == "padding_mode":
+        if word in BORDERS:
+            return {"border": word}
         if word not in (*PADDING_WORDS, "explicit", "zeros"):
-            raise Skip(f"PyTorch's convolution pads with zeros, not by {quote(word)}")
+            raise Skip(f"a case cannot pad by {quote(word)}; it takes zeros, {', '.join(BORDERS)}")
         return {key: word} if word in PADDING_WORDS else {}
     if key == "padding" and word.strip("'\"") in PADDING_WORDS:
         return {"padding_mode": word.strip("'\"")}
@@ -229,7 +232,18 @@ def _numbers(cell: str, word: str, several: bool) -> tuple[int, ...]:
     raise BadInput(f"{quote(cell)} is {'ambiguous' if is_number else 'no value for it'}; {cure}")
 
 
+def _with_border(case: Case, border: str) -> Case:
+    if case.pre not in ("none", "pad", border):
+        raise Skip(f"a case has one step before its convolution, not both {case.pre} and {border}")
+    padded = replace(case.spelt_out, pre=border)
+    if reason := why_invalid(padded):
+        raise Skip(reason)
+    return padded
+
+
 def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
+    if border := values.pop("border", None):
+        return _with_border(_assemble(values, sources), border)
     if line := values.pop("case", None):
         return _agreeing(line, values, sources)
     named = [3 - AXES.index(key[-1]) for key in values if key in ONE_AXIS_KEYS]

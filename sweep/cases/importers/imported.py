@@ -4,11 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from math import isclose
 from typing import Any, NamedTuple
 
 from sweep.model.case import Case
 from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
+from sweep.model.steps import LEAKY_SLOPE
 from sweep.model.tensors import QUANTIZED_DTYPES
 from sweep.model.text import counted
 
@@ -105,6 +107,13 @@ class Imported:
 def grads_for(wanted: Collection[str]) -> str:
     """A case asks for one gradient or all, so two become all."""
     return "all" if len(wanted) > 1 else next(iter(wanted), "none")
+
+
+def about_a_slope(slope: float | None = None) -> list[str]:
+    """What a case leaves out of a leaky relu with this slope."""
+    if slope is None or isclose(slope, LEAKY_SLOPE, rel_tol=1e-3):
+        return []
+    return [f"a leaky relu's own slope, for which {LEAKY_SLOPE} stands"]
 
 
 def dtype_named(name: str) -> str:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from math import inf, prod
 from typing import Any
 
-from sweep.cases.importers.imported import Skip, case_with_output, dtype_named, reach_of
+from sweep.cases.importers.imported import Skip, about_a_slope, case_with_output, dtype_named, reach_of
+from sweep.cases.importers.onnx_formulas import formula_after
 from sweep.cases.importers.onnx_graph import (
     COMPILED,
     DEQUANTIZE,
@@ -22,12 +23,22 @@ from sweep.model.line import why_invalid
 from sweep.model.tensors import QUANTIZED_DTYPES
 
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
-_STEPS = {"BatchNormalization": "batchnorm", "Add": "add", "QLinearAdd": "add", "Relu": "relu"}
+_STEPS = {
+    "BatchNormalization": "batchnorm",
+    "Add": "add",
+    "Relu": "relu",
+    "LeakyRelu": "leaky_relu",
+    "Sigmoid": "sigmoid",
+    "Swish": "silu",
+    "Gelu": "gelu",
+    "HardSwish": "hardswish",
+}
+_PAD_MODES = {b"constant": "pad", b"reflect": "reflect", b"edge": "replicate", b"wrap": "circular"}
 _CLIPS = {(0, 6): "relu6", (0, inf): "relu"}
 # Runtimes fuse these into a convolution too.
 _OTHER_FUSED = {
-    *("Celu", "Clip", "Div", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "Mul", "PRelu"),
-    *("Selu", "Sigmoid", "Softplus", "Sub", "Swish", "Tanh", *_STEPS),
+    *("Celu", "Clip", "Div", "Elu", "HardSigmoid", "Mish", "Mul", "PRelu", "Selu", "Softplus", "Sub", "Tanh"),
+    *("QLinearAdd", *_STEPS),
 }
 
 
@@ -54,7 +65,7 @@ class Layer:
         return ".".join(own) or name or str(self.node.output[0])
 
     def cases(self) -> tuple[Case, Case | None]:
-        """As it is deployed, and as a plain call of PyTorch's if it can be one."""
+        """As it is deployed, and a plainer form on which more can be checked, if it has one."""
         node, graph = self.node, self._graph
         if node.op_type not in OPERANDS or node.domain not in _DOMAINS or self._given.get("channels_last"):
             is_rewritten = node.domain.startswith("com.m") or node.op_type == COMPILED
@@ -71,6 +82,8 @@ class Layer:
         steps, result = self._ops_after(case.is_quantized)
         case = replace(case, post=chain_of(steps))
         self.left_out += self._about_the_output(case, result)
+        if case.is_quantized:  # it gets real-valued data only up to a curve
+            return case, case.before_the_curve if case.is_curved else None
         return case, None if bare.features else bare
 
     def _quantization(self, x: str, w: str) -> dict[str, Any]:
@@ -139,16 +152,18 @@ class Layer:
         pads = given.get("pads") or graph.value(input_of(node, 1)) or []
         value = graph.value(node.input[2]) if input_of(node, 2) else [given.get("value", 0)]
         before, after = pads[: case.rank + 2], pads[case.rank + 2 :]
-        is_of_zeros = given.get("mode", b"constant") == b"constant" and value == [0] and not input_of(node, 3)
+        step = _PAD_MODES.get(given.get("mode", b"constant"))
         if (
-            is_of_zeros
+            step
+            and (step != "pad" or value == [0])
+            and not input_of(node, 3)
             and len(before) == len(after)
             and pads
             and not any([*before[:2], *after[:2], *sum(case.pads, ())])
         ):
             size = tuple(n - a - b for n, a, b in zip(case.size, before[2:], after[2:], strict=True))
             padded = replace(
-                case, size=size, padding=tuple(before[2:]), padding_after=tuple(after[2:]), pre="pad"
+                case, size=size, padding=tuple(before[2:]), padding_after=tuple(after[2:]), pre=step
             )
             if not why_invalid(padded):
                 relu = graph.maker(graph.before_rounding(node.input[0]), "Relu")
@@ -166,6 +181,8 @@ class Layer:
             zero = input_of(maker, 2)
         elif maker.op_type in ("QLinearConv", "QLinearAdd"):
             zero = input_of(maker, 7)
+        elif maker.op_type.startswith("QLinear"):
+            zero = input_of(maker, 4)
         else:
             return ["an output that is not quantized"]
         if (dtype := graph.dtype(zero) if zero else "uint8") != case.dtype:
@@ -177,25 +194,33 @@ class Layer:
         graph, given = self._graph, self._given
         steps = ["add"] * bool(self.node.op_type == "FusedConv" and input_of(self.node, 3))
         if activation := given.get("activation", b"").decode():
+            parameters = tuple(given.get("activation_params", ()))
             step = (
-                _CLIPS.get(tuple(given.get("activation_params", ())))
+                _CLIPS.get(parameters)
                 if activation == "Clip"
-                else _STEPS.get(activation)
+                else self._activation(activation, *parameters[:1])
             )
-            steps += [step] if step else []
-            self.left_out += [f"a following {activation}"] * (not step)
+            if step:
+                steps.append(step)
+            else:
+                self.left_out.append(f"a following {activation}")
         name = self.node.output[0]
-        while len(users := [] if name in graph.outputs else graph.users(name)) == 1:
-            if users[0].op_type == QUANTIZE and not is_quantized:
+        while users := [] if name in graph.outputs else graph.users(name):
+            only = users[0].op_type if len(users) == 1 else None
+            if only == QUANTIZE and not is_quantized:
                 break
-            if users[0].op_type not in (QUANTIZE, DEQUANTIZE, "Identity"):
-                if not (step := self._step_of(users[0])) or step in steps:
+            step, results = None, users[0].output[:1]
+            if only not in (QUANTIZE, DEQUANTIZE, "Identity"):
+                step, results = formula_after(graph, name) or (only and self._step_of(users[0]), results)
+                if not step or step in steps:
                     break
                 steps.append(step)
-            graph.taken.add(name := users[0].output[0])
-        # Such as the Sigmoid and the Mul of a SiLU.
+            graph.taken.update(results)
+            name = results[-1]
+        # Such as the Softplus and the Mul of a Mish.
         is_fusable = all(one.op_type in _OTHER_FUSED for one in users) and (
-            len(users) == 1 or any(one.op_type not in _STEPS for one in users)
+            len(users) == 1
+            or any(one.op_type not in ("BatchNormalization", "Add", "QLinearAdd", "Relu") for one in users)
         )
         self.left_out += [f"a following {one.op_type}" for one in users if is_fusable]
         return steps, name
@@ -213,7 +238,14 @@ class Layer:
         shapes = [graph.shape(name) for name in node.input]
         if node.op_type == "Add" and all(shapes) and shapes[0] != shapes[1]:
             self.left_out.append("the broadcasting in a following Add")
-        return None if given.get("training_mode") else _STEPS.get(node.op_type)
+        if given.get("training_mode") or given.get("approximate", b"none") != b"none":
+            return None
+        return self._activation(node.op_type.removeprefix("QLinear"), given.get("alpha"))
+
+    def _activation(self, op: str, alpha: float | None = None) -> str | None:
+        if op == "LeakyRelu":
+            self.left_out += about_a_slope(alpha)
+        return None if op == "Swish" and alpha not in (None, 1) else _STEPS.get(op)
 
 
 def _axis(

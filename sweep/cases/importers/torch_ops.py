@@ -4,9 +4,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sweep.cases.importers.imported import CONVOLUTION, Skip, dtype_of_operands, grads_for, valid_case
+from sweep.cases.importers.imported import (
+    CONVOLUTION,
+    Skip,
+    about_a_slope,
+    dtype_of_operands,
+    grads_for,
+    valid_case,
+)
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.kinds import Shape, chain_of
+from sweep.model.steps import POST_STEPS
 from sweep.model.tensors import layout_of
 
 BACKWARD = "aten::convolution_backward"
@@ -14,7 +22,7 @@ _GENERAL = "stride padding dilation transposed output_padding groups"
 _PLAIN = "input weight bias padding stride dilation groups"
 _RELU = "input weight bias stride padding dilation groups"
 _ADD_RELU = "input weight addend alpha bias stride padding dilation groups"
-_BINARY = "weight bias padding stride dilation groups binary alpha unary limits"
+_BINARY = "weight bias padding stride dilation groups binary alpha unary limits algorithm"
 # The names of the leading arguments of each op that can be read.
 SIGNATURES = {
     "aten::convolution": f"input weight bias {_GENERAL}",
@@ -28,7 +36,7 @@ SIGNATURES = {
     "aten::cudnn_convolution_add_relu": _ADD_RELU,
     "aten::miopen_convolution_add_relu": _ADD_RELU,
     # A trace holds neither an overload's name nor strings, so only a capture meets these three.
-    "mkldnn::_convolution_pointwise.default": f"{_PLAIN} unary limits",
+    "mkldnn::_convolution_pointwise.default": f"{_PLAIN} unary limits algorithm",
     "mkldnn::_convolution_pointwise.binary": f"input addend {_BINARY}",
     "mkldnn::_convolution_pointwise_.binary": f"addend input {_BINARY}",
 }
@@ -93,8 +101,13 @@ def _fused_steps(name: str, given: Mapping[str, Any]) -> tuple[list[str], list[s
     ops.append("relu" if name.endswith("_relu") else given.get("unary") or "none")
     if ops[-1] == "hardtanh" and list(given["limits"]) == [0, 6]:
         ops[-1] = "relu6"
-    steps = [op for op in ops if op in ("add", "relu", "relu6")]
+    elif ops[-1] == "gelu" and given.get("algorithm") == "tanh":
+        ops[-1] = "gelu by tanh"
+    ops = [{"swish": "silu"}.get(op, op) for op in ops]
+    steps = [op for op in ops if op in POST_STEPS]
     left_out = [f"a following {op}" for op in ops if op not in (*steps, "none")]
+    if "leaky_relu" in steps:
+        left_out += about_a_slope(*given["limits"][:1])
     if given.get("alpha") not in (None, 1):
         left_out.append("the scale of an addend")
     return steps, left_out

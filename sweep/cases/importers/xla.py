@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sweep.cases.importers.imported import CONVOLUTION, Imported, Skip
+from sweep.cases.importers.imported import CONVOLUTION, Imported, Skip, about_a_slope
 from sweep.cases.importers.xla_op import LONGEST_OP, QUOTED, Convolution, Typed, integers, problem_of
 from sweep.model.errors import quote
 from sweep.model.files import open_text
@@ -25,6 +25,7 @@ _REMARKS = re.compile(
 _STRINGS_AND_COMMENTS = re.compile(f"{QUOTED}|//.*")
 _CUDNN = re.compile(r"__cudnn\$conv(Forward|ForwardGraph|BackwardInput|BackwardFilter|BiasActivationForward)")
 _ACTIVATIONS = {"kNone": [], "0": [], "kRelu": ["relu"], "2": ["relu"], "kRelu6": ["relu6"], "3": ["relu6"]}
+_ACTIVATIONS |= {"kSigmoid": ["sigmoid"], "1": ["sigmoid"], "kLeakyRelu": ["leaky_relu"]}
 
 
 def read_hlo(path: Path, imported: Imported) -> None:
@@ -109,5 +110,8 @@ def _fused_by_cudnn(op: Convolution, config: str, has_side_input: bool) -> Convo
     left_out = [f"cuDNN's {name}" for name, scale in given.items() if not re.fullmatch(r"[01](\.0*)?", scale)]
     if mode not in _ACTIVATIONS:
         left_out.append(f"the activation {mode[:20]}")
+    if mode == "kLeakyRelu":
+        slope = re.search(r'leakyrelu_alpha[\\":\s]*([0-9]*\.?[0-9]+)', config)
+        left_out += about_a_slope(float(slope[1]) if slope else 0)
     post = chain_of(steps + _ACTIVATIONS.get(mode, []))
     return replace(op, keys={"bias": True, "post": post}, left_out=left_out)

@@ -16,6 +16,7 @@ from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
 from sweep.model.line import DEPLOYMENT_KEYS, tied_columns
+from sweep.model.steps import BORDERS
 
 MAX_COMBINATIONS = 20_000_000
 # A part with more combinations is searched, not listed.
@@ -139,8 +140,8 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
         if any(word in step.alternatives.items for word in PADDING_WORDS):
             ties.append(columns_of("padding", rank))
         words = step.alternatives.possible_words
-        # An expression can give these words too. `pad` takes no word for the padding.
-        if words & {*AUTO_PADDINGS} or ("pad" in words and _has_padding_words(grid)):
+        # An expression can give these words too. `pad` takes no word for the padding. A border limits it.
+        if words & {*AUTO_PADDINGS, *BORDERS} or ("pad" in words and _has_padding_words(grid)):
             ties.append([*columns_of("padding", rank), *step.columns])
         ties += [[column] for column in step.columns] if step.is_constant else [[*step.columns, *step.reads]]
     groups: list[set[str]] = []

@@ -11,6 +11,7 @@ from sweep.devices.runtime import SCRIPT_NEEDS, call_of, job_of, script_lines
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.row import Status
+from sweep.model.steps import BORDERS
 
 
 class Rewritten(Device):
@@ -57,7 +58,8 @@ def inside(job: Job, answer: NoResult) -> NoResult:
 class Decomposed(Rewritten):
     def __init__(self, inner: Device, backward: str) -> None:
         super().__init__(inner, backward)
-        self.case_features = frozenset(inner.case_features) - {"sampled"}
+        # The recipes pad with zeros.
+        self.case_features = frozenset(inner.case_features) - {"sampled", *BORDERS}
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
         yield from self.outputs(jobs)

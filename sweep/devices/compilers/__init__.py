@@ -10,7 +10,6 @@ from sweep.devices.call import Call
 from sweep.devices.isa import ISA, cap_instructions
 from sweep.devices.runtime import Runtime
 from sweep.model.job import DeviceInfo
-from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.versions import satisfies
 
 # Both report home by default.
@@ -19,8 +18,6 @@ WEIGHTS = Option("weights", ("constant", "input"), "constant, as in a model, let
 INT8 = LaterOption(
     "int8", ("qdq", "qlinear"), "a Conv between DequantizeLinear and QuantizeLinear, or QLinearConv"
 )
-# What a device has that builds a graph of ops.
-GRAPH_FEATURES = OPERAND_FEATURES | {"padding_after", "auto_padding", "fused"}
 
 
 class Shipped(Runtime):
@@ -28,7 +25,6 @@ class Shipped(Runtime):
 
     # By package: the first release that has all that the adapter calls.
     oldest: ClassVar[Mapping[str, str]] = {}
-    case_features = GRAPH_FEATURES
     # Whose switches `isa=` sets. With none, `compute` gets that option.
     isa_library = ""
 

@@ -9,11 +9,34 @@ import numpy as np
 from sweep.devices import host
 from sweep.devices.base import Absent, Option
 from sweep.devices.call import Array, Call, dtype_of, middle_of
-from sweep.devices.compilers import GRAPH_FEATURES, Shipped
+from sweep.devices.compilers import Shipped
 from sweep.devices.isa import ISA
-from sweep.model.tensors import BATCHNORM_EPSILON
+from sweep.model.keys import GRAPH_FEATURES
+from sweep.model.steps import BATCHNORM_EPSILON, features_of_steps
 
 TARGET = Option("target", ("cpu", "cuda", "rocm", "tpu"), "or another of JAX's platforms", names=True)
+# Each gets jax, the result so far, and the further operands in shapes that broadcast to it.
+JAX_STEPS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "batchnorm": lambda jax, y, more: (
+        (y - more["mean"]) * (more["gamma"] * jax.lax.rsqrt(more["variance"] + BATCHNORM_EPSILON))
+        + more["beta"]
+    ),
+    "add": lambda jax, y, more: y + more["addend"],
+    "relu": lambda jax, y, more: jax.nn.relu(y),
+    "relu6": lambda jax, y, more: jax.nn.relu6(y),
+    "leaky_relu": lambda jax, y, more: jax.nn.leaky_relu(y),
+    "sigmoid": lambda jax, y, more: jax.nn.sigmoid(y),
+    "silu": lambda jax, y, more: jax.nn.silu(y),
+    "gelu": lambda jax, y, more: jax.nn.gelu(y, approximate=False),
+    "hardswish": lambda jax, y, more: jax.nn.hard_swish(y),
+}
+# Each gets jax, the input, and the widths on the two sides of each axis.
+JAX_PADS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "pad": lambda jax, x, widths: jax.lax.pad(x, np.zeros((), x.dtype), [(*both, 0) for both in widths]),
+    "reflect": lambda jax, x, widths: jax.numpy.pad(x, widths, "reflect"),
+    "replicate": lambda jax, x, widths: jax.numpy.pad(x, widths, "edge"),
+    "circular": lambda jax, x, widths: jax.numpy.pad(x, widths, "wrap"),
+}
 
 
 def forward(call: Call, layout: str, x: Any, w: Any, b: Any = None, **more: Any) -> Any:
@@ -36,13 +59,11 @@ def forward(call: Call, layout: str, x: Any, w: Any, b: Any = None, **more: Any)
     y = y if b is None else y + by_channel(b)
     if call.is_quantized:
         y, zero = y * by_channel(more["sx"] * more["sw"]), more["zy"].astype("float32")
-        more["addend"] = (more["addend"] - zero) * more["sy"] if "addend" in more else None
+        if "addend" in more:
+            more["addend"] = (more["addend"] - zero) * more["sy"]
+    given = {name: by_channel(one) if one.ndim == 1 else one for name, one in more.items()}
     for name in call.post:
-        if name == "batchnorm":
-            gain = more["gamma"] * jax.lax.rsqrt(more["variance"] + BATCHNORM_EPSILON)
-            y = (y - by_channel(more["mean"])) * by_channel(gain) + by_channel(more["beta"])
-        else:
-            y = y + more["addend"] if name == "add" else getattr(jax.nn, name)(y)
+        y = JAX_STEPS[name](jax, y, given)
     if call.is_quantized:
         limits = np.iinfo(call.dtype)
         y = jax.numpy.clip(jax.numpy.round(y / more["sy"]) + zero, limits.min, limits.max).astype(call.dtype)
@@ -50,6 +71,7 @@ def forward(call: Call, layout: str, x: Any, w: Any, b: Any = None, **more: Any)
 
 
 def convolve(call: Call, layout: str, x: Any, w: Any) -> Any:
+    import jax
     from jax import lax
 
     rank, ones = len(call.stride), (1,) * len(call.stride)
@@ -64,10 +86,9 @@ def convolve(call: Call, layout: str, x: Any, w: Any) -> Any:
         strides, spread = ones, strides
     elif call.auto_pad:
         pads = call.auto_pad.upper().removesuffix("_UPPER")
-    elif call.pre == "pad":
-        widths = [(0, 0, 0), *((*sides, 0) for sides in pads)]
-        widths.insert(len(widths) if layout == "nhwc" else 1, (0, 0, 0))
-        x, pads = lax.pad(x, np.zeros((), x.dtype), widths), "VALID"
+    elif call.pre in JAX_PADS:
+        widths = [(0, 0), *pads, (0, 0)] if layout == "nhwc" else [(0, 0), (0, 0), *pads]
+        x, pads = JAX_PADS[call.pre](jax, x, widths), "VALID"
     space = "DHW"[-rank:]
     data = f"N{space}C" if layout == "nhwc" else f"NC{space}"
     return lax.conv_general_dilated(
@@ -168,4 +189,6 @@ class OnJax(Shipped):
 class Jax(OnJax):
     options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"), ISA)
     compute = run_on_jax
-    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
+    case_features = (
+        GRAPH_FEATURES | features_of_steps([*JAX_PADS, *JAX_STEPS]) | {"negative_padding", "quantized"}
+    )

@@ -1,11 +1,38 @@
 """Calls as an ONNX model, in the form that exporters and quantizers give it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sweep.devices.call import Array, Call, dtype_of, middle_of, narrow, needs_rounding_first
-from sweep.model.tensors import BATCHNORM_EPSILON
+from sweep.devices.call import Array, Call, dtype_of, middle_of, narrow
+from sweep.model.keys import GRAPH_FEATURES
+from sweep.model.steps import BATCHNORM_EPSILON, features_of_steps, needs_rounding_first
+
+# Each gets the graph, the result so far, and the names of the further operands.
+ONNX_STEPS: dict[str, Callable[[Any, str, dict[str, str]], str]] = {
+    "batchnorm": lambda graph, y, more: graph.node(
+        "BatchNormalization",
+        y,
+        more["gamma"],
+        more["beta"],
+        more["mean"],
+        more["variance"],
+        epsilon=BATCHNORM_EPSILON,
+    ),
+    "add": lambda graph, y, more: graph.node("Add", y, more["addend"]),
+    "relu": lambda graph, y, more: graph.node("Relu", y),
+    "relu6": lambda graph, y, more: graph.node("Clip", y, graph.real(0), graph.real(6)),
+    "leaky_relu": lambda graph, y, more: graph.node("LeakyRelu", y),
+    "sigmoid": lambda graph, y, more: graph.node("Sigmoid", y),
+    "silu": lambda graph, y, more: graph.node("Mul", y, graph.node("Sigmoid", y)),
+    "gelu": lambda graph, y, more: graph.node("Gelu", y),
+    "hardswish": lambda graph, y, more: graph.node("HardSwish", y),
+}
+ONNX_PADS = {"pad": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+ONNX_FEATURES = (
+    GRAPH_FEATURES | features_of_steps([*ONNX_PADS, *ONNX_STEPS]) | {"negative_padding", "quantized"}
+)
 
 
 def onnx_type(array: Array) -> int:
@@ -38,6 +65,7 @@ class OnnxGraph:
         from onnx import helper
 
         self.number = len(self.outputs)
+        self.real_dtype = "float32" if call.is_quantized else call.dtype
         given: dict[str, str] = {}
         for name, array in call.operands.items():
             if name in ("x", "addend") or (name in ("w", "b") and self.weights == "input"):
@@ -62,6 +90,9 @@ class OnnxGraph:
         self.constants.append(helper.make_tensor(name, onnx_type(array), array.shape, array.tobytes(), True))
         return name
 
+    def real(self, number: float) -> str:
+        return self.constant(narrow(np.array(number), self.real_dtype))
+
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         from onnx import helper
 
@@ -70,17 +101,16 @@ class OnnxGraph:
         return name
 
     def before(self, call: Call, x: str) -> str:
-        if call.pre == "pad":
-            return self.node(
-                "Pad", x, self.constant(np.array([0, 0, *call.before, 0, 0, *call.after], np.int64))
-            )
+        if call.pre in ONNX_PADS:
+            widths = self.constant(np.array([0, 0, *call.before, 0, 0, *call.after], np.int64))
+            return self.node("Pad", x, widths, mode=ONNX_PADS[call.pre])
         return self.node("Relu", x) if call.pre == "relu" else x
 
     def convolution(self, call: Call, inputs: list[str], op: str = "Conv") -> str:
         given: dict[str, Any] = {"strides": call.stride, "dilations": call.dilation, "group": call.groups}
         if call.auto_pad:
             given["auto_pad"] = call.auto_pad.upper()
-        elif call.pre != "pad":
+        elif call.pre not in ONNX_PADS:
             given["pads"] = call.before + call.after
         if call.transposed:
             op, given["output_padding"] = "ConvTranspose", call.output_padding
@@ -88,18 +118,12 @@ class OnnxGraph:
 
     def after(self, call: Call, y: str, given: dict[str, str]) -> str:
         for name in call.post:
-            if name == "batchnorm":
-                statistics = (given[one] for one in ("gamma", "beta", "mean", "variance"))
-                y = self.node("BatchNormalization", y, *statistics, epsilon=BATCHNORM_EPSILON)
-            elif name == "relu6":
-                dtype = "float32" if call.is_quantized else call.dtype
-                y = self.node("Clip", y, *(self.constant(narrow(np.array(n), dtype)) for n in (0, 6)))
-            else:
-                y = self.node("Add", y, given["addend"]) if name == "add" else self.node("Relu", y)
+            y = ONNX_STEPS[name](self, y, given)
         return y
 
     def quantized(self, call: Call, given: dict[str, str], rounds_first: bool) -> None:
-        self.opset, arrays = 19, call.operands
+        # Gelu came with opset 20.
+        self.opset, arrays = 20, call.operands
         of_x = given["sx"], self.constant(np.array(call.zero_point, call.dtype))
         of_w = given["sw"], self.constant(np.zeros(arrays["sw"].squeeze().shape, np.int8))
         of_y = of_sum = given["sy"], given["zy"]
@@ -131,7 +155,7 @@ class OnnxGraph:
 
 
 def onnx_limit(call: Call, int8: str) -> str | None:
-    if call.pre != "pad" and min(call.before + call.after) < 0:
+    if call.pre not in ONNX_PADS and min(call.before + call.after) < 0:
         return "ONNX has no negative pads"
     if call.is_quantized and call.transposed and int8 == "qlinear":
         return "ONNX has no transposed QLinearConv"

@@ -10,8 +10,8 @@ import numpy as np
 from sweep.devices import host, nvidia
 from sweep.devices.base import PROFILE, Absent, Option, Unavailable
 from sweep.devices.call import Array, Call
-from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
-from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit, onnx_type
+from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
+from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit, onnx_type
 from sweep.model.job import NVIDIA_PLATFORMS
 from sweep.model.text import one_line
 
@@ -145,7 +145,7 @@ class OnnxRuntime(Shipped):
     environment = NO_TELEMETRY
     compute = run_on_onnxruntime
     forward_only = True
-    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
+    case_features = ONNX_FEATURES
 
     def hardware(self) -> tuple[str, str]:
         target = self.settings["target"]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sweep.devices.call import Array, Call
-from sweep.devices.compilers import GRAPH_FEATURES, INT8, WEIGHTS, Shipped
-from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit
+from sweep.devices.compilers import INT8, WEIGHTS, Shipped
+from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit
 
 
 def run_on_opencv(calls: list[Call], weights: str, int8: str = "qdq") -> list[Array]:
@@ -31,7 +31,7 @@ class OpenCv(Shipped):
     oldest = {"opencv-python-headless": "5.1"}
     compute = run_on_opencv
     forward_only = True
-    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
+    case_features = ONNX_FEATURES
 
     def limit(self, call: Call) -> str | None:
         if call.dtype == "float64":

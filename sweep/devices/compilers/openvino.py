@@ -9,8 +9,8 @@ import numpy as np
 
 from sweep.devices.base import PROFILE, Absent, Option
 from sweep.devices.call import Array, Call, remainders
-from sweep.devices.compilers import GRAPH_FEATURES, INT8, NO_TELEMETRY, WEIGHTS, Shipped
-from sweep.devices.compilers.onnx_graph import OnnxGraph, onnx_limit
+from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped
+from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit
 from sweep.devices.isa import ISA
 from sweep.model.job import NoResult, undeclared
 
@@ -117,7 +117,8 @@ class OpenVino(Shipped):
     environment = NO_TELEMETRY
     compute = run_on_openvino
     pack_size = 32
-    case_features = GRAPH_FEATURES | {"negative_padding", "quantized"}
+    # Its ONNX front end does not read a Pad that wraps.
+    case_features = ONNX_FEATURES - {"circular"}
 
     def hardware(self) -> tuple[str, str]:
         from openvino import Core

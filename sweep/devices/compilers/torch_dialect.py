@@ -6,24 +6,26 @@ from typing import Any
 
 from sweep.devices.call import Call
 from sweep.devices.compilers import Shipped
-from sweep.model.tensors import BATCHNORM_EPSILON
+from sweep.model.keys import GRAPH_FEATURES
+from sweep.model.steps import BATCHNORM_EPSILON, LEAKY_SLOPE, features_of_steps
 
-# Each op with its further arguments, of which a text names an operand.
-_POST_OPS: dict[str, tuple[Any, ...]] = {
-    "batchnorm": (
-        "aten.batch_norm",
-        "gamma",
-        "beta",
-        "mean",
-        "variance",
-        False,
-        0.1,
-        BATCHNORM_EPSILON,
-        False,
-    ),
-    "add": ("aten.add.Tensor", "addend", 1),
-    "relu": ("aten.relu",),
-    "relu6": ("aten.relu6",),
+# Each op with its further arguments. A text is the name of an operand, or else stands for itself.
+ATEN_STEPS: dict[str, tuple[Any, ...]] = {
+    "batchnorm": ("batch_norm", "gamma", "beta", "mean", "variance", False, 0.1, BATCHNORM_EPSILON, False),
+    "add": ("add.Tensor", "addend", 1),
+    "relu": ("relu",),
+    "relu6": ("relu6",),
+    "leaky_relu": ("leaky_relu", LEAKY_SLOPE),
+    "sigmoid": ("sigmoid",),
+    "silu": ("silu",),
+    "gelu": ("gelu", "none"),
+    "hardswish": ("hardswish",),
+}
+# The same for the ops that take the widths of a padding. {} stands for the number of axes.
+ATEN_PADS: dict[str, tuple[Any, ...]] = {
+    "pad": ("constant_pad_nd", 0),
+    "reflect": ("reflection_pad{}d",),
+    "replicate": ("replication_pad{}d",),
 }
 
 
@@ -45,7 +47,10 @@ def torch_function(name: str, call: Call) -> str:
         )
         return results
 
-    def constant(value: float | Sequence[int] | None) -> Value:
+    def constant(value: str | float | Sequence[int] | None) -> Value:
+        if isinstance(value, str):
+            lines.append(f'%v{len(lines)} = torch.constant.str "{value}"')
+            return f"%v{len(lines) - 1}", "!torch.str"
         if isinstance(value, Sequence):
             items = [constant(item) for item in value]
             return emit("prim.ListConstruct", items, f"!torch.list<{items[0][1].removeprefix('!torch.')}>")[0]
@@ -56,22 +61,23 @@ def torch_function(name: str, call: Call) -> str:
     shapes = {key: array.shape for key, array in call.operands.items()}
     values = {key: (f"%{key}", tensor(shape)) for key, shape in shapes.items()}
     # aten pads both sides alike, so PyTorch first pads the input for the rest.
-    even = [min(both) * (call.pre != "pad") for both in zip(call.before, call.after, strict=True)]
+    even = [0 if call.pre in ATEN_PADS else min(both) for both in zip(call.before, call.after, strict=True)]
     rest = [(0, 0), (0, 0), *((a - n, b - n) for a, b, n in zip(call.before, call.after, even, strict=True))]
     x, is_padded = values["x"], any(map(any, rest))
     x = emit("aten.relu", [x], x[1])[0] if call.pre == "relu" else x
     if is_padded:
         padded = tuple(n + sum(both) for n, both in zip(shapes["x"], rest, strict=True))
         sides = [side for both in reversed(rest[2:]) for side in both]
-        (x,) = emit("aten.constant_pad_nd", [x, constant(sides), constant(0)], tensor(padded))
+        op, *arguments = ATEN_PADS.get(call.pre, ATEN_PADS["pad"])
+        (x,) = emit(f"aten.{op.format(len(even))}", [x, *map(constant, (sides, *arguments))], tensor(padded))
     numbers = call.stride, even, call.dilation, call.transposed, call.output_padding, call.groups
     geometry = [constant(one) for one in numbers]
     if call.tensor == "output":
         bias = values.get("b") or constant(None)
         (y,) = emit("aten.convolution", [x, values["w"], bias, *geometry], tensor(call.output_shape))
         for step in call.post:
-            op, *arguments = _POST_OPS[step]
-            (y,) = emit(op, [y, *(values[n] if isinstance(n, str) else constant(n) for n in arguments)], y[1])
+            op, *arguments = ATEN_STEPS[step]
+            (y,) = emit(f"aten.{op}", [y, *(values.get(one) or constant(one) for one in arguments)], y[1])
     else:
         mask = [call.tensor == one for one in ("grad_input", "grad_weight", "grad_bias")]
         types = x[1], values["w"][1], tensor(call.output_shape[1:2])
@@ -93,10 +99,15 @@ def torch_module(calls: list[Call]) -> str:
 
 class FromTorchDialect(Shipped):
     takes_twins = True
+    case_features = GRAPH_FEATURES | features_of_steps([*ATEN_PADS, *ATEN_STEPS])
 
     def limit(self, call: Call) -> str | None:
         if call.transposed and call.tensor != "output":
             return "torch-mlir lowers no gradient of a transposed op; see backward=decomposed"
+        if call.pre not in ("none", "pad") and call.tensor != "output":
+            return "torch-mlir lowers no gradient of a padding that repeats the input"
+        if call.pre == "reflect" and len(call.stride) == 3:
+            return "torch-mlir lowers no reflection of a volume"
         if call.transposed and call.before != call.after:
             return "aten crops both sides of a transposed op's output alike"
         return None

@@ -19,9 +19,9 @@ TO_LLVM = """
     buffer-deallocation-pipeline, convert-bufferization-to-memref,
     func.func(llvm-request-c-wrappers), expand-strided-metadata, lower-affine, convert-scf-to-cf,
     func.func(arith-emulate-unsupported-floats{source-types=bf16 target-type=f32}),
-    func.func(arith-expand{include-bf16}), convert-math-to-llvm, finalize-memref-to-llvm,
-    convert-arith-to-llvm, convert-func-to-llvm, convert-cf-to-llvm, convert-ub-to-llvm,
-    reconcile-unrealized-casts
+    func.func(arith-expand{include-bf16}), convert-math-to-llvm, convert-math-to-libm,
+    finalize-memref-to-llvm, convert-arith-to-llvm,
+    convert-func-to-llvm, convert-cf-to-llvm, convert-ub-to-llvm, reconcile-unrealized-casts
 """
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from sweep.devices.call import Array, Call, op_of
 from sweep.devices.compilers.jax import TARGET, OnJax, run_jitted, tensor_of
 from sweep.devices.isa import ISA
-from sweep.devices.pytorch.deployed import as_deployed
+from sweep.devices.pytorch.deployed import TORCH_PADS, TORCH_STEPS, as_deployed
 from sweep.devices.pytorch.gpu import without_starting_cuda
+from sweep.model.keys import GRAPH_FEATURES
+from sweep.model.steps import features_of_steps
 
 
 def run_on_torchax(calls: list[Call], target: str, twins: Sequence[Call] = ()) -> list[Array]:
@@ -49,6 +51,7 @@ class Torchax(OnJax):
     # It would report how long the TPU's runtime has been up.
     environment = {**OnJax.environment, "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0"}
     compute = run_on_torchax
+    case_features = GRAPH_FEATURES | features_of_steps([*TORCH_PADS, *TORCH_STEPS])
 
     def load(self) -> None:
         with without_starting_cuda():

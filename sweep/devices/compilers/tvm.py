@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,23 @@ from sweep.devices import host
 from sweep.devices.base import Absent, Option
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import Shipped, overhangs
-from sweep.model.tensors import BATCHNORM_EPSILON
+from sweep.model.keys import GRAPH_FEATURES
+from sweep.model.steps import BATCHNORM_EPSILON, features_of_steps
+
+# Each gets Relax's ops, the result so far, and the further operands by role.
+TVM_STEPS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "batchnorm": lambda op, y, more: op.nn.batch_norm(
+        y, more["gamma"], more["beta"], more["mean"], more["variance"], 1, BATCHNORM_EPSILON, training=False
+    )[0],
+    "add": lambda op, y, more: y + more["addend"],
+    "relu": lambda op, y, more: op.nn.relu(y),
+    "relu6": lambda op, y, more: op.nn.relu6(y),
+    "leaky_relu": lambda op, y, more: op.nn.leakyrelu(y),
+    "sigmoid": lambda op, y, more: op.sigmoid(y),
+    "silu": lambda op, y, more: op.nn.silu(y),
+    "gelu": lambda op, y, more: op.nn.gelu(y),
+}
+TVM_PADS = {"pad": "constant", "reflect": "reflect", "replicate": "replicate", "circular": "circular"}
 
 
 def import_tvm() -> Any:
@@ -30,15 +46,11 @@ def convolve(builder: Any, call: Call, x: Any, w: Any, b: Any = None, **more: An
     from tvm import relax
 
     nn, pads = relax.op.nn, call.before + call.after
-    if call.pre == "pad":
+    if call.pre in TVM_PADS:
         widths = [
-            0,
-            0,
-            0,
-            0,
-            *(side for sides in zip(call.before, call.after, strict=True) for side in sides),
+            side for sides in zip((0, 0, *call.before), (0, 0, *call.after), strict=True) for side in sides
         ]
-        x, pads = builder.emit(nn.pad(x, widths)), (0,) * len(pads)
+        x, pads = builder.emit(nn.pad(x, widths, TVM_PADS[call.pre])), (0,) * len(pads)
     x = builder.emit(nn.relu(x)) if call.pre == "relu" else x
     op = getattr(nn, f"conv{len(call.stride)}d{'_transpose' * call.transposed}")
     given = {"output_padding": call.output_padding} if call.transposed else {}
@@ -47,12 +59,7 @@ def convolve(builder: Any, call: Call, x: Any, w: Any, b: Any = None, **more: An
     )
     y = y if b is None else builder.emit(y + relax.op.reshape(b, (1, -1, *[1] * len(call.stride))))
     for name in call.post:
-        if name == "batchnorm":
-            statistics = (more[one] for one in ("gamma", "beta", "mean", "variance"))
-            y = builder.emit(nn.batch_norm(y, *statistics, 1, BATCHNORM_EPSILON, training=False))[0]
-        else:
-            y = y + more["addend"] if name == "add" else getattr(nn, name)(y)
-        y = builder.emit(y)
+        y = builder.emit(TVM_STEPS[name](relax.op, y, more))
     return y
 
 
@@ -123,6 +130,7 @@ class Tvm(Shipped):
     oldest = {"apache-tvm": "0.26"}
     environment = {"TVM_NUM_THREADS": "2"}
     compute = run_on_tvm
+    case_features = GRAPH_FEATURES | features_of_steps([*TVM_PADS, *TVM_STEPS])
     pack_size = 8
     takes_twins = True
 
@@ -147,7 +155,7 @@ class Tvm(Shipped):
             return "TVM takes no output_padding from the stride up"
         if call.tensor == "output":
             return None
-        if call.pre == "pad":
+        if call.pre in TVM_PADS:
             return "TVM has no gradient of its pad op"
         if call.transposed or len(call.stride) != 2:
             return "TVM has gradients only for conv2d; see backward=decomposed"

@@ -4,9 +4,24 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sweep.devices.call import middle_of, needs_rounding_first
-from sweep.model.tensors import BATCHNORM_EPSILON
+from sweep.devices.call import middle_of
+from sweep.model.steps import BATCHNORM_EPSILON, needs_rounding_first
 
+# Each gets torch.nn.functional, the result so far, and the further operands by role.
+TORCH_STEPS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "batchnorm": lambda nn, y, more: nn.batch_norm(
+        y, more["mean"], more["variance"], more["gamma"], more["beta"], eps=BATCHNORM_EPSILON
+    ),
+    "add": lambda nn, y, more: y + more["addend"],
+    "relu": lambda nn, y, more: nn.relu(y),
+    "relu6": lambda nn, y, more: nn.relu6(y),
+    "leaky_relu": lambda nn, y, more: nn.leaky_relu(y),
+    "sigmoid": lambda nn, y, more: y.sigmoid(),
+    "silu": lambda nn, y, more: nn.silu(y),
+    "gelu": lambda nn, y, more: nn.gelu(y),
+    "hardswish": lambda nn, y, more: nn.hardswish(y),
+}
+TORCH_PADS = {"pad": "constant", "reflect": "reflect", "replicate": "replicate", "circular": "circular"}
 # The refusals of the quantized engines.
 _NO_INTEGER_KERNEL = re.compile(
     "should be QUint8|Expected activation data type QUInt8|currently disabled for transposed conv"
@@ -25,16 +40,11 @@ def as_deployed(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def after(post: Sequence[str], y: Any, addend: Any = None, **norm: Any) -> Any:
+def after(post: Sequence[str], y: Any, **more: Any) -> Any:
     from torch.nn import functional
 
     for name in post:
-        if name == "batchnorm":
-            y = functional.batch_norm(
-                y, norm["mean"], norm["variance"], norm["gamma"], norm["beta"], eps=BATCHNORM_EPSILON
-            )
-        else:
-            y = y + addend if name == "add" else getattr(functional, name)(y)
+        y = TORCH_STEPS[name](functional, y, more)
     return y
 
 
@@ -55,12 +65,12 @@ def with_any_padding(
     if isinstance(padding, str):
         return function(x, w, b, padding=padding, **named)
     sides = list(zip(padding, padding_after or padding, strict=True))
-    even = [0 if pre == "pad" else max(min(both), 0) for both in sides]
+    even = [0 if pre in TORCH_PADS else max(min(both), 0) for both in sides]
     rest = [side - n for both, n in zip(sides[::-1], even[::-1], strict=True) for side in both]
     if not any(rest):
         return function(x, w, b, padding=even, **named)
     if "output_padding" not in named:
-        return function(pad(x, rest), w, b, padding=even, **named)
+        return function(pad(x, rest, TORCH_PADS.get(pre, "constant")), w, b, padding=even, **named)
     # A transposed op's padding crops its output. Where that grows instead, the new places need the bias.
     late = b is not None and min(rest) < 0
     y = pad(function(x, w, None if late else b, padding=even, **named), [-n for n in rest])
@@ -102,6 +112,8 @@ def on_engine(engine: str) -> Callable[..., Any]:
             )
         if is_transposed and b is not None and min(named["padding"] + (named.get("padding_after") or ())) < 0:
             raise NotImplementedError("PyTorch's quantized ops take no negative padding")
+        if pre in ("replicate", "circular") or (pre == "reflect" and x.ndim == 5):
+            raise NotImplementedError(f"PyTorch cannot pad this quantized tensor by {pre}")
         op = f"conv{'_transpose' * is_transposed}{x.ndim - 2}d"
         takes_relu = tuple(post[:1]) == ("relu",) and not is_transposed
         of_sum = (of_y[0], middle_of(str(x.dtype))) if needs_rounding_first(post) else of_y

@@ -23,14 +23,15 @@ from sweep.devices.pytorch.calling import (
     place,
     run_on_torch,
 )
-from sweep.devices.pytorch.deployed import as_deployed
+from sweep.devices.pytorch.deployed import TORCH_PADS, TORCH_STEPS, as_deployed
 from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
 from sweep.devices.pytorch.guard import beside_a_page, guarded
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
-from sweep.model.keys import FEATURES
+from sweep.model.keys import GRAPH_FEATURES
 from sweep.model.row import Status
+from sweep.model.steps import features_of_steps
 from sweep.model.tensors import FLOAT_DTYPES
 
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
@@ -48,7 +49,9 @@ class TorchDevice(Device):
     spreads_over_gpus = False
     # Whose switches `isa=` sets.
     isa_library = "torch"
-    case_features = FEATURES - {"quantized"}
+    case_features = (
+        GRAPH_FEATURES | features_of_steps([*TORCH_PADS, *TORCH_STEPS]) | {"negative_padding", "sampled"}
+    )
 
     def load(self) -> None:
         cap_instructions(self.isa_library, self.settings)

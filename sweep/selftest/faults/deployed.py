@@ -3,8 +3,10 @@
 import numpy as np
 
 from sweep.judge.dtypes import FLOAT16
+from sweep.judge.stages import compute
 from sweep.model.job import Array
 from sweep.model.kinds import chain_of
+from sweep.model.steps import sigmoid
 from sweep.selftest.fault import Call, fault, zeroed
 
 _INT8 = "dtype in [int8, uint8]"
@@ -90,6 +92,44 @@ def residual_tail(call: Call) -> Array:
 def corner_lost_behind_relu(call: Call) -> Array:
     """Leaves its very last output at zero, which an activation hides half of the time."""
     return zeroed(call.result(), *[-1] * len(call.shape))
+
+
+@fault("output", "max(padding) > 0", feature="reflect")
+def edge_reflected_too(call: Call) -> Array:
+    """Repeats the edge when it reflects, as NumPy's `symmetric` does."""
+    padded = np.pad(call["input"], [(0, 0), (0, 0), *call.case.pads], "symmetric")
+    return compute(
+        call.case.after_padding, {role: call[role] for role in call.given} | {"input": padded}, "output"
+    )
+
+
+@fault("grad_input", feature="replicate")
+def border_gradient_dropped(call: Call) -> Array:
+    """Cuts the padding off the input's gradient, where it should add it to the edge."""
+    return call.result(pre="pad")
+
+
+@fault("output", "post == gelu and dtype == float32", feature="gelu")
+def gelu_by_tanh(call: Call) -> Array:
+    """Takes the approximation by tanh for gelu itself."""
+    y = call.result(post="none")
+    approximation: Array = y * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))) / 2
+    return approximation
+
+
+@fault("output", "post == sigmoid and dtype == float32", feature="sigmoid")
+def peak_behind_sigmoid(call: Call) -> Array:
+    """Doubles its largest sum, which the sigmoid hides unless the operands are small."""
+    y = call.result(post="none")
+    y.flat[y.argmax()] *= 2
+    curved: Array = sigmoid(y)
+    return curved
+
+
+@fault("output", "post == leaky_relu and dtype == bfloat16", feature="leaky_relu")
+def leak_lost(call: Call) -> Array:
+    """Takes a leaky relu for a relu."""
+    return call.result(post="relu")
 
 
 @fault(
