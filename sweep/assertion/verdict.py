@@ -109,7 +109,8 @@ def _listing(heading: str, facts: Sequence[tuple[str, Any]]) -> str:
 def replay_command(finding: Finding, evidence: Evidence, manifest: Manifest, folder: Path) -> str:
     """A failure that needs an earlier call takes a file of cases, which this writes."""
     options = case_options(finding.device, manifest)
-    options += f" --repeat {_REPEATS_OF_A_FLAKY_CASE}" * evidence.trial.is_flaky
+    if evidence.trial.is_flaky:
+        options += f" --repeat {_REPEATS_OF_A_FLAKY_CASE}"
     if not finding.after:
         return f"sweep case {quote_line(finding.minimal_case)} {options}"
     (cases := folder / "replay.txt").write_text("\n".join([*finding.after, finding.minimal_case, ""]))

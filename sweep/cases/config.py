@@ -124,10 +124,11 @@ class Config:
         """From the comments of a list of case lines."""
         found: dict[Case, list[str]] = {}
         is_named = COMMENT in self.source.text and not _is_toml(self.source)
-        for text in self.source.text.split("\n") if is_named else ():
-            line, _, names = text.partition(COMMENT)
-            if names and (line := line.partition("#")[0].strip()):
-                found.setdefault(parse_line(line), []).extend(layer_names(names.strip()))
+        if is_named:
+            for text in self.source.text.split("\n"):
+                line, _, names = text.partition(COMMENT)
+                if names and (line := line.partition("#")[0].strip()):
+                    found.setdefault(parse_line(line), []).extend(layer_names(names.strip()))
         return found
 
 

@@ -39,10 +39,11 @@ class Twins:
     def added_to(self, cases: Iterable[Case], sample: Container[Case] | None) -> Iterator[Case]:
         for case in cases:
             yield case
-            for twin in with_twin(case)[1:] if self._is_silent(case) else ():
-                if not (self._is_planned(twin) if sample is None else twin in sample):
-                    self.count += 1
-                    yield twin
+            if self._is_silent(case):
+                for twin in with_twin(case)[1:]:
+                    if not (self._is_planned(twin) if sample is None else twin in sample):
+                        self.count += 1
+                        yield twin
 
     def _is_silent(self, case: Case) -> bool:
         """Asking the few grids that name a fill is quicker than asking all the others."""

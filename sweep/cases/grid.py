@@ -208,8 +208,8 @@ class Grid:
     def why_invalid(self, case: Case) -> str | None:
         """Configs rely on a case being dropped where an expression strays past what its key once took."""
         feature = "negative_padding"
-        for key in self._computed if self._computed and feature in case.features else ():
-            if feature in key.features_of(getattr(case, key.name)):
+        for key in self._computed:
+            if feature in case.features and feature in key.features_of(getattr(case, key.name)):
                 return f"the expression for {key.name} gives a case with {feature}, which it does not ask for"
         return why_invalid(case)
 

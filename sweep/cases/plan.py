@@ -91,8 +91,9 @@ class Plan:
         self._tables = [(table, list(grids_of(table, self._overrides))) for table in tables]
         self._grids = [grid for _, grids in self._tables for grid in grids]
         self._twins = Twins(self._grids)
-        for table, grids in () if self._overrides else self._tables:
-            _check_has_a_case(grids, table)
+        if not self._overrides:
+            for table, grids in self._tables:
+                _check_has_a_case(grids, table)
         self.census = Census(imported=config.imported, has_twins=has_twins)
         self._tensors_of_cases = bytearray()
         self._spool = Spool()
@@ -129,7 +130,7 @@ class Plan:
     def _emptied(self) -> list[str]:
         names = ["the listed cases"] if self._config.cases and not self._twins.listed else []
         for number, (table, grids) in enumerate(self._tables, 1):
-            name = f"grid {number}" + f" ({table.name})" * bool(table.name)
+            name = f"grid {number}" + (f" ({table.name})" if table.name else "")
             empty = [grid.op for grid in grids if grid not in self._grids_with_a_case]
             names += [name] if len(empty) == len(grids) else [f"{op} in {name}" for op in empty]
         return names
@@ -145,11 +146,12 @@ class Plan:
             ):
                 yield with_layers(case.line, layers_text(names)), reason
         # A shipped config has grids for every kind of case, so that any `set` leaves some of them out.
-        for table, grids in self._tables if self._config.source.path else ():
-            if self._grids_with_a_case.isdisjoint(grids) and (
-                reason := _why_all_invalid(grids, self._filters)
-            ):
-                yield table.origin, reason
+        if self._config.source.path:
+            for table, grids in self._tables:
+                if self._grids_with_a_case.isdisjoint(grids) and (
+                    reason := _why_all_invalid(grids, self._filters)
+                ):
+                    yield table.origin, reason
 
     def _added(self, also: Config) -> Iterator[Case]:
         for case in also.cases:
@@ -277,11 +279,9 @@ class Plan:
 
 def why_it_cannot_run(case: Case, has_own_tensors: bool = False) -> str | None:
     if case.source.sampled:
-        is_too_large = max(map(prod, case.shapes.values())) > MAX_SAMPLED_ELEMENTS
-        return (
-            f"the limit for a tensor is {MAX_SAMPLED_ELEMENTS:,} elements; lower its size" * is_too_large
-            or None
-        )
+        if max(map(prod, case.shapes.values())) > MAX_SAMPLED_ELEMENTS:
+            return f"the limit for a tensor is {MAX_SAMPLED_ELEMENTS:,} elements; lower its size"
+        return None
     if case.elements > MAX_CASE_ELEMENTS:
         return (
             f"it needs memory for {case.elements:,} elements and the limit for a case is "

@@ -13,6 +13,7 @@ from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import BadInput, SweepError
 
 if TYPE_CHECKING:
+    from sweep.devices.base import Option as DeviceOption
     from sweep.devices.spec import DeviceSpec
     from sweep.model.job import DeviceInfo
 
@@ -62,14 +63,7 @@ def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[
     else:
         yield f"{spec.label}: available on {found.platform}, {found.hardware}"
         yield "  " + ", ".join(f"{name} {version}" for name, version in found.versions.items())
-    rows = [
-        (
-            "",
-            f"{option.name}={'|'.join(option.choices)}{'|N' * option.counts}{'|NAME' * option.names}",
-            option.help,
-        )
-        for option in spec.device_class.options
-    ]
+    rows = [("", _usage(option), option.help) for option in spec.device_class.options]
     yield from format_table(rows, left=(1, 2))
     yield ""
 
@@ -166,6 +160,16 @@ def _conformance(devices: list[str]) -> Exit:
         print_lines([f"{spec.label}:"])
         for check in conformance(spec):
             print_lines([f"  {check.word:5}  {check}"])
-            failing += [spec.label] * bool(check.failure and spec.label not in failing)
+            if check.failure and spec.label not in failing:
+                failing.append(spec.label)
     print_lines([f"FAILED: {'; '.join(failing)}" if failing else "PASSED"])
     return Exit.of(complete=True, failed=bool(failing))
+
+
+def _usage(option: "DeviceOption") -> str:
+    values = list(option.choices)
+    if option.counts:
+        values.append("N")
+    if option.names:
+        values.append("NAME")
+    return f"{option.name}={'|'.join(values)}"

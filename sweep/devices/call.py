@@ -52,7 +52,7 @@ def middle_of(dtype: str) -> int:
 
 
 def op_of(call: Call) -> str:
-    return f"conv{'_transpose' * call.transposed}{len(call.stride)}d"
+    return f"conv{'_transpose' if call.transposed else ''}{len(call.stride)}d"
 
 
 def dtype_of(array: Array) -> str:

@@ -100,7 +100,10 @@ def parse_devices(
             if specs.setdefault(spec.label, spec) is not spec:
                 raise BadInput(f"two devices are called {quote(spec.label)}; remove one, or add name=OTHER")
     name = registry.STORED_NAME
-    return [*specs.values(), *[DeviceSpec(name, name, registry.STORED, str(results), {})] * bool(results)]
+    return [
+        *specs.values(),
+        *([DeviceSpec(name, name, registry.STORED, str(results), {})] if results else []),
+    ]
 
 
 def find_label(written: str, specs: Sequence[DeviceSpec], role: str = "baseline") -> str:

@@ -48,7 +48,7 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> Loaded:
     except (Exception, SystemExit) as error:
         problem = f"{_describe(error, path)}; the file must import without an error"
         # The message names the line already, so only calls from it need a traceback.
-        calls = f"\n{_traceback(error)}" * (len(_users_frames(error)) > 1)
+        calls = f"\n{_traceback(error)}" if len(_users_frames(error)) > 1 else ""
         raise BadInput(problem + calls) from None
 
     hashes = {path.name: hashlib.sha256(source).hexdigest()}

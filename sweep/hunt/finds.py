@@ -128,7 +128,8 @@ class Finder:
         return evidence, bool(evidence.sighting and covered.sum() < _TIGHT * passing.sum())
 
     def _record(self, row: Row, evidence: Evidence, is_tight: bool) -> None:
-        self.evidence += [evidence] * bool(evidence.sighting)
+        if evidence.sighting:
+            self.evidence.append(evidence)
         family = f"'transpose' {'in' if row.case.transposed else 'not in'} op"
         find = Find(
             row.device, _kind_of(row), evidence.trial.case.line, f"{family} and {evidence.rule}", is_tight

@@ -107,8 +107,9 @@ class Steering:
             self._visit(name, (case, kernels))
         if parent and kernels and (parent[0].dtype, parent[0].tensors) == (case.dtype, case.tensors):
             for before, after in zip(parent[1], kernels, strict=False):
-                for side in (parent, (case, kernels)) if before != after else ():
-                    self._visit(frozenset([before, after]), side)
+                if before != after:
+                    for side in (parent, (case, kernels)):
+                        self._visit(frozenset([before, after]), side)
 
     def _visit(self, name: Hashable, case: _Met) -> None:
         spot = self._spots.get(name) or self._spots.setdefault(name, _Spot())

@@ -189,7 +189,9 @@ def _narrowings(expected: Expected) -> Iterator[Guess]:
     choices = [factors, (*factors, *addends), *((role,) for role in (*addends, *factors))]
     names = {BFLOAT16.precision: "bfloat16", _TF32_PRECISION: "TF32 or float16", FLOAT32.precision: "float32"}
     for precision, name in names.items():
-        for cut in (np.rint, np.trunc) if precision < expected.format.precision else ():
+        if precision >= expected.format.precision:
+            continue
+        for cut in (np.rint, np.trunc):
             shorten = partial(_shortened, precision, cut)
             yield f"as if rounded to {name}", partial(shorten, expected.values)
             for roles in dict.fromkeys(choices):

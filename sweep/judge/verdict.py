@@ -234,7 +234,8 @@ def _thinning_doubt(expected: Expected) -> Fact | None:
     # A channel of the input that keeps no value takes its weights out of the check.
     if case.is_quantized and thinning["input"] * _CHANNELS_A_POSITION > case.batch * prod(case.size):
         return Fact.FEW_POSITIONS
-    for role in FACTORS[expected.tensor] if expected.tensor in SUMMED_OVER_POSITIONS else ():
-        if thinning[role] > max(1, case.shapes[role][1] / _CHANNELS_A_POSITION):
-            return Fact.FEW_POSITIONS
+    if expected.tensor in SUMMED_OVER_POSITIONS:
+        for role in FACTORS[expected.tensor]:
+            if thinning[role] > max(1, case.shapes[role][1] / _CHANNELS_A_POSITION):
+                return Fact.FEW_POSITIONS
     return None

@@ -278,7 +278,7 @@ def keys_of_aten_call(x_shape: Shape, w_shape: Shape, *geometry: Any) -> dict[st
         "output_padding": extra if transposed else [0],
     }
     return {
-        "op": f"conv{'_transpose' * transposed}{len(size)}d",
+        "op": f"conv{'_transpose' if transposed else ''}{len(size)}d",
         "batch": batch,
         "in_channels": channels,
         "out_channels": w_shape[1] * groups if transposed else w_shape[0],

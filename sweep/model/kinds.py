@@ -149,7 +149,7 @@ class PerAxis(Kind):
         axes = split_axes(written) if isinstance(written, str) else written
         if isinstance(axes, list | tuple) and axes and all(map(_is_whole, axes)):
             return tuple(axes)
-        words = f", or {' or '.join(self.words)}" * bool(self.words)
+        words = f", or {' or '.join(self.words)}" if self.words else ""
         cure = f"use a whole number, or one for each axis as in 5x3{words}"
         raise BadInput(f"{quote(written)} is no value for {name}; {cure}")
 

@@ -25,4 +25,4 @@ def with_layers(line: str, text: str) -> str:
 
 def some_layers(names: Sequence[str]) -> str:
     others = len(names[_SHOWN:])
-    return ", ".join(names[:_SHOWN]) + f" and {others:,} more" * bool(others)
+    return ", ".join(names[:_SHOWN]) + (f" and {others:,} more" if others else "")

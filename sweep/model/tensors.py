@@ -198,7 +198,7 @@ def lay_out(shape: Shape, name: str) -> Layout:
 
 
 def layout_of(shape: Shape, strides: Shape, may_be_expanded: bool = False) -> str:
-    names = ["contiguous", "channels_last", "permuted", *["expanded"] * may_be_expanded]
+    names = ["contiguous", "channels_last", "permuted", *(["expanded"] if may_be_expanded else [])]
     # First as they are, since kernels go by the strides of axes of length 1 too.
     for axes in (range(len(shape)), [axis for axis, n in enumerate(shape) if n > 1]):
         for name in names:

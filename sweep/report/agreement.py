@@ -20,7 +20,7 @@ def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[lis
 
     With `most_kinds`, only so many of those, and none whose results are all identical.
     """
-    outcomes = [IDENTICAL, WITHIN, BEYOND, *[UNMEASURED] * has_unmeasured(found)]
+    outcomes = [IDENTICAL, WITHIN, BEYOND, *([UNMEASURED] if has_unmeasured(found) else [])]
     rows = [["", *outcomes, "largest diff", "the reference blames"]]
 
     def row(name: str, pair: tuple[str, str], one: Agreement) -> list[str]:
@@ -43,7 +43,7 @@ def has_unmeasured(found: Agreements) -> bool:
 
 
 def legend_of(found: Agreements) -> list[str]:
-    return [LEGEND, *[UNMEASURED_LEGEND] * has_unmeasured(found)]
+    return [LEGEND, *([UNMEASURED_LEGEND] if has_unmeasured(found) else [])]
 
 
 def _differing(one: Agreement) -> int:
@@ -58,4 +58,4 @@ def _badness(kinds: Mapping[Kind, Agreement], kind: Kind) -> tuple[int, int, int
 def _blame(pair: tuple[str, str], one: Agreement) -> str:
     names = {"first": pair[0], "second": pair[1], "both": "both"}
     blamed = [f"{name} in {one.counts[side]:,}" for side, name in names.items() if one.counts[side]]
-    return "; ".join(blamed) or "neither: it is rounding" * bool(one.counts["neither"])
+    return "; ".join(blamed) or ("neither: it is rounding" if one.counts["neither"] else "")

@@ -66,12 +66,14 @@ class DiffSummary:
         old, new = self.comparison.old, self.comparison.new
         if self.comparison.side_by_side and old:
             first, second = self._labels
-            return [f"{first}{f' in {_about(old)}' * (old is not new)} against {second} in {_about(new)}"]
+            return [
+                f"{first}{f' in {_about(old)}' if old is not new else ''} against {second} in {_about(new)}"
+            ]
         return [f"old: {_about(old) if old else 'none yet, so every failure is new'}", f"new: {_about(new)}"]
 
     def verdict(self) -> list[VerdictLine]:
         regressions = "; ".join(self.comparison.regressions)
-        lines = [VerdictLine("FAILED", regressions)] * bool(regressions) + incomplete(
+        lines = ([VerdictLine("FAILED", regressions)] if regressions else []) + incomplete(
             self.comparison.problems
         )
         matches, outcomes = self.comparison.matches, self.comparison.new.audit.outcomes
@@ -80,9 +82,10 @@ class DiffSummary:
             passed = "{1} has no failure that {0} lacks".format(*self._labels) + f"; both checked {shared}"
             return lines or [VerdictLine("PASSED", passed)]
         old = sum(match.cases(Change.STILL_FAILING) for match in matches)
-        passed = "no regression" + f", but old failures remain in {counted(old, 'case')}" * bool(old)
+        passed = "no regression" + (f", but old failures remain in {counted(old, 'case')}" if old else "")
         lost = sum(match.pairing.dropped_failures for match in matches)
-        passed += f"; {counted(lost, 'failing case')} did not run again" * bool(lost)
+        if lost:
+            passed += f"; {counted(lost, 'failing case')} did not run again"
         new = self.comparison.new
         lacking = count_forward_only(new.tables) if "cause" in new.columns else Counter()
         labels = [match.new_label for match in matches if match.new_label in outcomes]
@@ -102,9 +105,8 @@ class DiffSummary:
         lines = [
             f"The old run is incomplete: {one_line(problem)}" for problem in (old.problems if old else [])
         ]
-        lines += [f"{new.path} is a bare file, which cannot tell whether its run is complete."] * (
-            not new.manifest
-        )
+        if not new.manifest:
+            lines.append(f"{new.path} is a bare file, which cannot tell whether its run is complete.")
         if old and not self.comparison.side_by_side and not any(match.pairing.shared for match in matches):
             lines.append("The runs share no case on any device. To compare two devices, name both with -d.")
         return lines

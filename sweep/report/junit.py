@@ -51,15 +51,14 @@ def junit_xml(overview: Overview) -> str:
 def _describe(test: Element, groups: Sequence[Group], manifest: Manifest | None) -> None:
     verdicts: Counter[str] = Counter()
     for group in groups:
-        verdicts[group.kind.status + " (known)" * group.kind.known] += group.rows
+        verdicts[group.kind.status + (" (known)" if group.kind.known else "")] += group.rows
     if failing := sorted((group for group in groups if group.kind.failed), key=lambda group: -group.rows):
         cases = sum(group.rows for group in failing)
         rows = [row for group in failing for row in group.examples[: max(1, EXAMPLES // len(failing))]]
         message = f"{cases:,} of {counted(verdicts.total(), 'case')} failed, such as {rows[0]['case']}"
         lines = [line[2:] for row in rows for line in example_lines(row, manifest)]
-        lines += [f"and {cases - len(rows):,} more; `sweep show RUN --where failed` lists them"] * (
-            cases > len(rows)
-        )
+        if cases > len(rows):
+            lines.append(f"and {cases - len(rows):,} more; `sweep show RUN --where failed` lists them")
         SubElement(test, "failure", type=failing[0].kind.status, message=message).text = "\n".join(lines)
     elif all(group.kind.known or group.kind.status == Status.UNSUPPORTED for group in groups):
         SubElement(test, "skipped", message=shorten(one_line(groups[0].examples[0]["message"]), WIDTH))

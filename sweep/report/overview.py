@@ -51,8 +51,9 @@ def read_groups(results: Results) -> list[Group]:
             some = some.take(pc.sort_indices(pc.binary_length(some["case"])))
             kept = some.filter(some.select(keys).to_pandas().groupby(keys).cumcount().to_numpy() < EXAMPLES)
     examples: dict[Kind, list[dict[str, Any]]] = {kind: [] for kind in counts}
-    for row in kept.to_pylist() if kept else ():
-        examples[Kind(*map(row.get, keys))].append(row)
+    if kept:
+        for row in kept.to_pylist():
+            examples[Kind(*map(row.get, keys))].append(row)
     return [Group(kind, rows, examples[kind]) for kind, rows in counts.items()]
 
 

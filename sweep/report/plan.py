@@ -35,7 +35,7 @@ def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -
         lines += _counts({reason: _amount(count, census) for reason, count in invalid.most_common()})
     if filtered := census["filtered"]:
         lines.append(
-            f"Filtered out {_amount(filtered, census)} combination{'s' * (filtered > 1)} by `where`."
+            f"Filtered out {_amount(filtered, census)} combination{'s' if filtered > 1 else ''} by `where`."
         )
     if census["duplicates"]:
         lines.append(f"Merged {counted(census['duplicates'], 'repeated case')}.")

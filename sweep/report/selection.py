@@ -110,8 +110,10 @@ def _condition(text: str, results: Results) -> Condition:
     expression = Expression(text, f"--where {quote(text)}", NAMES, {**dict.fromkeys(_ANY_TEXT, ()), **texts})
     names = sorted(expression.names)
     # The op tells which axes there are.
-    names += ["op"] * ("op" in results.columns or any(name in PER_AXIS for name in names))
-    names += ["padding_mode"] * ("padding" in names)
+    if "op" in results.columns or any(name in PER_AXIS for name in names):
+        names.append("op")
+    if "padding" in names:
+        names.append("padding_mode")
 
     def holds(row: Mapping[str, Any]) -> bool:
         named = {name: _Label(row[name]) for name in _DEVICE_COLUMNS if row.get(name) in short}

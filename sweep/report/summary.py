@@ -113,7 +113,9 @@ class Summary:
             ]
         known = sum(one.cases["known"] for one in self.tallies.values())
         return problems or [
-            VerdictLine("PASSED", checked[0] + f"; known failures in {counted(known, 'case')}" * bool(known))
+            VerdictLine(
+                "PASSED", checked[0] + (f"; known failures in {counted(known, 'case')}" if known else "")
+            )
         ]
 
     def status_rows(self) -> list[list[str]]:
@@ -126,7 +128,7 @@ class Summary:
         devices = [[label] for label in self.tallies]
         if self.manifest:
             devices = [[device["label"], device["platform"]] for device in self.manifest["devices"]]
-        rows = [["device", *["platform"] * bool(self.manifest), *kinds.values(), *met]]
+        rows = [["device", *(["platform"] if self.manifest else []), *kinds.values(), *met]]
         for names in devices:
             one = self.tallies.get(names[0], DeviceTally())
             rows.append(
@@ -148,8 +150,9 @@ class Summary:
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
                 lines.append(offer_to_accept(cases, cause))
-        for device in self.manifest["devices"] if self.manifest else ():
-            lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
+        if self.manifest:
+            for device in self.manifest["devices"]:
+                lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
         return [*lines, *(self.manifest or {}).get("notes", [])]
 
     def narrowed(self) -> list[str]:
@@ -161,7 +164,8 @@ class Summary:
                 for dtype in CHOICES["dtype"]
                 if (narrow := one.cases[f"narrow {dtype}"])
             ]
-            lines += [f"{label} is imprecise in {', '.join(shares)}"] * bool(shares)
+            if shares:
+                lines.append(f"{label} is imprecise in {', '.join(shares)}")
         return lines
 
     @cached_property
@@ -176,7 +180,9 @@ class Summary:
         rows = agreement_rows(shown, most_kinds=_SHOWN_KINDS // len(shown))
         rows[0][0] = f"{HEADING} (tensors)"
         lines = format_table(rows, left=(0, len(rows[0]) - 1))
-        return lines + [f"and {counted(len(found) - len(shown), 'more pair')}"] * (len(found) > len(shown))
+        return lines + (
+            [f"and {counted(len(found) - len(shown), 'more pair')}"] if len(found) > len(shown) else []
+        )
 
     def skipped(self) -> list[str]:
         lines = []
@@ -261,7 +267,7 @@ def _rule_lines(met: Sequence[Mapping[str, Any]], kind: str) -> list[str]:
         for text, by_device in cases.items()
     ]
     others = len(lines[_SHOWN_RULES:])
-    return lines[:_SHOWN_RULES] + [f"and {others:,} more, under `known` in manifest.json"] * bool(others)
+    return lines[:_SHOWN_RULES] + ([f"and {others:,} more, under `known` in manifest.json"] if others else [])
 
 
 def _listing(heading: str, lines: Sequence[str], width: int) -> list[str]:
@@ -287,9 +293,10 @@ def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]
     if counts:
         checked, planned = map(sum, zip(*counts.values(), strict=True))
         yield share_in_words(checked, planned, " checked")
-    for label, (checked, planned) in counts.items() if len(counts) > 1 else ():
-        if checked < _NEARLY_ALL * planned:
-            yield f"{label} checked {share_in_words(checked, planned)}"
+    if len(counts) > 1:
+        for label, (checked, planned) in counts.items():
+            if checked < _NEARLY_ALL * planned:
+                yield f"{label} checked {share_in_words(checked, planned)}"
     if labels := [label for label, one in by_device.items() if one["forward_only"]]:
         yield f"{' and '.join(labels)} {'is' if len(labels) == 1 else 'are'} forward only"
 

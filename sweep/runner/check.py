@@ -85,8 +85,9 @@ class Checker:
             for number, outcome in outcomes.items():
                 new = self.judge(questions[number], outcome)
                 seen[number] = list(map(_worse, seen[number], new)) if number in seen else new
-                for expected in questions[number] if last_use and not repeats_left else ():
-                    expected.release()
+                if last_use and not repeats_left:
+                    for expected in questions[number]:
+                        expected.release()
             # Do not repeat a case that broke its process, as it has been rerun already.
             sound = [number for number, outcome in outcomes.items() if not outcome.fault]
         return list(seen.values())
@@ -196,12 +197,13 @@ def _notes_after_acquittal(row: Row, answer: Computed, expected: Expected) -> li
     kept = (note for note in row.notes if note.fact not in _SUSPICIONS)
     notes = [Fact.IMPRECISE(**one.details) if one.fact is Fact.WRONG else one for one in kept]
     overflowed = int(np.count_nonzero(np.isfinite(expected.rounded) & ~np.isfinite(answer.values)))
-    notes += [Fact.OVERFLOW(elements=overflowed)] * bool(overflowed and not expected.has_nonfinite)
-    return [*notes, Fact.WINOGRAD(), *[Fact.SOME_TERMS()] * row.weak]
+    if overflowed and not expected.has_nonfinite:
+        notes.append(Fact.OVERFLOW(elements=overflowed))
+    return [*notes, Fact.WINOGRAD(), *([Fact.SOME_TERMS()] if row.weak else [])]
 
 
 def _reconsider(first: Sighting, second: Sighting) -> None:
-    row, other = first.row, "other " * (first.row.case.fill == "integers")
+    row, other = first.row, "other " if first.row.case.fill == "integers" else ""
     # Rounding on integers must not explain away a failure that its own second opinion did not.
     if second.row.status in ALWAYS_FAILING or (second.row.cause == WINOGRAD and not row.failed):
         _overrule(first, second, Fact.RERUN_CONVICTED(other=other))

@@ -116,4 +116,4 @@ def name_of_exit(code: int) -> str:
 
 def describe_exit(code: int) -> str:
     name = name_of_exit(code)
-    return name if code >= 0 else f"was killed by {name}" + f" (signal {-code})" * name.isupper()
+    return name if code >= 0 else f"was killed by {name}" + (f" (signal {-code})" if name.isupper() else "")

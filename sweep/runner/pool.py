@@ -97,8 +97,9 @@ class Pool:
 
     def _feed(self, team: Team, schedule: _Schedule, states: DeviceStates) -> None:
         reason = self._site.why_deserted(team)
-        for label in team if reason else ():
-            states.lost.setdefault(label, str(reason))
+        if reason:
+            for label in team:
+                states.lost.setdefault(label, str(reason))
         if states.lost.keys() >= set(team):
             lost = {label: states.lost[label] for label in team}
             while schedule.queues[team]:

@@ -267,7 +267,7 @@ class DeviceProcess:
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
         meaning, self._suspicion = self._suspicion * (-code in (signal.SIGSEGV, signal.SIGBUS)), ""
-        message = self._with_output(f"{meaning}: " * bool(meaning) + f"the worker {describe_exit(code)}")
+        message = self._with_output((f"{meaning}: " if meaning else "") + f"the worker {describe_exit(code)}")
         return _Ended(
             Fault(Status.CRASH, message, meaning or name_of_exit(code), killed=code == -signal.SIGKILL)
         )

@@ -118,5 +118,6 @@ def replies(device: Device, pack: list[Job]) -> Iterator[Reply]:
             yield index, dict.fromkeys(job.case.tensors, answer)
         else:
             places.append(index)
-    for index, answers in device.run([pack[place] for place in places]) if places else ():
-        yield places[index], answers
+    if places:
+        for index, answers in device.run([pack[place] for place in places]):
+            yield places[index], answers

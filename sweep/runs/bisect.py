@@ -72,8 +72,8 @@ def search(releases: Sequence[str], attempt: Callable[[str], Outcome], say: Call
     for end, flag, wanted, verb in ((bad, "--bad", False, "fails"), (good, "--good", True, "passes")):
         if (verdict := is_good(end)) is not wanted:
             seen = {True: "passes", False: "fails too", None: "is skipped"}[verdict]
-            cure = f"give {flag} one on which the case {verb}" + ", or try --with or --python" * (
-                verdict is None
+            cure = f"give {flag} one on which the case {verb}" + (
+                ", or try --with or --python" if verdict is None else ""
             )
             raise IncompleteRun(f"{flag} {releases[end]} {seen}, so no release is named; {cure}")
     untried = set(range(len(releases)))
@@ -155,7 +155,7 @@ def _run_case(request: Request, package: str, release: str, packages: dict[str, 
     for row in rows:
         check = row["tensor"], row["fill"]
         if row["failed"]:
-            failures[check] = row["status"] + f" ({row['cause']})" * bool(row["cause"])
+            failures[check] = row["status"] + (f" ({row['cause']})" if row["cause"] else "")
         elif row["status"] == Status.UNSUPPORTED:
             reasons.append(f"{row['tensor']} is unsupported: {one_line(row['message'])}")
         elif finished.manifest["complete"]:
@@ -206,8 +206,12 @@ def _one_device(devices: list[str]) -> DeviceSpec:
 def _packages_of(spec: DeviceSpec, package: str) -> list[str]:
     device = spec.device_class
     names = ["numpy", *_ALSO_NEEDS.get(spec.back_end, [])]
-    names += device.packages.values() if issubclass(device, Runtime) else ["torch"] * (not spec.plug_in)
-    names += ["torch"] * spec.runs_own_code
+    if issubclass(device, Runtime):
+        names += device.packages.values()
+    elif not spec.plug_in:
+        names.append("torch")
+    if spec.runs_own_code:
+        names.append("torch")
     # Builds such as onnxruntime-gpu hold the same files as onnxruntime.
     return [name for name in names if not (name == "onnxruntime" and package.startswith("onnxruntime-"))]
 

@@ -114,12 +114,12 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
             state.write_carried(carried)
             if not objections:
                 state.keep_as_good(tonight.folder)
-    refusal = f"{'INCOMPLETE: ' * is_incomplete}{run} is not kept as good: {'; '.join(objections)}"
+    refusal = f"{'INCOMPLETE: ' if is_incomplete else ''}{run} is not kept as good: {'; '.join(objections)}"
     fixed = len({*lines_of(before)} - {*lines_of(carried)})
     return [
         refusal if objections else f"{run} is now the last good night.",
         f"Carried forward: {counted(len(lines_of(carried)), 'failing case')}."
-        + f" No longer carried: {fixed:,}." * bool(fixed),
+        + (f" No longer carried: {fixed:,}." if fixed else ""),
         *(
             f"No longer checked on {label}, so not fixed: {counted(len(cases), 'case')}, "
             f"such as `{min(cases, key=len)}`"

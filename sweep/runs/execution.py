@@ -192,8 +192,9 @@ def _run_chunks(work: Work) -> bool:
         display.begin(total, *progress)
         try:
             for result in work.pool.run(chunks, states):
-                for row in result.rows if request.plan.layers else ():
-                    row.layers = request.plan.layers.get(row.case, "")
+                if request.plan.layers:
+                    for row in result.rows:
+                        row.layers = request.plan.layers.get(row.case, "")
                 batch = result.batch or Batch.of(result.rows)
                 with disk_errors(folder.path):
                     journal.add(
@@ -263,7 +264,8 @@ def _finish(
             folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
         tallies = tally(folder.exported_tables)
         problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
-        problems += [stopped_by] * bool(stopped_by)
+        if stopped_by:
+            problems.append(stopped_by)
         manifest = manifest | {
             "known": manifest["known"] | {"met": met},
             "ledger": make_ledger(manifest, tallies),

@@ -56,11 +56,12 @@ class Progress:
 
     def show_failures(self, rows: Iterable[Row]) -> None:
         """The first few, so that nobody waits for the summary to start on a fix."""
-        for row in rows if self._shown and len(self._shown_cases) < _FIRST_FAILURES else ():
-            key = row.device, row.case.line
-            if row.failed and key not in self._shown_cases and len(self._shown_cases) < _FIRST_FAILURES:
-                self._shown_cases.add(key)
-                self.say(f"failed on {row.device}: {row.case}: {row.tensor} {row.status}")
+        if self._shown and len(self._shown_cases) < _FIRST_FAILURES:
+            for row in rows:
+                key = row.device, row.case.line
+                if row.failed and key not in self._shown_cases and len(self._shown_cases) < _FIRST_FAILURES:
+                    self._shown_cases.add(key)
+                    self.say(f"failed on {row.device}: {row.case}: {row.tensor} {row.status}")
 
     def end(self) -> None:
         if self._bar is not None:

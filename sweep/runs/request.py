@@ -160,9 +160,8 @@ def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
     if has_tensors and config not in shipped_configs():
         return read_folder(expanded(config), config)
     parsed = load_config(config, given)
-    parsed.notes += [
-        f"This is the shipped config. To run your folder of tensors, write ./{config}"
-    ] * has_tensors
+    if has_tensors:
+        parsed.notes.append(f"This is the shipped config. To run your folder of tensors, write ./{config}")
     return parsed
 
 

@@ -52,10 +52,12 @@ Agreements = dict[tuple[str, str], dict[Kind, Agreement]]
 
 def agreements(tables: Tables, pairs: Sequence[tuple[str, str]]) -> Agreements:
     found: Agreements = {pair: defaultdict(Agreement) for pair in pairs}
-    for table in in_whole_cases(tables(COLUMNS)) if pairs else ():
-        table = table.filter(pc.field("digest").is_valid())
-        for pair, kind, one in _in_table(table, pairs) if len(table) else ():
-            found[pair][kind].add(one)
+    if pairs:
+        for table in in_whole_cases(tables(COLUMNS)):
+            table = table.filter(pc.field("digest").is_valid())
+            if len(table):
+                for pair, kind, one in _in_table(table, pairs):
+                    found[pair][kind].add(one)
     return found
 
 

@@ -39,12 +39,14 @@ def audit_run(path: Path, tables: Tables, manifest: Manifest) -> Audit:
     audit = audit_rows(tables, manifest["plan"]["cases"], manifest)
     faults = audit.missing + audit.surplus
     ledger = manifest.get("ledger") if manifest["finished"] and not faults else None
-    for label, counts in ledger["devices"].items() if ledger else ():
-        faults += [
-            f"{label} has {counted(count, f'{name} row')} where the run counted {counts['tensors'][name]:,}"
-            for name, count in audit.outcomes[label].items()
-            if count != counts["tensors"][name]
-        ]
+    if ledger:
+        for label, counts in ledger["devices"].items():
+            faults += [
+                f"{label} has {counted(count, f'{name} row')} "
+                f"where the run counted {counts['tensors'][name]:,}"
+                for name, count in audit.outcomes[label].items()
+                if count != counts["tensors"][name]
+            ]
     if faults:
         cure = "restore the file, or start a new run"
         raise BadInput(f"{path}: its rows are not those of its manifest: {'; '.join(faults)}; {cure}")
@@ -92,9 +94,10 @@ def _asked_for(table: pa.Table) -> Array:
 def _dealt(label: str, cases: int, manifest: Manifest | None) -> tuple[Array, Array]:
     """Which of the plan's cases the device was given, and which of those it has finished."""
     dealt, owed = np.full((2, cases), manifest is None)
-    for shard, finished in _shards(label, manifest) if manifest else ():
-        for stretch in shard.stretches(cases):
-            dealt[stretch.start : stretch.stop], owed[stretch.start : stretch.stop] = True, finished
+    if manifest:
+        for shard, finished in _shards(label, manifest):
+            for stretch in shard.stretches(cases):
+                dealt[stretch.start : stretch.stop], owed[stretch.start : stretch.stop] = True, finished
     return dealt, owed
 
 

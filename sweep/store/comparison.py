@@ -88,8 +88,11 @@ class Comparison:
         return [
             f"{self.new.path} has only {match.pairing.old_own_kept:,} of the old run's "
             f"{counted(match.pairing.old_own, 'case')} on {match.name}"
-            + f", and lacks {match.pairing.dropped_failures:,} that failed"
-            * bool(match.pairing.dropped_failures)
+            + (
+                f", and lacks {match.pairing.dropped_failures:,} that failed"
+                if match.pairing.dropped_failures
+                else ""
+            )
             + "; run the same config and options"
             for match in self.matches
             if match.new_label in self.new.labels and not self._covers(match.pairing)

@@ -34,12 +34,15 @@ def unchecked(failures: Failures, tables: Tables) -> tuple[Failures, Failures]:
     declined: Failures = defaultdict(dict)
     absent = {label: dict(cases) for label, cases in failures.items()}
     lines = pa.array(lines_of(failures), pa.string())
-    for table in tables(["device", "case", "tensor", "status"]) if failures else ():
-        for row in table.filter(pc.field("case").isin(lines)).to_pylist():
-            label, line = row["device"], row["case"]
-            absent.get(label, {}).pop(line, None)
-            if row["status"] == Status.UNSUPPORTED and row["tensor"] in failures.get(label, {}).get(line, ()):
-                declined[label].setdefault(line, []).append(row["tensor"])
+    if failures:
+        for table in tables(["device", "case", "tensor", "status"]):
+            for row in table.filter(pc.field("case").isin(lines)).to_pylist():
+                label, line = row["device"], row["case"]
+                absent.get(label, {}).pop(line, None)
+                if row["status"] == Status.UNSUPPORTED and row["tensor"] in failures.get(label, {}).get(
+                    line, ()
+                ):
+                    declined[label].setdefault(line, []).append(row["tensor"])
     return dict(declined), {label: cases for label, cases in absent.items() if cases}
 
 
@@ -95,9 +98,10 @@ class NightState:
     def _checked_when_good(self) -> dict[str, list[str]]:
         """For each device of the last good night, the tensors that it checked in any case."""
         found: set[tuple[str, str]] = set()
-        for table in self.good.tables(["device", "tensor", "status"]) if self.good.path.exists() else ():
-            checked = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
-            found.update(zip(checked["device"].to_pylist(), checked["tensor"].to_pylist(), strict=True))
+        if self.good.path.exists():
+            for table in self.good.tables(["device", "tensor", "status"]):
+                checked = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
+                found.update(zip(checked["device"].to_pylist(), checked["tensor"].to_pylist(), strict=True))
         return {label: [name for name in TENSORS if (label, name) in found] for label, _ in found}
 
     def write_carried(self, carried: Failures) -> None:

@@ -34,9 +34,10 @@ class Journal:
         address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         self._database = sqlite3.connect(address, uri=True, timeout=_LOCK_SECONDS)
         self._database.executescript(_TABLES)
-        for column in FACT_COLUMNS if create else ():
-            with suppress(sqlite3.OperationalError):  # the column is there already
-                self._database.execute(f"ALTER TABLE blames ADD COLUMN {column} TEXT")
+        if create:
+            for column in FACT_COLUMNS:
+                with suppress(sqlite3.OperationalError):  # the column is there already
+                    self._database.execute(f"ALTER TABLE blames ADD COLUMN {column} TEXT")
 
     def close(self) -> None:
         self._database.close()

@@ -46,10 +46,11 @@ def todays_manifest(stored: dict[str, Any]) -> dict[str, Any]:
         {"remarks": [], "require_checked": None, "saturates": False, "libraries": None} | one
         for one in stored["devices"]
     ]
-    for one in devices if stored["format_version"] == 1 else ():
-        module, _, name = one["back_end"].partition(":")
-        built_in = module.startswith("sweep.") and _BACK_ENDS.get(name)
-        one["back_end"] = built_in or one["target"].partition(":")[0]
+    if stored["format_version"] == 1:
+        for one in devices:
+            module, _, name = one["back_end"].partition(":")
+            built_in = module.startswith("sweep.") and _BACK_ENDS.get(name)
+            one["back_end"] = built_in or one["target"].partition(":")[0]
     met = [{"example_passes": False} | one for one in stored["known"]["met"]]
     return {
         **stored,

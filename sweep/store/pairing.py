@@ -80,7 +80,7 @@ def read_rows(results: Results, labels: Collection[str]) -> dict[str, Array]:
     counts, start = dict.fromkeys(labels, 0), 0
     plan = results.origin["plan"] if results.origin and not results.lacks_for_an_audit else None
     columns = ["case_id", "device", "tensor", "status", "failed", "known", "digest", "error_ratio"]
-    for table in results.tables(columns + ["case_number"] * bool(plan)):
+    for table in results.tables(columns + (["case_number"] if plan else [])):
         rows = np.empty(len(table), _ROW)
         tensors = _codes(table["tensor"], TENSORS).astype(np.uint64)
         rows["key"] = hex_numbers(table["case_id"]) << _TENSOR_BITS | tensors

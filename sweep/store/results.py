@@ -94,12 +94,13 @@ class Results:
         """The rows at these places, in that order. A place of -1 gives a row of nulls."""
         wanted = np.unique(numbers[numbers >= 0])
         parts, start = [SCHEMA.empty_table().select(list(dict.fromkeys(columns)))], 0
-        for table in self.tables(columns) if len(wanted) else ():
-            low, high = np.searchsorted(wanted, [start, start + len(table)])
-            parts.append(table.take(wanted[low:high] - start))
-            start += len(table)
-            if high == len(wanted):
-                break
+        if len(wanted):
+            for table in self.tables(columns):
+                low, high = np.searchsorted(wanted, [start, start + len(table)])
+                parts.append(table.take(wanted[low:high] - start))
+                start += len(table)
+                if high == len(wanted):
+                    break
         return pa.concat_tables(parts).take(pa.array(np.searchsorted(wanted, numbers), mask=numbers < 0))
 
     def _audit_bare_file(self) -> Audit:
@@ -173,7 +174,12 @@ def _folder_of(path: Path) -> RunFolder | None:
         return RunFolder(path)
     beside = RunFolder(path.parent)
     # A finished run's CSV may have been edited, so it speaks for itself.
-    own = [beside.manifest, beside.parquet, beside.journal, *[beside.csv] * beside.journal.exists()]
+    own = [
+        beside.manifest,
+        beside.parquet,
+        beside.journal,
+        *([beside.csv] if beside.journal.exists() else []),
+    ]
     return beside if path in own and beside.manifest.exists() else None
 
 

@@ -86,7 +86,7 @@ def known_rule_text(
     """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
     where = Expression(finding.rule or "false", "a rule")
     shows_alone = finding.reproduced and not trial.company and not trial.is_flaky
-    lines = [*(one.case for one in failures), *[finding.minimal_case] * shows_alone]
+    lines = [*(one.case for one in failures), *([finding.minimal_case] if shows_alone else [])]
     keys: dict[str, Any] = {
         "reason": shorten(one_line(f"{title(finding)}: {finding.symptom}"), 200),
         "device": finding.device,
@@ -176,7 +176,7 @@ def run_script(script: Path, python: str | None) -> tuple[int, str]:
         )
     except subprocess.TimeoutExpired:
         return 1, "Timeout"
-    ending = f"\nIt {describe_exit(done.returncode)}." * (done.returncode not in (0, 1))
+    ending = f"\nIt {describe_exit(done.returncode)}." if done.returncode not in (0, 1) else ""
     return done.returncode, done.stdout.decode(errors="replace").rstrip() + ending
 
 

@@ -138,7 +138,8 @@ class Inquiry:
             all_fused = all(
                 "fused" in case.features for case in self.history.some_cases(self.failing, _STARTS)
             )
-            return ["The bug is in the convolution: it fails without the ops around it too."] * all_fused
+            note = "The bug is in the convolution: it fails without the ops around it too."
+            return [note] if all_fused else []
         if not replace(trial, case=bare).run(prober).passed:
             return []
         return ["The bug is in the fusion: the same convolution passes without the ops around it."]

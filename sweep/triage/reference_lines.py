@@ -18,7 +18,7 @@ def reference_lines(case: Case, tensor: str) -> list[str]:
         return [f"expected = gy.sum(axis={(0, *range(2, 2 + case.rank))})"]
     x = f"(x - {case.zero_point})" if case.zero_point else "x"
     x = f"np.maximum({x}, 0)" if case.pre == "relu" else x
-    lines = ["# The reference: plain loops in float64.", *[f"taken = {x}"] * (x != "x")]
+    lines = ["# The reference: plain loops in float64.", *([f"taken = {x}"] if x != "x" else [])]
     lines += _sums(case, tensor, "x" if x == "x" else "taken")
     return lines + _after_the_sums(case) if tensor == "output" else lines
 

@@ -88,12 +88,16 @@ def write_script(
         "import sys",
         "",
         "import numpy as np",
-        *['np.seterr(invalid="ignore")'] * trial.case.source.nonfinite,
+        *(['np.seterr(invalid="ignore")'] if trial.case.source.nonfinite else []),
         *device.repro_setup(info),
     ]
     lines = [
         *_precautions(evidence, sighting),
-        *['data = np.load(__file__.removesuffix(".py") + ".npz")'] * (seed is None and not is_inline),
+        *(
+            ['data = np.load(__file__.removesuffix(".py") + ".npz")']
+            if seed is None and not is_inline
+            else []
+        ),
     ]
     for number, case in enumerate(trial.company):
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
@@ -231,7 +235,7 @@ def simple_data(case: Case, seed: int) -> tuple[Job, list[str]]:
     """A job like the case's own, and the lines that make its operands, not yet rounded."""
     own, fill = make_job(case).operands, "integers" if case.source.thinned else case.fill
     rng = np.random.RandomState((seed + case.seed) % 2**32)
-    lines = [f"rng = np.random.RandomState({(seed + case.seed) % 2**32})"] * (fill != "ones")
+    lines = [f"rng = np.random.RandomState({(seed + case.seed) % 2**32})"] if fill != "ones" else []
     operands: dict[str, Array] = {}
     for role, shape, dtype, layout in case.operands:
         original, name, format = own[role], SYMBOLS[role], FORMATS[dtype]

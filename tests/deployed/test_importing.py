@@ -158,7 +158,7 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
     arrays = dict(np.load(second := "layers/0002_conv1d.npz"))
     arrays["output"][1, 2, 3] ^= 2
     np.savez(second, **arrays)
-    rows = run_on_integers("./layers", "cpu", out="run", progress=False)
+    rows = sweep.run("./layers", "cpu", out="run", progress=False)
     assert list(zip(rows.device, rows.failed, strict=True)) == [
         ("cpu", False),
         ("file", False),
@@ -169,7 +169,7 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
     assert "output of layer 1.2 in 0002_conv1d.npz is wrong" in summary
     assert (f"--data {workdir / second} -d file" in summary, "sweep explain" in summary) == (True, False)
     with pytest.raises(sweep.BadInput, match="tensors are fixed"):
-        run_on_integers("./layers", "cpu", set={"stride": 1})
+        sweep.run("./layers", "cpu", set={"stride": 1})
 
 
 def test_a_cudnn_error(workdir):

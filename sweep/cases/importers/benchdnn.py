@@ -99,7 +99,7 @@ def is_selected(descriptor: str, options: BatchOptions) -> bool:
         r"(\\?)([+?(){}|])", lambda found: found[2] if found[1] else f"\\{found[2]}", options.match
     )
     pattern = re.sub(r"\[:(\w+):\]", lambda found: _POSIX_CLASSES.get(found[1], ""), pattern)
-    pattern = "\\" * pattern.startswith("*") + pattern
+    pattern = ("\\" if pattern.startswith("*") else "") + pattern
     words = [
         f"--{name.replace('_', '-')}={value}"
         for name, value in vars(options).items()

@@ -296,7 +296,7 @@ def _depthwise(values: Mapping[str, Any], sources: Mapping[str, str]) -> dict[st
         raise BadInput("a depthwise layer needs its in_channels; add them")
     keys = {"in_channels": channels, "groups": channels}
     keys["out_channels"] = channels * values.get("multiplier", 1)
-    for key in ("groups", *["out_channels"] * ("multiplier" in values)):
+    for key in ("groups", *(["out_channels"] if "multiplier" in values else [])):
         if values.get(key, keys[key]) != keys[key]:
             raise BadInput(f"column {quote(sources[key])}: this depthwise layer has {keys[key]}; correct it")
     return keys | {key: values[key] for key in keys if key in values}

@@ -63,5 +63,5 @@ def descriptor_of(case: Case) -> str:
         f"i{a}{n}o{a}{o}k{a}{k}s{a}{s}d{a}{d - 1}p{a}{p}"
         for a, n, o, k, s, d, p in zip(AXES[-case.rank :], *columns, strict=True)
     ]
-    groups = f"g{case.groups}" * (case.groups > 1)
+    groups = f"g{case.groups}" if case.groups > 1 else ""
     return "_".join([f"{groups}mb{case.batch}", f"ic{case.in_channels}oc{case.out_channels}", *axes])

@@ -132,7 +132,7 @@ def dtype_of_operands(of_input: str, of_weight: str) -> str:
 def valid_case(transposed: bool, rank: int, **keys: Any) -> Case:
     if not 1 <= rank <= 3:
         raise Skip("a case has 1 to 3 axes")
-    case = Case.of(**keys | {"op": f"conv{'_transpose' * transposed}{rank}d"})
+    case = Case.of(**keys | {"op": f"conv{'_transpose' if transposed else ''}{rank}d"})
     if reason := why_invalid(case):
         raise Skip(f"it is no valid case: {reason}")
     return case

@@ -75,8 +75,9 @@ class Graph:
                 self._shapes[value.name] = [dim.dim_value for dim in kind.shape.dim]
         constants = {one.name: one for one in graph.initializer}
         for node in graph.node:
-            for name in names_read_by(node) if node.op_type != "Shape" else ():
-                self._users[name].append(node)
+            if node.op_type != "Shape":
+                for name in names_read_by(node):
+                    self._users[name].append(node)
             if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
                 constants[node.output[0]] = node.attribute[0].t
         for name, tensor in constants.items():

@@ -96,21 +96,24 @@ class Layer:
             x = before.input[0] if (before := graph.maker(x, "Pad", "Relu")) else x
             of_x, of_w = graph.maker(x, DEQUANTIZE), graph.maker(w, DEQUANTIZE)
             if not (of_x and of_w):
-                self.left_out += ["the quantization of only one operand"] * bool(of_x or of_w)
+                if of_x or of_w:
+                    self.left_out.append("the quantization of only one operand")
                 return {}
             (x, w), zero, scale = (of_x.input[0], of_w.input[0]), input_of(of_x, 2), of_w.input[1]
             weights_zero, axis = input_of(of_w, 2), attributes_of(of_w).get("axis", 1)
             is_askew = prod(graph.shape(scale) or ()) > 1 and axis != (node.op_type == "ConvTranspose")
-            self.left_out += ["scales along another axis than the output channels"] * is_askew
+            if is_askew:
+                self.left_out.append("scales along another axis than the output channels")
         dtype = graph.dtype(x if graph.dtype(x) != "undefined" else zero)
         if dtype not in QUANTIZED_DTYPES:
             raise Skip(f"it is quantized to {dtype}, and a case to int8 or uint8")
         zero_point = graph.value(zero) if zero else [0]
-        self.left_out += ["a zero point that is computed, for which 0 stands"] * (zero_point is None)
-        self.left_out += [f"a weight in {graph.dtype(w)}, for which int8 stands"] * (graph.dtype(w) != "int8")
-        self.left_out += ["the weight's zero point"] * bool(
-            weights_zero and any(graph.value(weights_zero) or ())
-        )
+        if zero_point is None:
+            self.left_out.append("a zero point that is computed, for which 0 stands")
+        if graph.dtype(w) != "int8":
+            self.left_out.append(f"a weight in {graph.dtype(w)}, for which int8 stands")
+        if weights_zero and any(graph.value(weights_zero) or ()):
+            self.left_out.append("the weight's zero point")
         scales = "channel" if prod(graph.shape(scale) or ()) > 1 else "tensor"
         return {"dtype": dtype, "scales": scales, "zero_point": (zero_point or [0])[0]}
 
@@ -138,7 +141,8 @@ class Layer:
             automatic = replace(case, padding=mode, padding_after=None, output_padding=(0,) * case.rank)
             if not why_invalid(automatic) and not any(self._given.get("output_padding") or ()):
                 return automatic
-        self.left_out += ["auto_pad beside output_shape or output_padding"] * mode.startswith("same")
+        if mode.startswith("same"):
+            self.left_out.append("auto_pad beside output_shape or output_padding")
         return case
 
     def _with_op_before(self, case: Case, x: str) -> Case:
@@ -167,7 +171,8 @@ class Layer:
             )
             if not why_invalid(padded):
                 relu = graph.maker(graph.before_rounding(node.input[0]), "Relu")
-                self.left_out += ["a Relu before its Pad"] * bool(relu and relu.output[0] not in graph.taken)
+                if relu and relu.output[0] not in graph.taken:
+                    self.left_out.append("a Relu before its Pad")
                 return padded
         self.left_out.append("a preceding Pad, which the size includes")
         return case
@@ -187,12 +192,13 @@ class Layer:
             return ["an output that is not quantized"]
         if (dtype := graph.dtype(zero) if zero else "uint8") != case.dtype:
             return [f"an output in {dtype}"]
-        return ["the output's own zero point"] * ((graph.value(zero) if zero else [0]) != [case.zero_point])
+        zero_point = graph.value(zero) if zero else [0]
+        return [] if zero_point == [case.zero_point] else ["the output's own zero point"]
 
     def _ops_after(self, is_quantized: bool) -> tuple[list[str], str]:
         """As far as each value has no other use, which a fusion needs. With the name of the last result."""
         graph, given = self._graph, self._given
-        steps = ["add"] * bool(self.node.op_type == "FusedConv" and input_of(self.node, 3))
+        steps = ["add"] if self.node.op_type == "FusedConv" and input_of(self.node, 3) else []
         if activation := given.get("activation", b"").decode():
             parameters = tuple(given.get("activation_params", ()))
             step = (

@@ -158,10 +158,11 @@ def _fix_dimensions(graph: Any, sizes: Mapping[str, int], imported: Imported) ->
         cure = suggest(name, names) if names else "leave it out, as the model has none"
         raise BadInput(f"--dim: the model has no dynamic dimension {quote(name)}; {cure}")
     # A model whose inputs were made dynamic after its export still holds the old shapes of all else.
-    for value in _inner_values(graph) if dynamic else ():
-        kind = value.type.tensor_type
-        if kind.HasField("shape") and not any(dim.dim_param for dim in kind.shape.dim):
-            kind.ClearField("shape")
+    if dynamic:
+        for value in _inner_values(graph):
+            kind = value.type.tensor_type
+            if kind.HasField("shape") and not any(dim.dim_param for dim in kind.shape.dim):
+                kind.ClearField("shape")
     chosen = dict(sizes)
     for name, axis, _ in dynamic:
         if name not in chosen and axis == 0:

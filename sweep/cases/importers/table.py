@@ -140,9 +140,12 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
             case = case_of_row(*used, cells)
         except Skip as skip:
             return skip
-        for heading, key, cell in zip(*used, cells, strict=True) if case and "case" not in keys else ():
-            if key in DEFAULTS and is_empty(key, cell):
-                imported.remarks[f"Where column {quote(heading)} has no value, the default was taken."] = None
+        if case and "case" not in keys:
+            for heading, key, cell in zip(*used, cells, strict=True):
+                if key in DEFAULTS and is_empty(key, cell):
+                    imported.remarks[
+                        f"Where column {quote(heading)} has no value, the default was taken."
+                    ] = None
         given = dict(zip(used[1], cells, strict=True))
         if case and ("fill" in given.get("case", "") or not is_empty("fill", given.get("fill", ""))):
             imported.with_a_fill.add(case)
@@ -159,9 +162,10 @@ def _read_rows(headings: Sequence[str], rows: Rows, imported: Imported, sheet: s
                 imported.add(
                     "a table", f"{sheet}row {number}", found, "" if layer is None else cells[layer].strip()
                 )
-        for place, seen in doubtful.items() if found and not isinstance(found, Irrelevant) else ():
-            if len(seen) < _MOST_DISTINCT_CELLS and not is_empty("", cells[place]):
-                seen[cells[place].strip()] += 1
+        if found and not isinstance(found, Irrelevant):
+            for place, seen in doubtful.items():
+                if len(seen) < _MOST_DISTINCT_CELLS and not is_empty("", cells[place]):
+                    seen[cells[place].strip()] += 1
     for place, seen in doubtful.items():
         values = list(filter(could_be_a_value, seen))
         if (
@@ -183,7 +187,7 @@ def _doubtful_columns(headings: Sequence[str], keys: Sequence[str | None]) -> li
     """A column of whole case lines leaves nothing for another to change, and sweep's own are known."""
     if _is_our_own(headings) or ("case" in keys and not any(key and "kernel" in key for key in keys)):
         return []
-    unnamed_index = [0] * (not headings[0])
+    unnamed_index = [0] if not headings[0] else []
     others = (place for place, key in enumerate(keys) if not key and place not in unnamed_index)
     return [place for place in others if not is_a_remark(headings[place])]
 

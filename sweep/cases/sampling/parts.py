@@ -112,7 +112,9 @@ class Part:
             offered = {i: values for i, values in offered.items() if len(values) <= _MOST_PAIRED_CHOICES}
             for i, j in itertools.permutations(offered, 2):
                 done = settled[i, row[i], j]
-                for value in () if done.issuperset(offered[j]) else offered[j]:
+                if done.issuperset(offered[j]):
+                    continue
+                for value in offered[j]:
                     if value in done or tries[i, row[i], j, value] == _TRIES_FOR_A_PAIR:
                         continue
                     if not (budget := budget - 1):
@@ -135,7 +137,8 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     reads = {condition: _columns_read(condition, rank) for condition in filters}
     ties: list[Iterable[str]] = [*tied_columns(rank), *reads.values()]
     # Only here, as a tie changes the cases that a seed samples.
-    ties += [DEPLOYMENT_KEYS] * grid.asks_for_deployment
+    if grid.asks_for_deployment:
+        ties.append(DEPLOYMENT_KEYS)
     for step in grid.steps:
         if any(word in step.alternatives.items for word in PADDING_WORDS):
             ties.append(columns_of("padding", rank))
@@ -148,7 +151,7 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     for tie in ties:
         joined = set(tie) - {"op"}
         joined = joined.union(*(group for group in groups if group & joined))
-        groups = [group for group in groups if not group & joined] + [joined] * bool(joined)
+        groups = [group for group in groups if not group & joined] + ([joined] if joined else [])
     # A filter on the op alone goes with the first part.
     owner = {one: next((group for group in groups if group & reads[one]), groups[0]) for one in filters}
     return [Part(grid, group, (one for one in filters if owner[one] is group)) for group in groups]

@@ -84,11 +84,14 @@ def torch_function(name: str, call: Call) -> str:
         operands = [values["gy"], x, values["w"], constant(shapes.get("b", [0])), *geometry, constant(mask)]
         wanted = [type if asked else "!torch.none" for type, asked in zip(types, mask, strict=True)]
         y = emit("aten.convolution_backward", operands, *wanted)[mask.index(True)]
-        for axis, n in enumerate(shapes["x"]) if is_padded and mask[0] else ():
-            cropped = tensor(shapes["x"][: axis + 1] + padded[axis + 1 :])
-            (y,) = emit(
-                "aten.slice.Tensor", [y, *map(constant, (axis, rest[axis][0], rest[axis][0] + n, 1))], cropped
-            )
+        if is_padded and mask[0]:
+            for axis, n in enumerate(shapes["x"]):
+                cropped = tensor(shapes["x"][: axis + 1] + padded[axis + 1 :])
+                (y,) = emit(
+                    "aten.slice.Tensor",
+                    [y, *map(constant, (axis, rest[axis][0], rest[axis][0] + n, 1))],
+                    cropped,
+                )
     head = f"func.func @{name}({', '.join(': '.join(value) for value in values.values())}) -> {y[1]} {{"
     return "\n  ".join([head, *lines, f"return {y[0]} : {y[1]}"]) + "\n}"
 

@@ -52,7 +52,7 @@ def convolve(builder: Any, call: Call, x: Any, w: Any, b: Any = None, **more: An
         ]
         x, pads = builder.emit(nn.pad(x, widths, TVM_PADS[call.pre])), (0,) * len(pads)
     x = builder.emit(nn.relu(x)) if call.pre == "relu" else x
-    op = getattr(nn, f"conv{len(call.stride)}d{'_transpose' * call.transposed}")
+    op = getattr(nn, f"conv{len(call.stride)}d{'_transpose' if call.transposed else ''}")
     given = {"output_padding": call.output_padding} if call.transposed else {}
     y = builder.emit(
         op(x, w, groups=call.groups, strides=call.stride, padding=pads, dilation=call.dilation, **given)

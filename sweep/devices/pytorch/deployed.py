@@ -114,14 +114,14 @@ def on_engine(engine: str) -> Callable[..., Any]:
             raise NotImplementedError("PyTorch's quantized ops take no negative padding")
         if pre in ("replicate", "circular") or (pre == "reflect" and x.ndim == 5):
             raise NotImplementedError(f"PyTorch cannot pad this quantized tensor by {pre}")
-        op = f"conv{'_transpose' * is_transposed}{x.ndim - 2}d"
+        op = f"conv{'_transpose' if is_transposed else ''}{x.ndim - 2}d"
         takes_relu = tuple(post[:1]) == ("relu",) and not is_transposed
         of_sum = (of_y[0], middle_of(str(x.dtype))) if needs_rounding_first(post) else of_y
 
         def convolve(x: Any, w: Any, b: Any, **given: Any) -> Any:
             order = ("stride", "padding", "output_padding", "dilation", "groups")
             packed = getattr(ops, f"{op}_prepack")(w, b, *(given[key] for key in order if key in given))
-            return getattr(ops, op + "_relu" * takes_relu)(x, packed, *of_sum)
+            return getattr(ops, op + ("_relu" if takes_relu else ""))(x, packed, *of_sum)
 
         bias = None if b is None else (b.double() * sx * sw).float()
         try:

@@ -153,8 +153,9 @@ class Placed:
             operand.storage = operand.storage.to(device)
         self.tensors = {role: operand.view() for role, operand in self.operands.items()}
         self.kernel: str | None = None
-        for name in job.case.tensors[1:] if for_autograd else ():
-            self.tensors[OPERAND_OF[name]].requires_grad_()
+        if for_autograd:
+            for name in job.case.tensors[1:]:
+                self.tensors[OPERAND_OF[name]].requires_grad_()
 
     def stages(
         self, forward: Forward = functional, backward: Backward | None = None, refusal: Refusal = unsupported

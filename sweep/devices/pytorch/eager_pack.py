@@ -84,8 +84,9 @@ def _run(jobs: Mapping[int, Job], device: torch.device, watchful: bool) -> tuple
                     one.known = bytes_of(one.tensor.cpu()) if watchful else None
                     held.append(one)
             # Backward could undo what forward did to an operand.
-            for role, operand in placed.operands.items() if job.case.tensors[-1] not in names else ():
-                held.append(_Held(index, role, _dense(operand.storage), operand.pristine))
+            if job.case.tensors[-1] not in names:
+                for role, operand in placed.operands.items():
+                    held.append(_Held(index, role, _dense(operand.storage), operand.pristine))
 
     twins = {one: one.twin for one in held if one.twin is not None}
     fetched = _together([*(one.tensor for one in held), *twins.values()], torch.device("cpu"))

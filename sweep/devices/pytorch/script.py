@@ -68,8 +68,10 @@ def define_run_case(
     rounding, placing = [], []
     for role, shape, dtype, layout_name in case.operands:
         name, layout = SYMBOLS[role], lay_out(shape, layout_name if strides else "contiguous")
-        how = f", {layout.strides}, {layout.offset}, {layout.storage_size}" * (
-            layout != lay_out(shape, "contiguous")
+        how = (
+            f", {layout.strides}, {layout.offset}, {layout.storage_size}"
+            if layout != lay_out(shape, "contiguous")
+            else ""
         )
         rounding.append(f"{name} = as_array(place({name}, {device}, torch.{dtype}))")
         placing.append(f"{name}_ = place({name}, {device}, torch.{dtype}{how})")

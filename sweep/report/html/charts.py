@@ -39,7 +39,7 @@ class _Axis:
         bins = np.array_split(np.arange(len(values)), min(len(values), MOST_BINS) if numeric else len(values))
         labels = [" to ".join(dict.fromkeys(map(_word, (values[one[0]], values[one[-1]])))) for one in bins]
         bin_of_value = np.repeat(np.arange(len(bins) + 1), [*map(len, bins), 1])
-        return cls(name, pa.array(values), bin_of_value, labels + ["none"] * (None in found))
+        return cls(name, pa.array(values), bin_of_value, labels + (["none"] if None in found else []))
 
     def codes(self, column: pa.ChunkedArray) -> Array:
         codes: Array = self.bin_of_value[

@@ -69,7 +69,7 @@ def accelerators_of(spec: DeviceSpec) -> set[str]:
     elif spec.options.get("platform") == "cpu":
         return set()
     else:
-        text = " ".join([spec.target, spec.options.get("target", ""), *["gpu"] * bool(spec.plug_in)])
+        text = " ".join([spec.target, spec.options.get("target", ""), *(["gpu"] if spec.plug_in else [])])
     return {kind for kind, words in _WORDS.items() if words.search(text.lower())}
 
 

@@ -25,7 +25,7 @@ def problems(evidence: Evidence) -> list[str]:
     """What leaves the test incomplete."""
     stints = evidence.stints
     found = [f"{one.spec.argument} was given up: {one_line(one.lost)}" for one in stints if one.lost]
-    return found + ["the device checked no case of calibration"] * (not stints[1].checked)
+    return found + (["the device checked no case of calibration"] if not stints[1].checked else [])
 
 
 def failures(evidence: Evidence) -> list[str]:
@@ -42,7 +42,7 @@ def verdict(evidence: Evidence) -> str:
     if failing := failures(evidence):
         return f"FAILED: {' and '.join(failing)}; {checked}"
     known = sum(len({row.case for row in one.rows if row.known}) for one in evidence.stints)
-    return f"PASSED: {checked}" + f"; known failures in {counted(known, 'case')}" * bool(known)
+    return f"PASSED: {checked}" + (f"; known failures in {counted(known, 'case')}" if known else "")
 
 
 def markdown(evidence: Evidence) -> str:

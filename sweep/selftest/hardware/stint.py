@@ -58,7 +58,8 @@ def run_stint(request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], 
             stint.rows += result.rows
             blames |= {blame.case_id: blame for blame in result.blames}
         stint.seconds, stint.lost = time.monotonic() - began, states.lost.get(spec.label, "")
-    for row in stint.rows if blames else ():
-        if row.tensor == "output" and (blame := blames.get(row.case.id)):
-            row.status, row.notes, row.failed, row.known = blame.status, [blame.note], True, False
+    if blames:
+        for row in stint.rows:
+            if row.tensor == "output" and (blame := blames.get(row.case.id)):
+                row.status, row.notes, row.failed, row.known = blame.status, [blame.note], True, False
     return stint
