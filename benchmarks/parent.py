@@ -2,8 +2,8 @@
 
     python benchmarks/parent.py [ARGUMENTS OF sweep run]
 
-It runs the sweep, `dense -d cpu` by default, and counts only the parent's own processor time: for the plan
-before the first case, while the cases run, and for the files after the last.
+It runs the sweep, `dense -d cpu` on whole numbers by default, and counts only the parent's own processor time:
+for the plan before the first case, while the cases run, and for the files after the last.
 """
 
 import sys
@@ -35,7 +35,10 @@ def main():
     timed(execution, "_run_chunks", "running")
     timed(execution, "_finish", "writing the files")
     with tempfile.TemporaryDirectory() as out:
-        app(["run", *(sys.argv[1:] or ["dense", "-d", "cpu"]), "--out", out], standalone_mode=False)
+        app(
+            ["run", *(sys.argv[1:] or ["dense", "-d", "cpu", "--set", "fill=integers"]), "--out", out],
+            standalone_mode=False,
+        )
     cases = requests[0].plan.census.cases
     for stage, spent in [*seconds.items(), ("in all", seconds.total())]:
         print(f"{stage}: {1e6 * spent / cases:.0f} us a case, {cases / spent:,.0f} cases a second")

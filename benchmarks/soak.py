@@ -55,7 +55,7 @@ def main():
     parser.add_argument("--parent-kills", type=int, default=5)
     parser.add_argument("--every", type=float, default=1, help="the mean seconds between other kills")
     parser.add_argument("out", type=Path)
-    parser.add_argument("arguments", nargs="*", default=["dense"])
+    parser.add_argument("arguments", nargs="*", default=["dense", "--set", "fill=integers"])
     options = parser.parse_args()
     unbroken, broken = options.out / "unbroken", options.out / "broken"
     code = start(options.arguments, unbroken).wait()

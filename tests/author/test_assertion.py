@@ -10,6 +10,7 @@ import pytest
 import torch.nn.functional as F
 
 import sweep
+import sweep.assertion.kept
 from tests.support import ROOT, cli, environment, sizes
 
 LINES = [f"conv2d in_channels={n} size=4 kernel=2 grads=none" for n in range(1, 12)]
@@ -43,6 +44,7 @@ def test_a_failure_is_explained_replayed_and_remembered_until_it_is_fixed(workdi
     absolute.argtypes, absolute.restype = [ctypes.c_double], ctypes.c_double
 
     def check(kept=8):
+        sweep.assertion.kept._calls.clear()  # as in a new run of the tests
         sweep.assert_correct(
             conv2d=lambda *given: drops_channels(*given, kept=kept, scale=absolute(-1)), config=LINES
         )

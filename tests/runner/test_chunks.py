@@ -3,13 +3,12 @@ import random
 import pandas as pd
 import pytest
 
-import sweep
 from sweep.devices.spec import parse_devices
 from sweep.model.shard import Shard
 from sweep.runner import chunks as chunking
 from sweep.runner.chunks import Chunker
 from sweep.triage.history import RunningOrder
-from tests.support import ROOT, needs_xla, plan_of
+from tests.support import ROOT, needs_xla, plan_of, run_on_integers
 
 pytestmark = pytest.mark.slow
 
@@ -56,12 +55,12 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     random.Random(0).shuffle(lines)
     devices = ["cpu", "xla,platform=cpu,compile=fast"]
     monkeypatch.setattr(chunking, "WINDOW", 30)  # so that there are two
-    packed = sweep.run(lines, devices, out="packed")
+    packed = run_on_integers(lines, devices, out="packed")
     assert list(packed.case.unique()) == lines
     monkeypatch.undo()
     monkeypatch.chdir(workdir)
     monkeypatch.setattr("sweep.devices.pytorch.xla.Xla.pack_size_with", lambda options: 1)
-    pd.testing.assert_frame_equal(sweep.run(lines, devices, out="single"), packed)
+    pd.testing.assert_frame_equal(run_on_integers(lines, devices, out="single"), packed)
 
 
 def test_explain_knows_the_order_in_which_each_part_of_a_merged_run_met_its_cases(monkeypatch):

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.known.rules import shipped_rules
 from sweep.model.line import parse_line
 from tests.support import ROOT, cli, lines_of, needs_xla, run_on_integers, sizes, write_cases
 
@@ -66,7 +65,7 @@ def test_from_a_red_run_with_two_bugs_to_a_green_one(kernel):
     assert row["symptom"] == "only the last row: off by a constant +3"
     rows = sweep.load("run")
     failing = set(rows[rows.failed].case)
-    assert {line for one in findings for line in lines_of(GRID, where=one["rule"])} == failing
+    assert {line for one in findings for line in lines_of(GRID, twins=True, where=one["rule"])} == failing
     assert f"2 findings in {len(failing)} failing cases." in printed
     for finding in findings:
         assert finding["rule"] in printed
@@ -174,11 +173,11 @@ def test_a_known_bug_of_xla_gets_a_script_that_shows_it(workdir):
 
 @needs_xla
 def test_a_shipped_bug_on_the_users_own_grid_is_named_and_gets_no_new_report(workdir):
-    line = "conv2d in_channels=4 out_channels=4 size=3 kernel=1 groups=2 fill=nonfinite"
+    line = "conv2d in_channels=4 out_channels=4 size=1 kernel=1 groups=2 fill=nonfinite"
     done = cli("run", write_cases([line]), "-d", "xla,compile=fast", "--out", "run")
-    (finding,), printed = explained("--budget", 5)
-    (rule,) = {one for one in shipped_rules() if str(one) == finding["library_bug"]}
-    assert (done.returncode, rule.reason in done.stdout, rule.reason in printed) == (1, True, True)
+    (finding,), printed = explained("--budget", 1)
+    assert done.returncode == 1
+    assert all("xla_nan_across_groups" in text for text in (finding["library_bug"], done.stdout, printed))
     assert not finding["issue"]
     assert not list(Path("run").rglob("*.md"))
 
@@ -188,7 +187,7 @@ def test_a_kernel_that_always_fails_gets_no_rule_and_its_report_names_no_folder(
     sweep.run(sizes(5, 6, 7), [device], out=workdir / "run")
     (finding,), printed = explained("--budget", 5)
     assert (finding["rule"], "No condition was found" in printed) == (None, True)
-    assert "where =" not in Path("run", finding["known_rule"]).read_text()
+    assert 'where = "false"' in Path("run", finding["known_rule"]).read_text()
     report = Path("run", finding["issue"]).read_text()
     assert "see kernel.py" in report
     assert str(workdir) not in report

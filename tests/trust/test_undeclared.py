@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import sweep
 from tests.runs import invoke
-from tests.support import cli, install_mine, needs, plan_of, sizes, write_cases
+from tests.support import ROOT, cli, environment, install_mine, needs, plan_of, sizes, write_cases
 
 slow = pytest.mark.slow
 
@@ -34,7 +34,7 @@ KERNEL = """
         if size == 7:
             return Misspelt.apply(x, w)
         if size == 8:
-            torch._cdist_forward(x.bfloat16(), x.bfloat16(), 3, None)
+            torch.cdist(x.bfloat16(), x.bfloat16(), 3)
         return F.conv2d(x, w)
 
     def conv1d_transpose(*given):
@@ -84,6 +84,8 @@ import os
 from sweep import plugin
 
 class Mine(plugin.Runtime):
+    compute = print
+
     def hardware(self):
         raise getattr(plugin, os.environ["TROUBLE"])("no card")
 """
@@ -95,7 +97,7 @@ def test_a_default_device_may_be_absent_but_not_broken(workdir, monkeypatch, tro
     install_mine(PLUG_IN, monkeypatch)
     monkeypatch.setenv("TROUBLE", trouble)
     Path("c.toml").write_text(f'default_devices = ["cpu", "mine"]\ncases = {sizes(4)}')
-    done = cli("run", "c.toml")
+    done = cli("run", "c.toml", env=environment(PYTHONPATH=f"{ROOT}:{workdir}"))
     assert (done.returncode, "mine is installed but does not start" in done.stdout) == (code, bool(code))
 
 

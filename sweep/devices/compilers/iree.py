@@ -94,4 +94,6 @@ class Iree(FromTorchDialect):
     def limit(self, call: Call) -> str | None:
         if call.dtype == "float64" and self.settings["target"] in ("vulkan", "metal"):
             return f"IREE has no float64 on {self.settings['target']}"
+        if call.dtype == "float64" and "gelu" in call.post:
+            return "IREE has no erf in float64"
         return super().limit(call)
