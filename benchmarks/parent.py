@@ -2,8 +2,8 @@
 
     python benchmarks/parent.py [ARGUMENTS OF sweep run]
 
-It runs the sweep, `dense -d cpu` on whole numbers by default, and counts only the parent's own processor time:
-for the plan before the first case, while the cases run, and for the files after the last.
+It runs the sweep, `dense -d cpu` on whole numbers by default, and counts only the parent's own processor
+time: for the plan before the first case, while the cases run, and for the files after the last.
 """
 
 import sys

@@ -16,17 +16,16 @@ _PROBES = np.array([-50, -3.5, -2, -0.7, 0.3, 1.5, 2.8, 50])
 _MOST_OPS = 16
 # Constants in float16 err by less than this, and gelu's approximation by tanh errs by more at -3.5.
 _RELATIVE_TOLERANCE = 0.02
+# Each gets the node's attributes, and then its inputs.
 _OPS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Mul": np.multiply,
-    "Div": np.divide,
-    "Erf": np.vectorize(erf),
-    "Relu": relu,
-    "Sigmoid": sigmoid,
-    "Clip": lambda x, least=None, most=None, **named: np.clip(
-        x, named.get("min", least), named.get("max", most)
-    ),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
+    "Add": lambda _, a, b: a + b,
+    "Mul": lambda _, a, b: a * b,
+    "Div": lambda _, a, b: np.divide(a, b),
+    "Erf": lambda _, x: np.vectorize(erf)(x),
+    "Relu": lambda _, x: relu(x),
+    "Sigmoid": lambda _, x: sigmoid(x),
+    "Clip": lambda given, x, low=None, high=None: np.clip(x, given.get("min", low), given.get("max", high)),
+    "HardSigmoid": lambda given, x: np.clip(given.get("alpha", 0.2) * x + given.get("beta", 0.5), 0, 1),
 }
 
 
@@ -52,13 +51,15 @@ def _result(graph: Graph, node: Any, values: dict[str, Any]) -> Any:
     """None unless the node is one of these ops, on known values and scalar constants."""
     if node.op_type in (QUANTIZE, DEQUANTIZE):
         return values.get(node.input[0])
+    if node.op_type not in _OPS:
+        return None
     operands = []
     for name in node.input:
         constant = graph.value(name) or []
         if name not in values and len(constant) != 1:
             return None
         operands.append(values[name] if name in values else float(constant[0]))
-    return _OPS[node.op_type](*operands, **attributes_of(node)) if node.op_type in _OPS else None
+    return _OPS[node.op_type](attributes_of(node), *operands)
 
 
 def _step_with(result: Any) -> str | None:
