@@ -132,6 +132,7 @@ def test_exported_layers_keep_their_steps(workdir, opset):
         ("zeros", torch.sigmoid, "post=sigmoid"),
         ("zeros", lambda x: F.leaky_relu(x, 0.2), "post=leaky_relu"),
         ("reflect", lambda x: F.gelu(x, approximate="tanh"), "pre=reflect"),
+        ("replicate", lambda x: x.clamp(0, 127), "pre=replicate"),
     ]
     model = torch.nn.Sequential()
     for mode, function, _ in layers:

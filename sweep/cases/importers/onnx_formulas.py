@@ -12,10 +12,10 @@ import numpy as np
 from sweep.cases.importers.onnx_graph import DEQUANTIZE, QUANTIZE, Graph, attributes_of
 from sweep.model.steps import POST_STEPS, relu, sigmoid
 
-_PROBES = np.array([-50, -3.5, -2, -0.7, 0.3, 1.5, 2.8, 50])
+_PROBES = np.array([-1e6, -3.5, -2, -0.7, 0.3, 1.5, 2.8, 1e6])
 _MOST_OPS = 16
-# Constants in float16 err by less than this, and gelu's approximation by tanh errs by more at -3.5.
-_RELATIVE_TOLERANCE = 0.02
+# Constants in the half types err by less than this, and gelu's approximation by tanh errs by more at -3.5.
+_RELATIVE_TOLERANCE = 0.005
 # Each gets the node's attributes, and then its inputs.
 _OPS: dict[str, Callable[..., Any]] = {
     "Add": lambda _, a, b: a + b,
