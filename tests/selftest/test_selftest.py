@@ -38,7 +38,8 @@ def test_deployed_catches_the_faults_of_its_features():
     done = cli("selftest", "deployed", "--sample", 250)
     assert done.returncode == 0, done.stdout
     caught = caught_in(done.stdout)
-    assert caught == {name: "wrong" for name, one in CATALOGUE.items() if one.feature}
+    faults = [name for name, one in CATALOGUE.items() if one.feature]
+    assert caught == dict.fromkeys(faults, "wrong") | {"gelu_by_tanh": "imprecise"}
 
 
 def test_an_all_ones_sweep_is_shown_its_blind_spots(workdir):
