@@ -21,6 +21,7 @@ from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.keys import RANKS
 from sweep.model.line import why_invalid
+from tests.forked import run_forked
 
 ROOT = Path(__file__).parent.parent
 SWEEP = [sys.executable, "-m", "sweep"]
@@ -52,7 +53,10 @@ def environment(**extra):
 
 
 def cli(*arguments, env=None, **options):
-    command = [*SWEEP, *map(str, arguments)]
+    arguments = list(map(str, arguments))
+    if not (env or options):
+        return run_forked(arguments, environment(), timeout=300)
+    command = [*SWEEP, *arguments]
     return subprocess.run(
         command, capture_output=True, text=True, env=env or environment(), timeout=300, **options
     )

@@ -7,6 +7,7 @@ import sweep
 from sweep.cases.config import read_source
 from sweep.cases.expression import Expression
 from sweep.cases.sampling import shipped
+from sweep.model.twins import naming_its_fill
 from tests.support import ROOT, cli, lines_of, plan_of, rules_for, shows_its_bug
 
 pytestmark = pytest.mark.slow
@@ -64,7 +65,8 @@ def test_each_example_shows_its_bug_on_cpu_and_in_a_file_that_only_calls_pytorch
     """
     devices = ["cpu:0", kernel(source.format("")), kernel(source.format(".double()"), "wide.py")]
     rules = rules_for("cpu")
-    rows = sweep.run([line for one in rules for line in one.examples], devices, known="upstream", out="run")
+    lines = [naming_its_fill(line) for one in rules for line in one.examples]
+    rows = sweep.run(lines, devices, known="upstream", out="run")
     assert not rows.failed.any()
     hardware = json.loads(Path("run/manifest.json").read_text())["devices"][0]["hardware"]
     # The first two were seen with AVX2, and need not show where oneDNN takes other kernels.

@@ -16,6 +16,7 @@ from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
 from sweep.model.job import count_poison
 from sweep.model.line import parse_line
+from sweep.model.twins import naming_its_fill
 from tests.support import (
     ROOT,
     cli,
@@ -49,8 +50,10 @@ def test_each_rules_example_shows_its_bug_and_spares_its_pack(workdir, device):
     rules = [one for one in rules_for(device) if not one.cured_by and "target=" not in one.device[0]]
     # Each of its examples takes many seconds to compile, so two stand for all.
     rules = rules[:2] if device == "inductor" else rules
-    lines = list(dict.fromkeys(line for one in rules for line in one.examples))
-    rows = sweep.run([GOOD, *lines], [device + ",compile=fast" * (device == "inductor")], known="upstream")
+    lines = list(dict.fromkeys(naming_its_fill(line) for one in rules for line in one.examples))
+    rows = sweep.run(
+        [naming_its_fill(GOOD), *lines], [device + ",compile=fast" * (device == "inductor")], known="upstream"
+    )
     assert not rows.failed.any()
     assert statuses(rows, case=GOOD) == ["exact"] * 3
     assert [one.reason for one in rules if not shows_its_bug(one, rows)] == []

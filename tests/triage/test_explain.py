@@ -101,7 +101,7 @@ def test_an_error_a_crash_and_a_hang_are_shrunk(kernel):
     lines = [
         f"conv2d size=6 kernel=3 {key}" for key in ("", "stride=3", "out_channels=6", "batch=4 bias=true")
     ]
-    sweep.run(lines, [kernel(source)], timeout=1, out="run")
+    run_on_integers(lines, [kernel(source)], timeout=1, out="run")
     findings, _ = explained("--budget", 8)
     assert {one["status"]: one["minimal_case"] for one in findings} == {
         "error": "conv2d size=1 kernel=1 stride=1x3",
