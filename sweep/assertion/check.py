@@ -153,7 +153,7 @@ class _Assertion:
         """Last time's failures first, and then the config."""
         given = self.arguments.run_options
         defaults |= {"fail_fast": True, "supported": "sample" in given, "no_csv": "out" not in given}
-        for only in filter(None, [self.kept.failing_lines()]):
+        if only := self.kept.failing_lines():
             request = self._request(spec, defaults | given, only)
             if (finished := execute(request, self.progress)).failed:
                 return request, finished

@@ -124,11 +124,12 @@ class Config:
         """From the comments of a list of case lines."""
         found: dict[Case, list[str]] = {}
         is_named = COMMENT in self.source.text and not _is_toml(self.source)
-        if is_named:
-            for text in self.source.text.split("\n"):
-                line, _, names = text.partition(COMMENT)
-                if names and (line := line.partition("#")[0].strip()):
-                    found.setdefault(parse_line(line), []).extend(layer_names(names.strip()))
+        if not is_named:
+            return found
+        for text in self.source.text.split("\n"):
+            line, _, names = text.partition(COMMENT)
+            if names and (line := line.partition("#")[0].strip()):
+                found.setdefault(parse_line(line), []).extend(layer_names(names.strip()))
         return found
 
 

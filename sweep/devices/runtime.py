@@ -19,7 +19,7 @@ from sweep.model.job import NO_GRADIENTS, NVIDIA_PLATFORMS, Answer, Computed, De
 from sweep.model.keys import AUTO_PADDINGS
 from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
-from sweep.model.twins import paired, turns
+from sweep.model.twins import paired
 
 
 class Runtime(Device):
@@ -100,15 +100,13 @@ class Runtime(Device):
                     # A lone job may come from a pack that failed, so each of its tensors runs apart.
                     packs[call.dtype, call.is_a_graph, len(jobs) == 1 and tensor].append(calls)
         for pack in packs.values():
-            (firsts, _), *second = turns(pack)
-            twins = second[0][0] if second else []
-            answers = self._answers([one[1] for one in firsts], [one[1] for one in twins], len(jobs) == 1)
-            # In reverse, so that a call which ran twice keeps its first answer.
-            by_tensor = {
-                (index, call.tensor): answer
-                for (index, call), answer in reversed(list(zip([*firsts, *twins], answers, strict=True)))
-            }
-            yield from ((index, {tensor: answer}) for (index, tensor), answer in by_tensor.items())
+            firsts = [pair[0][1] for pair in pack]
+            # A call that has no twin runs again in that one's place, and keeps its first answer.
+            twins = [pair[-1][1] for pair in pack] if max(map(len, pack)) > 1 else []
+            answers = self._answers(firsts, twins, is_alone=len(jobs) == 1)
+            for place, calls in enumerate(pack):
+                for (index, call), answer in zip(calls, answers[place :: len(pack)], strict=False):
+                    yield index, {call.tensor: answer}
 
     def _refusal(self, call: Call) -> Answer | None:
         if call.tensor != "output" and not self.has_gradient(call):

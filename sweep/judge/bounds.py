@@ -76,10 +76,11 @@ def _curved_bounds(expected: Expected, part: slice) -> Bounds:
     before = bounds_of(head, part)
     if is_decisive(head):
         before = Bounds(*[np.minimum(before.close, _SLACK_BEFORE_A_CURVE * head.step)] * 2)
-    computing = _CURVE_ROUNDINGS * (FLOAT64 if format is FLOAT64 else FLOAT32).unit
+    wide = FLOAT64 if format is FLOAT64 else FLOAT32
+    computing = _CURVE_ROUNDINGS * wide.unit
     narrow = computing + _NARROW_CURVE_ROUNDINGS * (format if format.is_half else BFLOAT16).unit
     # The tail of a curve reaches the subnormals, which hardware may flush to zero.
-    flushed = (FLOAT64 if format is FLOAT64 else FLOAT32).smallest_normal + format.smallest_subnormal
+    flushed = wide.smallest_normal + format.smallest_subnormal
     return Bounds(
         expected.carried(before.close, part, format.unit + computing, computing) + flushed,
         expected.carried(before.narrow, part, narrow, narrow) + flushed + format.smallest_normal,

@@ -40,7 +40,7 @@ def _hidden(job: Job) -> Array:
 def _gains(job: Job) -> Iterator[float]:
     """The opposite sign shows what lay below a step's range, and a small gain what lay above it."""
     case, gain = job.case, 1.0
-    if capped := next((step for step in case.post_steps if step.shows[1] < np.inf), None):
+    if capped := next((step for step in case.post_steps if step.is_capped), None):
         reached = next(values for step, values in step_inputs(case, job.operands) if step is capped)
         gain = 2.0 ** min(frexp(capped.shows[1])[1] - 1 - frexp(np.abs(reached).max(initial=0))[1], 0)
         if capped.is_curved:

@@ -101,7 +101,7 @@ class _Errors:
         spread = _rms(self._expected.spread, axes)
         # Sums that cancel down to the rounding of their terms have no digits to lose, and an activation may
         # have cut them off. A few sums may be small by chance.
-        is_capped = any(step.shows[1] < np.inf for step in self._expected.job.case.post_steps)
+        is_capped = any(step.is_capped for step in self._expected.job.case.post_steps)
         has_digits = (size > 4 * self.unit * spread) & (not is_capped)
         by_chance = 4 / sqrt(self.values.size / error.size) * (self.coherence() if axes else 1)
         size = np.maximum(size, spread * np.where(has_digits, by_chance, max(by_chance, 1)))

@@ -54,17 +54,16 @@ class KnownFailures:
     def mark(self, sightings: Sequence[Sighting]) -> RuleCounts:
         cases: set[tuple[int, str, Case]] = set()
         for sighting in sightings:
-            if self._expectations:
-                row, rules = sighting.row, self._rules(sighting.row.case)
-                for number, rule in rules.items():
-                    if rule.concerns(row) and row.status is not Status.UNSUPPORTED:
-                        cases.add((number, "covered", row.case))
-                        if row.failed:
-                            cases.add((number, "failed", row.case))
-                if row.failed and (excuse := self._excuse(sighting, rules)) is not None:
-                    cases.add((excuse, "known", row.case))
-                    row.failed, row.known = False, True
-                    row.notes.insert(0, Fact.KNOWN(rule=str(rules[excuse])))
+            row, rules = sighting.row, self._rules(sighting.row.case)
+            for number, rule in rules.items():
+                if rule.concerns(row) and row.status is not Status.UNSUPPORTED:
+                    cases.add((number, "covered", row.case))
+                    if row.failed:
+                        cases.add((number, "failed", row.case))
+            if row.failed and (excuse := self._excuse(sighting, rules)) is not None:
+                cases.add((excuse, "known", row.case))
+                row.failed, row.known = False, True
+                row.notes.insert(0, Fact.KNOWN(rule=str(rules[excuse])))
         self._name_bugs([one for one in sightings if one.row.failed])
         return RuleCounts((number, self._spec.label, kind) for number, kind, _ in cases)
 

@@ -122,13 +122,14 @@ def _conditions(pickled: bytes) -> list[tuple[_InForce, Expression, set[str]]]:
 def _expectations(pickled: bytes, cases: Sequence[Case]) -> Expectations:
     found: Expectations = {}
     conditions = _conditions(pickled)
-    if conditions:
-        for case in cases:
-            keys = case.flat()
-            for (number, rule, labels), where, listed in conditions:
-                if case.line in listed or where.holds(keys):
-                    for label in labels:
-                        found.setdefault((case.line, label), {})[number] = rule
+    if not conditions:
+        return found
+    for case in cases:
+        keys = case.flat()
+        for (number, rule, labels), where, listed in conditions:
+            if case.line in listed or where.holds(keys):
+                for label in labels:
+                    found.setdefault((case.line, label), {})[number] = rule
     return found
 
 

@@ -68,6 +68,11 @@ class Step:
     # How large the values inside it are, whose rounding reaches the result. It gets absolute values.
     inner_size: Callable[..., Any] = lambda y: 0
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether large inputs hide an error, as they do past the 6 of relu6."""
+        return self.shows[1] < inf
+
 
 POST_STEPS = {
     "batchnorm": Step(

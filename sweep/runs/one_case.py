@@ -55,14 +55,15 @@ def in_own_process(request: Request) -> Request:
 def with_tf32(devices: Sequence[DeviceSpec], case: Case) -> list[DeviceSpec]:
     """PyTorch's default for cuDNN is TF32, so that is what the user's model ran with."""
     result = list(devices)
-    if case.dtype == "float32":
-        for spec in devices:
-            if spec.back_end == "cuda" and "tf32" not in spec.options:
-                items = [item for item in spec.argument.split(",") if not item.startswith("name=")]
-                (variant,) = parse_devices([",".join([*items, "tf32=on"])])
-                if all(
-                    (one.target, one.options, one.python) != (variant.target, variant.options, variant.python)
-                    for one in result
-                ):
-                    result.insert(result.index(spec) + 1, variant)
+    if case.dtype != "float32":
+        return result
+    for spec in devices:
+        if spec.back_end == "cuda" and "tf32" not in spec.options:
+            items = [item for item in spec.argument.split(",") if not item.startswith("name=")]
+            (variant,) = parse_devices([",".join([*items, "tf32=on"])])
+            if all(
+                (one.target, one.options, one.python) != (variant.target, variant.options, variant.python)
+                for one in result
+            ):
+                result.insert(result.index(spec) + 1, variant)
     return result

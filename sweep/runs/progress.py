@@ -56,12 +56,13 @@ class Progress:
 
     def show_failures(self, rows: Iterable[Row]) -> None:
         """The first few, so that nobody waits for the summary to start on a fix."""
-        if self._shown and len(self._shown_cases) < _FIRST_FAILURES:
-            for row in rows:
-                key = row.device, row.case.line
-                if row.failed and key not in self._shown_cases and len(self._shown_cases) < _FIRST_FAILURES:
-                    self._shown_cases.add(key)
-                    self.say(f"failed on {row.device}: {row.case}: {row.tensor} {row.status}")
+        if not self._shown or len(self._shown_cases) >= _FIRST_FAILURES:
+            return
+        for row in rows:
+            key = row.device, row.case.line
+            if row.failed and key not in self._shown_cases and len(self._shown_cases) < _FIRST_FAILURES:
+                self._shown_cases.add(key)
+                self.say(f"failed on {row.device}: {row.case}: {row.tensor} {row.status}")
 
     def end(self) -> None:
         if self._bar is not None:

@@ -52,12 +52,13 @@ Agreements = dict[tuple[str, str], dict[Kind, Agreement]]
 
 def agreements(tables: Tables, pairs: Sequence[tuple[str, str]]) -> Agreements:
     found: Agreements = {pair: defaultdict(Agreement) for pair in pairs}
-    if pairs:
-        for table in in_whole_cases(tables(COLUMNS)):
-            table = table.filter(pc.field("digest").is_valid())
-            if len(table):
-                for pair, kind, one in _in_table(table, pairs):
-                    found[pair][kind].add(one)
+    if not pairs:
+        return found
+    for table in in_whole_cases(tables(COLUMNS)):
+        table = table.filter(pc.field("digest").is_valid())
+        if len(table):
+            for pair, kind, one in _in_table(table, pairs):
+                found[pair][kind].add(one)
     return found
 
 

@@ -34,15 +34,14 @@ def unchecked(failures: Failures, tables: Tables) -> tuple[Failures, Failures]:
     declined: Failures = defaultdict(dict)
     absent = {label: dict(cases) for label, cases in failures.items()}
     lines = pa.array(lines_of(failures), pa.string())
-    if failures:
-        for table in tables(["device", "case", "tensor", "status"]):
-            for row in table.filter(pc.field("case").isin(lines)).to_pylist():
-                label, line = row["device"], row["case"]
-                absent.get(label, {}).pop(line, None)
-                if row["status"] == Status.UNSUPPORTED and row["tensor"] in failures.get(label, {}).get(
-                    line, ()
-                ):
-                    declined[label].setdefault(line, []).append(row["tensor"])
+    if not failures:
+        return {}, {}
+    for table in tables(["device", "case", "tensor", "status"]):
+        for row in table.filter(pc.field("case").isin(lines)).to_pylist():
+            label, line = row["device"], row["case"]
+            absent.get(label, {}).pop(line, None)
+            if row["status"] == Status.UNSUPPORTED and row["tensor"] in failures.get(label, {}).get(line, ()):
+                declined[label].setdefault(line, []).append(row["tensor"])
     return dict(declined), {label: cases for label, cases in absent.items() if cases}
 
 

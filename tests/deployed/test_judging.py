@@ -41,6 +41,13 @@ def row_of(line, function, **more):
     return check(parse_line(line), lambda job: eager.run_job(job, torch.device("cpu"), forward), **more)[0]
 
 
+def one_tap_lost_in_one_place(x, w, b, **named):
+    y, without = EXAMPLE(x, w, b, **named), w.clone()
+    without[1, 0, 0, 0] = 0
+    y[1, 1, 2, 2] = EXAMPLE(x, without, b, **named)[1, 1, 2, 2]
+    return y
+
+
 @pytest.fixture(scope="module")
 def pytorch():
     """Without oneDNN, whose bugs the shipped rules describe."""
@@ -79,12 +86,6 @@ def test_pytorch_passes_whatever_surrounds_the_convolution(pytorch, case, data):
     "keys", ["post=relu", "post=batchnorm+add+relu6", "dtype=uint8", "dtype=int8 post=relu6"]
 )
 def test_a_wrong_element_shows_although_an_activation_or_the_range_hides_it(keys, seed):
-    def one_tap_lost_in_one_place(x, w, b, **named):
-        y, without = EXAMPLE(x, w, b, **named), w.clone()
-        without[1, 0, 0, 0] = 0
-        y[1, 1, 2, 2] = EXAMPLE(x, without, b, **named)[1, 1, 2, 2]
-        return y
-
     line = f"{LAYER} seed={seed} {keys}".replace("in_channels=8", "in_channels=3")
     assert row_of(line, EXAMPLE).status == "exact"
     assert row_of(line, one_tap_lost_in_one_place).status == "wrong"

@@ -16,7 +16,7 @@ from sweep.judge.stages import compute
 from sweep.model.errors import BadInput
 from sweep.model.line import parse_line, why_invalid
 from sweep.model.steps import BORDERS, POST_STEPS
-from tests.deployed.test_judging import EXAMPLE, LAYER, row_of
+from tests.deployed.test_judging import EXAMPLE, LAYER, one_tap_lost_in_one_place, row_of
 from tests.support import imported, lines_of, needs, statuses, valid_cases
 
 CURVES = [name for name, step in POST_STEPS.items() if step.is_curved]
@@ -80,12 +80,6 @@ def test_a_curve_passes_and_no_other_activation_passes_for_it(name, dtype):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("post", [*CURVES, "batchnorm+silu+add"])
 def test_one_lost_tap_shows_behind_a_curve(post, seed):
-    def one_tap_lost_in_one_place(x, w, b, **named):
-        y, without = EXAMPLE(x, w, b, **named), w.clone()
-        without[1, 0, 0, 0] = 0
-        y[1, 1, 2, 2] = EXAMPLE(x, without, b, **named)[1, 1, 2, 2]
-        return y
-
     assert row_of(f"{LAYER} seed={seed} post={post}", one_tap_lost_in_one_place).failed
 
 

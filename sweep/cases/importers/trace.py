@@ -80,11 +80,10 @@ def _calls(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
 def _replayed(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
     """A CUDA graph launches kernels without any op."""
     launches = {one.args.get("correlation") for one in events if one.name.endswith("GraphLaunch")}
-    if launches:
-        for event in events:
-            is_replayed = event.category == "kernel" and event.args.get("correlation") in launches
-            if is_replayed and _GPU_KERNEL.match(event.name):
-                yield event, Problem(Skip("a CUDA graph hides its arguments; profile the model without one"))
+    for event in events:
+        is_replayed = event.category == "kernel" and event.args.get("correlation") in launches
+        if is_replayed and _GPU_KERNEL.match(event.name):
+            yield event, Problem(Skip("a CUDA graph hides its arguments; profile the model without one"))
 
 
 def _problem(event: Event, caller: str) -> Problem | None:
