@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import warm
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -22,6 +24,20 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % len(cores) :][:1])
 
 _IMPORTS = "import os, signal, sys, time\nimport torch\nimport torch.nn.functional as F\n"
+
+
+@pytest.fixture(scope="session")
+def warm_server(tmp_path_factory):
+    with warm.start_server(tmp_path_factory.mktemp("warm")):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def warm_processes(request, warm_server):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("fresh_processes"):
+            warm.use_forks(patch.setattr)
+        yield
 
 
 @pytest.fixture

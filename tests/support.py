@@ -21,9 +21,8 @@ from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.keys import RANKS
 from sweep.model.line import why_invalid
-from tests.forked import run_forked
+from tests.warm import ROOT, run_command
 
-ROOT = Path(__file__).parent.parent
 SWEEP = [sys.executable, "-m", "sweep"]
 FAILING = {"wrong", "wrong_shape", "error", "crash", "timeout"}
 
@@ -55,7 +54,7 @@ def environment(**extra):
 def cli(*arguments, env=None, **options):
     arguments = list(map(str, arguments))
     if not (env or options):
-        return run_forked(arguments, environment(), timeout=300)
+        return run_command(arguments, environment(), timeout=300)
     command = [*SWEEP, *arguments]
     return subprocess.run(
         command, capture_output=True, text=True, env=env or environment(), timeout=300, **options

@@ -115,7 +115,12 @@ def test_a_slow_first_call_is_noted_and_forgiven(kernel):
 
 
 @pytest.mark.parametrize(
-    "victim", ["psutil.Process()", "psutil.Process().parent()", "psutil.Process().parents()[1]"]
+    "victim",
+    [
+        "psutil.Process()",
+        "psutil.Process().parent()",
+        pytest.param("psutil.Process().parents()[1]", marks=pytest.mark.fresh_processes),
+    ],
 )
 def test_a_kill_from_outside_leaves_no_trace_in_the_rows(kernel, victim, capsys):
     fault = f"if size == 5 and once(): import psutil; {victim}.kill(); time.sleep(999)"

@@ -30,14 +30,15 @@ def test_no_child_outlives_the_parent(kernel, how, code):
     wait_until(lambda: not any(map(is_running, children)))
 
 
+@pytest.mark.fresh_processes
 def test_the_api_leaves_no_process_and_no_open_file(kernel):
     device = kernel("conv2d = F.conv2d")
-    # The server that forks the command for other tests may be running.
-    children = psutil.Process().children(recursive=True)
+    # The server of tests/warm.py is one.
+    children = psutil.Process().children()
     sweep.run(sizes(4), [device])
     descriptors = psutil.Process().num_fds()
     sweep.run(sizes(4, 5), [device], jobs=2)
-    assert psutil.Process().children(recursive=True) == children
+    assert psutil.Process().children() == children
     assert psutil.Process().num_fds() == descriptors
 
 
