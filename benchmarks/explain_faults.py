@@ -53,9 +53,9 @@ def failing_lines(name, cases):
     fault, process = CATALOGUE[name], correct_kernel()
     with process.acting_as(replace(process.spec, target=f"planted:{name}")):
         prober = Prober(process, process.start(), LaneSetup([], {}))
-        passed = [one.job.planned for one in prober.look(cases, fault.tensor) if not one.row.failed]
+        passed = [one.job.planned for one in prober.look(cases, fault.tensor) if not one.verdict.failed]
         again = prober.look([case for case in passed for _ in range(_REPEATS)], fault.tensor)
-        lucky = {one.job.planned for one in again if one.row.failed}
+        lucky = {one.job.planned for one in again if one.verdict.failed}
         return {case.line for case in cases if case in lucky or case not in passed}
 
 

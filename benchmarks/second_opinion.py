@@ -17,10 +17,10 @@ import torch
 
 from sweep.judge.operands import make_job
 from sweep.model.line import parse_line
-from sweep.model.row import Status
-from sweep.runner.blame import Outcome
+from sweep.model.verdict import Status
 from sweep.runner.check import Checker, question_on
 from sweep.runner.orders import LaneSetup
+from sweep.runner.outcome import Outcome
 from sweep.selftest.controls import CONTROLS, SLIPS, direct
 from sweep.selftest.device import ControlDevice
 from sweep.selftest.false_alarms import is_false_alarm
@@ -52,7 +52,7 @@ def rows_of(name, algorithm, cases):
         ]
 
     checker = Checker(name, info, LaneSetup([], {}), run)
-    rows = [one.row for case in cases for one in checker.check([question_on(make_job(case))])[0]]
+    rows = [one.verdict for case in cases for one in checker.check([question_on(make_job(case))])]
     return rows, info, calls
 
 

@@ -24,7 +24,7 @@ from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.matching import Matcher
 from sweep.model.errors import BadInput, IncompleteRun, SweepError
 from sweep.model.files import expanded
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
 from sweep.runner.snapshot import snapshot
@@ -218,6 +218,6 @@ def _shows_in(fresh: DeviceProcess, evidence: Evidence, request: Request) -> boo
     try:
         prober = Prober(fresh, fresh.start(), lane_setup([fresh.spec], request.settings))
         prober.patience = evidence.seconds
-        return evidence.trial.run(prober).row.status is evidence.trial.signature.status
+        return evidence.trial.run(prober).verdict.status is evidence.trial.signature.status
     except SweepError:
         return False

@@ -32,7 +32,7 @@ def failure_text(
         heading += ". These are the ones that failed last time, and no others were run."
     elif cases["run"] < whole:
         heading += f". It stopped there, after {cases['run']:,} of {whole:,}."
-    answer = evidence.sighting and evidence.sighting.answer
+    answer = evidence.checked and evidence.checked.answer
     details = getattr(answer, "traceback", "") or (
         evidence.symptom and evidence.symptom.place and finding.symptom_map
     )

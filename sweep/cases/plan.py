@@ -121,6 +121,10 @@ class Plan:
         cases = iter(self._spool)
         return cases if self.shard.of == 1 else self.shard.take(cases, self.census.cases)
 
+    def layers_of(self, cases: Iterable[Case]) -> dict[str, str]:
+        """The names of the layers that these cases came from, by their lines."""
+        return {case.line: self.layers[case] for case in cases if case in self.layers} if self.layers else {}
+
     def describe_shard(self) -> dict[str, int]:
         """As a manifest holds it."""
         stretches = self.shard.stretches(self.census.cases)

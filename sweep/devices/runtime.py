@@ -17,9 +17,9 @@ from sweep.devices.user_code import describe
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.job import NO_GRADIENTS, NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import AUTO_PADDINGS
-from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
 from sweep.model.twins import paired
+from sweep.model.verdict import Status
 
 
 class Runtime(Device):

@@ -9,8 +9,8 @@ import numpy as np
 from sweep.devices.base import Device, Reply
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import FEATURES
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 
 
 def _results_in(path: str | Path) -> dict[str, Array]:

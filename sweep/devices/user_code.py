@@ -19,7 +19,7 @@ from sweep.devices.base import Unavailable
 from sweep.devices.libraries import hash_libraries, loaded_libraries, named_libraries
 from sweep.model.errors import BadInput
 from sweep.model.job import NoResult
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 
 _NEAR = 0.85
 _SHOWN_FRAMES = 8

@@ -13,9 +13,9 @@ from sweep.cases.expression import Expression
 from sweep.cases.neighbours import work_of
 from sweep.model.case import Case
 from sweep.model.line import parse_line
-from sweep.model.row import Row, Status
 from sweep.model.tensors import TENSORS
 from sweep.model.text import one_line, shorten
+from sweep.model.verdict import Status, Verdict
 from sweep.store.schema import to_table
 from sweep.triage.explain import DeviceExplainer
 from sweep.triage.history import History
@@ -52,7 +52,7 @@ class Find:
         )
 
 
-def _kind_of(row: Row) -> str:
+def _kind_of(row: Verdict) -> str:
     return f"{row.status} {row.cause}" if row.status is Status.ERROR else row.status.value
 
 
@@ -65,14 +65,14 @@ class Finder:
         """`finds` are those of all the devices, to which this adds."""
         self._make_explainer, self._finds, self._say = make_explainer, finds, say
         self._explainer: DeviceExplainer | None = None
-        self._passes: deque[Row] = deque(maxlen=_KEPT_PASSES)
-        self._open: list[Row] = []
+        self._passes: deque[Verdict] = deque(maxlen=_KEPT_PASSES)
+        self._open: list[Verdict] = []
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
         self._next_at = 0.0
         self.evidence: list[Evidence] = []
 
-    def note(self, rows: Sequence[Row]) -> None:
+    def note(self, rows: Sequence[Verdict]) -> None:
         self._passes.extend(row for row in rows if row.digest and not (row.failed or row.known))
         self._open = [*self._open, *(row for row in rows if row.failed)][-_KEPT_FAILURES:]
         if self._error:
@@ -92,16 +92,16 @@ class Finder:
         if self._explainer:
             self._explainer.close()
 
-    def _is_held(self, row: Row) -> bool:
+    def _is_held(self, row: Verdict) -> bool:
         alike = (one for one in self._finds if (one.device, one.kind) == (row.device, _kind_of(row)))
         return any(one.is_tight and one.condition.holds(row.case.flat()) for one in alike)
 
-    def _urgency(self, row: Row) -> tuple[int, int, bool, int]:
+    def _urgency(self, row: Verdict) -> tuple[int, int, bool, int]:
         """A new kind of failure first, and outputs before the gradients that they may spoil."""
         told = sum((one.device, one.kind) == (row.device, _kind_of(row)) for one in self._finds)
         return told, TENSORS.index(row.tensor), row.unstable, work_of(row.case)
 
-    def _look_into(self, rows: list[Row]) -> None:
+    def _look_into(self, rows: list[Verdict]) -> None:
         began = time.monotonic()
         try:
             self._explainer = self._explainer or self._make_explainer()
@@ -111,7 +111,7 @@ class Finder:
             self._error = error
         self._next_at = began + (time.monotonic() - began) / _SHARE
 
-    def _inquire(self, explainer: DeviceExplainer, rows: list[Row]) -> tuple[Evidence, bool]:
+    def _inquire(self, explainer: DeviceExplainer, rows: list[Verdict]) -> tuple[Evidence, bool]:
         """Into the first row. With whether its rule is tight."""
         row, history = rows[0], History(to_table(rows).to_pandas())
         passing = history.passing & history.of([row.case.op], row.tensor)
@@ -125,10 +125,10 @@ class Finder:
             Inquiry(history, failing, passing, row.tensor, signature, belongs_to_another)
         )
         covered = history.columns[str(evidence.rule)] & passing
-        return evidence, bool(evidence.sighting and covered.sum() < _TIGHT * passing.sum())
+        return evidence, bool(evidence.checked and covered.sum() < _TIGHT * passing.sum())
 
-    def _record(self, row: Row, evidence: Evidence, is_tight: bool) -> None:
-        if evidence.sighting:
+    def _record(self, row: Verdict, evidence: Evidence, is_tight: bool) -> None:
+        if evidence.checked:
             self.evidence.append(evidence)
         family = f"'transpose' {'in' if row.case.transposed else 'not in'} op"
         find = Find(

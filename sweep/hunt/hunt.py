@@ -22,7 +22,7 @@ from sweep.model.errors import BadInput
 from sweep.model.files import expanded
 from sweep.model.keys import RANKS
 from sweep.model.line import parse_line
-from sweep.model.row import RuleCounts, Status
+from sweep.model.verdict import RuleCounts, Status, Verdict
 from sweep.runner.chunks import Chunk, ChunkResult
 from sweep.runs.execution import Finished, Work, execute
 from sweep.runs.request import make_request
@@ -130,11 +130,10 @@ class _Hunter:
                 self.say(f"giving up on {label}: {reason}")
             if result.lost:
                 return
-            self._take(result)
+            batch = Batch.of(self._take(result))
             # The manifest goes first, so that after a kill the plan has room for every row.
             self._write_manifest()
             with disk_errors(work.folder.path):
-                batch = Batch.of(result.rows)
                 journal.add(
                     next(numbers), 0, result.cases, batch, result.blames, result.rule_counts, whole=True
                 )
@@ -151,16 +150,16 @@ class _Hunter:
             cases = self._steering.next_cases(min(graph, _COMPILED_CHUNK) if graph > 1 else _CHUNK)
             yield Chunk(0, cases, self._work.known.excuser_for(cases))
 
-    def _take(self, result: ChunkResult) -> None:
+    def _take(self, result: ChunkResult) -> list[Verdict]:
         """Cases are numbered as they come back, so that an interruption leaves no gap."""
+        numbered: list[Verdict] = []
         for case, some in itertools.groupby(result.rows, lambda row: row.case):
-            rows, number = list(some), self._by_op.total()
-            for row in rows:
-                row.case_number = number
-            self._learn(case, [_sign_of(vars(row)) for row in rows])
+            numbered += (rows := [row._replace(case_number=self._by_op.total()) for row in some])
+            self._learn(case, [_sign_of(row._asdict()) for row in rows])
         for label, finder in self.finders.items():
-            finder.note([row for row in result.rows if row.device == label])
+            finder.note([row for row in numbered if row.device == label])
         self._state["seconds"] = round(time.monotonic() - self._began, 1)
+        return numbered
 
     def _learn(self, case: Case, signs: Sequence[Sign]) -> None:
         self._steering.learn(case, signs)

@@ -1,7 +1,6 @@
 """The verdict on one tensor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -17,42 +16,50 @@ from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
 from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
-from sweep.model.row import ALWAYS_FAILING, Status
 from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
+from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
 _NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
 
 
-@dataclass
-class Verdict:
-    status: Status
-    notes: list[Note] = field(default_factory=list)
-    # Columns of the row, by name.
-    figures: dict[str, Any] = field(default_factory=dict)
-    # Why these operands could have hidden a bug, if they could.
-    doubt: Fact | None = None
+_DOUBTS = (Fact.WIDE_BOUND, Fact.MOSTLY_ZERO, Fact.FEW_POSITIONS, Fact.NOTHING_FINITE)
 
 
 def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
+    """The verdict names no device yet, so it does not say whether the tensor fails the run."""
     if isinstance(answer, NoResult):
-        return Verdict(answer.status, [Fact.SAID(text=answer.message)], {"cause": answer.cause})
+        return _verdict(expected, answer.status, Fact.SAID(text=answer.message), cause=answer.cause)
     if _is_plainly_exact(answer, expected):
-        figures = {**_NO_DIFF, "elements": answer.values.size, "digest": digest(answer.values, has_nan=False)}
-        return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))
+        return _exact(expected, answer.values, digest=digest(answer.values, has_nan=False))
     by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
     verdict = _judge_form(answer, expected) or by_values(answer.values, expected, tolerance)
+    verdict = verdict.revised(digest=digest(answer.values))
     if verdict.status is Status.WRONG and (unwritten := _never_written(answer.values, expected)):
-        verdict.notes.append(Fact.NEVER_WRITTEN(count=unwritten))
-    verdict.figures["digest"] = digest(answer.values)
+        verdict = verdict.revised(Fact.NEVER_WRITTEN(count=unwritten))
     if answer.changed_operands:
-        notes = [Fact.CHANGED_OPERANDS(roles=", ".join(answer.changed_operands)), *verdict.notes]
-        return Verdict(Status.WRONG, notes, verdict.figures | {"cause": CHANGED_OPERANDS})
-    if answer.overwrote:
-        notes = [Fact.OVERWROTE(case=answer.overwrote), *verdict.notes]
-        return Verdict(Status.WRONG, notes, verdict.figures | {"cause": STRAY_WRITE})
-    return verdict
+        note, cause = Fact.CHANGED_OPERANDS(roles=", ".join(answer.changed_operands)), CHANGED_OPERANDS
+    elif answer.overwrote:
+        note, cause = Fact.OVERWROTE(case=answer.overwrote), STRAY_WRITE
+    else:
+        return verdict
+    notes = (note, *verdict.notes_without(*_DOUBTS))
+    return verdict.revised(status=Status.WRONG, notes=notes, cause=cause, weak=False)
+
+
+def _verdict(expected: Expected, status: Status, *notes: Note, **fields: Any) -> Verdict:
+    return Verdict(expected.job.planned, "", "", expected.tensor, status, notes=notes, **fields)
+
+
+def _exact(expected: Expected, actual: Array, **fields: Any) -> Verdict:
+    verdict = _verdict(expected, Status.EXACT, elements=actual.size, **_NO_DIFF, **fields)
+    return _doubted(verdict, _thinning_doubt(expected))
+
+
+def _doubted(verdict: Verdict, doubt: Fact | None) -> Verdict:
+    """`doubt` says why the operands could have hidden a bug, if they could."""
+    return verdict.revised(doubt(), notes=verdict.notes_without(*_DOUBTS), weak=True) if doubt else verdict
 
 
 def _never_written(actual: Array, expected: Expected) -> int:
@@ -86,11 +93,10 @@ def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
         notes = [Fact.WRONG_SHAPE(actual=list(answer.values.shape), expected=list(shape))]
         if order := find_reordering(answer.values, expected):
             notes.append(Fact.REORDERED(order=order))
-        return Verdict(Status.WRONG_SHAPE, notes, {"cause": "shape"})
+        return _verdict(expected, Status.WRONG_SHAPE, *notes, cause="shape")
     if answer.dtype != dtype:
-        return Verdict(
-            Status.WRONG_SHAPE, [Fact.WRONG_DTYPE(actual=answer.dtype, expected=dtype)], {"cause": "dtype"}
-        )
+        note = Fact.WRONG_DTYPE(actual=answer.dtype, expected=dtype)
+        return _verdict(expected, Status.WRONG_SHAPE, note, cause="dtype")
     return None
 
 
@@ -114,8 +120,8 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         reached=np.abs(expected.values[past]).max(),
     )
     if verdict.status is Status.WRONG:
-        return Verdict(Status.WRONG, [*verdict.notes, note], verdict.figures)
-    return Verdict(Status.OVERFLOW, [note], verdict.figures)
+        return verdict.revised(note)
+    return verdict.revised(status=Status.OVERFLOW, notes=(note,), weak=False)
 
 
 def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
@@ -126,23 +132,21 @@ def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) ->
     verdict = _judge_values(judged, expected, tolerance)
     if lost.any():
         index = np.unravel_index(lost.argmax(), lost.shape)
-        verdict.figures.update(_worst(index, np.nan, actual[index]))
-        count, place = int(np.count_nonzero(lost)), verdict.figures["worst_index"]
-        verdict.notes = [Fact.LOST(count=count, total=actual.size, index=place, actual=actual[index])]
+        worst, count = _worst(index, np.nan, actual[index]), int(np.count_nonzero(lost))
+        note = Fact.LOST(count=count, total=actual.size, index=worst["worst_index"], actual=actual[index])
+        verdict = verdict.revised(notes=(note,), **worst)
     if leaked := int(np.count_nonzero(~finite & ~taint.allowed & np.isfinite(expected.rounded))):
-        verdict.notes.insert(0, Fact.LEAKED(elements=leaked))
-        if not (lost.any() or _never_written(actual, expected)) and _only_crossed(
-            judged, expected, tolerance
-        ):
-            verdict.notes.insert(1, Fact.CROSSED_GROUPS())
-            verdict.figures["cause"] = NAN_ACROSS_GROUPS
+        is_written = not (lost.any() or _never_written(actual, expected))
+        if is_written and _only_crossed(judged, expected, tolerance):
+            verdict = verdict.revised(notes=(Fact.CROSSED_GROUPS(), *verdict.notes), cause=NAN_ACROSS_GROUPS)
+        verdict = verdict.revised(notes=(Fact.LEAKED(elements=leaked), *verdict.notes))
     if spread := int(np.count_nonzero(excused & ~taint.required)):
-        verdict.status = Status.CLOSE if verdict.status is Status.EXACT else verdict.status
-        verdict.figures["n_diff"] += spread
-        verdict.notes.append(Fact.SPREAD(more_elements=spread))
-    if actual.size and excused.all():
-        verdict.doubt = Fact.NOTHING_FINITE
-    return verdict
+        verdict = verdict.revised(
+            Fact.SPREAD(more_elements=spread),
+            status=Status.CLOSE if verdict.status is Status.EXACT else verdict.status,
+            n_diff=(verdict.n_diff or 0) + spread,
+        )
+    return _doubted(verdict, Fact.NOTHING_FINITE if actual.size and excused.all() else None)
 
 
 def _only_crossed(actual: Array, expected: Expected, tolerance: Tolerance) -> bool:
@@ -166,36 +170,27 @@ def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, An
 
 def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
     diff = compare(actual, expected.rounded, tolerance, expected.format)
-    figures = {**vars(diff), "elements": actual.size, "error_ratio": 0.0}
     if not diff.n_diff:
-        return Verdict(Status.EXACT, [], figures, _thinning_doubt(expected))
+        return _exact(expected, actual)
 
     scan = scan_errors(actual, expected)
     index = np.unravel_index(scan.worst_at, actual.shape)
-    figures.update(_worst(index, expected.rounded[index], actual[index]), error_ratio=scan.worst_ratio)
+    figures = vars(diff) | _worst(index, expected.rounded[index], actual[index])
+    verdict = _verdict(expected, Status.CLOSE, elements=actual.size, error_ratio=scan.worst_ratio, **figures)
 
-    def errors(status: Status, fact: Fact, count: int, **more: Any) -> Verdict:
-        worst = {
-            "index": figures["worst_index"],
-            "actual": actual[index],
-            "expected": expected.rounded[index],
-        }
-        return Verdict(status, [fact(count=count, total=actual.size, **worst, **more)], figures)
+    def errors(status: Status, fact: Fact, count: int) -> Verdict:
+        worst = {"index": verdict.worst_index, "actual": actual[index], "expected": expected.rounded[index]}
+        return verdict.revised(fact(count=count, total=actual.size, **worst), status=status)
 
     if tolerance.decides:
-        if diff.n_over_tolerance:
-            return errors(Status.WRONG, Fact.OVER_TOLERANCE, diff.n_over_tolerance)
-        return Verdict(Status.CLOSE, [], figures)
+        over = diff.n_over_tolerance
+        return errors(Status.WRONG, Fact.OVER_TOLERANCE, over) if over else verdict
     garbage = None if scan.past_narrow else _why_garbage(actual, expected, scan)
     if scan.past_narrow or garbage:
-        verdict = errors(Status.WRONG, Fact.WRONG, scan.past_close or diff.n_diff)
+        wrong = errors(Status.WRONG, Fact.WRONG, scan.past_close or diff.n_diff)
         if garbage:
-            verdict = Verdict(Status.WRONG, [*verdict.notes, garbage], figures | {"cause": LOST_DIGITS})
-        if not actual.any():
-            verdict.notes.append(Fact.ALL_ZERO())
-        return verdict
-
-    verdict = Verdict(Status.CLOSE, [], figures)
+            wrong = wrong.revised(garbage, cause=LOST_DIGITS)
+        return wrong if actual.any() else wrong.revised(Fact.ALL_ZERO())
     if scan.past_close:
         verdict = errors(Status.IMPRECISE, Fact.IMPRECISE, scan.past_close)
     hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
@@ -203,10 +198,8 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     hides_a_term |= expected.is_arbitrary and scan.as_large_as_a_term > 0
     hides_a_term &= not expected.job.case.is_quantized  # only a tie is `close` there
     if is_decisive(expected):
-        verdict.doubt = _thinning_doubt(expected)
-    elif scan.past_close or hides_a_term:
-        verdict.doubt = Fact.WIDE_BOUND
-    return verdict
+        return _doubted(verdict, _thinning_doubt(expected))
+    return _doubted(verdict, Fact.WIDE_BOUND if scan.past_close or hides_a_term else None)
 
 
 def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:

@@ -18,7 +18,7 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.line import parse_line
-from sweep.model.row import RuleCounts, Status
+from sweep.model.verdict import RuleCounts, Status
 from sweep.model.versions import satisfies
 from sweep.runner.chunks import Chunk
 from sweep.runner.orders import DeviceStates

@@ -16,8 +16,8 @@ from sweep.cases.plan import why_it_cannot_run
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
-from sweep.model.row import ALWAYS_FAILING, Row, Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 from sweep.model.versions import read_condition
 
 if TYPE_CHECKING:  # a lane imports this, and may lack Arrow
@@ -57,12 +57,12 @@ class KnownRule:
     def __str__(self) -> str:
         return f"{self.reason} ({self.link})" if self.link else self.reason
 
-    def concerns(self, row: Row) -> bool:
+    def concerns(self, row: Verdict) -> bool:
         """For a row of a device and a case that the rule is about."""
         has_kernel = row.kernel is None or row.kernel.startswith(self.kernel)
         return has_kernel and (not self.tensors or row.tensor in self.tensors)
 
-    def describes(self, row: Row) -> bool:
+    def describes(self, row: Verdict) -> bool:
         has_status = not self.statuses or row.status.value in self.statuses
         has_cause = self.cause in ("", row.cause)
         return self.concerns(row) and has_status and has_cause and self.message in row.message

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sweep.model.case import Case
 from sweep.model.notes import FORWARD_ONLY, UNDECLARED, cause_of_error
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 
 Array = NDArray[Any]
 

@@ -78,7 +78,7 @@ class Fact(Enum):
     HARMS_ITSELF = (
         "only sometimes: it passes as a process's first call, and no one earlier case is the cause: "
     )
-    IN_COMPANY = "it passes alone, but not after the {count} cases from `{case}` on: "
+    AFTER_SEVERAL = "it passes alone, but not after the {count} cases from `{case}` on: "
     CASES_PASS = (
         "only sometimes, or only after other cases: the cases from here to `{case}` pass one by one: "
     )

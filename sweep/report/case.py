@@ -7,8 +7,8 @@ from typing import Any
 
 from sweep.model.case import Case
 from sweep.model.notes import FORWARD_ONLY, Fact
-from sweep.model.row import Status
 from sweep.model.text import format_table
+from sweep.model.verdict import Status
 
 Rows = Sequence[Mapping[str, Any]]
 

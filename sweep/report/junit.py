@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from sweep.model.row import Status
 from sweep.model.text import counted, one_line, printable, shorten
+from sweep.model.verdict import Status
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.overview import EXAMPLES, Group, Overview
 from sweep.store.folder import Manifest

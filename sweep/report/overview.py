@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.report.commands import case_command
 from sweep.report.summary import Summary
 from sweep.store.findings import read_findings

@@ -9,8 +9,8 @@ import pyarrow as pa
 from sweep.cases.expression import Expression
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import PER_AXIS
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.query import (
     GROUP_FIGURES,
     IMPLEMENTATION,

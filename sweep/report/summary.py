@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from sweep.model.keys import CHOICES
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
-from sweep.model.row import Status
 from sweep.model.text import counted, format_table, one_line, percent, shorten
+from sweep.model.verdict import Status
 from sweep.report.agreement import HEADING, agreement_rows
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.plan import describe_cases, emptied_lines

@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeVar
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
-from sweep.model.row import Blame, Row, RuleCounts
 from sweep.model.twins import paired
-from sweep.runner.blame import Outcome
+from sweep.model.verdict import Blame, RanAfter, RuleCounts, Verdict
 from sweep.runner.orders import LaneSetup
+from sweep.runner.outcome import Outcome
 from sweep.runner.supervisor import Supervisor
 
 CHUNK_ELEMENTS = 2**23
@@ -37,7 +37,7 @@ class Excuser(Protocol):
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]: ...
 
-    def mark(self, sightings: Sequence[Any]) -> RuleCounts: ...
+    def excused(self, checked: Sequence[Any]) -> tuple[list[Any], RuleCounts]: ...
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ class Chunk:
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.
     numbers: Sequence[int] = ()
+    # The names of the layers that its cases came from, by their lines.
+    layers: dict[str, str] = field(default_factory=dict)
     # The label of the one device that is to run it.
     only: str | None = None
     # Turns the rows into what is stored, which spares the parent that work.
-    to_batch: Callable[[list[Row]], Any] | None = None
+    to_batch: Callable[[list[Verdict]], Any] | None = None
 
     @property
     def cut(self) -> int:
@@ -66,9 +68,10 @@ class ChunkResult:
     index: int
     cut: int
     cases: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Verdict] = field(default_factory=list)
     blames: list[Blame] = field(default_factory=list)
     rule_counts: RuleCounts = field(default_factory=RuleCounts)
+    ran_after: list[RanAfter] = field(default_factory=list)
     # How many workers of each device SIGKILL ended.
     kills: Counter[str] = field(default_factory=Counter)
     # Devices that have shown that they work.
@@ -92,6 +95,7 @@ class ChunkResult:
         self.rows += part.rows
         self.blames += part.blames
         self.rule_counts += part.rule_counts
+        self.ran_after += part.ran_after
         self.kills += part.kills
         self.answered |= part.answered
         self.lost = self.lost | part.lost

@@ -10,12 +10,13 @@ from typing import Any
 from sweep.devices.base import Device
 from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import failure_of
-from sweep.model.job import DeviceInfo, Job
+from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.runner import wire
 from sweep.runner.lane import Lane
 from sweep.runner.memory import poison_fresh_memory
 from sweep.runner.orders import LaneSetup
-from sweep.runner.process import Answers, Attempt, DeviceProcess, Fault
+from sweep.runner.outcome import Fault, Outcome
+from sweep.runner.process import DeviceProcess
 from sweep.runner.site import Found, Site, Team
 from sweep.runner.worker import refusal_of, replies
 
@@ -51,11 +52,11 @@ class OwnProcess(DeviceProcess):
         assert self.info is not None
         return self.info
 
-    def attempt(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> Attempt:
+    def run_packs(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> list[list[Outcome]]:
         assert self._device is not None
-        attempt = Attempt()
+        outcomes: list[list[Outcome]] = []
         for pack in packs:
-            answers: list[Answers] = [{} for _ in pack]
+            answers: list[dict[str, Answer]] = [{} for _ in pack]
             try:
                 # On copies, as a worker would get, since the reference shares these arrays.
                 for index, some in replies(self._device, pickle.loads(wire.dumps(list(pack)))):
@@ -63,14 +64,14 @@ class OwnProcess(DeviceProcess):
             except bdb.BdbQuit:
                 raise KeyboardInterrupt from None
             except (Exception, SystemExit) as error:
-                attempt.fault, attempt.partial = Fault(**vars(failure_of(error))), answers
-                break
+                fault = Fault(**vars(failure_of(error)))
+                return [*outcomes, [Outcome.of(*one, fault) for one in zip(pack, answers, strict=True)]]
             finally:
                 # Judging one case can take a hundred calls, and nobody wants to step through them all.
                 if self._has_stopped:
                     sys.breakpointhook = lambda *_, **__: None
-            attempt.finished.append(answers)
-        return attempt
+            outcomes.append(list(map(Outcome.of, pack, answers)))
+        return outcomes
 
     def _notice_breakpoints(self, event: str, _: object) -> None:
         if event == "builtins.breakpoint":

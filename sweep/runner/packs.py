@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from sweep.model.job import Job
-from sweep.runner.blame import Outcome
-from sweep.runner.process import Attempt, DeviceProcess, Fault
+from sweep.runner.outcome import Fault, Outcome
+from sweep.runner.process import DeviceProcess
 
 Pack = Sequence[Job]
 
@@ -19,28 +19,26 @@ class PackRunner:
             if len(packs[0]) > 1 and self.process.spec.packs_in_turn and not self.process.is_warm:
                 # A slow first call is forgiven. Run it alone, so that a hang in the pack is not.
                 packs = [packs[0][:1], packs[0][1:], *packs[1:]]
-            attempt = self._attempt(packs)
-            for pack, answers in zip(packs, attempt.finished, strict=False):
-                for job, some in zip(pack, answers, strict=True):
-                    outcomes.append(self._recorded(Outcome.of(job, some)))
-            packs = packs[len(attempt.finished) :]
-            if attempt.fault:
-                failed, *packs = packs
-                if len(failed) == 1:
-                    outcomes.append(self._recorded(self._settle(failed[0], attempt)))
+            done = self._attempt(packs)
+            for pack, some in zip(packs, done, strict=False):
+                if not (fault := some[0].fault):
+                    outcomes += map(self._recorded, some)
+                elif len(pack) == 1:
+                    outcomes.append(self._recorded(self._settle(pack[0], some[0])))
                 else:
-                    self._split(failed, attempt.fault, outcomes)
+                    self._split(pack, fault, outcomes)
+            packs = packs[len(done) :]
 
-    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
+    def _attempt(self, packs: Sequence[Pack]) -> list[list[Outcome]]:
         """It may stop after any pack."""
-        return self.process.attempt(packs)
+        return self.process.run_packs(packs)
 
     def _recorded(self, outcome: Outcome) -> Outcome:
         return outcome
 
-    def _settle(self, job: Job, attempt: Attempt) -> Outcome:
-        """The outcome of a job that failed in a pack of its own."""
-        return Outcome.of(job, attempt.partial[0], attempt.fault)
+    def _settle(self, job: Job, outcome: Outcome) -> Outcome:
+        """The last word on a job that failed in a pack of its own."""
+        return outcome
 
     def _split(self, pack: Pack, fault: Fault, outcomes: list[Outcome]) -> None:
         halves = [pack[: len(pack) // 2], pack[len(pack) // 2 :]]

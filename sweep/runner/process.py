@@ -7,7 +7,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -17,12 +17,13 @@ from sweep.devices.base import Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
-from sweep.model.job import Answer, DeviceInfo, Job, NoResult
-from sweep.model.row import Status
+from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.verdict import Status
 from sweep.runner import wire
 from sweep.runner.child import Child, Copy, describe_exit, name_of_exit
 from sweep.runner.memory import private_bytes, without_malloc_cache
 from sweep.runner.orders import TimeLimits
+from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.output import Output
 from sweep.runner.wire import PACK_DONE, Raised, Suspected, decode
 
@@ -39,30 +40,6 @@ _BLOAT_BYTES = 2**27
 _ACCELERATOR_BLOAT_BYTES = 2**31
 # Restart no more often than keeps start-up under 5% of the time.
 _LIVES_A_START = 20
-
-Answers = dict[str, Answer]
-
-
-@dataclass(frozen=True)
-class Fault(NoResult):
-    """How a worker failed: an error, a crash or a timeout."""
-
-    # SIGKILL comes from the system or a person more often than from a kernel.
-    killed: bool = False
-    waited: float = 0  # seconds, for a timeout
-    # For an error: the worker is still fit for use.
-    survived: bool = False
-
-
-@dataclass
-class Attempt:
-    """Packs run in order up to the first fault."""
-
-    finished: list[list[Answers]] = field(default_factory=list)
-    fault: Fault | None = None
-    # At a fault: what its pack had answered, and the latest cases that the worker had run before.
-    partial: list[Answers] = field(default_factory=list)
-    company: list[Case] = field(default_factory=list)
 
 
 class _Ended(Exception):
@@ -149,28 +126,34 @@ class DeviceProcess:
             self.stop()
             self.spec, self.info = own
 
-    def attempt(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> Attempt:
-        """`limit` is a time limit for a known hang, in the place of the run's."""
+    def run(self, job: Job, limit: float | None = None) -> Outcome:
+        return self.run_packs([[job]], limit)[0][0]
+
+    def run_packs(self, packs: Sequence[Sequence[Job]], limit: float | None = None) -> list[list[Outcome]]:
+        """The outcomes of each pack, up to the first that has a fault.
+
+        `limit` is a time limit for a known hang, in the place of the run's.
+        """
         self.start_if_stopped()
         assert self._worker is not None
-        attempt = Attempt()
+        outcomes: list[list[Outcome]] = []
         with contextlib.suppress(OSError):  # a dead worker is noticed when its answer is awaited
             wire.send(self._worker, packs)
         for pack in packs:
-            self._may_rest = len(packs) - len(attempt.finished) > _PACKS_AHEAD
+            self._may_rest = len(packs) - len(outcomes) > _PACKS_AHEAD
             cases = [job.case for job in pack]
-            answers: list[Answers] = [{} for _ in pack]
+            answers: list[dict[str, Answer]] = [{} for _ in pack]
             try:
                 self._collect(answers, limit or self._limits.for_pack(cases, self.is_warm))
             except _Ended as ended:
                 if ended.fault.waited and not limit:
                     self.close()  # only ending the template also ends what the worker started
-                attempt.fault, attempt.partial, attempt.company = ended.fault, answers, list(self._history)
-                break
-            attempt.finished.append(answers)
+                fault = replace(ended.fault, earlier=tuple(self._history))
+                return [*outcomes, [Outcome.of(*one, fault) for one in zip(pack, answers, strict=True)]]
+            outcomes.append(list(map(Outcome.of, pack, answers)))
             # Remember the planned case and not its rerun, as only that has rows to blame.
             self._history.extend(job.planned for job in pack)
-        return attempt
+        return outcomes
 
     def start_if_stopped(self) -> None:
         if self._worker is None:
@@ -226,7 +209,7 @@ class DeviceProcess:
         self._replaceable_at = forked + _LIVES_A_START * (time.monotonic() - forked)
         return greeting
 
-    def _collect(self, answers: list[Answers], limit: float) -> None:
+    def _collect(self, answers: list[dict[str, Answer]], limit: float) -> None:
         assert self._worker is not None
         deadline = time.monotonic() + limit
         while (message := self._receive(self._worker, deadline, limit)) != PACK_DONE:
@@ -266,7 +249,8 @@ class DeviceProcess:
         # The connection closes just before the exit code is known, and a kill now would replace that code.
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
-        meaning, self._suspicion = self._suspicion * (-code in (signal.SIGSEGV, signal.SIGBUS)), ""
+        meaning = self._suspicion if -code in (signal.SIGSEGV, signal.SIGBUS) else ""
+        self._suspicion = ""
         message = self._with_output((f"{meaning}: " if meaning else "") + f"the worker {describe_exit(code)}")
         return _Ended(
             Fault(Status.CRASH, message, meaning or name_of_exit(code), killed=code == -signal.SIGKILL)

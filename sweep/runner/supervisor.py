@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 from operator import attrgetter
 
@@ -11,13 +12,14 @@ from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Computed, Job, NoResult
 from sweep.model.notes import Fact
-from sweep.model.row import Status
 from sweep.model.text import counted
 from sweep.model.twins import paired
-from sweep.runner.blame import Outcome, investigate, run_alone
+from sweep.model.verdict import Status
+from sweep.runner.blame import investigate, run_alone
 from sweep.runner.orders import LaneSetup
+from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.packs import Pack, PackRunner
-from sweep.runner.process import Attempt, DeviceProcess, Fault
+from sweep.runner.process import DeviceProcess
 
 # A device that only fails collects strikes. At this many it is tried on cases from all over the plan,
 # and given up if those bring twice as many more. A slow fault counts for more, to end the wait sooner.
@@ -85,21 +87,22 @@ class Supervisor(PackRunner):
         self.lost = str(error)
         self.process.close()
 
-    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
+    def _attempt(self, packs: Sequence[Pack]) -> list[list[Outcome]]:
         self._give_up_if_hopeless()
-        attempt = super()._attempt(packs)
-        self.kills += bool(attempt.fault and attempt.fault.killed)
-        return attempt
+        done = super()._attempt(packs)
+        if (fault := done[-1][0].fault) and fault.killed:
+            self.kills += 1
+        return done
 
-    def _settle(self, job: Job, attempt: Attempt) -> Outcome:
-        return investigate(self.process, job, attempt, self._setup.source)
+    def _settle(self, job: Job, outcome: Outcome) -> Outcome:
+        return investigate(self.process, job, outcome, self._setup.source)
 
     def _split(self, pack: Pack, fault: Fault, outcomes: list[Outcome]) -> None:
         """Where no part of the pack fails again, its first case gets the fault, which must not be lost."""
         self.process.start_if_stopped()
         first, began, in_turn = len(outcomes), time.monotonic(), self.process.spec.packs_in_turn
         super()._split(pack, fault, outcomes)
-        if fault.killed or any(outcome.fault or outcome.blames for outcome in outcomes[first:]):
+        if fault.killed or any(outcome.fault or outcome.blame for outcome in outcomes[first:]):
             return
         # Our own packing is to blame when a pack runs out of time or memory, or is too much for a compiler.
         # Any other fault is the device's. On a GPU, for one, a rare stray access shows as an error.
@@ -111,7 +114,8 @@ class Supervisor(PackRunner):
         if is_the_devices[fault.status]:
             note = (Fact.CASES_PASS if in_turn else Fact.HALVES_PASS)(case=pack[-1].case.line)
             # Any call of a pack that ran in turn may have failed, so all the case's tensors get the fault.
-            outcomes[first] = Outcome.of(pack[0], {} if in_turn else outcomes[first].answers, fault, note)
+            kept = {} if in_turn else outcomes[first].answers
+            outcomes[first] = replace(Outcome.of(pack[0], kept, fault), note=note)
 
     def _recorded(self, outcome: Outcome) -> Outcome:
         fault = _fault_of(outcome)

@@ -24,7 +24,7 @@ from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import describe, failure_of
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job, NoResult
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
 from sweep.runner.wire import PACK_DONE, Raised, Suspected, encode

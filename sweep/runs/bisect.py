@@ -17,8 +17,8 @@ from sweep.devices import registry
 from sweep.devices.runtime import Runtime
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
-from sweep.model.row import Status
 from sweep.model.text import counted, one_line, shorten
+from sweep.model.verdict import Status
 from sweep.runs.execution import execute
 from sweep.runs.one_case import request_case
 from sweep.runs.releases import Environment

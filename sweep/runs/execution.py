@@ -182,9 +182,14 @@ def _run_chunks(work: Work) -> bool:
             progress = journal.progress()
         devices = [spec for spec in request.devices if spec.label in states.infos]
         planned = Chunker(total, devices).chunks(request.plan, shard.numbers(census.cases))
-        to_batch = batch_in_a_lane if total >= _WORTH_ARROW_IN_LANES and not request.plan.layers else None
+        to_batch = batch_in_a_lane if total >= _WORTH_ARROW_IN_LANES else None
         chunks = (
-            replace(chunk, known=known.excuser_for(chunk.cases), to_batch=to_batch)
+            replace(
+                chunk,
+                known=known.excuser_for(chunk.cases),
+                layers=request.plan.layers_of(chunk.cases),
+                to_batch=to_batch,
+            )
             for chunk in _still_to_run(planned, journal, folder, display)
         )
         announced: set[str] = set()
@@ -192,9 +197,6 @@ def _run_chunks(work: Work) -> bool:
         display.begin(total, *progress)
         try:
             for result in work.pool.run(chunks, states):
-                if request.plan.layers:
-                    for row in result.rows:
-                        row.layers = request.plan.layers.get(row.case, "")
                 batch = result.batch or Batch.of(result.rows)
                 with disk_errors(folder.path):
                     journal.add(

@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from sweep.model.row import Row
 from sweep.model.text import printable
+from sweep.model.verdict import Verdict
 
 _LOG_INTERVAL_SECONDS = 15
 _FIRST_FAILURES = 3
@@ -54,7 +54,7 @@ class Progress:
             self._bar.set_postfix_str(f"failures={self._failures}", refresh=False)
         self._bar.update(cases)
 
-    def show_failures(self, rows: Iterable[Row]) -> None:
+    def show_failures(self, rows: Iterable[Verdict]) -> None:
         """The first few, so that nobody waits for the summary to start on a fix."""
         if not self._shown or len(self._shown_cases) >= _FIRST_FAILURES:
             return

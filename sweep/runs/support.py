@@ -11,7 +11,7 @@ from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Job, NoResult
 from sweep.model.notes import UNDECLARED
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
 
@@ -49,8 +49,8 @@ def _declines(process: DeviceProcess, case: Case) -> bool:
         one.role: np.ones(one.shape, np.float64 if one.dtype in ("float64", "int32") else np.float32)
         for one in case.operands
     }
-    attempt = process.attempt([[Job(case, operands)]], _SECONDS)
-    return not attempt.fault and all(
+    outcome = process.run(Job(case, operands), _SECONDS)
+    return all(
         isinstance(one, NoResult) and one.status is Status.UNSUPPORTED and one.cause != UNDECLARED
-        for one in attempt.finished[0][0].values()
+        for one in outcome.answers.values()
     )

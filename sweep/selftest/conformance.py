@@ -20,11 +20,10 @@ from sweep.model.errors import located
 from sweep.model.job import Array, Computed, DeviceInfo, NoResult
 from sweep.model.line import parse_line
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
-from sweep.model.row import Row, Status
 from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import one_line
-from sweep.runner.blame import Outcome
-from sweep.runner.check import Sighting
+from sweep.model.verdict import Status, Verdict
+from sweep.runner.check import Checked
 from sweep.runner.orders import LaneSetup
 from sweep.runner.process import DeviceProcess
 from sweep.triage.bug_report import run_script
@@ -81,7 +80,7 @@ def plain_cases() -> Iterator[Case]:
         yield parse_line(f"{op} in_channels=8 {shape} size=8 kernel={side} dtype={dtype}")
 
 
-def is_sound(row: Row) -> bool:
+def is_sound(row: Verdict) -> bool:
     """Whether the device gave this tensor, with no more than rounding in it."""
     return row.status in (Status.EXACT, Status.CLOSE, Status.IMPRECISE)
 
@@ -99,29 +98,29 @@ def conformance(spec: DeviceSpec) -> Iterator[Check]:
         rules = Matcher([] if spec.runs_own_code else shipped_rules(), [spec], {spec.label: info})
         for name, lines in _CASES.items():
             seen += (some := [one for line in lines for one in prober.look_at_all(parse_line(line))])
-            yield _verdict(name, [one.row for one in some], rules)
+            yield _verdict(name, [one.verdict for one in some], rules)
         if not _takes_any(seen):
             seen = next(filter(_takes_any, map(prober.look_at_all, plain_cases())), seen)
-            yield _verdict("a plain layer", [one.row for one in seen], rules)
+            yield _verdict("a plain layer", [one.verdict for one in seen], rules)
         yield Check(
-            "it checks something", "" if any(is_sound(one.row) for one in seen) else "no tensor passed"
+            "it checks something", "" if any(is_sound(one.verdict) for one in seen) else "no tensor passed"
         )
-        passed = [one for one in seen if one.row.status in (Status.EXACT, Status.CLOSE)]
+        passed = [one for one in seen if one.verdict.status in (Status.EXACT, Status.CLOSE)]
         if prober.pack_size > 1 and passed:
             yield Check("cases that run together give what they give alone", _packing_fault(process, passed))
         process.stop()  # the scripts need the hardware
         # One of the output, and one of a gradient.
-        for sighting in {one.row.tensor == "output": one for one in reversed(passed)}.values():
+        for checked in {one.verdict.tensor == "output": one for one in reversed(passed)}.values():
             yield Check(
-                f"a repro script for {sighting.row.tensor}", _script_fault(spec, info, sighting, setup)
+                f"a repro script for {checked.verdict.tensor}", _script_fault(spec, info, checked, setup)
             )
 
 
-def _takes_any(seen: Sequence[Sighting]) -> bool:
-    return any(one.row.status is not Status.UNSUPPORTED for one in seen)
+def _takes_any(seen: Sequence[Checked]) -> bool:
+    return any(one.verdict.status is not Status.UNSUPPORTED for one in seen)
 
 
-def _verdict(name: str, rows: Sequence[Row], rules: Matcher) -> Check:
+def _verdict(name: str, rows: Sequence[Verdict], rules: Matcher) -> Check:
     excuses = [(row, _excuse(row, rules)) for row in rows if row.failed]
     failures = [f"{r.tensor} {r.status.value}: {r.message} (`{r.case}`)" for r, why in excuses if not why]
     limits = [f"{row.tensor}: {row.message}" for row in rows if row.status is Status.UNSUPPORTED]
@@ -130,21 +129,23 @@ def _verdict(name: str, rows: Sequence[Row], rules: Matcher) -> Check:
     )
 
 
-def _excuse(row: Row, rules: Matcher) -> str:
+def _excuse(row: Verdict, rules: Matcher) -> str:
     if row.cause in ACCEPTABLE_CAUSES:
         return NAMED_CAUSES[row.cause]
     about = rules.expectations([row.case]).get((row.case.line, row.device), {})
     return next((rule.reason for rule in about.values() if rule.describes(row)), "")
 
 
-def _packing_fault(process: DeviceProcess, passed: Sequence[Sighting]) -> str:
+def _packing_fault(process: DeviceProcess, passed: Sequence[Checked]) -> str:
     """A run would split a pack that fails, and so hide a device that can take none."""
-    alone = {(one.job.case, one.row.tensor): one.answer for one in passed if one.job.case.fill == "integers"}
+    alone = {
+        (one.job.case, one.verdict.tensor): one.answer for one in passed if one.job.case.fill == "integers"
+    }
     jobs = [make_job(case) for case in dict.fromkeys(case for case, _ in alone)][: process.spec.pack_size]
-    attempt = process.attempt([jobs])
-    if attempt.fault:
-        return one_line(attempt.fault.message)
-    outcomes = {job.case: Outcome.of(job, some) for job, some in zip(jobs, attempt.finished[0], strict=True)}
+    (together,) = process.run_packs([jobs])
+    if fault := together[0].fault:
+        return one_line(fault.message)
+    outcomes = {job.case: outcome for job, outcome in zip(jobs, together, strict=True)}
     for (case, tensor), before in alone.items():
         now = outcomes[case].answers[tensor] if case in outcomes else before
         if isinstance(now, NoResult):
@@ -158,9 +159,9 @@ def _is_the_same(one: Array, other: Array) -> bool:
     return one.shape == other.shape and bool((np.abs(one - other) <= 2 * WHOLE_NUMBER_SLACK).all())
 
 
-def _script_fault(spec: DeviceSpec, info: DeviceInfo, sighting: Sighting, setup: LaneSetup) -> str:
+def _script_fault(spec: DeviceSpec, info: DeviceInfo, checked: Checked, setup: LaneSetup) -> str:
     """It must pass as it is. With the reference put off, it must say that it found a bug."""
-    trial = Trial(sighting.job.case, sighting.row.tensor, Signature(Status.WRONG, ""))
+    trial = Trial(checked.job.case, checked.verdict.tensor, Signature(Status.WRONG, ""))
     text = write_script(Evidence(trial, "", Rule(())), spec, info, None, setup).text
     comparison = text[text.index("\nactual, dtype, changed =") :]
     with tempfile.TemporaryDirectory() as folder:

@@ -10,8 +10,8 @@ from sweep.model.errors import IncompleteRun
 from sweep.model.job import DeviceInfo
 from sweep.model.line import parse_line
 from sweep.model.notes import ACCEPTABLE_CAUSES, WINOGRAD
-from sweep.model.row import Row, Status
 from sweep.model.text import counted, format_table
+from sweep.model.verdict import Status, Verdict
 from sweep.runner.chunks import Chunk
 from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
@@ -30,8 +30,8 @@ class Hearing:
     """What the judge made of one control."""
 
     name: str
-    rows: list[Row] = field(default_factory=list)
-    false_alarms: list[Row] = field(default_factory=list)
+    rows: list[Verdict] = field(default_factory=list)
+    false_alarms: list[Verdict] = field(default_factory=list)
 
 
 def cases_for(control: Control) -> list[Case]:
@@ -39,7 +39,7 @@ def cases_for(control: Control) -> list[Case]:
     return [parse_line(f"{layer} {more}") for layer in _LAYERS for more in keys]
 
 
-def is_false_alarm(row: Row, control: Control, info: DeviceInfo) -> bool:
+def is_false_alarm(row: Verdict, control: Control, info: DeviceInfo) -> bool:
     """A finding that names what the algorithm really does is none, and neither is what --strict asks for."""
     is_named = row.cause == (WINOGRAD if row.status is Status.IMPRECISE else control.finding or None)
     return row.status is Status.UNSUPPORTED or (

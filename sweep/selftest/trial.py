@@ -7,8 +7,8 @@ from sweep.cases.plan import Plan
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
-from sweep.model.row import Row, Status
 from sweep.model.text import counted, format_table
+from sweep.model.verdict import Status, Verdict
 from sweep.runner.chunks import Chunk, Chunker
 from sweep.runner.local import LocalSite
 from sweep.runner.orders import DeviceStates, LaneSetup
@@ -112,7 +112,7 @@ def _option_of(name: str) -> str:
     return CATALOGUE[name].option if name in CATALOGUE else ""
 
 
-def _check_no_alarm(rows: list[Row]) -> None:
+def _check_no_alarm(rows: list[Verdict]) -> None:
     for row in rows:
         if row.failed:
             raise IncompleteRun(

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.audit import Tables
 from sweep.store.ledger import distinct_rows
 from sweep.store.results import hex_numbers, in_whole_cases

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.model.row import Row
+from sweep.model.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Batch:
     failing_cases: int
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Batch":
+    def of(cls, rows: Sequence[Verdict]) -> "Batch":
         import pyarrow as pa
 
         from sweep.store.schema import SCHEMA, to_table
@@ -28,6 +28,6 @@ class Batch:
         return cls(sink.getvalue().to_pybytes(), rows[0].case_number if rows else None, len(failing))
 
 
-def batch_in_a_lane(rows: Sequence[Row]) -> Batch | None:
+def batch_in_a_lane(rows: Sequence[Verdict]) -> Batch | None:
     """A cluster's node need not have Arrow."""
     return Batch.of(rows) if importlib.util.find_spec("pyarrow") else None

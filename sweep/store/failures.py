@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.errors import BadInput
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.audit import Tables
 from sweep.store.export import replacing, write_whole
 from sweep.store.folder import RunFolder

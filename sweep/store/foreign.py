@@ -15,8 +15,8 @@ import pyarrow.csv
 
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.files import encoding_of, find_header
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.export import open_parquet, unguard_formulas
 from sweep.store.migration import todays_rows
 from sweep.store.schema import FACT_COLUMNS, SCHEMA

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.row import Blame, RuleCounts
+from sweep.model.verdict import Blame, RuleCounts
 from sweep.store.batch import Batch
 from sweep.store.migration import facts_in, todays_rows
 from sweep.store.schema import FACT_COLUMNS, SCHEMA, columns_of_notes
@@ -66,7 +66,10 @@ class Journal:
             database.executemany(
                 "INSERT OR IGNORE INTO blames VALUES "
                 "(:case_id, :device, :status, :message, :cause, :notes, :breaks_case)",
-                [vars(one) | {"status": one.status.value} | columns_of_notes([one.note]) for one in blames],
+                [
+                    one._asdict() | {"status": one.status.value} | columns_of_notes([one.note])
+                    for one in blames
+                ],
             )
 
     def chunks(self) -> dict[int, tuple[int, bool]]:

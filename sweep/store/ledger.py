@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.notes import ACCEPTABLE_CAUSES, FORWARD_ONLY, UNDECLARED
-from sweep.model.row import Status
 from sweep.model.tensors import FILLS, TENSORS
 from sweep.model.text import counted, percent
+from sweep.model.verdict import Status
 from sweep.store.folder import Manifest
 
 Ledger = dict[str, Any]

@@ -13,7 +13,7 @@ from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import axis_names
 from sweep.model.line import parse_line
 from sweep.model.notes import CHANGED_OPERANDS, Fact, cause_of_error
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.store.schema import FACT_COLUMNS, LATER_KEYS, SCHEMA
 
 FORMAT_VERSION = 2

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.job import Array
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.results import Results, hex_numbers
 
 _STATUSES = list(Status)

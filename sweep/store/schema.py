@@ -1,15 +1,14 @@
 """The columns of a result. docs/results.md says what each means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 import pyarrow as pa
 
 from sweep.model.keys import KEY_COLUMNS, KEYS
 from sweep.model.notes import TAGGED, Fact, Note, in_words
-from sweep.model.row import Row
 from sweep.model.text import shorten
+from sweep.model.verdict import Verdict
 
 _LONGEST_MESSAGE = 2500
 _ARROW_TYPES: dict[object, pa.DataType] = {
@@ -24,7 +23,9 @@ def _schema(types: Mapping[str, object]) -> pa.Schema:
     return pa.schema((name, _ARROW_TYPES.get(kind, pa.string())) for name, kind in types.items())
 
 
-_FIELDS = {"message" if one.name == "notes" else one.name: one.type for one in fields(Row)[1:]}
+_FIELDS = {
+    "message" if name == "notes" else name: Verdict.__annotations__[name] for name in Verdict._fields[1:]
+}
 # What a row's notes say, in a form that programs can rely on.
 FACT_COLUMNS = ("cause", "notes", "breaks_case")
 _VERDICT = _schema(_FIELDS | dict.fromkeys(FACT_COLUMNS, str))
@@ -41,7 +42,7 @@ SCHEMA = pa.schema(map(_ALL.field, [*(name for name in _ALL.names if name not in
 PLAIN_INTEGERS = [name for name, kind in KEY_COLUMNS.items() if kind is int and name in KEYS]
 
 
-def to_table(rows: Sequence[Row]) -> pa.Table:
+def to_table(rows: Sequence[Verdict]) -> pa.Table:
     """With `case_count` empty, which only the run knows."""
     cases = {row.case.line: row.case for row in rows}
     numbers = {line: number for number, line in enumerate(cases)}
@@ -49,7 +50,7 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
     columns = [
         pa.array([case.id for case in cases.values()], pa.string()).take(places),
         pa.array(cases, pa.string()).take(places),
-        *_table([vars(row) | columns_of_notes(row.notes) for row in rows], _VERDICT).columns,
+        *_table([row._asdict() | columns_of_notes(row.notes) for row in rows], _VERDICT).columns,
         *_table([case.flat() for case in cases.values()], _KEYS).take(places).columns,
         pa.nulls(len(rows), pa.int64()),
     ]

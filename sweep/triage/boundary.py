@@ -15,7 +15,7 @@ from sweep.cases.expression import Expression
 from sweep.cases.stable_random import StableRandom
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
-from sweep.runner.check import Sighting
+from sweep.runner.check import Checked
 from sweep.store.findings import Agreement
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.probe import Prober
@@ -63,10 +63,10 @@ class Explorer:
         # Whether each case showed the symptom; None where it tells nothing, as when it failed otherwise.
         self._seen: dict[Case, bool | None] = {trial.case: True}
 
-    def explore(self, seen: Iterable[Sighting], starts: Sequence[Case], seconds: float) -> Boundary:
+    def explore(self, seen: Iterable[Checked], starts: Sequence[Case], seconds: float) -> Boundary:
         """`starts` are failing cases of the run."""
-        for sighting in seen:
-            self._note(sighting.job.planned, sighting)
+        for checked in seen:
+            self._note(checked.job.planned, checked)
         share = seconds / (_ROUNDS + 2)
         self._try(self._rng.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
         rule = self._learn()
@@ -86,9 +86,9 @@ class Explorer:
         cases = [case for case in cases if self._seen[case] is not None]
         return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
 
-    def _note(self, case: Case, sighting: Sighting) -> None:
-        passed = sighting.passed and (_can_tell(case) or not _can_tell(self._trial.case))
-        self._seen[case] = self._trial.shows_in(sighting) or (False if passed else None)
+    def _note(self, case: Case, checked: Checked) -> None:
+        passed = checked.verdict.passed and (_can_tell(case) or not _can_tell(self._trial.case))
+        self._seen[case] = self._trial.shows_in(checked) or (False if passed else None)
 
     def _is_new(self, case: Case) -> bool:
         wanted = case not in self._seen and self._trial.tensor in case.tensors
@@ -97,8 +97,8 @@ class Explorer:
     def _try(self, cases: Sequence[Case], seconds: float) -> list[Case]:
         deadline, done = time.monotonic() + seconds, []
         trials = [replace(self._trial, case=case) for case in dict.fromkeys(cases) if self._is_new(case)]
-        for trial, sighting in zip(trials, self._trial.run_each(self._prober, trials), strict=True):
-            self._note(trial.case, sighting)
+        for trial, checked in zip(trials, self._trial.run_each(self._prober, trials), strict=True):
+            self._note(trial.case, checked)
             done.append(trial.case)
             if time.monotonic() > deadline and not len(done) % self._prober.pack_size:
                 break

@@ -85,7 +85,7 @@ def known_rule_text(
 ) -> str:
     """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
     where = Expression(finding.rule or "false", "a rule")
-    shows_alone = finding.reproduced and not trial.company and not trial.is_flaky
+    shows_alone = finding.reproduced and not trial.earlier and not trial.is_flaky
     lines = [*(one.case for one in failures), *([finding.minimal_case] if shows_alone else [])]
     keys: dict[str, Any] = {
         "reason": shorten(one_line(f"{title(finding)}: {finding.symptom}"), 200),

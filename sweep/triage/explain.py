@@ -14,9 +14,9 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import NAMED_CAUSES
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
 from sweep.model.text import counted, one_line, printable
+from sweep.model.verdict import Status
 from sweep.runner.process import DeviceProcess
 from sweep.runs.request import lane_setup, stored_devices, stored_info, stored_settings
 from sweep.store.audit import audit_run
@@ -215,11 +215,11 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
             notes.append(f"In {counted(count, 'case')} the message is another, such as {other.case}")
     if trial.is_flaky:
         notes.append("It shows only sometimes, so the rule tells where it can.")
-    if trial.company:
+    if trial.earlier:
         notes.append(
             "It shows only after another call in the same process, as a stale cache or a corrupted heap does."
         )
-    if evidence.sighting and not evidence.shrunk:
+    if evidence.checked and not evidence.shrunk:
         notes.append("The time ran out while it was being shrunk; a larger --budget may give a smaller case.")
     if bug.rules and evidence.tested and evidence.tested.failures + evidence.tested.passes < _FEW_CASES:
         notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
@@ -237,7 +237,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         minimal_case=trial.case.line,
         ops=bug.ops,
         tensors=[name for name in TENSORS if name in tensors],
-        after=[case.line for case in trial.company],
+        after=[case.line for case in trial.earlier],
         message=printable(evidence.message),
         symptom="; ".join(filter(None, words)) or one_line(gist),
         symptom_case=evidence.symptom_case.line if evidence.symptom_case else None,
@@ -245,7 +245,7 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         rule=bug.rule,
         rule_on_run=bug.on_run,
         rule_on_new_cases=evidence.tested if bug.rules else None,
-        reproduced=evidence.sighting is not None,
+        reproduced=evidence.checked is not None,
         shrunk=evidence.shrunk,
         notes=notes,
         layers=history.layers(bug.rows),

@@ -10,8 +10,8 @@ from sweep.cases.expression import Expression
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import RANKS
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.store.findings import Agreement
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
@@ -157,7 +157,7 @@ def _tells_apart(inquiry: Inquiry, covered: Array, bug: Bug) -> bool:
 
 def _can_be_widened(bug: Bug) -> bool:
     trial = bug.evidence.trial
-    return bool(bug.evidence.sighting) and not (trial.company or trial.is_flaky)
+    return bool(bug.evidence.checked) and not (trial.earlier or trial.is_flaky)
 
 
 def _is_unclear(bug: Bug) -> bool:
@@ -210,7 +210,7 @@ def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> B
         if evidence.trial.is_flaky
         else (covered & inquiry.passing & can_tell(inquiry.history.rows, evidence.trial.case)).sum()
     )
-    has_place = hits.any() and not evidence.trial.company
+    has_place = hits.any() and not evidence.trial.earlier
     fits = has_place and right >= FITS * (right + wrong)
     rows = hits if has_place and not takes_all else inquiry.failing
     return Bug(evidence, op, [op], rows, [evidence.rule] if fits else [])

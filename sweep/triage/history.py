@@ -12,9 +12,9 @@ from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.layers import layer_names
 from sweep.model.line import parse_line
-from sweep.model.row import Status
 from sweep.model.shard import Shard
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 from sweep.runner import chunks as chunking
 from sweep.store.folder import Manifest, RunFolder
 from sweep.triage.columns import FRAME_COLUMNS, Columns

@@ -15,8 +15,8 @@ from sweep.judge.own_tensors import expected_of
 from sweep.judge.symptom import Symptom, diagnose
 from sweep.model.case import Case
 from sweep.model.job import Array, Computed
-from sweep.model.row import Status
-from sweep.runner.check import Sighting
+from sweep.model.verdict import Status
+from sweep.runner.check import Checked
 from sweep.store.findings import Agreement
 from sweep.triage.boundary import Explorer
 from sweep.triage.history import History
@@ -39,7 +39,7 @@ class Evidence:
     rule: Rule
     tested: Agreement | None = None
     # Of the smallest case; None if the device did not show the failure again.
-    sighting: Sighting | None = None
+    checked: Checked | None = None
     shrunk: bool = False
     # How long the device was given for that case.
     seconds: float = 60
@@ -93,25 +93,25 @@ class Inquiry:
             return self.from_rows("It did not fail again, so this is what the run's own rows say.")
         deadline = time.monotonic() + _SHARE_FOR_SHRINKING * budget
         shrunk = shrink(prober, trial, deadline, self.avoid)
-        sighting = shrunk.trial.afresh().run(prober)
-        if not trial.shows_in(sighting):
+        checked = shrunk.trial.afresh().run(prober)
+        if not trial.shows_in(checked):
             # An earlier call left something behind in the worker, so now each gets its own.
             shrunk = shrink(prober, trial.afresh(), deadline, self.avoid)
-            sighting = shrunk.trial.run(prober)
+            checked = shrunk.trial.run(prober)
         trial = shrunk.trial
-        evidence = Evidence(trial, sighting.row.message, Rule(()), None, sighting, shrunk.finished)
+        evidence = Evidence(trial, checked.verdict.message, Rule(()), None, checked, shrunk.finished)
         evidence.seconds = prober.limit_for([trial.case])
         evidence.notes += self._about_fusion(trial, prober)
-        if trial.company:
+        if trial.earlier:
             evidence.rule = learn_rule(self._examples(trial), trial.case)
-            self._look_at_values(evidence, [sighting], prober)
+            self._look_at_values(evidence, [checked], prober)
             return evidence
         seconds = (1 - _SHARE_FOR_SHRINKING) * budget + max(deadline - time.monotonic(), 0)
         failing = self._find_boundary(evidence, shrunk.seen, prober, seconds)
-        if isinstance(sighting.answer, Computed):
+        if isinstance(checked.answer, Computed):
             roomy = sorted((case for case in failing if work_of(case) < _ROOMY_WORK), key=_room)[-_LOOKS:]
             others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
-            self._look_at_values(evidence, others or [sighting], prober)
+            self._look_at_values(evidence, others or [checked], prober)
         return evidence
 
     def _examples(self, trial: Trial) -> pd.DataFrame:
@@ -119,7 +119,7 @@ class Inquiry:
         return self.history.examples(self.failing, self.passing & (not trial.is_flaky))
 
     def _find_boundary(
-        self, evidence: Evidence, seen: Sequence[Sighting], prober: Prober, budget: float
+        self, evidence: Evidence, seen: Sequence[Checked], prober: Prober, budget: float
     ) -> list[Case]:
         """Sets the rule and the ops that share it. Returns failing cases within it."""
         trial, starts = evidence.trial, self.history.some_cases(self.failing, _STARTS)
@@ -140,7 +140,7 @@ class Inquiry:
             )
             note = "The bug is in the convolution: it fails without the ops around it too."
             return [note] if all_fused else []
-        if not replace(trial, case=bare).run(prober).passed:
+        if not replace(trial, case=bare).run(prober).verdict.passed:
             return []
         return ["The bug is in the fusion: the same convolution passes without the ops around it."]
 
@@ -159,10 +159,10 @@ class Inquiry:
                 return trial
         return None
 
-    def _look_at_values(self, evidence: Evidence, sightings: Sequence[Sighting], prober: Prober) -> None:
+    def _look_at_values(self, evidence: Evidence, checks: Sequence[Checked], prober: Prober) -> None:
         """Take the symptom that most cases share, since that of any one case may be chance."""
         found = []
-        for one in filter(evidence.trial.shows_in, sightings):
+        for one in filter(evidence.trial.shows_in, checks):
             if isinstance(one.answer, Computed):
                 symptom = diagnose(
                     one.answer.values, expected_of(one.job, self.tensor), prober.setup.tolerance

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.triage.grouping import Bug, agreement_on_run, are_kin
 from sweep.triage.history import History
 from sweep.triage.rules import can_tell

@@ -7,11 +7,11 @@ from dataclasses import replace
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
-from sweep.runner.blame import Outcome
-from sweep.runner.check import Checker, Sighting, question_on
+from sweep.runner.check import Checked, Checker, question_on
 from sweep.runner.orders import LaneSetup, seconds_of_work
+from sweep.runner.outcome import Outcome
 from sweep.runner.packs import Pack, PackRunner
-from sweep.runner.process import Attempt, DeviceProcess
+from sweep.runner.process import DeviceProcess
 
 _LARGEST_PACK = 32
 # A call that takes this many times longer than those that came back has hung.
@@ -32,20 +32,20 @@ class Prober(PackRunner):
         # A trial asks for its repeats one by one, since its script must make as many calls.
         self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
-    def look(self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job) -> Iterator[Sighting]:
+    def look(self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job) -> Iterator[Checked]:
         """At one tensor of each case. Lazily, in the worker that is there."""
         for start in range(0, len(cases), self.pack_size):
             questions = [question_on(make(case), [tensor]) for case in cases[start : start + self.pack_size]]
-            yield from (one for (one,) in self._checker.check(questions))
+            yield from self._checker.check(questions)
 
-    def look_at_all(self, case: Case) -> list[Sighting]:
+    def look_at_all(self, case: Case) -> list[Checked]:
         """Every tensor of one case."""
-        return self._checker.check([question_on(make_job(case))])[0]
+        return self._checker.check([question_on(make_job(case))])
 
-    def refresh(self, company: Sequence[Job] = ()) -> None:
+    def refresh(self, earlier: Sequence[Job] = ()) -> None:
         """A new worker that has run only these."""
         self.process.stop()
-        for job in company:
+        for job in earlier:
             self._run([job])
 
     def lose_patience(self, least: float) -> None:
@@ -64,9 +64,9 @@ class Prober(PackRunner):
         self.run_packs([jobs], outcomes)
         return outcomes
 
-    def _attempt(self, packs: Sequence[Pack]) -> Attempt:
+    def _attempt(self, packs: Sequence[Pack]) -> list[list[Outcome]]:
         began = time.monotonic()
-        attempt = self.process.attempt(packs[:1], self.limit_for([job.case for job in packs[0]]))
-        if not attempt.fault or not attempt.fault.waited:
+        done = self.process.run_packs(packs[:1], self.limit_for([job.case for job in packs[0]]))
+        if not (fault := done[0][0].fault) or not fault.waited:
             self.slowest = max(self.slowest, (time.monotonic() - began) / len(packs[0]))
-        return attempt
+        return done

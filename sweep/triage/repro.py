@@ -16,10 +16,10 @@ from sweep.judge.reference import Expected
 from sweep.model.case import Case
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
 from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS
-from sweep.model.row import Status
 from sweep.model.tensors import SYMBOLS
 from sweep.model.text import indented, one_line
-from sweep.runner.check import Sighting
+from sweep.model.verdict import Status
+from sweep.runner.check import Checked
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
 from sweep.triage.copied_source import source_of
@@ -57,12 +57,12 @@ def write_script(
     trial, device = evidence.trial, spec.device()
     if trial.case.source.sampled:
         return _by_sweep(trial.case, spec)
-    sighting, seed = _on_simple_data(evidence, prober)
-    job = sighting.job if sighting else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
+    checked, seed = _on_simple_data(evidence, prober)
+    job = checked.job if checked else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
     script = Script("")
     sizes = [values.size for values in job.operands.values()]
     is_inline = (
-        _needs_own_operands(job.case) and not trial.company and 0 < min(sizes) <= sum(sizes) <= _MOST_INLINE
+        _needs_own_operands(job.case) and not trial.earlier and 0 < min(sizes) <= sum(sizes) <= _MOST_INLINE
     )
 
     def block(one: Job, prefix: str) -> list[str]:
@@ -92,17 +92,17 @@ def write_script(
         *device.repro_setup(info),
     ]
     lines = [
-        *_precautions(evidence, sighting),
+        *_precautions(evidence, checked),
         *(
             ['data = np.load(__file__.removesuffix(".py") + ".npz")']
             if seed is None and not is_inline
             else []
         ),
     ]
-    for number, case in enumerate(trial.company):
+    for number, case in enumerate(trial.earlier):
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
     lines += [*block(job, ""), "", *reference_lines(job.case, trial.tensor), ""]
-    lines += _comparison(evidence, job, sighting, setup)
+    lines += _comparison(evidence, job, checked, setup)
     copies = source_of([*device.repro_needs(), *reference_needs(job.case)], used_by="\n".join(lines))
     script.text = "\n".join([*head, *copies, *lines]) + "\n"
     return script
@@ -125,32 +125,34 @@ def _needs_own_operands(case: Case) -> bool:
     return case.is_quantized or bool(case.post_ops) or case.fill == "large"
 
 
-def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Sighting | None, int | None]:
+def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Checked | None, int | None]:
     """With the seed; that is None where the script must carry the case's own operands."""
     if _needs_own_operands(evidence.trial.case):
-        return evidence.sighting, None
-    if not evidence.sighting or not prober:
+        return evidence.checked, None
+    if not evidence.checked or not prober:
         return None, 0
-    for seed in range(_SEEDS_TRIED if isinstance(evidence.sighting.answer, Computed) else 1):
-        sighting = evidence.trial.afresh().run(prober, partial(_simple_job, seed))
-        if evidence.trial.shows_in(sighting) and sighting.job is sighting.asked:
-            return sighting, seed
-    return evidence.sighting, None
+    for seed in range(_SEEDS_TRIED if isinstance(evidence.checked.answer, Computed) else 1):
+        checked = evidence.trial.afresh().run(prober, partial(_simple_job, seed))
+        if evidence.trial.shows_in(checked) and checked.job is checked.asked:
+            return checked, seed
+    return evidence.checked, None
 
 
 def _simple_job(seed: int, case: Case) -> Job:
     return simple_data(case, seed)[0]
 
 
-def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
+def _precautions(evidence: Evidence, checked: Checked | None) -> list[str]:
     lines = []
-    unwritten = sighting and isinstance(sighting.answer, Computed) and count_poison(sighting.answer.values)
+    unwritten = checked and isinstance(checked.answer, Computed) and count_poison(checked.answer.values)
     if (
         unwritten
         or evidence.trial.case.is_quantized  # no value of its output marks it as never written
         or evidence.trial.is_flaky
         or (
-            sighting and not isinstance(sighting.answer, Computed) and sighting.row.status is not Status.ERROR
+            checked
+            and not isinstance(checked.answer, Computed)
+            and checked.verdict.status is not Status.ERROR
         )
     ):
         lines += [
@@ -169,10 +171,10 @@ def _precautions(evidence: Evidence, sighting: Sighting | None) -> list[str]:
     return lines
 
 
-def _comparison(evidence: Evidence, job: Job, sighting: Sighting | None, setup: LaneSetup) -> list[str]:
+def _comparison(evidence: Evidence, job: Job, checked: Checked | None, setup: LaneSetup) -> list[str]:
     trial, case = evidence.trial, job.case
     expected, dtype = Expected(job, trial.tensor), case.result(trial.tensor).dtype
-    limit, element = _limit(expected, sighting, setup)
+    limit, element = _limit(expected, checked, setup)
     checks = [
         "actual, dtype, changed = run_case()",
         f'if (actual.shape, dtype) != (expected.shape, "{dtype}"):',
@@ -207,7 +209,7 @@ def _planes(mask: Array, space: tuple[int, ...]) -> str:
     return str(mask.any(space, keepdims=True).astype(int).tolist())
 
 
-def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> tuple[float, str]:
+def _limit(expected: Expected, checked: Checked | None, setup: LaneSetup) -> tuple[float, str]:
     """One bound for the whole tensor, or where that would hide the error, for its worst element."""
     if not expected.values.size:
         return 0, ""
@@ -218,12 +220,12 @@ def _limit(expected: Expected, sighting: Sighting | None, setup: LaneSetup) -> t
         limits = setup.tolerance.allowance(expected.rounded, expected.format).reshape(-1)
         limits = limits + np.abs(expected.rounded - expected.values).reshape(-1)
     if (
-        sighting
-        and isinstance(sighting.answer, Computed)
-        and sighting.answer.values.shape == expected.values.shape
+        checked
+        and isinstance(checked.answer, Computed)
+        and checked.answer.values.shape == expected.values.shape
     ):
-        errors = np.abs(sighting.answer.values - expected.values).reshape(-1)
-        if sighting.row.cause == LOST_DIGITS:  # its errors lie within the bounds
+        errors = np.abs(checked.answer.values - expected.values).reshape(-1)
+        if checked.verdict.cause == LOST_DIGITS:  # its errors lie within the bounds
             return min(limits.max(), errors.max() / 2), ""
         if (errors <= 1.01 * limits.max()).all() and (errors > limits).any():
             worst = int(np.argmax(errors - limits))

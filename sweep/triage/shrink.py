@@ -11,7 +11,7 @@ from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, PerAxis, numbers_below
 from sweep.model.line import why_invalid
-from sweep.runner.check import Sighting
+from sweep.runner.check import Checked
 from sweep.triage.probe import Prober
 from sweep.triage.trial import Trial
 
@@ -25,22 +25,22 @@ class Shrunk:
     trial: Trial
     # False where the time ran out first.
     finished: bool
-    seen: list[Sighting]
+    seen: list[Checked]
 
 
 def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case], bool]) -> Shrunk:
     """It does not pass through the cases to `avoid`, so that it cannot slip into another bug."""
-    result, tried = Shrunk(trial, False, []), {(trial.case, trial.company)}
+    result, tried = Shrunk(trial, False, []), {(trial.case, trial.earlier)}
     while not result.finished:
         result.finished = True
         for move in _MOVES:
             offers = (_changed(result.trial, changes) for changes in move(result.trial.case))
-            simpler = {(one.case, one.company): one for one in offers if one and not avoid(one.case)}
+            simpler = {(one.case, one.earlier): one for one in offers if one and not avoid(one.case)}
             fresh = [one for key, one in simpler.items() if key not in tried]
-            for one, sighting in zip(fresh, trial.run_each(prober, fresh), strict=True):
-                tried.add((one.case, one.company))
-                result.seen.append(sighting)
-                if found := trial.shows_in(sighting):
+            for one, checked in zip(fresh, trial.run_each(prober, fresh), strict=True):
+                tried.add((one.case, one.earlier))
+                result.seen.append(checked)
+                if found := trial.shows_in(checked):
                     result.trial, result.finished = one, False
                 if time.monotonic() > deadline:
                     return replace(result, finished=False)
@@ -50,15 +50,15 @@ def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case]
 
 
 def _changed(trial: Trial, changes: Changes) -> Trial | None:
-    """Its company changes along with it, in the keys that they share."""
+    """Its earlier changes along with it, in the keys that they share."""
     case = replace(trial.case, **changes)
-    company = tuple(
+    earlier = tuple(
         replace(other, **{k: v for k, v in changes.items() if getattr(other, k) == getattr(trial.case, k)})
-        for other in trial.company
+        for other in trial.earlier
     )
-    if any(map(why_invalid, (case, *company))) or trial.tensor not in case.tensors:
+    if any(map(why_invalid, (case, *earlier))) or trial.tensor not in case.tensors:
         return None
-    return replace(trial, case=case, company=company) if complexity(case) < complexity(trial.case) else None
+    return replace(trial, case=case, earlier=earlier) if complexity(case) < complexity(trial.case) else None
 
 
 def complexity(case: Case) -> tuple[int, int]:

@@ -7,9 +7,9 @@ from typing import Any
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
 from sweep.model.line import parse_line
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.blame import find_culprit
-from sweep.runner.check import Sighting
+from sweep.runner.check import Checked
 from sweep.triage.probe import Prober
 
 _TRIES_ALONE = 4
@@ -32,7 +32,7 @@ class Trial:
     tensor: str
     signature: Signature
     # Run first, in the same process.
-    company: tuple[Case, ...] = ()
+    earlier: tuple[Case, ...] = ()
     # How many fresh processes get how many calls each. With none, any process will do.
     processes: int = 0
     repeats: int = 1
@@ -41,25 +41,25 @@ class Trial:
     def is_flaky(self) -> bool:
         return self.processes * self.repeats > 1 or self.repeats > 1
 
-    def run(self, prober: Prober, make: OperandSource = make_job) -> Sighting:
+    def run(self, prober: Prober, make: OperandSource = make_job) -> Checked:
         """The first call that shows the symptom, or else one that fails otherwise, or the last."""
-        seen: list[Sighting] = []
+        seen: list[Checked] = []
         for _ in range(max(self.processes, 1)):
             if self.processes:
-                prober.refresh([make(case) for case in self.company])
-            for sighting in prober.look([self.case] * self.repeats, self.tensor, make):
-                seen.append(sighting)
-                if self.shows_in(sighting):
-                    return sighting
-                if sighting.row.failed:
+                prober.refresh([make(case) for case in self.earlier])
+            for checked in prober.look([self.case] * self.repeats, self.tensor, make):
+                seen.append(checked)
+                if self.shows_in(checked):
+                    return checked
+                if checked.verdict.failed:
                     break
-        return max(reversed(seen), key=lambda sighting: sighting.row.failed)
+        return next((one for one in reversed(seen) if one.verdict.failed), seen[-1])
 
-    def shows_in(self, sighting: Sighting) -> bool:
-        row = sighting.row
+    def shows_in(self, checked: Checked) -> bool:
+        row = checked.verdict
         return row.failed and Signature(row.status, row.cause) == self.signature
 
-    def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Sighting]:
+    def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Checked]:
         """Trials like this one, packed where nothing stands against that."""
         if self.processes or self.is_flaky:
             return (trial.run(prober) for trial in trials)
@@ -69,18 +69,18 @@ class Trial:
         return replace(self, processes=max(self.processes, 1))
 
 
-def reproduce(prober: Prober, trial: Trial, row: Any, earlier: Callable[[], list[Case]]) -> Trial | None:
-    """The plainest conditions under which a stored row fails again. `earlier` gives what ran before it."""
+def reproduce(prober: Prober, trial: Trial, row: Any, ran_before: Callable[[], list[Case]]) -> Trial | None:
+    """The plainest conditions under which a stored row fails again. `ran_before` gives what ran before it."""
 
     def shows(one: Trial) -> bool:
-        sighting = one.run(prober)
+        checked = one.run(prober)
         # Only the first try gets the run's time limit: a bug that corrupts memory may hang in any other.
         prober.lose_patience(least=2)
-        return trial.shows_in(sighting)
+        return trial.shows_in(checked)
 
     if row["breaks_case"]:
         case = parse_line(row["breaks_case"])
-        blamed = replace(trial.afresh(), case=case, tensor=case.tensors[-1], company=(trial.case,))
+        blamed = replace(trial.afresh(), case=case, tensor=case.tensors[-1], earlier=(trial.case,))
         return blamed if shows(blamed) else None
     alone = [shows(trial.afresh())]
     # A row that is not unstable has failed twice already, and every try at a hang is slow.
@@ -94,10 +94,10 @@ def reproduce(prober: Prober, trial: Trial, row: Any, earlier: Callable[[], list
     if any(alone):
         return sometimes
 
-    def after(company: Sequence[Case]) -> Trial:
-        return replace(trial.afresh(), company=tuple(company))
+    def after(earlier: Sequence[Case]) -> Trial:
+        return replace(trial.afresh(), earlier=tuple(earlier))
 
-    suspects, first_suffices = find_culprit(earlier(), lambda company: shows(after(company)))
+    suspects, first_suffices = find_culprit(ran_before(), lambda earlier: shows(after(earlier)))
     if first_suffices or (0 < len(suspects) <= _LONGEST_COMPANY and shows(after(suspects))):
         return after(suspects[:1] if first_suffices else suspects)
     return sometimes if shows(sometimes) else None

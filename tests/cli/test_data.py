@@ -168,9 +168,9 @@ def test_an_error_beside_one_huge_value_is_no_sure_pass(workdir):
     arrays = tensors()
     arrays["input"][:, :, 0, 0] = 1e6
     output = torch.conv2d(torch.tensor(arrays["input"]), torch.tensor(arrays["weight"])).numpy()
-    assert not verdict_on(arrays, LINE.format("7x8"), "output", output).doubt
+    assert not verdict_on(arrays, LINE.format("7x8"), "output", output).weak
     output[..., -1] += 1
-    assert verdict_on(arrays, LINE.format("7x8"), "output", output).doubt
+    assert verdict_on(arrays, LINE.format("7x8"), "output", output).weak
 
 
 @pytest.mark.parametrize("factor", [0, -1])

@@ -11,7 +11,7 @@ import sweep
 from sweep.devices.spec import parse_devices
 from sweep.model.job import DeviceInfo
 from sweep.model.line import parse_line
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.orders import LaneSetup
 from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script

@@ -15,9 +15,9 @@ from sweep.judge.operands import make_job
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.keys import KEYS
 from sweep.model.line import parse_line, why_invalid
-from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, question_on
 from sweep.runner.orders import LaneSetup
+from sweep.runner.outcome import Outcome
 from tests.support import ROOT, valid_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -33,7 +33,7 @@ def check(case, run_job, strict=False, **facts):
 
     setup, info = LaneSetup([], {}, strict=strict), DeviceInfo("cpu", "", {}, **facts)
     checker = Checker("kernel", info, setup, lambda jobs: list(map(outcome, jobs)))
-    return [one.row for one in checker.check([question_on(make_job(case))])[0]]
+    return [one.verdict for one in checker.check([question_on(make_job(case))])]
 
 
 def row_of(line, function, **more):

@@ -18,7 +18,7 @@ from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.line import parse_line, why_invalid
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.orders import LaneSetup
 from sweep.triage.bug_report import run_script
 from sweep.triage.inquiry import Evidence

@@ -9,8 +9,8 @@ from sweep.judge.verdict import judge
 from sweep.model.job import Computed
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact, in_words
-from sweep.model.row import Status
 from sweep.model.tensors import TENSORS
+from sweep.model.verdict import Status
 
 LINE = "conv2d batch=3 in_channels=4 out_channels=6 size=9x8 kernel=2 groups=2 bias=true fill=nonfinite"
 
@@ -48,7 +48,7 @@ def test_a_swallowed_nan_is_wrong(tensor, tolerance):
     values, expected = by_ieee(LINE, tensor)
     values.flat[np.argmin(np.isfinite(values))] = 7
     verdict = verdict_on(values, expected, **tolerance)
-    assert (verdict.status, verdict.figures["n_diff"], verdict.figures["worst_actual"]) == (
+    assert (verdict.status, verdict.n_diff, verdict.worst_actual) == (
         Status.WRONG,
         1,
         7,
@@ -64,7 +64,7 @@ def test_a_nan_may_spread_in_its_own_sample_and_group_only():
         return verdict_on(values, expected)
 
     spread = verdict_with_nan_at(1, 2, 0, 5)
-    assert (spread.status, spread.figures["n_diff"]) == (Status.CLOSE, 1)
+    assert (spread.status, spread.n_diff) == (Status.CLOSE, 1)
     assert "spread to 1 more element" in in_words(spread.notes)
     for other in ((1, 3, 0, 5), (0, 2, 0, 5), (2, 0, 0, 0)):
         verdict = verdict_with_nan_at(*other)
@@ -80,4 +80,4 @@ def test_finite_values_beside_a_nan_must_be_right():
 
 def test_a_tensor_with_nothing_finite_is_a_weak_check():
     verdict = verdict_on(*by_ieee("conv2d size=3 kernel=3 fill=nonfinite", "output"))
-    assert (verdict.status, verdict.doubt) == (Status.EXACT, Fact.NOTHING_FINITE)
+    assert (verdict.status, verdict.notes[-1].fact) == (Status.EXACT, Fact.NOTHING_FINITE)

@@ -10,9 +10,9 @@ from sweep.devices.pytorch import eager
 from sweep.judge.operands import make_job
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.line import parse_line
-from sweep.runner.blame import Outcome
 from sweep.runner.check import Checker, question_on
 from sweep.runner.orders import LaneSetup
+from sweep.runner.outcome import Outcome
 from sweep.selftest.controls import CONTROLS, SLIPS, direct
 from sweep.selftest.device import ControlKernel
 
@@ -34,7 +34,7 @@ def check(name, line, spoil=None, **changes):
 
     info = DeviceInfo("cpu", "", {}, narrow_float32=own.narrow)
     checker = Checker(name, info, LaneSetup([], {}), lambda jobs: list(map(outcome, jobs)))
-    return [one.row for one in checker.check([question_on(make_job(parse_line(line)))])[0]]
+    return [one.verdict for one in checker.check([question_on(make_job(parse_line(line)))])]
 
 
 def verdicts(rows):

@@ -16,8 +16,8 @@ from sweep.judge.verdict import fails, judge
 from sweep.model.job import Computed, DeviceInfo
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact
-from sweep.model.row import Status
 from sweep.model.tensors import FLOAT_DTYPES, OPERAND_OF
+from sweep.model.verdict import Status
 from tests.support import valid_cases
 
 SMALL = "conv2d batch=2 in_channels=4 out_channels=3 size=7x6 kernel=3 bias=true"
@@ -56,9 +56,9 @@ def test_one_misplaced_term_is_wrong_however_long_the_sum(dtype, tensor, error):
     values = expected.values.copy()
     values.flat[-1] += error
     verdict = verdict_on(values, expected)
-    assert (verdict.status, verdict.figures["n_diff"]) == (Status.WRONG, 1)
-    assert verdict.figures["worst_index"] == str([length - 1 for length in values.shape])
-    assert verdict.figures["worst_expected"] == expected.values.flat[-1]
+    assert (verdict.status, verdict.n_diff) == (Status.WRONG, 1)
+    assert verdict.worst_index == str([length - 1 for length in values.shape])
+    assert verdict.worst_expected == expected.values.flat[-1]
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
@@ -89,8 +89,8 @@ def test_float64_that_is_computed_in_float32_is_imprecise():
 def test_a_bfloat16_sum_that_sticks_at_256_is_imprecise_only_while_it_keeps_its_leading_digits():
     line = "conv1d out_channels=8 size={} kernel=1 bias=true dtype=bfloat16 fill=ones"
     near, far = (verdict_on(np.full(8, 256.0), expect(line.format(n), "grad_bias")) for n in (270, 400))
-    assert (near.status, near.doubt) == (Status.IMPRECISE, Fact.WIDE_BOUND)
-    assert (far.status, far.figures["cause"]) == (Status.WRONG, "lost_digits")
+    assert (near.status, near.notes[-1].fact) == (Status.IMPRECISE, Fact.WIDE_BOUND)
+    assert (far.status, far.cause) == (Status.WRONG, "lost_digits")
 
 
 def test_a_plain_float32_sum_of_one_repeated_number_is_close():
@@ -115,7 +115,7 @@ def test_overflow_is_exact_only_with_the_right_sign():
 
 def test_a_tensor_that_thinning_left_mostly_zero_is_in_doubt():
     expected = expect("conv2d batch=16 size=64 kernel=1 dtype=bfloat16", "grad_input")
-    assert verdict_on(expected.values, expected).doubt == Fact.MOSTLY_ZERO
+    assert verdict_on(expected.values, expected).notes == (Fact.MOSTLY_ZERO(),)
 
 
 def test_the_users_tolerance_decides_both_ways():

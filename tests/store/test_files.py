@@ -9,7 +9,7 @@ import pytest
 import sweep
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact
-from sweep.model.row import Row, Status
+from sweep.model.verdict import Status, Verdict
 from sweep.store.export import export
 from sweep.store.schema import SCHEMA, to_table
 from sweep.store.writer import new_folder
@@ -18,7 +18,7 @@ from tests.support import ROOT, sizes
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " \t=1", "a;=1", "a\n=1", 'a;"=1', "a\t@b"])
 def test_text_cannot_become_a_formula_in_the_csv(workdir, text):
-    row = Row(parse_line(*sizes(4)), text, text, "output", Status.ERROR, baseline=text, kernel=text)
+    row = Verdict(parse_line(*sizes(4)), text, text, "output", Status.ERROR, baseline=text, kernel=text)
     row.notes, row.cause, row.worst_actual = [Fact.SAID(text=text)], text, -1.5
     export([to_table([row])], Path("rows.parquet"), Path("rows.csv"))
     assert pd.read_parquet("rows.parquet").message[0] == text

@@ -13,7 +13,7 @@ import pytest
 import sweep
 from sweep.model.keys import KEYS
 from sweep.model.line import parse_line
-from sweep.model.row import Row, Status
+from sweep.model.verdict import Status, Verdict
 from sweep.runs.request import stored_devices
 from sweep.store.folder import RunFolder
 from sweep.store.migration import FORMAT_VERSION, columns_from_lines
@@ -91,6 +91,6 @@ def test_the_columns_of_any_key_can_be_made_again(name):
     lines = ["conv1d size=9 kernel=2 padding=same", "conv3d size=3 kernel=1 padding=1 padding_after=0x1x2"]
     lines += ["conv2d in_channels=2 size=5 kernel=2 stride=1x2 padding=2 dilation=2 bias=true dtype=float16"]
     lines += ["conv2d size=5 kernel=2"]
-    table = to_table([Row(parse_line(line), "cpu", "cpu", "output", Status.EXACT) for line in lines])
+    table = to_table([Verdict(parse_line(line), "cpu", "cpu", "output", Status.EXACT) for line in lines])
     made = columns_from_lines(KEYS[name], table.drop_columns(list(KEYS[name].columns())))
     assert pa.table(made) == table.select(KEYS[name].columns())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sweep.devices.spec import parse_devices
 from sweep.model.job import DeviceInfo
 from sweep.model.keys import CHOICES, KEYS
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.runner.orders import LaneSetup
 from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script

@@ -6,7 +6,7 @@ from sweep.cases.neighbours import at_random
 from sweep.cases.stable_random import StableRandom
 from sweep.model.keys import RANKS
 from sweep.model.line import parse_line, why_invalid
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.store.migration import facts_in
 from sweep.triage.atoms import atoms_for
 from sweep.triage.columns import Columns, frame_of

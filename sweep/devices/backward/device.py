@@ -10,8 +10,8 @@ from sweep.devices.base import Device, Reply
 from sweep.devices.runtime import SCRIPT_NEEDS, call_of, job_of, script_lines
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
-from sweep.model.row import Status
 from sweep.model.steps import BORDERS
+from sweep.model.verdict import Status
 
 
 class Rewritten(Device):

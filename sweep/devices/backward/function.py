@@ -21,7 +21,7 @@ from sweep.devices.user_code import Loaded, failure_of, load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import DeviceInfo, Job, NoResult
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 
 
 class _DeviceFailed(BaseException):

@@ -30,9 +30,9 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.keys import GRAPH_FEATURES
-from sweep.model.row import Status
 from sweep.model.steps import features_of_steps
 from sweep.model.tensors import FLOAT_DTYPES
+from sweep.model.verdict import Status
 
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)

@@ -23,8 +23,8 @@ from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
 from sweep.devices.user_code import describe, is_raised_on_purpose
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult, undeclared
-from sweep.model.row import Status
 from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES
+from sweep.model.verdict import Status
 
 # Limits that torch raises as a plain RuntimeError: older releases for a dtype, and mps for 3d.
 _NO_KERNEL = re.compile(

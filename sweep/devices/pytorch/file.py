@@ -15,8 +15,8 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import NO_GRADIENTS, Answer, DeviceInfo, Job, NoResult, undeclared
 from sweep.model.keys import FEATURES, RANKS
-from sweep.model.row import Status
 from sweep.model.text import indented
+from sweep.model.verdict import Status
 
 FUNCTIONS = (*RANKS, "convolution_backward")
 CONSTANTS = ("CASE_FEATURES", "DEVICE", "FORWARD_ONLY", "MAX_PROCESSES")

@@ -11,9 +11,9 @@ from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
 from sweep.model.job import Answer, Job, NoResult, undeclared
-from sweep.model.row import Status
 from sweep.model.tensors import OPERAND_OF
 from sweep.model.twins import paired, turns
+from sweep.model.verdict import Status
 
 
 class _Inputs:

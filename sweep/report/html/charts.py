@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.keys import CHOICES, KEY_COLUMNS
-from sweep.model.row import Status
+from sweep.model.verdict import Status
 from sweep.store.results import Results
 
 MOST_BINS = 24

@@ -14,8 +14,8 @@ from jinja2.utils import htmlsafe_json_dumps
 import sweep
 from sweep.model.errors import IncompleteRun
 from sweep.model.job import Array
-from sweep.model.row import Status
 from sweep.model.text import counted, printable, shorten
+from sweep.model.verdict import Status
 from sweep.report.agreement import HEADING, agreement_rows, legend_of
 from sweep.report.commands import case_options, quote_line
 from sweep.report.html.charts import MOST_BINS, error_spread, heat_map

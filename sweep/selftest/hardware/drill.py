@@ -8,8 +8,8 @@ from sweep.devices.spec import DeviceSpec
 from sweep.judge.operands import make_job
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo
-from sweep.model.row import Row, Status
 from sweep.model.text import one_line, shorten
+from sweep.model.verdict import Status, Verdict
 from sweep.runner.check import Checker, question_on
 from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runner.process import DeviceProcess
@@ -34,7 +34,7 @@ def drill(spec: DeviceSpec) -> list[Check]:
     with closing(DeviceProcess(Drilled(**vars(spec)), setup.limits, os.environ, echo=False)) as process:
         supervisor = Supervisor(process, setup)
         questions = [question_on(make_job(replace(case, seed=seed)), ["output"]) for seed in range(HANG + 2)]
-        rows = [one.row for (one,) in Checker(spec.label, info, setup, supervisor.run).check(questions)]
+        rows = [one.verdict for one in Checker(spec.label, info, setup, supervisor.run).check(questions)]
     if supervisor.lost:
         return [Check("a crash and a hang", one_line(f"the device was lost: {supervisor.lost}"))]
     return [_verdict(rows[seed - 1 : seed + 2], *accident) for seed, accident in _ACCIDENTS.items()]
@@ -46,13 +46,13 @@ def _a_sound_case(spec: DeviceSpec) -> tuple[Case, DeviceInfo, float] | None:
     with closing(DeviceProcess(spec, setup.limits, os.environ, echo=False)) as process:
         prober = Prober(process, info := process.start(), setup)
         for case in (replace(one, grads="none") for one in plain_cases()):
-            (row,) = (one.row for one in prober.look_at_all(case))
+            (row,) = (one.verdict for one in prober.look_at_all(case))
             if row.status is not Status.UNSUPPORTED:
                 return (case, info, prober.slowest) if is_sound(row) else None
     return None
 
 
-def _verdict(rows: list[Row], name: str, statuses: tuple[Status, ...]) -> Check:
+def _verdict(rows: list[Verdict], name: str, statuses: tuple[Status, ...]) -> Check:
     before, struck, after = rows
     for row, is_right in (
         (struck, struck.status in statuses),

@@ -7,9 +7,9 @@ from datetime import date
 import sweep
 from sweep.devices import host
 from sweep.model.notes import ACCEPTABLE_CAUSES, Fact
-from sweep.model.row import Row, Status
 from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import counted, fenced, one_line
+from sweep.model.verdict import Status, Verdict
 from sweep.report.commands import example_lines
 from sweep.report.markdown import bullets, table
 from sweep.report.summary import offer_to_accept, share_in_words
@@ -113,11 +113,11 @@ def _cures(stints: Sequence[Stint]) -> Iterator[str]:
 def _examples(stints: Sequence[Stint]) -> list[str]:
     """The smallest case of each kind."""
     failing = [(row, one.spec.argument) for one in stints for row in one.rows if row.failed]
-    kinds: dict[object, tuple[Row, str]] = {}
+    kinds: dict[object, tuple[Verdict, str]] = {}
     for row, device in sorted(failing, key=lambda one: one[0].case.elements):
         kinds.setdefault((row.status, row.cause, row.case.dtype, row.case.op), (row, device))
     shown = [
-        vars(row) | {"case": row.case.line, "device": device, "message": row.message}
+        row._asdict() | {"case": row.case.line, "device": device, "message": row.message}
         for row, device in list(kinds.values())[:_SHOWN_FAILURES]
     ]
     lines = [line[2:] for row in shown for line in example_lines(row, None)]

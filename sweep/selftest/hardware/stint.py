@@ -10,7 +10,7 @@ from sweep.known.matching import Matcher
 from sweep.model.case import Case
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
-from sweep.model.row import Blame, Row
+from sweep.model.verdict import Blame, Verdict
 from sweep.runner.chunks import Chunk
 from sweep.runner.local import LocalSite
 from sweep.runner.orders import DeviceStates
@@ -26,13 +26,13 @@ class Stint:
     info: DeviceInfo
     planned: int
     lanes: int
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Verdict] = field(default_factory=list)
     seconds: float = 0
     # Why the device was given up, if it was.
     lost: str = ""
 
     @property
-    def checked(self) -> list[Row]:
+    def checked(self) -> list[Verdict]:
         """As in a run's verdict: a known crash gave no tensor to judge."""
         return [row for row in self.rows if row.failed or row.digest]
 
@@ -58,8 +58,9 @@ def run_stint(request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], 
             stint.rows += result.rows
             blames |= {blame.case_id: blame for blame in result.blames}
         stint.seconds, stint.lost = time.monotonic() - began, states.lost.get(spec.label, "")
-    if blames:
-        for row in stint.rows:
-            if row.tensor == "output" and (blame := blames.get(row.case.id)):
-                row.status, row.notes, row.failed, row.known = blame.status, [blame.note], True, False
+    for place, row in enumerate(stint.rows):
+        if row.tensor == "output" and (blame := blames.get(row.case.id)):
+            stint.rows[place] = row.revised(
+                status=blame.status, notes=(blame.note,), failed=True, known=False
+            )
     return stint

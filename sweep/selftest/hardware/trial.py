@@ -11,7 +11,7 @@ from sweep.cases.stable_random import StableRandom
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.judge.operands import make_job
 from sweep.model.errors import BadInput
-from sweep.model.row import ALWAYS_FAILING
+from sweep.model.verdict import ALWAYS_FAILING
 from sweep.runner.chunks import Chunker, batches
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
@@ -76,7 +76,7 @@ def _time_the_loop(dense: Stint) -> float | None:
         deadline = time.monotonic() + _LOOP_SECONDS
         for stretch in stretches:
             jobs, is_warm, before = list(map(make_job, stretch)), process.is_warm, time.monotonic()
-            if not process.attempt([jobs]).fault and is_warm:
+            if not process.run_packs([jobs])[0][0].fault and is_warm:
                 seconds, count = seconds + time.monotonic() - before, count + len(jobs)
             if time.monotonic() > deadline + (0 if count else 6 * _LOOP_SECONDS):
                 break

@@ -1,15 +1,18 @@
-"""One row of a result, which is a tensor of a case on a device, and the verdicts that it can have."""
+"""The verdict on one tensor of a case on a device. A run stores each as a row."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any, NamedTuple
 
 from sweep.model.case import Case
-from sweep.model.notes import Note, in_words
+from sweep.model.notes import Fact, Note, in_words
 
 # How many cases a rule "covered", how many of those "failed" at all, and how many in the "known" way:
 # by the rule's number, the device's label and that word.
 RuleCounts = Counter[tuple[int, str, str]]
+# A device's label, a case's number, and the number of the case that the same lane ran before it, if any.
+# There is none for a case that ran right after the one before it in the plan.
+RanAfter = tuple[str, int, int | None]
 
 
 class Status(str, Enum):
@@ -33,8 +36,7 @@ ALWAYS_FAILING = frozenset(
 )
 
 
-@dataclass
-class Row:
+class Verdict(NamedTuple):
     """Each field becomes the column of its name, which docs/results.md describes."""
 
     case: Case
@@ -43,7 +45,7 @@ class Row:
     tensor: str
     status: Status
     failed: bool = False
-    notes: list[Note] = field(default_factory=list)
+    notes: tuple[Note, ...] = ()
     known: bool = False
     unstable: bool = False
     weak: bool = False
@@ -71,10 +73,21 @@ class Row:
     def message(self) -> str:
         return in_words(self.notes) if self.notes else ""
 
+    @property
+    def passed(self) -> bool:
+        return not self.failed and self.status is not Status.UNSUPPORTED
 
-@dataclass(frozen=True)
-class Blame:
-    """A case that passed but broke its process for a later one. Its rows may be on disk already."""
+    def revised(self, *more: Note, **fields: Any) -> "Verdict":
+        """A new verdict with these fields, and with `more` after its notes."""
+        notes = fields.pop("notes", self.notes)
+        return self._replace(notes=(*notes, *more), **fields)
+
+    def notes_without(self, *facts: Fact) -> tuple[Note, ...]:
+        return tuple(note for note in self.notes if note.fact not in facts)
+
+
+class Blame(NamedTuple):
+    """A case that passed but broke its process for a later one. Its verdict may be stored already."""
 
     case_id: str
     device: str

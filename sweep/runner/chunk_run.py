@@ -1,0 +1,118 @@
+"""Checking one chunk on each device of a lane, from the cases to their final verdicts."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from sweep.judge.diff import compare
+from sweep.judge.dtypes import FORMATS
+from sweep.model.job import Answer, Computed, Job
+from sweep.model.notes import Fact
+from sweep.model.verdict import Verdict
+from sweep.runner.check import Checked, Checker, Question, question_on
+from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult, Excuser
+from sweep.runner.orders import DeviceStates, LaneSetup
+from sweep.runner.outcome import Outcome
+from sweep.runner.supervisor import Supervisor
+
+
+class ChunkRun:
+    def __init__(
+        self, chunk: Chunk, devices: Mapping[str, Supervisor], states: DeviceStates, setup: LaneSetup
+    ) -> None:
+        self._chunk = chunk
+        self._devices = devices
+        self._states = states
+        self._setup = setup
+        self._result = ChunkResult.of(chunk)
+        self._numbers = {case.line: number for case, number in zip(chunk.cases, chunk.numbers, strict=False)}
+        # The baseline's answers, by case line and tensor. On a cluster the baseline may be in another lane.
+        self._baseline: dict[tuple[str, str], Answer] = {}
+
+    def run(self) -> ChunkResult:
+        chunk, result, labels = self._chunk, self._result, list(self._devices)
+        questions = [question_on(self._setup.source(case)) for case in chunk.cases]
+        turns = [label for label in labels if chunk.only in (None, label)]
+        for label in (turns := sorted(turns, key=lambda label: label != self._states.baseline)):
+            result.rows += map(self._finished, self._check(label, questions, last_use=label == turns[-1]))
+        order = {case.line: number for number, case in enumerate(chunk.cases)}
+        result.rows.sort(key=lambda row: (order[row.case.line], labels.index(row.device)))
+        result.answered = {label for label, device in self._devices.items() if device.has_answered}
+        result.lost = {label: device.lost for label, device in self._devices.items() if device.lost}
+        for label, device in self._devices.items():
+            result.kills[label], device.kills = device.kills, 0
+        return result
+
+    def _check(self, label: str, questions: Sequence[Question], last_use: bool) -> list[Checked]:
+        device, info = self._devices[label], self._states.infos[label]
+        self._make_room_for(label)
+        known = self._chunk.known(device, info, self._setup) if self._chunk.known else None
+        checker = Checker(label, info, self._setup, partial(self._run_jobs, device, known))
+        checked = checker.check(questions, last_use)
+        if known:
+            checked, counts = known.excused(checked)
+            self._result.rule_counts += counts
+        cases = groupby(checked, lambda one: id(one.asked))
+        return [one for _, some in cases for one in _rechecked_alone(list(some), device, checker)]
+
+    def _make_room_for(self, label: str) -> None:
+        """Devices take turns on hardware that cannot hold them all."""
+        infos = self._states.infos
+        rivals = {name: one for name, one in infos.items() if infos[label].sharers([one])}
+        if any((one.max_processes or 0) < len(rivals) for one in rivals.values()):
+            for other in rivals.keys() - {label}:
+                self._devices[other].process.stop()
+
+    def _run_jobs(self, device: Supervisor, known: Excuser | None, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes = (known or device).run(jobs)
+        self._result.blames += [outcome.blame for outcome in outcomes if outcome.blame]
+        if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
+            device.process.stop()  # a framework keeps the memory of a large case
+        return outcomes
+
+    def _finished(self, checked: Checked) -> Verdict:
+        """The verdict with its place in the plan, and its distance from the baseline."""
+        verdict, line = checked.verdict, checked.verdict.case.line
+        answer, distance = checked.outcome.answers[verdict.tensor], {}
+        if verdict.device == self._states.baseline:
+            self._baseline[line, verdict.tensor] = answer
+        else:
+            distance = self._distance(verdict, answer, self._baseline.get((line, verdict.tensor)))
+        layers = self._chunk.layers.get(line, "")
+        return verdict._replace(case_number=self._numbers.get(line), layers=layers, **distance)
+
+    def _distance(self, verdict: Verdict, ours: Answer, theirs: Answer | None) -> dict[str, Any]:
+        if not (isinstance(ours, Computed) and isinstance(theirs, Computed)):
+            return {}
+        case, first, second = verdict.case, ours.values, theirs.values
+        if first.shape != second.shape:
+            return {}
+        if case.source.nonfinite or case.source.supplied:
+            # Correct kernels may differ in which non-finite value they give.
+            first, second = (np.where(np.isfinite(one), one, np.nan) for one in (first, second))
+        diff = compare(first, second, self._setup.tolerance, FORMATS[case.result(verdict.tensor).dtype])
+        return {
+            "baseline": self._states.baseline,
+            "baseline_n_diff": diff.n_diff,
+            "baseline_n_over_tolerance": diff.n_over_tolerance,
+            "baseline_max_abs_diff": diff.max_abs_diff,
+        }
+
+
+def _rechecked_alone(of_a_case: list[Checked], device: Supervisor, checker: Checker) -> list[Checked]:
+    """A stale cache gives wrong values that `sweep case` will not show, so the verdict has to say so."""
+    failures = [
+        one for one in of_a_case if one.verdict.failed and not (one.verdict.unstable or one.outcome.fault)
+    ]
+    again = device.recheck(job := failures[0].job) if failures else None
+    if again is None or again.fault:
+        return of_a_case
+    question = question_on(job, [one.verdict.tensor for one in failures if one.job is job])
+    passing = {one.verdict.tensor for one in checker.judge(question, again) if not one.verdict.failed}
+    return [
+        one.revised(Fact.PASSED_ALONE(), unstable=True) if one.verdict.tensor in passing else one
+        for one in of_a_case
+    ]
