@@ -33,7 +33,7 @@ def timed(module, name, stage):
 def main():
     timed(request, "make_request", "planning")
     timed(execution, "_run_chunks", "running")
-    timed(execution, "_finish", "writing the files")
+    timed(execution.Work, "finish", "writing the files")
     with tempfile.TemporaryDirectory() as out:
         app(
             ["run", *(sys.argv[1:] or ["dense", "-d", "cpu", "--set", "fill=integers"]), "--out", out],

@@ -61,7 +61,7 @@ def run(
 
     finished = execute(make_request(source_of(config), options), progress=progress)
     if not finished.has_a_verdict:
-        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest['problems'])}")
+        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest.problems)}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the run in .* is incomplete")  # the caller asked for fail_fast
         return load(finished.folder.path)
@@ -100,18 +100,16 @@ def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
     import pandas as pd
     import pyarrow as pa
 
-    from sweep.store.audit import audit_run
     from sweep.store.folder import RunFolder
+    from sweep.store.results import open_run
     from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
 
-    folder = RunFolder(Path(run_dir))
-    manifest = folder.read_manifest()
-    audit_run(folder.path, folder.tables, manifest)
-    if not (complete := manifest["complete"]):
+    with open_run(folder := RunFolder(Path(run_dir))) as results:
+        table = pa.concat_tables([SCHEMA.empty_table(), *results.tables(SCHEMA.names)])
+    if not (complete := results.manifest.complete):
         warnings.warn(
             f"the run in {folder.path} is incomplete: it does not check all that it names", stacklevel=2
         )
-    table = pa.concat_tables([*folder.tables()] or [SCHEMA.empty_table()])
     frame: pd.DataFrame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     frame = frame.astype(dict.fromkeys(PLAIN_INTEGERS, "int64"))
     frame.attrs.update(path=str(folder.path), complete=complete)

@@ -18,6 +18,7 @@ from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
 from unittest.mock import patch
 
+from sweep.devices import user_code
 from sweep.devices.host import SCRATCH
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.runner import local, process
@@ -76,6 +77,7 @@ def _launch(self):
 
 def use_forks(setattr):
     setattr(local, "Child", _WarmChild)
+    setattr(user_code, "_NOT_THE_USERS", (*user_code._NOT_THE_USERS, __file__))
     setattr(process.DeviceProcess, "launch", _launch)
 
 

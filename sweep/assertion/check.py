@@ -15,7 +15,7 @@ from typing import Any
 
 from sweep.assertion import caller
 from sweep.assertion.arguments import Arguments, sort_keywords
-from sweep.assertion.kept import KeptRun
+from sweep.assertion.kept import KeptRun, failing_lines
 from sweep.assertion.transport import FILE, handed_over, withdraw
 from sweep.assertion.verdict import failure_here, failure_text, replay_command, what_went_unchecked
 from sweep.cases.config import Source
@@ -29,8 +29,7 @@ from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
 from sweep.runner.snapshot import snapshot
 from sweep.runs.execution import Finished, execute
-from sweep.runs.request import Request, lane_setup, make_request, source_of, stored_info
-from sweep.store.failures import failures_in, lines_of
+from sweep.runs.request import Request, lane_setup, make_request, source_of
 from sweep.store.folder import RunFolder
 from sweep.store.writer import check_destination
 from sweep.triage.explain import first_finding
@@ -105,8 +104,9 @@ class _Assertion:
                 with suppress(IncompleteRun):
                     request, finished = self._run(spec, jobs=jobs, timeout=_SECONDS_IN_A_DOUBTFUL_FORK)
                     if not _has_failed_with(finished, Status.ERROR, Status.TIMEOUT):
-                        finished.manifest["judging"]["timeout"] = options.get("timeout")
-                        return self._verdict(request, finished)
+                        judging = replace(finished.manifest.judging, timeout=options.get("timeout"))
+                        manifest = replace(finished.manifest, judging=judging)
+                        return self._verdict(request, replace(finished, manifest=manifest))
         return None
 
     def afresh_and_here(self) -> str:
@@ -119,7 +119,7 @@ class _Assertion:
         if not fresh.has_a_verdict or _has_failed_with(fresh, Status.ERROR, Status.CRASH, Status.TIMEOUT):
             cause = "This process cannot be forked, so the kernel ran in a fresh one"
             return f"{self._verdict(request, fresh)}\n{cause}; {_SET_IT_UP_INSIDE}."
-        here = self._run_here(lines_of(failures_in(fresh.folder.tables)) or _safe_lines(request, fresh))
+        here = self._run_here(failing_lines(fresh.folder) or _safe_lines(request, fresh))
         if fresh.failed and not here.failed:
             raise BadInput(
                 "this process cannot be forked for the check, and a fresh one does not compute what this one "
@@ -197,17 +197,17 @@ def _process_of(spec: DeviceSpec) -> Iterator[DeviceProcess]:
 
 
 def _has_failed_with(finished: Finished, *statuses: Status) -> bool:
-    rows = (row for table in finished.folder.tables(["failed", "status"]) for row in table.to_pylist())
-    return any(row["failed"] and row["status"] in statuses for row in rows)
+    return any(row["failed"] and row["status"] in statuses for row in finished.rows("failed", "status"))
 
 
 def _safe_lines(request: Request, finished: Finished) -> list[str]:
     """The run's cases, without those that a known bug touched or could make a danger to this process."""
-    (stored,) = finished.manifest["devices"]
     harmful = Matcher(
-        [rule for rule in request.rules if rule.alone], request.devices, {FILE: stored_info(stored)}
+        [rule for rule in request.rules if rule.alone],
+        request.devices,
+        {FILE: finished.manifest.device(FILE)},
     )
-    rows = (row for table in finished.folder.tables(["case", "known"]) for row in table.to_pylist())
+    rows = finished.rows("case", "known")
     cases = list(request.plan)
     unsafe = {row["case"] for row in rows if row["known"]} | {line for line, _ in harmful.expectations(cases)}
     return [case.line for case in cases if case.line not in unsafe]

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
 
@@ -19,13 +19,20 @@ from sweep.devices.user_code import is_users_file
 from sweep.model.errors import BadInput
 from sweep.runs.execution import Finished
 from sweep.store.failures import failures_in, lines_of
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import RunFolder
+from sweep.store.manifest import Manifest
+from sweep.store.results import open_run
 from sweep.store.writer import RESULTS, disk_errors
 
 _MOST_REMEMBERED = 50
 
 # How often this process has made each assertion that looks the same, as in a loop.
 _calls: Counter[object] = Counter()
+
+
+def failing_lines(folder: RunFolder) -> list[str]:
+    with open_run(folder) as run:
+        return lines_of(failures_in(run))
 
 
 @dataclass(frozen=True)
@@ -56,18 +63,20 @@ class KeptRun:
 
     def failing_lines(self) -> list[str]:
         try:
-            return lines_of(failures_in(RunFolder(self.path).tables))[:_MOST_REMEMBERED]
+            return failing_lines(RunFolder(self.path))[:_MOST_REMEMBERED]
         except BadInput:
             return []
 
     def replace_with(self, run: Finished, device_folder: Path) -> Manifest:
-        """With the device's files. Returns the manifest that names their new place."""
-        manifest = run.manifest
-        (device,) = manifest["devices"]
-        device["argument"] = device["argument"].replace(device["target"], str(self.path / FILE))
-        device["target"] = str(self.path.absolute() / FILE)
-        manifest["options"] |= {"devices": [device["argument"]], "timeout": manifest["judging"]["timeout"]}
-        manifest["command"] = []  # the test runner's arguments are not ours to keep
+        """It keeps the device's files too. Returns the manifest that names their new place."""
+        (device,) = run.manifest.devices
+        argument = device.argument.replace(device.target, str(self.path / FILE))
+        manifest = replace(
+            run.manifest,
+            devices=[replace(device, argument=argument, target=str(self.path.absolute() / FILE))],
+            options=run.manifest.options | {"devices": [argument], "timeout": run.manifest.judging.timeout},
+            command=[],  # the test runner's arguments are not ours to keep
+        )
         with disk_errors(self.path):
             if not self.is_the_users:
                 shutil.rmtree(self.path, ignore_errors=True)

@@ -11,7 +11,7 @@ from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options, quote_line
 from sweep.runs.execution import Finished
 from sweep.store.findings import NO_RULE, Finding
-from sweep.store.folder import Manifest
+from sweep.store.manifest import Manifest
 from sweep.triage.inquiry import Evidence
 
 _LONGEST_SYMPTOM = 400
@@ -26,7 +26,7 @@ def failure_text(
 ) -> str:
     """`again` is for a run of only the cases that failed last time."""
     (cases,) = (one.cases for one in finished.tallies.values())
-    whole = finished.manifest["shard"]["cases"]
+    whole = finished.manifest.shard.cases
     heading = f"{cases['failed']:,} of {counted(cases['taken'], 'case')} failed"
     if again:
         heading += ". These are the ones that failed last time, and no others were run."
@@ -71,7 +71,7 @@ def failure_here(finished: Finished) -> str:
 def what_went_unchecked(finished: Finished, functions: Sequence[str]) -> str:
     """Of a run in which nothing failed. It warns of what leaves that verdict standing."""
     (tally,) = finished.tallies.values()
-    problems = list(finished.manifest["problems"])
+    problems = list(finished.manifest.problems)
     for name in functions:
         if name == "convolution_backward":
             problems += [] if tally.checked_tensors - {"output"} else [f"no case checked {name}"]
@@ -86,7 +86,7 @@ def what_went_unchecked(finished: Finished, functions: Sequence[str]) -> str:
             f"  {counted(n, 'tensor')} unsupported: {why}" for why, n in tally.unsupported.most_common(3)
         ]
         return "\n".join([f"It was not fully checked: {'; '.join(problems)}", *reasons])
-    remarks = [note for note in finished.manifest["notes"] if "--supported" in note]
+    remarks = [note for note in finished.manifest.notes if "--supported" in note]
     if tally.cases["taken"] < min(_FEW_CASES, tally.cases["run"] / 2):
         remarks.append(
             f"only {tally.cases['taken']:,} of {counted(tally.cases['run'], 'case')} were supported; "

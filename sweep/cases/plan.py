@@ -2,12 +2,10 @@
 
 import hashlib
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from math import prod
-from typing import Any
 
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
@@ -21,6 +19,7 @@ from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.cases.spool import Spool
 from sweep.model.case import Case
+from sweep.model.census import Census
 from sweep.model.errors import BadInput, IncompleteRun, quote
 from sweep.model.layers import layer_names, layers_text, with_layers
 from sweep.model.line import why_invalid
@@ -30,37 +29,6 @@ MAX_SAMPLE = 1_000_000
 MAX_CASE_ELEMENTS, MAX_SAMPLED_ELEMENTS = 2**28, 2**36
 _SEARCHED_FOR_A_CASE = 50_000
 _LANDMARKS = 32
-
-
-@dataclass
-class Census:
-    """What became of the combinations."""
-
-    cases: int = 0
-    tensors: int = 0
-    # Of a model, log or table: its `problems`, and how many of them were `skipped` or `repeated`.
-    imported: dict[str, int] = field(default_factory=dict)
-    # The grids, and the ops of other grids, of which `set` and `where` left no case.
-    emptied: list[str] = field(default_factory=list)
-    by_op: Counter[str] = field(default_factory=Counter)
-    invalid: Counter[str] = field(default_factory=Counter)
-    filtered: int = 0
-    duplicates: int = 0
-    # Of the cases, those that only `also` has, and those that repeat another on real-valued data.
-    added: int = 0
-    twins: int = 0
-    # Whether a case that names no fill gets a twin. A run of an earlier release is resumed without.
-    has_twins: bool = True
-    # The listed cases and the user's grids that `set` made invalid, with the reason.
-    made_invalid: dict[str, str] = field(default_factory=dict)
-    # The valid cases that a sample was taken from, and what it covers of each grid.
-    sampled_from: int | None = None
-    coverage: list[dict[str, Any]] = field(default_factory=list)
-    # Some grid was too large to count: all figures but those of the sample itself are estimates.
-    estimated: bool = False
-    largest_elements: int = 0
-    # Of all lines in order: equal digests mean equal plans.
-    digest: str = ""
 
 
 class Plan:
@@ -125,11 +93,10 @@ class Plan:
         """The names of the layers that these cases came from, by their lines."""
         return {case.line: self.layers[case] for case in cases if case in self.layers} if self.layers else {}
 
-    def describe_shard(self) -> dict[str, int]:
-        """As a manifest holds it."""
+    @property
+    def tensors_of_its_shard(self) -> int:
         stretches = self.shard.stretches(self.census.cases)
-        tensors = sum(sum(self._tensors_of_cases[one.start : one.stop]) for one in stretches)
-        return vars(self.shard) | {"cases": self.shard.size(self.census.cases), "tensors": tensors}
+        return sum(sum(self._tensors_of_cases[one.start : one.stop]) for one in stretches)
 
     def _emptied(self) -> list[str]:
         names = ["the listed cases"] if self._config.cases and not self._twins.listed else []

@@ -33,8 +33,7 @@ def plan(
     from sweep.report.plan import plan_lines
 
     name, _, cases = make_plan(config, given)
-    own = cases.describe_shard()
-    print_lines((case.line for case in cases) if list_cases else plan_lines(name, vars(cases.census), own))
+    print_lines((case.line for case in cases) if list_cases else plan_lines(name, cases.census, cases.shard))
     return Exit.OK
 
 

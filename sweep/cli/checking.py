@@ -60,7 +60,7 @@ def run(
     """
     given = {name: value for name, value in locals().items() if name not in ("config", "failed")}
 
-    from sweep.report.summary import Summary
+    from sweep.report.summary import summary_of_a_run
     from sweep.runner.memory import collect_garbage_rarely
     from sweep.runs.execution import execute
     from sweep.runs.failed_again import request_failures
@@ -73,7 +73,7 @@ def run(
         print_lines([f"PASSED: no case of {config} failed, so there is nothing to run again"])
         return Exit.OK
     finished = execute(request)
-    print_lines(Summary.of_folder(finished.folder, finished.manifest, finished.tallies).lines())
+    print_lines(summary_of_a_run(finished.folder, finished.manifest, finished.tallies))
     return Exit.of(finished.has_a_verdict, finished.failed)
 
 
@@ -129,16 +129,16 @@ def case(
         except (KeyboardInterrupt, IncompleteRun) as error:
             error.__notes__ = []  # there is nothing worth resuming
             raise
-        rows = [row for table in finished.folder.tables() for row in table.to_pylist()]
+        rows = finished.rows()
     print_lines(case_lines(asked, rows, own_tolerance=atol is not None or rtol is not None))
-    print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest["problems"])
+    print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest.problems)
     if finished.failed and not data:
         explain_it = (
             f"sweep explain {shlex.quote(out)}" if out else "add --out DIR, then run sweep explain DIR"
         )
         print_lines(["", f"To shrink it and find its rule: {explain_it}"])
     print_lines([f"Results: {out}"] if out else [])
-    return Exit.of(finished.manifest["complete"], finished.failed)
+    return Exit.of(finished.manifest.complete, finished.failed)
 
 
 def _print_benchdnn(line: str, data: Path | None) -> Exit:

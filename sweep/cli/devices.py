@@ -128,7 +128,7 @@ def selftest(
         score = run_selftest(plan, lane_setup([correct_device()], settings), settings.jobs, display.advance)
     finally:
         display.end()
-    print_lines(selftest_lines(describe_cases(name, vars(plan.census)), score))
+    print_lines(selftest_lines(describe_cases(name, plan.census), score))
     return Exit.of(complete=True, failed=score.failed)
 
 

@@ -46,15 +46,15 @@ def hunt(
 
     from sweep.hunt import hunt as hunting
     from sweep.report.findings import findings_lines
-    from sweep.report.summary import Summary
+    from sweep.report.summary import summary_of_a_run
     from sweep.runner.memory import collect_garbage_rarely
 
     collect_garbage_rarely()
     finished, explanation = hunting.hunt(minutes, seed, given | {"out": run or out})
     manifest, folder = finished.manifest, finished.folder
-    print_lines(Summary.of_folder(folder, manifest, finished.tallies).lines())
+    print_lines(summary_of_a_run(folder, manifest, finished.tallies))
     if explanation.findings:
         print_lines(
             ["", *findings_lines(folder, explanation.findings, explanation.cases, []), *explanation.problems]
         )
-    return Exit.of(manifest["complete"], finished.failed)
+    return Exit.of(manifest.complete, finished.failed)

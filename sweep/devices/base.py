@@ -51,11 +51,7 @@ class Option:
         return value
 
 
-class LaterOption(Option):
-    """One that stored runs may lack."""
-
-
-PROFILE = LaterOption("profile", ON_OFF[::-1], "name each implementation that ran in the `kernel` column")
+PROFILE = Option("profile", ON_OFF[::-1], "name each implementation that ran in the `kernel` column")
 
 
 @dataclass(frozen=True)
@@ -89,12 +85,6 @@ class Device(ABC):
     def __init__(self, target: str, settings: Mapping[str, str]) -> None:
         self.target = target
         self.settings = {option.name: option.default for option in self.options} | dict(settings)
-
-    @property
-    def recorded_settings(self) -> dict[str, str]:
-        """Without the defaults of options that came later, so that an earlier run can still be resumed."""
-        unset = [(one.name, one.default) for one in self.options if isinstance(one, LaterOption)]
-        return {name: value for name, value in self.settings.items() if (name, value) not in unset}
 
     @classmethod
     def pack_size_with(cls, options: Mapping[str, str]) -> int:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 
 from sweep.devices import host
-from sweep.devices.base import Absent, LaterOption
+from sweep.devices.base import Absent, Option
 
-ISA = LaterOption("isa", ("native", "avx512", "avx2", "sse41"), "the widest instruction set to use")
+ISA = Option("isa", ("native", "avx512", "avx2", "sse41"), "the widest instruction set to use")
 # Plain AVX-512 is without VNNI and bfloat16. FBGEMM has no kernels below AVX2.
 _ONEDNN = {"ONEDNN_MAX_CPU_ISA": ("AVX512_CORE", "AVX2", "SSE41")}
 _SWITCHES: dict[str, Mapping[str, tuple[str, ...]]] = {

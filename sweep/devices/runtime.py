@@ -75,7 +75,7 @@ class Runtime(Device):
         versions = {package: _version(module, package) for module, package in self.packages.items()}
         platform, hardware = self.hardware()
         self._on_cpu = platform == "cpu"
-        flags = {**self.recorded_settings, **host.library_switches()}
+        flags = {**self.settings, **host.library_switches()}
         on_gpu = platform in NVIDIA_PLATFORMS
         processes = 1 if platform == "tpu" else nvidia.processes_on() if on_gpu else None
         return DeviceInfo(

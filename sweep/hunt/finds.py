@@ -4,18 +4,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
 from sweep.cases.expression import Expression
 from sweep.cases.neighbours import work_of
 from sweep.model.case import Case
-from sweep.model.line import parse_line
 from sweep.model.tensors import TENSORS
 from sweep.model.text import one_line, shorten
 from sweep.model.verdict import Status, Verdict
+from sweep.store.manifest import Find
 from sweep.store.schema import to_table
 from sweep.triage.explain import DeviceExplainer
 from sweep.triage.history import History
@@ -31,25 +30,13 @@ _TIGHT = 0.05
 _LONGEST_SYMPTOM = 200
 
 
-@dataclass(frozen=True)
-class Find:
-    device: str
-    # Its status, and for an error also its cause.
-    kind: str
-    smallest: str
-    rule: str
-    is_tight: bool
+@cache
+def _condition(rule: str) -> Expression:
+    return Expression(rule, "a hunt's rule")
 
-    @cached_property
-    def condition(self) -> Expression:
-        return Expression(self.rule, "a hunt's rule")
 
-    def is_like(self, other: "Find") -> bool:
-        pairs = (self, other), (other, self)
-        covers = (one.is_tight and one.condition.holds(parse_line(two.smallest).flat()) for one, two in pairs)
-        return (self.device, self.kind) == (other.device, other.kind) and (
-            self.smallest == other.smallest or any(covers)
-        )
+def _covers(find: Find, case: Case) -> bool:
+    return find.smallest == case.line or (find.is_tight and _condition(find.rule).holds(case.flat()))
 
 
 def _kind_of(row: Verdict) -> str:
@@ -92,14 +79,15 @@ class Finder:
         if self._explainer:
             self._explainer.close()
 
+    def _alike(self, row: Verdict) -> list[Find]:
+        return [one for one in self._finds if (one.device, one.kind) == (row.device, _kind_of(row))]
+
     def _is_held(self, row: Verdict) -> bool:
-        alike = (one for one in self._finds if (one.device, one.kind) == (row.device, _kind_of(row)))
-        return any(one.is_tight and one.condition.holds(row.case.flat()) for one in alike)
+        return any(_covers(one, row.case) for one in self._alike(row))
 
     def _urgency(self, row: Verdict) -> tuple[int, int, bool, int]:
-        """A new kind of failure first, and outputs before the gradients that they may spoil."""
-        told = sum((one.device, one.kind) == (row.device, _kind_of(row)) for one in self._finds)
-        return told, TENSORS.index(row.tensor), row.unstable, work_of(row.case)
+        """A new kind of failure goes first, and outputs go before the gradients that they may spoil."""
+        return len(self._alike(row)), TENSORS.index(row.tensor), row.unstable, work_of(row.case)
 
     def _look_into(self, rows: list[Verdict]) -> None:
         began = time.monotonic()
@@ -119,7 +107,7 @@ class Finder:
 
         def belongs_to_another(case: Case) -> bool:
             others = (one for one in self._finds if one.device == row.device and one.is_tight)
-            return explainer.is_harmful(case) or any(one.condition.holds(case.flat()) for one in others)
+            return explainer.is_harmful(case) or any(_covers(one, case) for one in others)
 
         evidence = explainer.investigate(
             Inquiry(history, failing, passing, row.tensor, signature, belongs_to_another)
@@ -134,7 +122,8 @@ class Finder:
         find = Find(
             row.device, _kind_of(row), evidence.trial.case.line, f"{family} and {evidence.rule}", is_tight
         )
-        if not any(map(find.is_like, self._finds)):
+        # Only `explain` merges findings, once the hunt has ended.
+        if not any(_covers(one, evidence.trial.case) for one in self._alike(row)):
             symptom = shorten(one_line(str(evidence.symptom or evidence.message)), _LONGEST_SYMPTOM)
             self._say(f"new on {row.device}: {find.smallest}\n  {row.tensor} {row.status}: {symptom}")
         self._finds.append(find)

@@ -6,8 +6,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,20 +14,22 @@ from sweep.cases.config import Source
 from sweep.cases.expression import Expression
 from sweep.devices.base import PROFILE
 from sweep.devices.spec import DeviceSpec
-from sweep.hunt.finds import Find, Finder
+from sweep.hunt.finds import Finder
 from sweep.hunt.steering import Sign, Steering
 from sweep.model.case import Case
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.errors import BadInput
 from sweep.model.files import expanded
 from sweep.model.keys import RANKS
 from sweep.model.line import parse_line
 from sweep.model.verdict import RuleCounts, Status, Verdict
-from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runner.chunks import Chunk
 from sweep.runs.execution import Finished, Work, execute
 from sweep.runs.request import make_request
 from sweep.store.batch import Batch
 from sweep.store.folder import RunFolder
 from sweep.store.journal import Journal
+from sweep.store.manifest import Hunt
 from sweep.store.writer import disk_errors
 from sweep.triage.explain import DeviceExplainer, Effort, Explanation, explain
 
@@ -52,39 +53,34 @@ def hunt(minutes: float | None, seed: int | None, options: Mapping[str, Any]) ->
     request = make_request(Source("hunt", _CONFIG), options)
     if not request.devices_named:
         raise BadInput("name the device to hunt on, as in `sweep hunt -d cpu --minutes 10`")
-    state = {
-        "seed": secrets.randbelow(10**6) if seed is None else seed,
-        "minutes": minutes or DEFAULT_MINUTES,
-    }
-    hunter = _Hunter(stored or state | {"seconds": 0, "finds": []})
+    new = Hunt(secrets.randbelow(10**6) if seed is None else seed, minutes or DEFAULT_MINUTES)
+    hunter = _Hunter(stored or new)
     finished = execute(
-        replace(request, devices=list(map(_naming_kernels, request.devices))), work=hunter.work
+        replace(request, devices=list(map(_naming_kernels, request.devices))), fill=hunter.work
     )
-    if not (finished.failed and finished.manifest["finished"] and hunter.finders):
+    if not (finished.failed and finished.manifest.finished and hunter.finders):
         return finished, Explanation()
     earlier = {label: finder.evidence for label, finder in hunter.finders.items()}
     return finished, explain(finished.folder, list(earlier), _AT_THE_END, hunter.say, earlier)
 
 
-def _stored_hunt(
-    options: Mapping[str, Any], minutes: float | None, seed: int | None
-) -> dict[str, Any] | None:
+def _stored_hunt(options: Mapping[str, Any], minutes: float | None, seed: int | None) -> Hunt | None:
     if minutes is not None and not 0 < minutes < float("inf"):
         raise BadInput(f"--minutes {minutes}: use a number above 0")
     folder = RunFolder(expanded(options["out"])) if options["resume"] and options["out"] else None
     if not (folder and folder.holds_a_run()):
         return None
     manifest = folder.read_manifest()
-    if not (stored := manifest.get("hunt")):
+    if not (stored := manifest.hunt):
         raise BadInput(f"{folder.path} is no hunt; go on with it by `sweep run {folder.path} --resume`")
-    if manifest["finished"]:
+    if manifest.finished:
         raise BadInput(
             f"the hunt in {folder.path} has ended; read it with `sweep show` and `sweep explain`, "
             "or hunt on with another --out"
         )
-    if seed not in (None, stored["seed"]):
-        raise BadInput(f"{folder.path} was hunted with --seed {stored['seed']}; leave out --seed to go on")
-    return dict(stored, minutes=minutes or stored["minutes"])
+    if seed not in (None, stored.seed):
+        raise BadInput(f"{folder.path} was hunted with --seed {stored.seed}; leave out --seed to go on")
+    return replace(stored, minutes=minutes or stored.minutes)
 
 
 def _naming_kernels(spec: DeviceSpec) -> DeviceSpec:
@@ -93,26 +89,24 @@ def _naming_kernels(spec: DeviceSpec) -> DeviceSpec:
 
 
 class _Hunter:
-    def __init__(self, state: dict[str, Any]) -> None:
+    def __init__(self, state: Hunt) -> None:
         self._state = state
-        self._finds = [Find(**one) for one in state["finds"]]
+        self._finds = list(state.finds)
         self.finders: dict[str, Finder] = {}
 
     def work(self, work: Work) -> bool:
-        self._work, self.say, manifest = work, work.display.say, work.manifest
+        self._work, self.say = work, work.display.say
         self._by_op: Counter[str] = Counter()
         self._tensors = 0
-        with disk_errors(work.folder.path):
-            journal = Journal(work.folder.journal, create=True)
-        with closing(journal):
-            self._steering = Steering(f"{self._state['seed']} {journal.progress()[0]}")
+        with work.open_journal() as journal:
+            self._steering = Steering(f"{self._state.seed} {journal.progress()[0]}")
             self._recall(journal)
             self._write_manifest()
-            for spec, stored in zip(work.request.devices, manifest["devices"], strict=True):
-                make = partial(DeviceExplainer, spec, stored, manifest, _WHILE_HUNTING, lambda _: None)
+            for spec in work.request.devices:
+                make = partial(DeviceExplainer, spec, work.manifest, _WHILE_HUNTING, lambda _: None)
                 self.finders[spec.label] = Finder(make, self._finds, self.say)
-            self._began = time.monotonic() - self._state["seconds"]
-            work.display.begin_timed(60 * self._state["minutes"], self._state["seconds"])
+            self._began = time.monotonic() - self._state.seconds
+            work.display.begin_timed(60 * self._state.minutes, self._state.seconds)
             try:
                 self._run(journal)
             finally:
@@ -134,19 +128,17 @@ class _Hunter:
             # The manifest goes first, so that after a kill the plan has room for every row.
             self._write_manifest()
             with disk_errors(work.folder.path):
-                journal.add(
-                    next(numbers), 0, result.cases, batch, result.blames, result.rule_counts, whole=True
-                )
+                journal.add(next(numbers), result, batch)
             counts += result.rule_counts
             failures += batch.failing_cases
             self._avoid_what_is_held(counts)
             work.display.advance_to(
-                self._state["seconds"], f"{self._by_op.total():,} cases, {failures:,} failing"
+                self._state.seconds, f"{self._by_op.total():,} cases, {failures:,} failing"
             )
 
     def _chunks(self) -> Iterator[Chunk]:
         graph = max(spec.graph_size for spec in self._work.request.devices)
-        while time.monotonic() < self._began + 60 * self._state["minutes"]:
+        while time.monotonic() < self._began + 60 * self._state.minutes:
             cases = self._steering.next_cases(min(graph, _COMPILED_CHUNK) if graph > 1 else _CHUNK)
             yield Chunk(0, cases, self._work.known.excuser_for(cases))
 
@@ -158,7 +150,7 @@ class _Hunter:
             self._learn(case, [_sign_of(row._asdict()) for row in rows])
         for label, finder in self.finders.items():
             finder.note([row for row in numbered if row.device == label])
-        self._state["seconds"] = round(time.monotonic() - self._began, 1)
+        self._state = replace(self._state, seconds=round(time.monotonic() - self._began, 1))
         return numbered
 
     def _learn(self, case: Case, signs: Sequence[Sign]) -> None:
@@ -168,7 +160,7 @@ class _Hunter:
 
     def _recall(self, journal: Journal) -> None:
         columns = ["case", "device", "tensor", "kernel", "status", "failed", "known"]
-        for table in journal.tables():
+        for table in journal.tables(0):
             for line, rows in itertools.groupby(table.select(columns).to_pylist(), lambda row: row["case"]):
                 self._learn(parse_line(line), list(map(_sign_of, rows)))
 
@@ -182,14 +174,18 @@ class _Hunter:
             self._steering.avoided[text] = Expression(text, "a held bug")
 
     def _write_manifest(self) -> None:
-        manifest, sizes = self._work.manifest, {"cases": self._by_op.total(), "tensors": self._tensors}
+        manifest, cases, tensors = self._work.manifest, self._by_op.total(), self._tensors
         # No two hunts have the same cases, so `sweep merge` must not take them for one plan.
-        digest = hashlib.sha256(f"{manifest['started']} {self._state['seed']} {sizes}".encode()).hexdigest()
-        manifest["plan"] = manifest["plan"] | sizes | {"by_op": dict(self._by_op), "digest": digest}
-        manifest["shard"] = manifest["shard"] | sizes
-        manifest["hunt"] = self._state | {"finds": [asdict(one) for one in self._finds]}
-        with disk_errors(self._work.folder.path):
-            self._work.folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
+        digest = hashlib.sha256(
+            f"{manifest.started} {self._state.seed} {cases} {tensors}".encode()
+        ).hexdigest()
+        self._work.save(
+            plan=replace(
+                manifest.plan, cases=cases, tensors=tensors, by_op=self._by_op.copy(), digest=digest
+            ),
+            shard=replace(manifest.shard, cases=cases, tensors=tensors),
+            hunt=replace(self._state, finds=list(self._finds)),
+        )
 
 
 def _sign_of(row: Mapping[str, Any]) -> Sign:

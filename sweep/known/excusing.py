@@ -6,10 +6,11 @@ from dataclasses import replace
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.judge.diff import digest
 from sweep.known.corrected import Corrected
-from sweep.known.rules import Expectations, KnownRule
+from sweep.known.rules import Expectations
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Computed, DeviceInfo, Job
+from sweep.model.known_rule import KnownRule
 from sweep.model.notes import Fact
 from sweep.model.verdict import RuleCounts, Status
 from sweep.runner.check import Checked, Checker, question_on

@@ -13,16 +13,18 @@ from sweep.cases.expression import Expression
 from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.excusing import KnownFailures
-from sweep.known.rules import Expectations, KnownRule, shipped_rules, standing_rules, with_the_bugs_name
+from sweep.known.rules import Expectations, shipped_rules, standing_rules, with_the_bugs_name
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
+from sweep.model.known_rule import KnownRule
 from sweep.model.line import parse_line
 from sweep.model.verdict import RuleCounts, Status
 from sweep.model.versions import satisfies
 from sweep.runner.chunks import Chunk
 from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
+from sweep.store.manifest import RuleMet
 
 _ANY_DEVICE, _ANY_FILE = "*", "*.py"
 # What a stray write hits differs from process to process, so one pass proves little.
@@ -71,24 +73,24 @@ class Matcher:
         """The user's own that are about no device of the run, as a misspelt one would be."""
         in_force = {number for number, *_ in self._in_force}
         idle = [rule for number, rule in enumerate(self._rules) if number not in in_force]
-        return [rule for rule in idle if rule not in (*shipped_rules(), *standing_rules())]
+        shipped = {rule.reason for rule in (*shipped_rules(), *standing_rules())}
+        return [rule for rule in idle if rule.reason not in shipped]
 
-    def findings(self, counts: RuleCounts) -> list[dict[str, Any]]:
-        """For the manifest: what became of each rule's cases on each device."""
-        findings = []
+    def rules_met(self, counts: RuleCounts) -> list[RuleMet]:
+        met = []
         for number, label in sorted({key[:2] for key in counts}):
             rule = self._rules[number]
-            cases = {kind: counts[number, label, kind] for kind in ("covered", "failed", "known")}
+            covered, failed, known = (counts[number, label, kind] for kind in ("covered", "failed", "known"))
             # Do not list a rule for any file unless this file met its bug.
             by_name = any(_names(device, self._specs[label]) for device in rule.device if device != _ANY_FILE)
-            if cases["known"] or by_name:
-                findings.append({"rule": number, "text": str(rule), "device": label, **cases})
-        return findings
+            if known or by_name:
+                met.append(RuleMet(number, str(rule), label, covered, failed, known))
+        return met
 
-    def example_passes(self, finding: Mapping[str, Any], pool: Pool, states: DeviceStates) -> bool:
+    def example_passes(self, met: RuleMet, pool: Pool, states: DeviceStates) -> bool:
         """Cases that a rule covers need not meet its bug, so only its examples can show that it has gone."""
-        rule = self._rules[finding["rule"]]
-        if finding["failed"] or not rule.examples:
+        rule = self._rules[met.rule]
+        if met.failed or not rule.examples:
             return False
         cases = [parse_line(line) for line in rule.examples]
         # Any failure is the answer, so the many calls that would prove a cure are spared.
@@ -96,7 +98,7 @@ class Matcher:
             (number, replace(one, cured_by="", same_as="", in_library=False), labels)
             for number, one, labels in self._in_force
         ]
-        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven), cases), only=finding["device"])
+        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven), cases), only=met.device)
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
             # Use a copy, so that a device which an example kills does not make the finished run incomplete.
             results = pool.run([chunk], copy.deepcopy(states))
@@ -162,7 +164,9 @@ def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
         return False
     if rule.hardware not in info.hardware or (rule.without_vnni and not info.saturates):
         return False
-    if not all(satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions):
+    if not all(
+        satisfies(info.versions.get(name, ""), condition) for name, condition in rule.versions.items()
+    ):
         return False
     if rule.same_as and len(parse_devices([rule.same_as])) > 1:
         raise BadInput(f"same_as = {quote(rule.same_as)}: name one device")

@@ -1,13 +1,12 @@
-"""A rule for known failures, and reading it from a file or a manifest."""
+"""Reading rules for known failures from a file."""
 
 import dataclasses
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sweep.cases import settings
 from sweep.cases.config import Source, read_file, read_toml, shipped_folder
@@ -15,69 +14,22 @@ from sweep.cases.expression import Expression
 from sweep.cases.plan import why_it_cannot_run
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
+from sweep.model.known_rule import KnownRule
 from sweep.model.line import parse_line
 from sweep.model.tensors import TENSORS
-from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
+from sweep.model.verdict import ALWAYS_FAILING, Status
 from sweep.model.versions import read_condition
-
-if TYPE_CHECKING:  # a lane imports this, and may lack Arrow
-    from sweep.store.folder import Manifest
 
 SHIPPED_RULES = "upstream"
 # In force without being asked for.
 STANDING_RULES = "accelerators"
 
 
-@dataclass(frozen=True)
-class KnownRule:
-    """The fields are the keys of a [[known]] table; docs/known-failures.md says what each means."""
-
-    reason: str
-    device: tuple[str, ...]
-    where: str
-    link: str = ""
-    platform: str = ""
-    hardware: str = ""
-    versions: tuple[tuple[str, str], ...] = ()
-    kernel: str = ""
-    tensors: tuple[str, ...] = ()
-    statuses: tuple[str, ...] = ()
-    message: str = ""
-    cured_by: str = ""
-    same_as: str = ""
-    alone: bool = False
-    timeout: float | None = None
-    in_library: bool = False
-    examples: tuple[str, ...] = ()
-    cases: tuple[str, ...] = ()
-    cause: str = ""
-    unless_strict: bool = False
-    without_vnni: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.reason} ({self.link})" if self.link else self.reason
-
-    def concerns(self, row: Verdict) -> bool:
-        """For a row of a device and a case that the rule is about."""
-        has_kernel = row.kernel is None or row.kernel.startswith(self.kernel)
-        return has_kernel and (not self.tensors or row.tensor in self.tensors)
-
-    def describes(self, row: Verdict) -> bool:
-        has_status = not self.statuses or row.status.value in self.statuses
-        has_cause = self.cause in ("", row.cause)
-        return self.concerns(row) and has_status and has_cause and self.message in row.message
-
-    @property
-    def covers_faults(self) -> bool:
-        """Whether it can be about a call that gives no tensor."""
-        return not self.statuses or bool({Status.ERROR, Status.CRASH, Status.TIMEOUT} & set(self.statuses))
-
-
 # By case line and device label: the rules that are about them, by their numbers.
 Expectations = dict[tuple[str, str], dict[int, KnownRule]]
 
 
-_REQUIRED = [field.name for field in dataclasses.fields(KnownRule) if field.default is dataclasses.MISSING]
+_REQUIRED = ("reason", "device", "where")
 _FAILING = [status.value for status in Status if status in ALWAYS_FAILING or status is Status.IMPRECISE]
 _SINGULARS = {"devices": "device", "tensor": "tensors", "status": "statuses", "example": "examples"}
 
@@ -178,12 +130,12 @@ def _among(choices: Collection[str]) -> Callable[[Any], tuple[str, ...]]:
     return read
 
 
-def _versions(value: object) -> tuple[tuple[str, str], ...]:
+def _versions(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or not all(isinstance(text, str) for text in value.values()):
         raise BadInput('use a table of texts, as in { torch = ">=2.1,<2.9" }')
     for text in value.values():
         read_condition(text)
-    return tuple(value.items())
+    return value
 
 
 def _option(value: object) -> str:
@@ -210,23 +162,3 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("examples", "cases"), _lines),
     "timeout": settings.SECONDS,
 }
-
-
-def describe_rules(rules: Sequence[KnownRule]) -> list[dict[str, Any]]:
-    return [dataclasses.asdict(rule) | {"versions": dict(rule.versions)} for rule in rules]
-
-
-def stored_rules(manifest: "Manifest") -> list[KnownRule]:
-    """A shipped rule of a release that had no `in_library` comes back as it is shipped today."""
-
-    def restore(stored: Mapping[str, Any]) -> KnownRule:
-        values: dict[str, Any] = {
-            key: tuple(one) if isinstance(one, list) else one for key, one in stored.items()
-        }
-        rule = replace(KnownRule(**values), versions=tuple(stored["versions"].items()))
-        successors = () if "in_library" in stored else shipped_rules()
-        return next(
-            (one for one in successors if (one.reason, one.device) == (rule.reason, rule.device)), rule
-        )
-
-    return list(map(restore, manifest["known"]["rules"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ PLACEMENT_SWITCHES = r"ZE_AFFINITY_MASK|ONEAPI_DEVICE_SELECTOR|MIOPEN_\w+_(PATH|
 # Bytes of all ones are a NaN in each of the four dtypes, and not the one that arithmetic makes.
 POISON_BYTE = 0xFF
 NVIDIA_PLATFORMS = ("cuda", "tensorrt")
+_identity = attrgetter(
+    "platform", "hardware", "versions", "flags", "files", "narrow_float32", "max_processes"
+)
 
 
 @dataclass(frozen=True)
@@ -107,16 +111,17 @@ class DeviceInfo:
     # How many processes may hold this platform's hardware at once.
     max_processes: int | None = None
     # Its processor multiplies 8-bit pairs into 16-bit sums, so saturation is no failure.
-    saturates: bool = field(default=False, compare=False)
+    saturates: bool = False
     # Lines for the run's summary.
-    remarks: tuple[str, ...] = field(default=(), compare=False)
+    remarks: tuple[str, ...] = ()
     # The SHA-256 of each shared library that those files load. None in a run that did not record them.
-    libraries: dict[str, str] | None = field(default_factory=dict, compare=False)
+    libraries: dict[str, str] | None = field(default_factory=dict)
 
     def differs_from(self, earlier: "DeviceInfo") -> bool:
         """A library that only one of them has may be one that the file builds when it is first called."""
         now, before = self.libraries or {}, earlier.libraries or {}
-        return self != earlier or any(now[name] != before[name] for name in now.keys() & before.keys())
+        is_rebuilt = any(now[name] != before[name] for name in now.keys() & before.keys())
+        return is_rebuilt or _identity(self) != _identity(earlier)
 
     def sharers(self, infos: Iterable["DeviceInfo | None"]) -> int:
         """How many of these devices, itself among them, need a place on the same scarce hardware."""

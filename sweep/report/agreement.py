@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import reduce
 
-from sweep.store.agreement import BEYOND, IDENTICAL, UNMEASURED, WITHIN, Agreement, Agreements, Kind
+from sweep.store.agreement import BEYOND, IDENTICAL, UNMEASURED, WITHIN, Agreement, Agreements, ResultKind
 
 HEADING = "Device against device"
 LEGEND = (
@@ -50,7 +50,7 @@ def _differing(one: Agreement) -> int:
     return one.counts[WITHIN] + one.counts[BEYOND] + one.counts[UNMEASURED]
 
 
-def _badness(kinds: Mapping[Kind, Agreement], kind: Kind) -> tuple[int, int, int, Kind]:
+def _badness(kinds: Mapping[ResultKind, Agreement], kind: ResultKind) -> tuple[int, int, int, ResultKind]:
     one = kinds[kind]
     return one.counts["neither"] - _differing(one), -one.counts[BEYOND], -_differing(one), kind
 

@@ -8,7 +8,7 @@ from typing import Any
 from sweep.model.layers import layer_names, some_layers
 from sweep.model.line import needs_own_tensors
 from sweep.model.text import one_line, shorten
-from sweep.store.folder import Manifest
+from sweep.store.manifest import Manifest
 
 WIDTH = 160
 
@@ -17,13 +17,14 @@ def case_options(label: str, manifest: Manifest | None) -> str:
     """What follows the line, so that it is judged as in the run."""
     if not manifest:
         return f"-d {shlex.quote(label)}"
-    argument = next(device["argument"] for device in manifest["devices"] if device["label"] == label)
-    judging = manifest["judging"]
-    options = ["-d", argument]
+    judging, options = manifest.judging, ["-d", manifest.device(label).argument]
     for name in ("atol", "rtol", "timeout"):
-        options += [f"--{name}", str(judging[name])] if judging[name] is not None else []
-    options += ["--strict"] if judging["strict"] else []
-    options += ["--repeat", str(judging["repeat"])] if judging["repeat"] > 1 else []
+        if (value := getattr(judging, name)) is not None:
+            options += [f"--{name}", str(value)]
+    if judging.strict:
+        options.append("--strict")
+    if judging.repeat > 1:
+        options += ["--repeat", str(judging.repeat)]
     return shlex.join(options)
 
 
@@ -34,7 +35,7 @@ def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
 
 def _file_of(row: Mapping[str, Any], manifest: Manifest | None) -> str:
     """In a run of a folder, each layer's name ends in that of its file."""
-    layers, folder = layer_names(row.get("layers") or ""), manifest and manifest["config"]["path"]
+    layers, folder = layer_names(row.get("layers") or ""), manifest and manifest.config.path
     return f"{folder}/{layers[0].rpartition(' in ')[2]}" if layers and folder else "FILE.npz"
 
 

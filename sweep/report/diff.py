@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from sweep.model.text import counted, format_table, one_line, shorten
 from sweep.report.agreement import agreement_rows, legend_of
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.summary import VerdictLine, incomplete, tensors_checked
 from sweep.store import agreement
 from sweep.store.comparison import Comparison
-from sweep.store.ledger import count_forward_only
+from sweep.store.ledger import count_outcomes
 from sweep.store.pairing import Change
 from sweep.store.results import Results
 
@@ -33,7 +31,8 @@ _WORDS = {
     Change.ADDED: ("newly covered", "checked only on {1}", 0),
     Change.SAME: ("the same bits", "the same bits", 0),
 }
-_CANDIDATES = 300
+# Of each kind of row, so that there are enough even where several tensors of a case changed.
+_CANDIDATES = 20
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,7 @@ class DiffSummary:
     def agreements(self) -> agreement.Agreements:
         """Only two devices of one run have been measured against each other."""
         results = self.comparison.new
-        if self.comparison.old is not results or not {*agreement.COLUMNS} <= {*results.columns}:
-            return {}
-        return agreement.agreements(results.whole_cases, [self._labels])
+        return agreement.agreements(results, [self._labels]) if self.comparison.old is results else {}
 
     @property
     def _labels(self) -> tuple[str, str]:
@@ -76,7 +73,7 @@ class DiffSummary:
         lines = ([VerdictLine("FAILED", regressions)] if regressions else []) + incomplete(
             self.comparison.problems
         )
-        matches, outcomes = self.comparison.matches, self.comparison.new.audit.outcomes
+        matches = self.comparison.matches
         if self.comparison.side_by_side:
             shared = counted(matches[0].pairing.shared, "case")
             passed = "{1} has no failure that {0} lacks".format(*self._labels) + f"; both checked {shared}"
@@ -86,10 +83,10 @@ class DiffSummary:
         lost = sum(match.pairing.dropped_failures for match in matches)
         if lost:
             passed += f"; {counted(lost, 'failing case')} did not run again"
-        new = self.comparison.new
-        lacking = count_forward_only(new.tables) if "cause" in new.columns else Counter()
-        labels = [match.new_label for match in matches if match.new_label in outcomes]
-        counts = {label: {**outcomes[label], "forward_only": lacking[label]} for label in labels}
+        outcomes = count_outcomes(self.comparison.new)
+        counts = {
+            match.new_label: outcomes[match.new_label] for match in matches if match.new_label in outcomes
+        }
         return lines or [VerdictLine("PASSED", "; ".join([passed, *tensors_checked(counts)]))]
 
     def count_rows(self) -> list[list[str]]:
@@ -128,17 +125,9 @@ class DiffSummary:
 
     @cached_property
     def _candidates(self) -> dict[Change, list[dict[str, Any]]]:
-        parts = []
-        for change in (change for change in Change if _WORDS[change][2]):
-            for changed in filter(
-                None, (match.pairing.changes.get(change) for match in self.comparison.matches)
-            ):
-                some = np.unique(np.linspace(0, len(changed.old) - 1, _CANDIDATES).astype(int))
-                parts.append((change, changed.old[some], changed.new[some]))
-        found: dict[Change, list[dict[str, Any]]] = {}
-        for row in self.comparison.rows(parts).to_pylist():
-            found.setdefault(Change(row["change"]), []).append(row)
-        return found
+        rows = self.comparison.shortest_changes(_CANDIDATES)
+        found = {one: [row for row in rows if row["change"] == one.value] for one in Change if _WORDS[one][2]}
+        return {change: some for change, some in found.items() if some}
 
     def _example(self, row: Mapping[str, Any]) -> list[str]:
         side, results = ("new", self.comparison.new) if row["new_status"] else ("old", self.comparison.old)
@@ -146,7 +135,8 @@ class DiffSummary:
         was = f"was {row['old_status']}, is "
         if self.comparison.side_by_side:
             was = f"is {row['old_status']} on {row['old_device']}, and here "
-        was *= bool(row["old_status"] and row["new_status"])
+        if not (row["old_status"] and row["new_status"]):
+            was = ""
         if not own["message"] and None not in (ratios := (row["old_error_ratio"], row["new_error_ratio"])):
             own["message"] = "error_ratio went from {:.2g} to {:.2g}".format(*ratios)
         return example_lines({**row, **own}, results.manifest if results else None, was)
@@ -167,6 +157,6 @@ def _varied(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 def _about(results: Results) -> str:
     if not (manifest := results.manifest):
         return str(results.path)
-    cases = counted(manifest["shard"]["cases"], "case")
-    started = manifest["started"][:16].replace("T", " at ")
-    return f"{results.path} ({manifest['config']['name']}, {cases}, started {started} UTC)"
+    cases = counted(manifest.shard.cases, "case")
+    started = manifest.started[:16].replace("T", " at ")
+    return f"{results.path} ({manifest.config.name}, {cases}, started {started} UTC)"

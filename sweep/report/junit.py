@@ -13,7 +13,7 @@ from sweep.model.text import counted, one_line, printable, shorten
 from sweep.model.verdict import Status
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.overview import EXAMPLES, Group, Overview
-from sweep.store.folder import Manifest
+from sweep.store.manifest import Manifest
 
 # Beside the control characters, XML forbids these two.
 _NOT_XML = re.compile("[\ufffe\uffff]")

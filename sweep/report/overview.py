@@ -1,25 +1,22 @@
 """What the HTML, JUnit and Markdown reports all tell, read once."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from sweep.model.verdict import Status
 from sweep.report.commands import case_command
 from sweep.report.summary import Summary
 from sweep.store.findings import read_findings
 from sweep.store.query import IMPLEMENTATION, Query
 from sweep.store.results import Results
+from sweep.store.rows import quoted
 
 EXAMPLES = 10
 _KERNEL_FIGURES = ("cases", "failing_cases", "known_cases")
 
 
-class Kind(NamedTuple):
+class RowKind(NamedTuple):
     device: str
     op: str
     dtype: str
@@ -33,32 +30,30 @@ class Kind(NamedTuple):
 class Group:
     """A case has one row here, so `rows` counts cases too. Only what did not pass has examples."""
 
-    kind: Kind
+    kind: RowKind
     rows: int
     examples: list[dict[str, Any]]
 
 
 def read_groups(results: Results) -> list[Group]:
-    keys = list(Kind._fields)
-    counts: Counter[Kind] = Counter()
-    kept = None
-    notable = pc.field("failed") | pc.field("known") | (pc.field("status") == Status.UNSUPPORTED.value)
-    for table in results.tables([*keys, "case", "message", "layers"]):
-        for row in table.group_by(keys, use_threads=False).aggregate([([], "count_all")]).to_pylist():
-            counts[Kind(*map(row.get, keys))] += row["count_all"]
-        if some := table.filter(notable):
-            some = pa.concat_tables([kept, some]) if kept else some
-            some = some.take(pc.sort_indices(pc.binary_length(some["case"])))
-            kept = some.filter(some.select(keys).to_pandas().groupby(keys).cumcount().to_numpy() < EXAMPLES)
-    examples: dict[Kind, list[dict[str, Any]]] = {kind: [] for kind in counts}
-    if kept:
-        for row in kept.to_pylist():
-            examples[Kind(*map(row.get, keys))].append(row)
-    return [Group(kind, rows, examples[kind]) for kind, rows in counts.items()]
+    kind, example = (
+        quoted(RowKind._fields),
+        quoted(("device", "tensor", "status", "case", "message", "layers")),
+    )
+    rows = results.records(f"""
+        SELECT {kind}, count(*) AS rows,
+            min_by(struct_pack({example}), length("case") * {results.count} + place, {EXAMPLES})
+                FILTER (failed OR known OR status = 'unsupported') AS examples
+        FROM {results.source(*RowKind._fields, "case", "message", "layers")}
+        GROUP BY ALL ORDER BY min(place)""")
+    return [
+        Group(RowKind(*(row[name] for name in RowKind._fields)), row["rows"], row["examples"] or [])
+        for row in rows
+    ]
 
 
 @dataclass(frozen=True)
-class Failures:
+class FailingCases:
     """The failing cases of one device, op, tensor and status, and the shortest of them."""
 
     device: str
@@ -86,11 +81,11 @@ class Overview:
     def findings(self) -> list[dict[str, Any]]:
         """Those of `sweep explain`, each with the `command` for its smallest case."""
         findings = read_findings(self.results.folder, self.results.labels) if self.results.folder else []
-        rows = [vars(one) | {"case": one.minimal_case} for one in findings]
+        rows = [asdict(one) | {"case": one.minimal_case} for one in findings]
         return [row | {"command": case_command(row, self.results.manifest)} for row in rows]
 
     @cached_property
-    def failures(self) -> list[Failures]:
+    def failures(self) -> list[FailingCases]:
         """The largest first."""
         joined: dict[tuple[str, str, str, str], list[Group]] = defaultdict(list)
         for group in self.groups:
@@ -100,7 +95,9 @@ class Overview:
         for key, groups in joined.items():
             row = min((group.examples[0] for group in groups), key=lambda row: len(row["case"]))
             cases = sum(group.rows for group in groups)
-            failures.append(Failures(*key, cases, case_command(row, self.results.manifest), row["message"]))
+            failures.append(
+                FailingCases(*key, cases, case_command(row, self.results.manifest), row["message"])
+            )
         return sorted(failures, key=lambda one: -one.cases)
 
     @cached_property
@@ -108,11 +105,13 @@ class Overview:
         """A header, then each implementation that a device named, the most used first. Empty without any."""
         if "kernel" not in self.results.columns:
             return []
-        order = [("device", False), ("cases", True)]
-        groups = Query(self.results).groups(["device", IMPLEMENTATION, "tensor"], order, None)[1]
+        keys, order = ["device", IMPLEMENTATION, "tensor"], [("device", False), ("cases", True)]
+        _, groups = Query(self.results).groups(keys, [*keys, *_KERNEL_FIGURES], order, None)
         rows = [
-            [*map(one.get, ("device", "kernel", "tensor")), *(f"{one[name]:,}" for name in _KERNEL_FIGURES)]
-            for one in groups.filter(pc.field("kernel").is_valid()).to_pylist()
+            [*(one[key] for key in keys), *(f"{one[name]:,}" for name in _KERNEL_FIGURES)]
+            for table in groups
+            for one in table.to_pylist()
+            if one[IMPLEMENTATION] is not None
         ]
         return [["device", "kernel", "result", "cases", "failing", "known"], *rows] if rows else []
 
@@ -120,6 +119,6 @@ class Overview:
     def devices(self) -> list[tuple[str, str, str]]:
         """The label, the hardware and the versions of each."""
         return [
-            (one["label"], one["hardware"], ", ".join(map(" ".join, one["versions"].items())))
-            for one in (self.results.manifest or {}).get("devices", [])
+            (one.label, one.hardware, ", ".join(map(" ".join, one.versions.items())))
+            for one in (self.results.manifest.devices if self.results.manifest else [])
         ]

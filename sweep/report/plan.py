@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sweep.model.census import Census
+from sweep.model.shard import Shard
 from sweep.model.text import counted, format_table
 
 _TUPLES = ("pairs", "triples")
@@ -10,49 +12,49 @@ _LARGEST_IN_FULL = 10**12
 _LONGEST_LINE = 150
 
 
-def describe_cases(name: str, census: Mapping[str, Any], shard: Mapping[str, int] | None = None) -> str:
-    own = census["cases"] - census["added"] - census["twins"]
+def describe_cases(name: str, census: Census, shard: Shard | None = None) -> str:
+    own = census.own_cases
     text = f"{name}: {counted(own, 'case')}"
-    if census["sampled_from"] not in (None, own):
-        text += f", sampled from {_amount(census['sampled_from'], census)}"
-    if census["twins"]:
-        text += f", and {census['twins']:,} more on real-valued data"
-    if census["added"]:
-        text += f", and {census['added']:,} more from --also"
-    if shard and shard["of"] > 1:
-        text += f"; shard {shard['index']}/{shard['of']} has {shard['cases']:,} of them"
+    if census.sampled_from is not None and census.sampled_from != own:
+        text += f", sampled from {_amount(census.sampled_from, census)}"
+    if census.twins:
+        text += f", and {census.twins:,} more on real-valued data"
+    if census.added:
+        text += f", and {census.added:,} more from --also"
+    if shard and shard.of > 1:
+        text += f"; shard {shard} has {shard.size(census.cases):,} of them"
     return text
 
 
-def plan_lines(name: str, census: Mapping[str, Any], shard: Mapping[str, int]) -> list[str]:
+def plan_lines(name: str, census: Census, shard: Shard) -> list[str]:
     lines = [
         describe_cases(name, census, shard),
-        *_counts({op: f"{n:,}" for op, n in census["by_op"].most_common()}),
+        *_counts({op: f"{n:,}" for op, n in census.by_op.most_common()}),
     ]
-    if invalid := census["invalid"]:
+    if invalid := census.invalid:
         plural = "" if invalid.total() == 1 else "s"
         lines.append(f"Dropped {_amount(invalid.total(), census)} invalid combination{plural}:")
         lines += _counts({reason: _amount(count, census) for reason, count in invalid.most_common()})
-    if filtered := census["filtered"]:
+    if filtered := census.filtered:
         lines.append(
             f"Filtered out {_amount(filtered, census)} combination{'s' if filtered > 1 else ''} by `where`."
         )
-    if census["duplicates"]:
-        lines.append(f"Merged {counted(census['duplicates'], 'repeated case')}.")
+    if census.duplicates:
+        lines.append(f"Merged {counted(census.duplicates, 'repeated case')}.")
     lines += [f"Skipped: {line}" for line in emptied_lines(census)]
-    return lines + _coverage(census["coverage"], census["estimated"])
+    return lines + _coverage(census.coverage, census.estimated)
 
 
-def emptied_lines(census: Mapping[str, Any], most: int | None = None) -> list[str]:
+def emptied_lines(census: Census, most: int | None = None) -> list[str]:
     """Every name stands whole in some line. If that takes more than `most` lines, they are only counted."""
     lines: list[str] = []
-    for name in census["emptied"]:
+    for name in census.emptied:
         if lines and len(lines[-1]) + len(name) < _LONGEST_LINE:
             lines[-1] += f", {name}"
         else:
             lines.append(f"no case is left of {name}")
     if most is not None and len(lines) > most:
-        return [f"no case is left of {len(census['emptied']):,} grids; `sweep plan` names them"]
+        return [f"no case is left of {len(census.emptied):,} grids; `sweep plan` names them"]
     return lines
 
 
@@ -77,8 +79,8 @@ def _share(counts: Sequence[Mapping[str, Any]]) -> str:
     return f"{met:,} of {total:,} ({100 * met // total}%)" if total else "none"
 
 
-def _amount(number: int, census: Mapping[str, Any]) -> str:
-    return f"about {number:.2g}" if census["estimated"] or number >= _LARGEST_IN_FULL else f"{number:,}"
+def _amount(number: int, census: Census) -> str:
+    return f"about {number:.2g}" if census.estimated or number >= _LARGEST_IN_FULL else f"{number:,}"
 
 
 def _counts(counts: Mapping[str, str]) -> list[str]:

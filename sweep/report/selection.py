@@ -19,7 +19,6 @@ from sweep.store.query import (
     Order,
     Query,
     stored_columns,
-    view,
 )
 from sweep.store.results import Results
 from sweep.store.schema import FACT_COLUMNS
@@ -71,14 +70,14 @@ def select(
     if keys := _names("--group-by", group_by, NAMES):
         offered = [*keys, *GROUP_FIGURES]
         names = _names("--columns", columns, offered) or offered
-        count, groups = query.groups(keys, _order(sort, offered), limit)
-        return Selection(names, iter([view(groups, names)]), count)
+        count, groups = query.groups(keys, names, _order(sort, offered), limit)
+        return Selection(names, groups, count)
     order, names = _order(sort, NAMES), _names("--columns", columns, NAMES)
     if not names and brief and "case" in results.columns:
         usual = [name for name in _FOR_READING if name in results.columns]
         names = [*(name for name, _ in order if name not in usual), *usual]
-    count, tables = query.rows(stored_columns(names) or results.columns, order, limit)
-    return Selection(names or results.columns, (view(one, names) if names else one for one in tables), count)
+    count, tables = query.rows(names, order, limit)
+    return Selection(names or results.columns, tables, count)
 
 
 def _items(texts: Sequence[str]) -> list[str]:

@@ -7,21 +7,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sweep.model.keys import CHOICES
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
+from sweep.model.shard import Shard
 from sweep.model.text import counted, format_table, one_line, percent, shorten
 from sweep.model.verdict import Status
 from sweep.report.agreement import HEADING, agreement_rows
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.plan import describe_cases, emptied_lines
 from sweep.store import agreement
-from sweep.store.audit import Tables
-from sweep.store.folder import Manifest, RunFolder
-from sweep.store.ledger import DeviceTally, Ledger, make_ledger, tally
+from sweep.store.folder import RunFolder
+from sweep.store.ledger import DeviceTally, make_ledger, tally
+from sweep.store.manifest import Ledger, Manifest, RuleMet
 from sweep.store.results import Results
+from sweep.store.rows import Rows, open_rows
 
 _SHOWN_FAILURES = 3
 _SHOWN_REASONS = 3
@@ -52,20 +54,12 @@ class Summary:
     manifest: Manifest | None
     tallies: Mapping[str, DeviceTally]
     problems: Sequence[str]
-    # None where the rows lack what it takes to compare devices.
-    tables: Tables | None = None
-
-    @classmethod
-    def of_folder(
-        cls, folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]
-    ) -> "Summary":
-        return cls(folder.path, manifest, tallies, manifest["problems"], folder.exported_tables)
+    rows: Rows
 
     @classmethod
     def of(cls, results: Results) -> "Summary":
         path = results.folder.path if results.folder else results.path
-        tables = results.whole_cases if {*agreement.COLUMNS} <= {*results.columns} else None
-        return cls(path, results.manifest, tally(results.whole_cases), results.problems, tables)
+        return cls(path, results.manifest, tally(results), results.problems, results)
 
     def lines(self) -> list[str]:
         rows = self.status_rows()
@@ -89,9 +83,9 @@ class Summary:
         if not self.manifest:
             rows = sum(one.tensors.total() for one in self.tallies.values())
             return f"{self.path.name}: {counted(rows, 'row')}"
-        text = describe_cases(self.manifest["config"]["name"], self.manifest["plan"], self.manifest["shard"])
-        hunt = self.manifest.get("hunt")
-        return f"{text} in {hunt['seconds'] / 60:.1f} minutes, with --seed {hunt['seed']}" if hunt else text
+        shard, hunt = Shard(self.manifest.shard.index, self.manifest.shard.of), self.manifest.hunt
+        text = describe_cases(self.manifest.config.name, self.manifest.plan, shard)
+        return f"{text} in {hunt.seconds / 60:.1f} minutes, with --seed {hunt.seed}" if hunt else text
 
     @cached_property
     def ledger(self) -> Ledger | None:
@@ -127,7 +121,7 @@ class Summary:
         kinds |= {"known": "known"} if any(one.cases["known"] for one in tallies) else {}
         devices = [[label] for label in self.tallies]
         if self.manifest:
-            devices = [[device["label"], device["platform"]] for device in self.manifest["devices"]]
+            devices = [[device.label, device.platform] for device in self.manifest.devices]
         rows = [["device", *(["platform"] if self.manifest else []), *kinds.values(), *met]]
         for names in devices:
             one = self.tallies.get(names[0], DeviceTally())
@@ -151,18 +145,19 @@ class Summary:
             if cases := self._cases(cause):
                 lines.append(offer_to_accept(cases, cause))
         if self.manifest:
-            for device in self.manifest["devices"]:
-                lines += [f"{device['label']}: {remark}" for remark in device["remarks"]]
-        return [*lines, *(self.manifest or {}).get("notes", [])]
+            for device in self.manifest.devices:
+                lines += [f"{device.label}: {remark}" for remark in device.remarks]
+            lines += self.manifest.notes
+        return lines
 
     def narrowed(self) -> list[str]:
         """Where a device is `imprecise` and passes."""
         lines = []
         for label, one in self.tallies.items():
             shares = [
-                f"{narrow:,} of {counted(one.cases[f'rounded {dtype}'], f'{dtype} case')}"
+                f"{cases['narrow']:,} of {counted(cases['rounded'], f'{dtype} case')}"
                 for dtype in CHOICES["dtype"]
-                if (narrow := one.cases[f"narrow {dtype}"])
+                if (cases := one.cases_by_dtype.get(dtype)) and cases["narrow"]
             ]
             if shares:
                 lines.append(f"{label} is imprecise in {', '.join(shares)}")
@@ -170,7 +165,7 @@ class Summary:
 
     @cached_property
     def agreements(self) -> agreement.Agreements:
-        return agreement.agreements(self.tables, agreement.all_pairs(self.tallies)) if self.tables else {}
+        return agreement.agreements(self.rows, agreement.all_pairs(self.tallies))
 
     def _against(self) -> list[str]:
         """As much as fits the screen."""
@@ -187,15 +182,15 @@ class Summary:
     def skipped(self) -> list[str]:
         lines = []
         if self.manifest and self.ledger:
-            lines = [f"{label} is absent: {why}" for label, why in self.manifest["absent_devices"].items()]
-            plan, cases = self.manifest["plan"], self.ledger["cases"]
+            lines = [f"{label} is absent: {why}" for label, why in self.manifest.absent_devices.items()]
+            plan, cases = self.manifest.plan, self.ledger.cases
             # Of a sample's grids these are estimates, in the millions.
-            if cases["invalid"] and plan["sampled_from"] is None:
+            if cases["invalid"] and plan.sampled_from is None:
                 lines.append(f"{counted(cases['invalid'], 'invalid combination')}; `sweep plan` says why")
-            if cases["filtered"] and plan["sampled_from"] is None:
+            if cases["filtered"] and plan.sampled_from is None:
                 lines.append(f"{counted(cases['filtered'], 'combination')} filtered out by `where`")
             lines += emptied_lines(plan, _SHOWN_REASONS)
-            if ops := self.ledger["unchecked_ops"]:
+            if ops := self.ledger.unchecked_ops:
                 lines.append(f"no device checked {', '.join(ops)}")
         reasons = [
             (n, label, why) for label, one in self.tallies.items() for why, n in one.unsupported.items()
@@ -211,25 +206,27 @@ class Summary:
 
     def known(self) -> dict[str, list[str]]:
         """A line for each rule, under headings."""
-        met = self.manifest["known"]["met"] if self.manifest else []
-        cured = [one for one in met if one["example_passes"]]
-        bugs = sorted({text for one in self.tallies.values() for text in one.library_bugs})
+        met = self.manifest.known.met if self.manifest else []
+        cured = [one for one in met if one.example_passes]
+        bugs: dict[str, dict[str, int]] = defaultdict(dict)
+        for label, one in self.tallies.items():
+            for text, count in one.library_bugs.items():
+                bugs[text][label] = count
         sections = {
             "Known bugs of the libraries (docs/bugs.md), which pass with --known upstream:": [
-                f"{self._cases(text)}: {text}" for text in bugs
+                f"{_on_devices(cases)}: {text}" for text, cases in sorted(bugs.items())
             ],
-            "Known failures:": _rule_lines([one for one in met if one["known"]], "known"),
+            "Known failures:": _rule_lines([one for one in met if one.known], "known"),
             "Known bugs that do not show here, as their examples pass:": _rule_lines(cured, "covered"),
         }
         return {heading: lines for heading, lines in sections.items() if lines}
 
     def _cases(self, kind: str) -> str:
-        counts = {label: one.cases[kind] for label, one in self.tallies.items()}
-        return "; ".join(f"{counted(n, 'case')} on {label}" for label, n in counts.items() if n)
+        return _on_devices({label: one.cases[kind] for label, one in self.tallies.items()})
 
     def next_steps(self) -> list[str]:
         lines, folder = [], RunFolder(self.path)
-        if self.manifest and self._cases("failed") and not needs_own_tensors(self.manifest["config"]["text"]):
+        if self.manifest and self._cases("failed") and not needs_own_tensors(self.manifest.config.text):
             if folder.findings.exists():
                 lines.append(f"After a fix: {shlex.join(['sweep', 'run', str(self.path), '--failed'])}")
             else:
@@ -239,10 +236,10 @@ class Summary:
         if pair := next((pair for pair, kinds in self.agreements.items() if kinds), None):
             command = ["sweep", "diff", str(self.path), "-d", pair[0], "-d", pair[1]]
             lines.append(f"To compare two devices in full: {shlex.join(command)}")
-        if self.manifest and "hunt" in self.manifest:
+        if self.manifest and self.manifest.hunt:
             command = ["sweep", "show", str(self.path), "--group-by", "device,implementation,tensor"]
             lines.append(f"To see which kernels ran: {shlex.join(command)}")
-        if self.manifest and not self.manifest["finished"]:
+        if self.manifest and not self.manifest.finished:
             lines.append(f"To go on: {folder.resume_command(self.manifest)}")
         return lines
 
@@ -253,19 +250,26 @@ class Summary:
         return ["First failures:", *lines] if lines else []
 
 
+def summary_of_a_run(folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> list[str]:
+    """The lines for a run that has just ended, in which a shard may pass by itself."""
+    with open_rows(folder.parquet) as rows:
+        return Summary(folder.path, manifest, tallies, manifest.problems, rows).lines()
+
+
+def _on_devices(cases: Mapping[str, int]) -> str:
+    return "; ".join(f"{counted(n, 'case')} on {label}" for label, n in cases.items() if n)
+
+
 def offer_to_accept(what: str, cause: str) -> str:
     return f"{what} failed with {NAMED_CAUSES[cause]}. To accept that: --known {cause}"
 
 
-def _rule_lines(met: Sequence[Mapping[str, Any]], kind: str) -> list[str]:
+def _rule_lines(met: Sequence[RuleMet], kind: str) -> list[str]:
     """Rules with the same reason share a line."""
     cases: dict[str, Counter[str]] = defaultdict(Counter)
     for one in met:
-        cases[one["text"]][one["device"]] += one[kind]
-    lines = [
-        "; ".join(f"{counted(n, 'case')} on {label}" for label, n in by_device.items()) + f": {text}"
-        for text, by_device in cases.items()
-    ]
+        cases[one.text][one.device] += getattr(one, kind)
+    lines = [f"{_on_devices(by_device)}: {text}" for text, by_device in cases.items()]
     others = len(lines[_SHOWN_RULES:])
     return lines[:_SHOWN_RULES] + ([f"and {others:,} more, under `known` in manifest.json"] if others else [])
 
@@ -275,12 +279,12 @@ def _listing(heading: str, lines: Sequence[str], width: int) -> list[str]:
 
 
 def how_much_was_checked(manifest: Manifest, ledger: Ledger) -> str:
-    parts = list(tensors_checked({label: one["tensors"] for label, one in ledger["devices"].items()}))
-    if skipped := ledger["cases"]["skipped_by_import"]:
-        found = counted(manifest["plan"]["imported"]["problems"], "convolution")
+    parts = list(tensors_checked({label: one.tensors for label, one in ledger.devices.items()}))
+    if skipped := ledger.cases["skipped_by_import"]:
+        found = counted(manifest.plan.imported["problems"], "convolution")
         parts.append(f"the import skipped {skipped:,} of {found}")
-    if (shard := manifest["shard"])["of"] > 1:
-        parts.append(f"this is only shard {shard['index']}/{shard['of']}")
+    if manifest.shard.of > 1:
+        parts.append(f"this is only shard {manifest.shard}")
     return "; ".join(parts)
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from sweep.judge.diff import compare
 from sweep.judge.dtypes import FORMATS
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.notes import Fact
 from sweep.model.verdict import Verdict
 from sweep.runner.check import Checked, Checker, Question, question_on
-from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, ChunkResult, Excuser
+from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, Excuser
 from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.outcome import Outcome
 from sweep.runner.supervisor import Supervisor
@@ -27,7 +28,7 @@ class ChunkRun:
         self._devices = devices
         self._states = states
         self._setup = setup
-        self._result = ChunkResult.of(chunk)
+        self._result = chunk.empty_result()
         self._numbers = {case.line: number for case, number in zip(chunk.cases, chunk.numbers, strict=False)}
         # The baseline's answers, by case line and tensor. On a cluster the baseline may be in another lane.
         self._baseline: dict[tuple[str, str], Answer] = {}

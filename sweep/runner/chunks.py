@@ -2,7 +2,6 @@
 
 import itertools
 import zlib
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -10,9 +9,10 @@ from typing import Any, Protocol, TypeVar
 
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.twins import paired
-from sweep.model.verdict import Blame, RanAfter, RuleCounts, Verdict
+from sweep.model.verdict import RuleCounts, Verdict
 from sweep.runner.orders import LaneSetup
 from sweep.runner.outcome import Outcome
 from sweep.runner.supervisor import Supervisor
@@ -62,58 +62,8 @@ class Chunk:
         """A checksum of which cases it has."""
         return zlib.crc32(repr(list(self.numbers)).encode())
 
-
-@dataclass
-class ChunkResult:
-    index: int
-    cut: int
-    cases: int
-    rows: list[Verdict] = field(default_factory=list)
-    blames: list[Blame] = field(default_factory=list)
-    rule_counts: RuleCounts = field(default_factory=RuleCounts)
-    ran_after: list[RanAfter] = field(default_factory=list)
-    # How many workers of each device SIGKILL ended.
-    kills: Counter[str] = field(default_factory=Counter)
-    # Devices that have shown that they work.
-    answered: set[str] = field(default_factory=set)
-    # Devices that were given up, with the reason. Their rows are missing from some or all cases.
-    lost: dict[str, str] = field(default_factory=dict)
-    # From `Chunk.to_batch`. With one, `rows` has only the first that failed.
-    batch: Any = None
-    # It ended at a failure, before its last case.
-    cut_short: bool = False
-
-    @property
-    def is_whole(self) -> bool:
-        return not self.lost and not self.cut_short
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.blames) or any(row.failed for row in self.rows)
-
-    def add(self, part: "ChunkResult") -> None:
-        self.rows += part.rows
-        self.blames += part.blames
-        self.rule_counts += part.rule_counts
-        self.ran_after += part.ran_after
-        self.kills += part.kills
-        self.answered |= part.answered
-        self.lost = self.lost | part.lost
-        self.cut_short |= part.cut_short
-
-    @classmethod
-    def of(cls, chunk: Chunk) -> "ChunkResult":
-        return cls(chunk.index, chunk.cut, len(chunk.cases))
-
-    @classmethod
-    def joined(cls, parts: Sequence["ChunkResult"], labels: Sequence[str]) -> "ChunkResult":
-        """Of one chunk on the devices of several lanes, as one lane with them all would give it."""
-        whole, *others = parts
-        for part in others:
-            whole.add(part)
-        if others:
-            whole.rows.sort(key=lambda row: (row.case_number, labels.index(row.device)))
-        return whole
+    def empty_result(self) -> ChunkResult:
+        return ChunkResult(self.index, self.cut, len(self.cases))
 
 
 class Chunker:

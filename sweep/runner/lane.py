@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runner import wire
 from sweep.runner.chunk_run import ChunkRun
-from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runner.chunks import Chunk
 from sweep.runner.memory import collect_garbage_rarely, keep_freed_memory
 from sweep.runner.orders import LAUNCH, PROBE, DeviceStates, LaneSetup
 from sweep.runner.process import DeviceProcess
@@ -95,7 +96,7 @@ def _run_until_it_fails(
 ) -> ChunkResult:
     """A few cases at a time, so that the first hang does not wait for all the others in its chunk."""
     size = max(_FEW_CASES, *(device.process.spec.pack_size for device in devices.values()))
-    whole, began, start = ChunkResult.of(chunk), time.monotonic(), 0
+    whole, began, start = chunk.empty_result(), time.monotonic(), 0
     while start < len(chunk.cases):
         if time.monotonic() > began + _SECONDS_FOR_MORE_FAILURES and whole.has_failed:
             return replace(whole, cases=start, cut_short=True)

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.errors import IncompleteRun, SweepError
-from sweep.runner.chunks import Chunk, ChunkResult
+from sweep.runner.chunks import Chunk
 from sweep.runner.orders import DeviceStates
 from sweep.runner.site import TRIES, Death, Found, Site, Team
 
@@ -104,7 +105,7 @@ class Pool:
             lost = {label: states.lost[label] for label in team}
             while schedule.queues[team]:
                 task = schedule.queues[team].popleft()
-                schedule.settle(task, replace(ChunkResult.of(task.chunk), lost=lost))
+                schedule.settle(task, replace(task.chunk.empty_result(), lost=lost))
             return
         own = replace(states, infos={label: states.infos[label] for label in team})
         while self._site.has_room(team) and (next_task := schedule.next_task(team)):

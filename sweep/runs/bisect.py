@@ -37,7 +37,7 @@ _REPEATS = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReleaseResult:
     """What one release did. A check is a tensor with the fill of its operands."""
 
     failures: dict[tuple[str, str], str] = field(default_factory=dict)  # by check: the status and its cause
@@ -45,7 +45,7 @@ class Outcome:
     why_unchecked: str = ""
     packages: dict[str, str] = field(default_factory=dict)
 
-    def beside(self, bad: "Outcome") -> tuple[bool | None, str]:
+    def beside(self, bad: "ReleaseResult") -> tuple[bool | None, str]:
         """Whether it is good, or None if it says nothing of the failure in `bad`; and that in words."""
         if self.failures:
             ways: dict[str, dict[str, None]] = {}
@@ -59,7 +59,9 @@ class Outcome:
         return None, f"skipped: {self.why_unchecked}"
 
 
-def search(releases: Sequence[str], attempt: Callable[[str], Outcome], say: Callable[[str], None]) -> range:
+def search(
+    releases: Sequence[str], attempt: Callable[[str], ReleaseResult], say: Callable[[str], None]
+) -> range:
     """`releases` lead from the good end to the bad one. Returns the places from a good to a bad release."""
     good, bad = 0, len(releases) - 1
     failure = attempt(releases[bad])
@@ -107,7 +109,7 @@ def bisect(
         with _reading(f"--with {quote(one)}", "give one requirement, as in 'numpy<2'"):
             Requirement(one)
     needs = [*_packages_of(spec, package), *more]
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, ReleaseResult] = {}
 
     with _scratch() as folder:
         environment = Environment(folder / "environment", python)
@@ -118,12 +120,12 @@ def bisect(
         say(f"{package}: {counted(len(between), 'release')} between {min(good, bad)} and {max(good, bad)}")
         request = replace(request, devices=[replace(spec, python=environment.python)])
 
-        def attempt(release: str) -> Outcome:
+        def attempt(release: str) -> ReleaseResult:
             try:
                 packages = environment.install([f"{package}=={release}", *needs], _plug_in_modules(spec))
                 outcome = _run_case(request, package, release, packages)
             except SweepError as error:
-                outcome = Outcome(why_unchecked=shorten(one_line(str(error)), 400))
+                outcome = ReleaseResult(why_unchecked=shorten(one_line(str(error)), 400))
             return outcomes.setdefault(release, outcome)
 
         found = sorted((releases[place] for place in search(releases, attempt, say)), key=Version)
@@ -142,14 +144,12 @@ def bisect(
     return not skipped
 
 
-def _run_case(request: Request, package: str, release: str, packages: dict[str, str]) -> Outcome:
+def _run_case(request: Request, package: str, release: str, packages: dict[str, str]) -> ReleaseResult:
     _verify(package, release, packages.get(package, "none"))
     with _scratch() as folder:
         finished = execute(replace(request, folder=RunFolder(folder)), progress=False)
-        rows = [row for table in finished.folder.tables() for row in table.to_pylist()]
-    reported = {
-        canonicalize_name(key): one for key, one in finished.manifest["devices"][0]["versions"].items()
-    }
+        rows = finished.rows()
+    reported = {canonicalize_name(key): one for key, one in finished.manifest.devices[0].versions.items()}
     _verify(package, release, reported.get(canonicalize_name(package), release))
     failures, passed, reasons = {}, set(), []
     for row in rows:
@@ -158,10 +158,10 @@ def _run_case(request: Request, package: str, release: str, packages: dict[str, 
             failures[check] = row["status"] + (f" ({row['cause']})" if row["cause"] else "")
         elif row["status"] == Status.UNSUPPORTED:
             reasons.append(f"{row['tensor']} is unsupported: {one_line(row['message'])}")
-        elif finished.manifest["complete"]:
+        elif finished.manifest.complete:
             passed.add(check)
-    why = [*reasons, *finished.manifest["problems"], "it checked too little"][0]
-    return Outcome(failures, frozenset(passed), why, packages)
+    why = [*reasons, *finished.manifest.problems, "it checked too little"][0]
+    return ReleaseResult(failures, frozenset(passed), why, packages)
 
 
 def _verify(package: str, release: str, found: str) -> None:

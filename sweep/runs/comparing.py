@@ -17,7 +17,8 @@ from sweep.runs.request import stored_devices
 from sweep.runs.support import support_of
 from sweep.store.comparison import Comparison, compare
 from sweep.store.failures import NightState, failures_in, joined, lines_of, unchecked
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import RunFolder
+from sweep.store.manifest import Manifest
 from sweep.store.results import Results, open_results
 from sweep.store.writer import disk_errors, locked
 
@@ -106,10 +107,10 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
         comparison = compare(good, tonight, before)
         objections = tonight.problems if accept else comparison.problems or comparison.regressions
         is_incomplete = bool(tonight.gaps or (objections and (accept or objections == comparison.narrowings)))
-        declined, absent = unchecked(before, tonight.tables)
+        declined, absent = unchecked(before, tonight)
         # Accepting a night retires the devices and the cases that it lacks.
         absent = {} if accept and not objections else absent
-        carried = joined(failures_in(tonight.tables), declined, absent)
+        carried = joined(failures_in(tonight), declined, absent)
         with disk_errors(state.path):
             state.write_carried(carried)
             if not objections:

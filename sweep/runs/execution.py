@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-from sweep.devices.base import Absent
 from sweep.judge.own_tensors import OwnTensors
 from sweep.known.matching import Matcher
-from sweep.known.rules import describe_rules, shipped_rules, stored_rules
+from sweep.known.rules import shipped_rules
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
@@ -24,13 +22,17 @@ from sweep.runs.manifest import check_same_cases, check_same_run, describe_run
 from sweep.runs.own_tensors import OwnFiles
 from sweep.runs.progress import Progress
 from sweep.runs.request import Request, lane_setup
-from sweep.store.audit import audit_rows, audit_run
+from sweep.store.audit import audit_rows
 from sweep.store.batch import Batch, batch_in_a_lane
 from sweep.store.export import export
 from sweep.store.failures import unchecked
-from sweep.store.folder import Manifest, RunFolder, now
+from sweep.store.folder import RunFolder, now
 from sweep.store.journal import Journal
 from sweep.store.ledger import DeviceTally, make_ledger, shortfalls, tally
+from sweep.store.manifest import Manifest
+from sweep.store.order import write_order
+from sweep.store.results import open_run
+from sweep.store.rows import Rows, open_rows
 from sweep.store.writer import RESULTS, check_destination, disk_errors, locked, new_folder
 
 # Give up no device in a plan this short. Testing whether it is hopeless would take as long as finishing.
@@ -50,14 +52,19 @@ class Finished:
     @property
     def has_a_verdict(self) -> bool:
         """A run that was asked to stop at a failure has done all that it should."""
-        return bool(self.manifest["complete"] or (self.failed and self.manifest["problems"] == [_STOPPED]))
+        return self.manifest.complete or (self.failed and self.manifest.problems == [_STOPPED])
 
     @property
     def failed(self) -> bool:
         return any(device.cases["failed"] for device in self.tallies.values())
 
+    def rows(self, *columns: str) -> list[dict[str, Any]]:
+        """The rows of a short run, by default with every column."""
+        with open_run(self.folder) as results:
+            return [row for table in results.tables(columns or results.columns) for row in table.to_pylist()]
 
-@dataclass(frozen=True)
+
+@dataclass
 class Work:
     """A run whose devices have started, and whose folder is held."""
 
@@ -69,15 +76,50 @@ class Work:
     manifest: Manifest
     display: Progress
 
+    def save(self, **changes: Any) -> None:
+        self.manifest = replace(self.manifest, **changes)
+        with disk_errors(self.folder.path):
+            self.folder.write_manifest(self.manifest)
+
+    def open_journal(self) -> closing[Journal]:
+        with disk_errors(self.folder.path):
+            return closing(Journal(self.folder.journal, to_write=True))
+
+    def finish(self, stopped_by: str = "") -> Finished:
+        """Writes the files from the journal, which stays for as long as the run can be resumed."""
+        folder, with_csv = self.folder, not self.request.settings.no_csv
+        with disk_errors(folder.path), self.open_journal() as journal:
+            met = self.known.rules_met(journal.rule_counts())
+            if not stopped_by:
+                passing = (self.known.example_passes(one, self.pool, self.states) for one in met)
+                met = [replace(one, example_passes=passes) for one, passes in zip(met, passing, strict=True)]
+            self.pool.close()
+            export(journal.tables(self.manifest.plan.cases), folder.parquet, folder.csv if with_csv else None)
+            write_order(folder, journal.ran_after())
+            if not with_csv:
+                folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
+        problems = [f"{label} was given up: {reason}" for label, reason in self.states.lost.items()]
+        if stopped_by:
+            problems.append(stopped_by)
+        finished = None if problems else now()
+        with open_rows(folder.parquet) as rows:
+            tallies = tally(rows)
+            problems = problems or _left_unchecked(rows, replace(self.manifest, finished=finished), tallies)
+        known, ledger = replace(self.manifest.known, met=met), make_ledger(self.manifest, tallies)
+        self.save(complete=not problems, problems=problems, finished=finished, known=known, ledger=ledger)
+        if finished:
+            folder.journal.unlink()
+        return Finished(folder, self.manifest, tallies)
+
 
 def execute(
-    request: Request, progress: bool = True, verbose: bool = False, work: Callable[[Work], bool] | None = None
+    request: Request, progress: bool = True, verbose: bool = False, fill: Callable[[Work], bool] | None = None
 ) -> Finished:
     """An interruption or an error is raised once the rows so far are safe, with a note on how to go on.
 
-    `work` fills the journal in the place of the plan, and keeps the manifest's counts.
+    `fill` fills the journal in the place of the plan, and keeps the manifest's counts.
     """
-    if not work:
+    if not fill:
         check_same_cases(request)
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
     display = Progress(progress)
@@ -92,12 +134,10 @@ def execute(
     with Pool(_site(request, setup, display)) as pool:
         found = pool.probe()
         infos = _present_devices(request, found)
-        absent = {label: str(answer) for label, answer in found.items() if isinstance(answer, Absent)}
-        broken = {label: str(answer) for label, answer in found.items() if label not in (*infos, *absent)}
-        for label, reason in absent.items():
-            if label == next(first for first in absent if absent[first] == reason):
-                display.say(f"{label} is absent: {reason}")
-        manifest = describe_run(request, infos) | {"absent_devices": absent, "broken_devices": broken}
+        manifest = describe_run(request, found)
+        # Devices that are absent for the same reason are named once.
+        for reason, label in {why: label for label, why in reversed(manifest.absent_devices.items())}.items():
+            display.say(f"{label} is absent: {reason}")
         unasked = (
             [] if request.settings.no_known else [one for one in shipped_rules() if one not in request.rules]
         )
@@ -113,34 +153,28 @@ def execute(
             check_destination(folder, request.stored is not None)
             if request.stored:
                 stored = folder.read_manifest()
-                stored["known"]["rules"] = describe_rules(stored_rules(stored))
                 check_same_run(request, stored, manifest)
-                manifest = stored | {"ray": manifest["ray"]}
-                if manifest["finished"] and not folder.journal.exists():
-                    audit_run(folder.path, folder.tables, manifest)
-                    return Finished(folder, manifest, tally(folder.tables))
-            states = DeviceStates(infos, manifest["judging"]["baseline"])
-            finish = partial(_finish, folder, manifest, states.lost, not request.settings.no_csv)
-            try:
-                with disk_errors(folder.path):
-                    folder.write_manifest(manifest | {"complete": False, "problems": [], "finished": None})
-                reached_the_end = (work or _run_chunks)(
-                    Work(request, pool, states, known, folder, manifest, display)
-                )
-                met = _rules_met(folder, known)
-                if not reached_the_end:
-                    pool.close()
-                    return finish(met, stopped_by=_STOPPED)
-                met = [one | {"example_passes": known.example_passes(one, pool, states)} for one in met]
-                pool.close()
-                return finish(met)
-            except (KeyboardInterrupt, IncompleteRun) as error:
-                pool.close()
-                if folder.journal.exists():
-                    with suppress(IncompleteRun, KeyboardInterrupt):
-                        finish(_rules_met(folder, known), stopped_by=str(error) or "interrupted")
-                    error.add_note(f"The rows so far are kept. To go on: {folder.resume_command(manifest)}")
-                raise
+                manifest = replace(stored, ray=manifest.ray)
+                if manifest.finished and not folder.journal.exists():
+                    with open_run(folder) as results:
+                        return Finished(folder, manifest, tally(results))
+            states = DeviceStates(infos, manifest.judging.baseline)
+            return _carry_out(
+                Work(request, pool, states, known, folder, manifest, display), fill or _run_chunks
+            )
+
+
+def _carry_out(work: Work, fill: Callable[[Work], bool]) -> Finished:
+    try:
+        work.save(complete=False, problems=[], finished=None)
+        return work.finish("" if fill(work) else _STOPPED)
+    except (KeyboardInterrupt, IncompleteRun) as error:
+        work.pool.close()
+        if work.folder.journal.exists():
+            with suppress(IncompleteRun, KeyboardInterrupt):
+                work.finish(stopped_by=str(error) or "interrupted")
+            error.add_note(f"The rows so far are kept. To go on: {work.folder.resume_command(work.manifest)}")
+        raise
 
 
 def _site(request: Request, setup: LaneSetup, display: Progress) -> Site:
@@ -175,9 +209,7 @@ def _run_chunks(work: Work) -> bool:
     request, states, known, folder, display = work.request, work.states, work.known, work.folder, work.display
     census, shard = request.plan.census, request.plan.shard
     total = shard.size(census.cases)
-    with disk_errors(folder.path):
-        journal = Journal(folder.journal, create=True)
-    with closing(journal):
+    with work.open_journal() as journal:
         with disk_errors(folder.path):
             progress = journal.progress()
         devices = [spec for spec in request.devices if spec.label in states.infos]
@@ -199,15 +231,7 @@ def _run_chunks(work: Work) -> bool:
             for result in work.pool.run(chunks, states):
                 batch = result.batch or Batch.of(result.rows)
                 with disk_errors(folder.path):
-                    journal.add(
-                        result.index,
-                        result.cut,
-                        result.cases,
-                        batch,
-                        result.blames,
-                        result.rule_counts,
-                        whole=result.is_whole,
-                    )
+                    journal.add(result.index, result, batch)
                 display.advance(result.cases, batch.failing_cases)
                 display.show_failures(result.rows)
                 kills += result.kills
@@ -247,46 +271,12 @@ def _still_to_run(
         forget_from(min(stored))
 
 
-def _rules_met(folder: RunFolder, known: Matcher) -> list[dict[str, Any]]:
-    with disk_errors(folder.path), closing(Journal(folder.journal)) as journal:
-        return known.findings(journal.rule_counts())
-
-
-def _finish(
-    folder: RunFolder,
-    manifest: Manifest,
-    lost: Mapping[str, str],
-    with_csv: bool,
-    met: list[dict[str, Any]],
-    stopped_by: str = "",
-) -> Finished:
-    with disk_errors(folder.path):
-        export(folder.tables(), folder.parquet, folder.csv if with_csv else None)
-        if not with_csv:
-            folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
-        tallies = tally(folder.exported_tables)
-        problems = [f"{label} was given up: {reason}" for label, reason in lost.items()]
-        if stopped_by:
-            problems.append(stopped_by)
-        manifest = manifest | {
-            "known": manifest["known"] | {"met": met},
-            "ledger": make_ledger(manifest, tallies),
-            "finished": None if problems else now(),
-        }
-        problems = problems or _left_unchecked(folder, manifest, tallies)
-        manifest |= {"complete": not problems, "problems": problems}
-        folder.write_manifest(manifest)
-        if manifest["finished"]:
-            folder.journal.unlink()
-    return Finished(folder, manifest, tallies)
-
-
-def _left_unchecked(folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> list[str]:
+def _left_unchecked(rows: Rows, manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> list[str]:
     """The problems of a run that has reached its end."""
-    audit = audit_rows(folder.exported_tables, manifest["plan"]["cases"], manifest)
-    declined, _ = unchecked(manifest["failed_before"], folder.exported_tables)
+    missing, surplus = audit_rows(rows, manifest.plan.cases, manifest)
+    declined, _ = unchecked(manifest.failed_before, rows)
     return [
-        *(f"an internal error; please report it: {fault}" for fault in audit.missing + audit.surplus),
+        *(f"an internal error; please report it: {fault}" for fault in missing + surplus),
         *shortfalls(manifest, tallies),
         *(
             f"{label} no longer checks what failed in {counted(len(cases), 'case')}, which is no fix"

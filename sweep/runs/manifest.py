@@ -1,6 +1,5 @@
 """What a run records of itself, and whether a later request is the same run."""
 
-import dataclasses
 import platform
 import sys
 from collections.abc import Mapping
@@ -9,91 +8,85 @@ from typing import Any
 
 import sweep
 from sweep.devices import host
-from sweep.known.rules import describe_rules
-from sweep.model.errors import BadInput
+from sweep.devices.base import Absent
+from sweep.model.errors import BadInput, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runs.request import Request
 from sweep.store.conditions import changes, device_conditions, run_conditions
-from sweep.store.folder import Manifest, now
-from sweep.store.migration import FORMAT_VERSION
+from sweep.store.folder import now
+from sweep.store.manifest import Judging, Known, Manifest, StoredConfig, StoredDevice, StoredShard
+
+# A command that resumes the run does not inherit these.
+_OF_ONE_COMMAND = ("out", "jobs", "resume", "ray", "fail_fast")
 
 
-def describe_run(request: Request, infos: Mapping[str, DeviceInfo]) -> Manifest:
-    settings, source = request.settings, request.config.source
-    specs = [spec for spec in request.devices if spec.label in infos]
-    return {
-        "format_version": FORMAT_VERSION,
-        "complete": False,
-        "problems": [],
-        "started": now(),
-        "finished": None,
-        "command": sys.argv,
-        "config": {
-            "name": source.name,
-            "path": source.path and str(source.path),
-            "devices": request.config.options.get("devices"),
-            "text": source.text,
-        },
-        "options": {
-            name: value
-            for name, value in request.given.items()
-            if name not in ("out", "jobs", "resume", "ray", "fail_fast")
-        },
-        "plan": vars(request.plan.census),
-        "shard": request.plan.describe_shard(),
-        "judging": {
-            "baseline": request.baseline or specs[0].label,
-            **{name: getattr(settings, name) for name in ("atol", "rtol", "strict", "timeout", "repeat")},
-        },
-        "known": {"rules": describe_rules(request.rules), "met": []},
-        "versions": {
+def describe_run(request: Request, found: Mapping[str, DeviceInfo | SweepError]) -> Manifest:
+    """`found` has what each device said of itself, or why it cannot run."""
+    settings, source, plan = request.settings, request.config.source, request.plan
+    devices = [
+        StoredDevice(
+            **{name: value for name, value in vars(spec).items() if name not in ("plug_in", "origin")},
+            **vars(info),
+            require_checked=settings.require_checked,
+        )
+        for spec in request.devices
+        if isinstance(info := found[spec.label], DeviceInfo)
+    ]
+    errors = {label: error for label, error in found.items() if isinstance(error, SweepError)}
+    baseline, path = request.baseline or devices[0].label, str(source.path) if source.path else None
+    return Manifest(
+        complete=False,
+        problems=[],
+        started=now(),
+        finished=None,
+        command=sys.argv,
+        config=StoredConfig(source.name, path, request.config.options.get("devices"), source.text),
+        options={name: value for name, value in request.given.items() if name not in _OF_ONE_COMMAND},
+        plan=plan.census,
+        shard=StoredShard(
+            plan.shard.index, plan.shard.of, plan.shard.size(plan.census.cases), plan.tensors_of_its_shard
+        ),
+        judging=Judging(
+            baseline, settings.atol, settings.rtol, settings.strict, settings.timeout, settings.repeat
+        ),
+        known=Known(request.rules, []),
+        versions={
             "sweep": sweep.__version__,
             "python": platform.python_version(),
             "numpy": metadata.version("numpy"),
         },
-        "host": {"system": platform.platform(), "processor": host.processor()},
-        "ray": settings.ray,
-        # require_checked is stored with each device, since the parts of a merged run may differ in it.
-        "devices": [
-            {
-                **{name: value for name, value in vars(spec).items() if name not in ("plug_in", "origin")},
-                **dataclasses.asdict(infos[spec.label]),
-                "require_checked": settings.require_checked,
-            }
-            for spec in specs
-        ],
-        "failed_before": request.failed_before,
-        "notes": request.config.notes,
-    }
+        host={"system": platform.platform(), "processor": host.processor()},
+        ray=settings.ray,
+        devices=devices,
+        failed_before=request.failed_before,
+        notes=request.config.notes,
+        absent_devices={label: str(one) for label, one in errors.items() if isinstance(one, Absent)},
+        broken_devices={label: str(one) for label, one in errors.items() if not isinstance(one, Absent)},
+    )
 
 
 def check_same_cases(request: Request) -> None:
     """The part of `check_same_run` that needs no device started."""
-    if request.folder and "hunt" in (request.stored or {}):
-        raise BadInput(
-            f"{request.folder.path} is a hunt; write `{request.folder.resume_command({'hunt': {}})}`"
-        )
-    if request.stored and request.stored["plan"]["digest"] != request.plan.census.digest:
-        before, after = request.stored["plan"]["cases"], request.plan.census.cases
-        _refuse(
-            request, f"the config or its options changed: the cases differ ({before:,} then, {after:,} now)"
-        )
+    if not (request.folder and (stored := request.stored)):
+        return
+    if stored.hunt:
+        raise BadInput(f"{request.folder.path} is a hunt; write `{request.folder.resume_command(stored)}`")
+    if stored.plan.digest != request.plan.census.digest:
+        counts = f"{stored.plan.cases:,} then, {request.plan.census.cases:,} now"
+        _refuse(request, f"the config or its options changed: the cases differ ({counts})")
 
 
 def check_same_run(request: Request, stored: Manifest, current: Manifest) -> None:
     """Rows made under other conditions must not join the stored ones."""
-    before, after = ([device["label"] for device in one["devices"]] for one in (stored, current))
-    differences = changes({"the devices": before}, {"the devices": after})
+    differences = changes({"the devices": stored.labels}, {"the devices": current.labels})
     if differences := differences or changes(_conditions(stored), _conditions(current)):
         _refuse(request, "; ".join(differences))
 
 
 def _conditions(manifest: Manifest) -> dict[str, Any]:
     conditions = run_conditions(manifest)
-    for device in manifest["devices"]:
-        conditions |= {
-            f"{device['label']}: {name}": value for name, value in device_conditions(device).items()
-        }
+    for device in manifest.devices:
+        conditions |= {f"{device.label}: {name}": value for name, value in device_conditions(device).items()}
     return conditions
 
 

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sweep.cases.config import DEFAULT_CONFIG, Captured, Config, Source, parse_config, shipped_configs
 from sweep.cases.loading import load_config
@@ -16,20 +16,19 @@ from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.devices.user_code import check_syntax
 from sweep.judge.diff import Tolerance
 from sweep.known.matching import standing_rules_for
-from sweep.known.rules import KnownRule, locate_rules, read_rules, shipped_rules, standing_rules, stored_rules
+from sweep.known.rules import locate_rules, read_rules, shipped_rules, standing_rules
 from sweep.model.errors import BadInput, located
 from sweep.model.files import expanded
-from sweep.model.job import DeviceInfo
+from sweep.model.known_rule import KnownRule
 from sweep.model.layers import with_layers
 from sweep.model.line import parse_line
 from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runs.own_tensors import npz_files, read_folder
 from sweep.runs.support import support_of
-from sweep.store.failures import Failures
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import RunFolder
+from sweep.store.manifest import Failures, Manifest
 from sweep.store.writer import check_destination
 
-Record = TypeVar("Record", DeviceSpec, DeviceInfo)
 _CHOOSING = ("sample", "supported", "set", "where", "also", "shard", "around", "max_elements")
 
 
@@ -94,7 +93,7 @@ def make_request(
         raise BadInput("--resume needs the run's folder; write `sweep run FOLDER --resume`")
 
     stored = folder.read_manifest() if folder and folder.holds_a_run() else None
-    if stored and "merged_from" in stored:
+    if stored and stored.merged_from:
         raise BadInput(
             f"{out} was made by `sweep merge`; resume the runs that it joins, and merge them again"
         )
@@ -102,10 +101,10 @@ def make_request(
     inherits_devices = stored is not None and "devices" not in given
     if stored:
         # A resuming command may leave options out. Those that it gives are checked against the run later.
-        given = {"fail_fast": False, **stored["options"], **given}
+        given = {"fail_fast": False, **stored.options, **given}
     settings = combine(parsed.options, given)
 
-    if stored and inherits_devices and parsed.options.get("devices") == stored["config"]["devices"]:
+    if stored and inherits_devices and parsed.options.get("devices") == stored.config.devices:
         devices = stored_devices(stored)
     elif "devices" in given:
         devices = list(specs) or parse_devices(settings.devices, results=parsed.source.results)
@@ -124,15 +123,15 @@ def make_request(
     named = bool(settings.devices or stored)
     rules = _rules(parsed, given, settings.no_known)
     rules += [] if settings.no_known else [one for one in standing_rules_for(devices) if one not in rules]
-    if stored and _by_origin(rules) == _by_origin(stored_rules(stored)):
+    if stored and _asks_for_the_same(rules, stored.known.rules):
         # The shipped rules may have changed with an upgrade, and the stored rows count them by number.
-        rules = stored_rules(stored)
+        rules = stored.known.rules
     if only:
         cases = list(map(parse_line, only))
         parsed = replace(parsed, cases=cases, with_a_fill=set(cases), grids=[], imported={})
         settings = replace(settings, **{name: getattr(Settings(), name) for name in _CHOOSING})
     with support_of(devices) if settings.supported else nullcontext() as is_supported:
-        plan = Plan(parsed, settings, is_supported, not stored or stored["plan"]["has_twins"])
+        plan = Plan(parsed, settings, is_supported, not stored or stored.plan.has_twins)
     return Request(
         parsed, given, settings, plan, devices, named, baseline, folder, stored, rules, is_a_part=bool(only)
     )
@@ -146,11 +145,17 @@ def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[K
     return [rule for name in dict.fromkeys([*names, *given.get("known", [])]) for rule in read_rules(name)]
 
 
-def _by_origin(rules: list[KnownRule]) -> tuple[list[KnownRule], bool]:
-    """The user's own, and whether there are shipped ones."""
-    asked_for = [rule for rule in rules if rule not in standing_rules()]
-    own = [rule for rule in asked_for if rule not in shipped_rules()]
-    return own, own != asked_for
+def _asks_for_the_same(rules: list[KnownRule], stored: list[KnownRule]) -> bool:
+    """Whether the user's own rules are the same, and both or neither have the shipped ones."""
+    own = [rule for rule in rules if rule not in (*standing_rules(), *shipped_rules())]
+    standing, shipped = (
+        {rule.reason for rule in some} - {rule.reason for rule in own}
+        for some in (standing_rules(), shipped_rules())
+    )
+    has_shipped = [any(rule.reason in shipped for rule in some) for some in (rules, stored)]
+    return (
+        own == [rule for rule in stored if rule.reason not in standing | shipped] and len({*has_shipped}) == 1
+    )
 
 
 def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
@@ -172,30 +177,23 @@ def _beside(config: Config) -> Path:
 
 def _stored_source(stored: Manifest) -> str | Source:
     """The file as it is now, so that an edit is noticed. Without one, the text that the run kept."""
-    config = stored["config"]
-    if config["path"] and Path(config["path"]).exists():
-        return str(config["path"])
-    return Source(config["name"], config["text"])
+    config = stored.config
+    return config.path if config.path and Path(config.path).exists() else Source(config.name, config.text)
 
 
 def stored_devices(manifest: Manifest) -> list[DeviceSpec]:
     return [
-        _restored(DeviceSpec, one | {"plug_in": plug_in_of(one["back_end"]), "origin": None})
-        for one in manifest["devices"]
+        DeviceSpec(
+            one.label,
+            one.argument,
+            one.back_end,
+            one.target,
+            one.options,
+            one.python,
+            plug_in_of(one.back_end),
+        )
+        for one in manifest.devices
     ]
-
-
-def stored_settings(manifest: Manifest) -> Settings:
-    """Those that judge."""
-    return Settings(**manifest["judging"])
-
-
-def stored_info(device: Mapping[str, Any]) -> DeviceInfo:
-    return _restored(DeviceInfo, device)
-
-
-def _restored(kind: type[Record], stored: Mapping[str, Any]) -> Record:
-    return kind(**{one.name: stored[one.name] for one in fields(kind)})
 
 
 def lane_setup(devices: list[DeviceSpec], settings: Settings) -> LaneSetup:

@@ -1,124 +1,120 @@
 """Whether rows are all there: one for each planned case, device and tensor, with the stored verdicts."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sweep.model.errors import BadInput
-from sweep.model.job import Array
 from sweep.model.shard import Shard
 from sweep.model.tensors import DECIDING_KEYS, TENSORS, tensors_for
 from sweep.model.text import counted, listed
-from sweep.store.folder import Manifest
-from sweep.store.ledger import count_outcomes, distinct_rows
+from sweep.store.ledger import count_outcomes
+from sweep.store.manifest import Manifest
+from sweep.store.rows import Rows, literals, quoted
 
 AUDITED_COLUMNS = ("case_number", "device", "tensor", *DECIDING_KEYS, "status", "failed", "known")
-# Far more than a plan can have, so that a mistyped number cannot exhaust the memory.
+# Far more than a plan can have, so that a mistyped number cannot fill the disk.
 _MOST_CASES = 2**27
 _NAMED = 3
+# A set of tensors is a number with a bit for each. The output, which every case has, is the lowest.
+_FAULTS = """
+WITH seen AS (
+    SELECT device, case_number, bit_or(wanted) AS wanted, bit_or(bit) AS present, {doubled} AS doubled
+    FROM (SELECT *, 1 << (list_position({tensors}, tensor) - 1) AS bit FROM {rows})
+    JOIN {asked} USING ({keys})
+    GROUP BY device, case_number
+), dealt AS (
+    SELECT device, unnest(range(start, stop)) AS case_number, finished FROM {stretches}
+), faults AS (
+    SELECT device, case_number, coalesce(wanted, 1) AS wanted,
+        if(finished, coalesce(wanted & ~present, 1), 0) AS "lacks",
+        doubled AS "has doubled",
+        if(finished IS NULL, present, present & ~wanted) AS "has unplanned"
+    FROM seen FULL JOIN dealt USING (device, case_number)
+)
+SELECT device, fault, count(*) AS cases,
+    min_by([case_number, tensors, wanted], case_number, {named}) AS firsts
+FROM faults UNPIVOT (tensors FOR fault IN ("lacks", "has doubled", "has unplanned"))
+WHERE tensors <> 0 GROUP BY ALL ORDER BY ALL
+"""
 
-Tables = Callable[[Sequence[str]], Iterable[pa.Table]]
 
-
-@dataclass
-class Audit:
-    # Each names rows of one device.
-    missing: list[str] = field(default_factory=list)
-    surplus: list[str] = field(default_factory=list)
-    # By device: how many tensors have each outcome.
-    outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-
-
-def audit_run(path: Path, tables: Tables, manifest: Manifest) -> Audit:
+def check_rows(rows: Rows, manifest: Manifest) -> None:
     """Raises BadInput unless the rows are those that the manifest accounts for."""
-    audit = audit_rows(tables, manifest["plan"]["cases"], manifest)
-    faults = audit.missing + audit.surplus
-    ledger = manifest.get("ledger") if manifest["finished"] and not faults else None
-    if ledger:
-        for label, counts in ledger["devices"].items():
-            faults += [
-                f"{label} has {counted(count, f'{name} row')} "
-                f"where the run counted {counts['tensors'][name]:,}"
-                for name, count in audit.outcomes[label].items()
-                if count != counts["tensors"][name]
-            ]
+    missing, surplus = audit_rows(rows, manifest.plan.cases, manifest)
+    faults = missing + surplus
+    if manifest.ledger and manifest.finished and not faults:
+        outcomes = count_outcomes(rows)
+        faults += [
+            f"{label} has {counted(count, f'{name} row')} where the run counted {own.tensors.get(name, 0):,}"
+            for label, own in manifest.ledger.devices.items()
+            for name, count in outcomes.get(label, {}).items()
+            if count != own.tensors.get(name, count)
+        ]
     if faults:
         cure = "restore the file, or start a new run"
-        raise BadInput(f"{path}: its rows are not those of its manifest: {'; '.join(faults)}; {cure}")
-    return audit
+        raise BadInput(f"{rows.path}: its rows are not those of its manifest: {'; '.join(faults)}; {cure}")
 
 
-def audit_rows(tables: Tables, cases: int, manifest: Manifest | None) -> Audit:
-    """Of a plan of so many cases. Without a manifest, each device that has a row must have them all."""
+def audit_rows(rows: Rows, cases: int, manifest: Manifest | None) -> tuple[list[str], list[str]]:
+    """The rows that a plan of so many cases is missing, and those that it has too many, in words.
+
+    Without a manifest, each device that has a row must have them all.
+    """
     if not 0 <= cases <= _MOST_CASES:
-        return Audit(surplus=[f"no plan has {cases:,} cases"])
-    audit = Audit()
-    seen: dict[str, Array] = defaultdict(lambda: np.zeros((cases, len(TENSORS)), np.uint8))
-    # Every case has an output. Its other tensors are known from any row of it.
-    wanted = np.zeros((cases, len(TENSORS)), bool)
-    wanted[:, 0] = True
-    for table in tables(AUDITED_COLUMNS):
-        numbers = table["case_number"].fill_null(-1).to_numpy()
-        tensors = pc.index_in(table["tensor"], pa.array(TENSORS)).fill_null(-1).to_numpy()
-        if (strays := (numbers < 0) | (numbers >= cases) | (tensors < 0)).any():
-            return Audit(surplus=[f"a row has case_number {numbers[strays][0]}, which the plan lacks"])
-        wanted[numbers] = _asked_for(table)
-        for label in table["device"].unique().to_pylist():
-            own = pc.equal(table["device"], label).to_numpy()
-            np.add.at(seen[label].reshape(-1), numbers[own] * len(TENSORS) + tensors[own], np.uint8(1))
-            audit.outcomes[label].update(count_outcomes(table.filter(own)))
-    for label in dict.fromkeys([*(one["label"] for one in (manifest or {}).get("devices", [])), *seen]):
-        dealt, owed = _dealt(label, cases, manifest)
-        if (missing := wanted & owed[:, None] & (seen[label] == 0)).any():
-            audit.missing.append(f"{label} lacks {_described(missing, wanted, tables)}")
-        if (doubled := seen[label] > 1).any():
-            audit.surplus.append(f"{label} has doubled {_described(doubled, wanted, tables)}")
-        if (foreign := (seen[label] > 0) & ~(wanted & dealt[:, None])).any():
-            audit.surplus.append(f"{label} has unplanned {_described(foreign, wanted, tables)}")
-    return audit
+        return [], [f"no plan has {cases:,} cases"]
+    source = rows.source(*AUDITED_COLUMNS)
+    is_planned = f"case_number BETWEEN 0 AND {cases - 1} AND tensor IN {literals(TENSORS)}"
+    if strays := rows.records(f"SELECT case_number FROM {source} WHERE ({is_planned}) IS NOT TRUE LIMIT 1"):
+        return [], [f"a row has case_number {strays[0]['case_number']}, which the plan lacks"]
+    query = _FAULTS.format(
+        rows=source,
+        tensors=literals(TENSORS),
+        keys=quoted(DECIDING_KEYS),
+        asked=_tensors_asked_for(rows),
+        stretches=_stretches(rows, cases, manifest),
+        doubled=" + ".join(f"if(count_if(bit = {1 << n}) > 1, {1 << n}, 0)" for n in range(len(TENSORS))),
+        named=_NAMED,
+    )
+    missing: list[str] = []
+    surplus: list[str] = []
+    for one in rows.records(query):
+        words = f"{one['device']} {one['fault']} {_described(rows, one)}"
+        (missing if one["fault"] == "lacks" else surplus).append(words)
+    return missing, surplus
 
 
-def _asked_for(table: pa.Table) -> Array:
-    """For each row, which tensors its case has."""
-    rows, places = distinct_rows(table, DECIDING_KEYS)
-    asked = [[name in tensors_for(*row.values())[1] for name in TENSORS] for row in rows]
-    marks: Array = np.array(asked, bool).reshape(-1, len(TENSORS))[places]
-    return marks
+def _tensors_asked_for(rows: Rows) -> str:
+    """A table of the tensors that a case has, for each combination of the keys that decide them."""
+    keys = f"SELECT DISTINCT {quoted(DECIDING_KEYS)} FROM {rows.source(*DECIDING_KEYS)}"
+    name = rows.keep(f"SELECT *, 0 AS wanted FROM ({keys}) LIMIT 0")
+    for table in rows.stream(keys):
+        asked = (tensors_for(*row.values())[1] for row in table.to_pylist())
+        wanted = [sum(1 << TENSORS.index(tensor) for tensor in some) for some in asked]
+        rows.add_to(name, table.append_column("wanted", pa.array(wanted)))
+    return name
 
 
-def _dealt(label: str, cases: int, manifest: Manifest | None) -> tuple[Array, Array]:
-    """Which of the plan's cases the device was given, and which of those it has finished."""
-    dealt, owed = np.full((2, cases), manifest is None)
-    if manifest:
-        for shard, finished in _shards(label, manifest):
-            for stretch in shard.stretches(cases):
-                dealt[stretch.start : stretch.stop], owed[stretch.start : stretch.stop] = True, finished
-    return dealt, owed
+def _stretches(rows: Rows, cases: int, manifest: Manifest | None) -> str:
+    """A table of the stretches of the plan that each device was dealt, and whether it has finished them."""
+    columns = f"device, 0 AS start, {cases} AS stop, true AS finished"
+    name = rows.keep(f"SELECT DISTINCT {columns} FROM {rows.source('device')} WHERE {manifest is None}")
+    for part in manifest.parts() if manifest else ():
+        if dealt := [
+            {"device": part.device, "start": one.start, "stop": one.stop, "finished": not part.unfinished}
+            for one in Shard(part.shard, part.of).stretches(cases)
+        ]:
+            rows.add_to(name, pa.Table.from_pylist(dealt))
+    return name
 
 
-def _shards(label: str, manifest: Manifest) -> Iterator[tuple[Shard, bool]]:
-    if "merged_from" in manifest:
-        parts = (part for part in manifest["merged_from"] if part["device"] == label)
-        yield from ((Shard(part["shard"], part["of"]), not part["unfinished"]) for part in parts)
-    elif any(device["label"] == label for device in manifest["devices"]):
-        yield Shard(manifest["shard"]["index"], manifest["shard"]["of"]), bool(manifest["finished"])
-
-
-def _described(marks: Array, wanted: Array, tables: Tables) -> str:
+def _described(rows: Rows, fault: dict[str, Any]) -> str:
     """A case that has no row at all has no line either, and goes by its number."""
-    numbers = np.flatnonzero(marks.any(axis=1))
-    lines: dict[int, str] = {}
-    for table in tables(["case_number", "case"]):
-        some = table.filter(pc.field("case_number").isin(numbers[:_NAMED]))
-        lines.update(zip(some["case_number"].to_pylist(), some["case"].to_pylist(), strict=True))
     names = []
-    for number in numbers[:_NAMED].tolist():
-        whole = (marks[number] == wanted[number]).all()
-        tensors = "" if whole else " and ".join(np.compress(marks[number], TENSORS)) + " of "
-        names.append(f"{tensors}case {number}" + (f" `{lines[number]}`" if number in lines else ""))
-    return f"rows of {counted(len(numbers), 'case')}: {listed(names, len(numbers))}"
+    for number, tensors, wanted in fault["firsts"]:
+        some = [name for place, name in enumerate(TENSORS) if tensors >> place & 1]
+        source = rows.source("case_number", "case")
+        line = rows.value(f'SELECT min("case") FROM {source} WHERE case_number = {number}')
+        which = "" if tensors == wanted else f"{' and '.join(some)} of "
+        names.append(f"{which}case {number}" + (f" `{line}`" if line else ""))
+    return f"rows of {counted(fault['cases'], 'case')}: {listed(names, fault['cases'])}"

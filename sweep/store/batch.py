@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sweep.model.verdict import Verdict
 
@@ -15,17 +16,21 @@ class Batch:
 
     @classmethod
     def of(cls, rows: Sequence[Verdict]) -> "Batch":
-        import pyarrow as pa
+        from sweep.store.schema import to_table
 
-        from sweep.store.schema import SCHEMA, to_table
-
-        sink = pa.BufferOutputStream()
-        # A chunk's columns are too short to be worth a thread each.
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_stream(sink, SCHEMA, options=options) as writer:
-            writer.write_table(to_table(rows))
         failing = {row.case.line for row in rows if row.failed}
-        return cls(sink.getvalue().to_pybytes(), rows[0].case_number if rows else None, len(failing))
+        return cls(as_bytes(to_table(rows)), rows[0].case_number if rows else None, len(failing))
+
+
+def as_bytes(table: Any) -> bytes:
+    import pyarrow as pa
+
+    sink = pa.BufferOutputStream()
+    # A chunk's columns are too short to be worth a thread each.
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
 
 
 def batch_in_a_lane(rows: Sequence[Verdict]) -> Batch | None:

@@ -1,24 +1,22 @@
 """Two runs compared, device by device, and whether the second has regressed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sweep.model.job import Array
 from sweep.model.text import counted
 from sweep.store.conditions import changes, device_conditions, run_conditions
-from sweep.store.failures import Failures, joined, unchecked
-from sweep.store.pairing import NO_ROWS, Change, Pairing, pair, read_rows
+from sweep.store.failures import joined, unchecked
+from sweep.store.manifest import Failures
+from sweep.store.pairing import Change, Pairing, pair
 from sweep.store.results import Results
 
 _BOTH = ("case", "tensor")
 _EACH = ("device", "status", "error_ratio", "digest", "message")
 CHANGE_COLUMNS = ("change", *_BOTH, *(f"{side}_{name}" for name in _EACH for side in ("old", "new")))
-_ROWS_A_PASS = 250_000
 # The new run must have this share of the old one's cases. That lets an edit of the config drop a few.
 _LEAST_COVERAGE = 0.9
 
@@ -40,7 +38,7 @@ class Match:
         return bool(self.pairing.old_checked) and not self.pairing.new_checked
 
     def cases(self, change: Change) -> int:
-        return self.pairing.changes[change].cases if change in self.pairing.changes else 0
+        return self.pairing.changes[change]
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,8 @@ class Comparison:
     @cached_property
     def _unchecked(self) -> Failures:
         """The carried failures that went unchecked, but for those that the last good night did not check."""
-        declined, absent = unchecked(self.carried, self.new.tables)
-        accepted = unchecked(declined, self.old.tables)[0] if self.old else {}
+        declined, absent = unchecked(self.carried, self.new)
+        accepted = unchecked(declined, self.old)[0] if self.old else {}
         for label, cases in accepted.items():
             declined[label] = {
                 line: some for line, some in declined[label].items() if some != cases.get(line)
@@ -111,12 +109,11 @@ class Comparison:
 
     @property
     def _is_another_sample(self) -> bool:
-        if not (
-            self.old and (old := self.old.origin) and (new := self.new.origin) and new["plan"]["sampled_from"]
-        ):
+        old, new = self.old and self.old.origin, self.new.origin
+        if not (old and new and new.plan.sampled_from):
             return False
-        same = [old["options"].get(key) == new["options"].get(key) for key in ("set", "where")]
-        return all(same) and old["config"]["name"] == new["config"]["name"]
+        same = [old.options.get(key) == new.options.get(key) for key in ("set", "where")]
+        return all(same) and old.config.name == new.config.name
 
     @property
     def problems(self) -> list[str]:
@@ -132,12 +129,12 @@ class Comparison:
 
     @property
     def differences(self) -> list[str]:
-        """In versions, hardware, files and options."""
+        """How the two differ in versions, hardware, files and options."""
         if not (self.old and self.old.manifest and self.new.manifest):
             return []
         manifests = (self.old.manifest, self.new.manifest)
         found = changes(*(run_conditions(one) | {"baseline": None} for one in manifests))
-        old, new = ({device["label"]: device for device in one["devices"]} for one in manifests)
+        old, new = ({device.label: device for device in one.devices} for one in manifests)
         for match in self.matches:
             if match.old_label in old and match.new_label in new:
                 before, after = (
@@ -150,37 +147,38 @@ class Comparison:
                 found += [f"{match.name}: {change}" for change in changes(before, after)]
         return found
 
-    def rows(self, parts: Sequence[tuple[Change, Array, Array]]) -> pa.Table:
-        """CHANGE_COLUMNS for these places in the old run and in the new one."""
-        olds, news = (np.concatenate([np.zeros(0, int), *(part[side] for part in parts)]) for side in (1, 2))
-        old, new = (self.old or self.new).take(olds, (*_BOTH, *_EACH)), self.new.take(news, (*_BOTH, *_EACH))
-        kinds = pa.array(
-            [change.value for change, places, _ in parts for _ in range(len(places))], pa.string()
-        )
-        columns = [kinds, *(pc.coalesce(new[name], old[name]) for name in _BOTH)]
-        return pa.table([*columns, *(side[name] for name in _EACH for side in (old, new))], CHANGE_COLUMNS)
-
     def changed_rows(self) -> Iterator[pa.Table]:
+        """CHANGE_COLUMNS for each row that is not the same as before."""
         for match in self.matches:
-            for change, changed in match.pairing.changes.items():
-                if change is Change.SAME:
-                    continue
-                order = np.lexsort((changed.old, changed.new))
-                for start in range(0, len(order), _ROWS_A_PASS):
-                    block = order[start : start + _ROWS_A_PASS]
-                    yield self.rows([(change, changed.old[block], changed.new[block])])
+            yield from self.new.stream(self._changed(match))
+
+    def shortest_changes(self, count: int) -> list[dict[str, Any]]:
+        """So many rows with the shortest lines for each change, device, op, tensor and status."""
+        kind = "change, split_part(\"case\", ' ', 1), tensor, new_status"
+        shortest = f'row_number() OVER (PARTITION BY {kind} ORDER BY length("case"), new_place) <= {count}'
+        return [
+            row
+            for match in self.matches
+            for row in self.new.records(self._changed(match, f"QUALIFY {shortest}"))
+        ]
+
+    def _changed(self, match: Match, qualify: str = "") -> str:
+        old, new = ((one or self.new).source(*_BOTH, *_EACH) for one in (self.old, self.new))
+        both = ", ".join(f'coalesce(new."{name}", old."{name}") AS "{name}"' for name in _BOTH)
+        each = ", ".join(f"{side}.{name} AS {side}_{name}" for name in _EACH for side in ("old", "new"))
+        return f"""
+            SELECT * EXCLUDE (old_place, new_place) REPLACE (change::TEXT AS change) FROM (
+                SELECT change, {both}, {each}, old_place, new_place FROM {match.pairing.table}
+                LEFT JOIN {old} old ON old.place = old_place LEFT JOIN {new} new ON new.place = new_place
+                WHERE change <> '{Change.SAME.value}'
+            ) changed {qualify} ORDER BY changed.change, new_place NULLS FIRST, old_place"""
 
 
 def compare(
     old: Results | None, new: Results, carried: Failures, labels: tuple[str, str] | None = None
 ) -> Comparison:
-    """Each device with itself, or else just the old run's first label with the new run's second."""
-    pairs = (
-        [labels]
-        if labels
-        else [(one, one) for one in dict.fromkeys([*(old.labels if old else []), *new.labels])]
-    )
-    before = read_rows(old, [label for label, _ in pairs]) if old else {}
-    after = read_rows(new, [label for _, label in pairs])
-    matches = [Match(one, other, pair(before.pop(one, NO_ROWS), after.pop(other))) for one, other in pairs]
-    return Comparison(old, new, matches, pairs != [] and pairs[0][0] != pairs[0][1], carried)
+    """Compares each device with itself, or else the old run's first label with the new run's second."""
+    present = dict.fromkeys([*(old.labels if old else []), *new.labels])
+    pairs = [labels] if labels else [(one, one) for one in present]
+    matches = [Match(one, other, pair(old, one, new, other)) for one, other in pairs]
+    return Comparison(old, new, matches, labels is not None and labels[0] != labels[1], carried)

@@ -6,38 +6,34 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from sweep.model.errors import BadInput
-from sweep.model.tensors import TENSORS
 from sweep.model.verdict import Status
-from sweep.store.audit import Tables
-from sweep.store.export import replacing, write_whole
+from sweep.store.export import replacing
 from sweep.store.folder import RunFolder
-from sweep.store.migration import FORMAT_VERSION
+from sweep.store.manifest import FORMAT_VERSION, Failures
+from sweep.store.migration import todays_carried
+from sweep.store.records import as_record, write_json
+from sweep.store.results import open_run
+from sweep.store.rows import Rows
 
-# The failing tensors, by device and case line.
-Failures = dict[str, dict[str, list[str]]]
 
-
-def failures_in(tables: Tables) -> Failures:
+def failures_in(rows: Rows) -> Failures:
     found: Failures = defaultdict(dict)
-    for table in tables(["device", "case", "tensor", "failed"]):
-        for row in table.filter(pc.field("failed")).to_pylist():
+    for table in rows.tables(["device", "case", "tensor", "failed"], "failed"):
+        for row in table.to_pylist():
             found[row["device"]].setdefault(row["case"], []).append(row["tensor"])
     return dict(found)
 
 
-def unchecked(failures: Failures, tables: Tables) -> tuple[Failures, Failures]:
-    """Those that are `unsupported` in these rows, and those whose case the rows lack."""
-    declined: Failures = defaultdict(dict)
-    absent = {label: dict(cases) for label, cases in failures.items()}
-    lines = pa.array(lines_of(failures), pa.string())
+def unchecked(failures: Failures, rows: Rows) -> tuple[Failures, Failures]:
+    """The failures that are `unsupported` in these rows, and those whose case the rows lack."""
     if not failures:
         return {}, {}
-    for table in tables(["device", "case", "tensor", "status"]):
-        for row in table.filter(pc.field("case").isin(lines)).to_pylist():
+    declined: Failures = defaultdict(dict)
+    absent = {label: dict(cases) for label, cases in failures.items()}
+    is_among_them = '"case" IN (SELECT unnest($lines::TEXT[]))'
+    for table in rows.tables(["device", "case", "tensor", "status"], is_among_them, lines=lines_of(failures)):
+        for row in table.to_pylist():
             label, line = row["device"], row["case"]
             absent.get(label, {}).pop(line, None)
             if row["status"] == Status.UNSUPPORTED and row["tensor"] in failures.get(label, {}).get(line, ()):
@@ -71,20 +67,9 @@ class NightState:
         return self.path / "carried.json"
 
     def read_carried(self) -> Failures:
-        """An earlier release did not store which tensors failed, so then all that the device has count."""
         try:
             stored = json.loads(self._carried.read_bytes())
-            failing, tensors = stored["failing"], stored.get("tensors", {})
-            if not all(isinstance(lines, list) for lines in failing.values()):
-                raise TypeError
-            usual = {} if "tensors" in stored else self._checked_when_good()
-            return {
-                label: {
-                    str(line): list(tensors.get(label, {}).get(line, usual.get(label, TENSORS)))
-                    for line in lines
-                }
-                for label, lines in failing.items()
-            }
+            return as_record(todays_carried(stored, self._checked_when_good), Failures)
         except FileNotFoundError:
             return {}
         except OSError as error:
@@ -96,17 +81,18 @@ class NightState:
 
     def _checked_when_good(self) -> dict[str, list[str]]:
         """For each device of the last good night, the tensors that it checked in any case."""
-        found: set[tuple[str, str]] = set()
-        if self.good.path.exists():
-            for table in self.good.tables(["device", "tensor", "status"]):
-                checked = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
-                found.update(zip(checked["device"].to_pylist(), checked["tensor"].to_pylist(), strict=True))
-        return {label: [name for name in TENSORS if (label, name) in found] for label, _ in found}
+        if not self.good.path.exists():
+            return {}
+        with open_run(self.good) as run:
+            found = run.records(f"""
+                SELECT device, list(DISTINCT tensor) AS tensors
+                FROM {run.source("device", "tensor", "status")}
+                WHERE status <> 'unsupported' GROUP BY device""")
+        return {row["device"]: row["tensors"] for row in found}
 
     def write_carried(self, carried: Failures) -> None:
         failing = {label: list(cases) for label, cases in carried.items()}
-        stored = {"format_version": FORMAT_VERSION, "failing": failing, "tensors": carried}
-        write_whole(self._carried, json.dumps(stored, indent=2).encode() + b"\n")
+        write_json(self._carried, {"format_version": FORMAT_VERSION, "failing": failing, "tensors": carried})
 
     def keep_as_good(self, run: RunFolder) -> None:
         """The first one appears whole, so that a night which is cut short leaves no folder without a run."""

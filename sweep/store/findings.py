@@ -1,6 +1,5 @@
 """One bug, as `sweep explain` reports it. docs/explaining.md says what each field means."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -8,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from sweep.model.errors import BadInput
-from sweep.store.export import write_whole
 from sweep.store.folder import RunFolder
+from sweep.store.records import as_record, write_json
 
 NO_RULE = "no simple rule"
 
 
 @dataclass(frozen=True)
-class Agreement:
+class RuleFit:
     """How a rule sorts some cases."""
 
     failures: int
@@ -47,8 +46,8 @@ class Finding:
     symptom_case: str | None = None
     symptom_map: str | None = None
     rule: str | None = None
-    rule_on_run: Agreement | None = None
-    rule_on_new_cases: Agreement | None = None
+    rule_on_run: RuleFit | None = None
+    rule_on_new_cases: RuleFit | None = None
     reproduced: bool = False
     shrunk: bool = False
     notes: list[str] = field(default_factory=list)
@@ -61,14 +60,14 @@ class Finding:
 
     @property
     def number(self) -> int:
-        """That of its files."""
+        """The number that its files begin with."""
         return int(PurePath(self.repro).name.partition("_")[0])
 
 
 def read_findings(folder: RunFolder, labels: Collection[str]) -> list[Finding]:
     try:
         stored = json.loads(folder.findings.read_bytes()) if folder.findings.exists() else []
-        findings = sorted((Finding(**one) for one in stored), key=lambda finding: finding.number)
+        findings = sorted(as_record(stored, list[Finding]), key=lambda finding: finding.number)
         if all(one.device in labels for one in findings):
             return findings
     except (OSError, ValueError, TypeError):
@@ -77,12 +76,8 @@ def read_findings(folder: RunFolder, labels: Collection[str]) -> list[Finding]:
 
 
 def write_findings(folder: RunFolder, findings: Sequence[Finding]) -> None:
-    """Also removes the files of an earlier explanation that these do not replace."""
-    text = json.dumps(
-        [dataclasses.asdict(finding) for finding in sorted(findings, key=lambda finding: finding.number)],
-        indent=2,
-    )
-    write_whole(folder.findings, text.encode() + b"\n")
+    """It also removes the files of an earlier explanation that these do not replace."""
+    write_json(folder.findings, sorted(findings, key=lambda finding: finding.number))
     kept = {Path(finding.repro).stem for finding in findings}
     for path in (folder.path / "repro").glob("*"):
         if re.fullmatch(r"[0-9]+_conv\w+\.(py|md|toml|npz)", path.name) and path.stem not in kept:

@@ -38,7 +38,7 @@ def read_parquet(path: Path) -> Iterator[pa.Table]:
                 (pa.Table.from_batches([one]) for one in file.iter_batches(columns=names)), names
             )
     except (OSError, pa.ArrowException) as error:
-        raise BadInput(f"it cannot be read ({error}); restore it or name the run's folder") from None
+        raise BadInput(f"it cannot be read ({error}); restore it from a copy") from None
 
 
 def read_csv(path: Path) -> Iterator[pa.Table]:

@@ -1,28 +1,46 @@
 """The account of a run, from its source to its verdict. docs/results.md says what each count means."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from sweep.model.job import Array
 from sweep.model.notes import ACCEPTABLE_CAUSES, FORWARD_ONLY, UNDECLARED
-from sweep.model.tensors import FILLS, TENSORS
+from sweep.model.tensors import FILLS
 from sweep.model.text import counted, percent
-from sweep.model.verdict import Status
-from sweep.store.folder import Manifest
+from sweep.store.manifest import DeviceLedger, Ledger, Manifest
+from sweep.store.rows import CASE_KEY, Rows, literals
 
-Ledger = dict[str, Any]
-OUTCOMES = ("unsupported", "passed", "known", "failed", "checked")
-# On these a loss of precision shows.
-ROUNDED_FILLS = [name for name, fill in FILLS.items() if not fill.whole]
 _KEPT_FAILURES = 5
 _KEPT_REASONS, _SHOWN_REASONS = 1000, 3
+# A known crash or error gave no tensor to check.
+_CHECKED = "(failed OR status NOT IN ['unsupported', 'error', 'crash', 'timeout'])"
+# A row has just one of the first four.
+_OUTCOMES = {
+    "unsupported": "status = 'unsupported'",
+    "passed": "NOT (status = 'unsupported' OR failed OR known)",
+    "known": "known",
+    "failed": "failed",
+    "checked": _CHECKED,
+}
+_NARROW = "(status = 'imprecise' AND NOT failed)"
+# A case is of a kind if one of its rows is.
+_KINDS_OF_CASE = {
+    "run": "true",
+    "taken": "status <> 'unsupported'",
+    "failed or known": "failed OR known",
+    "failed": "failed",
+    "known": "known",
+    "overflow": "failed AND status = 'overflow'",
+    "unstable": "unstable",
+    "weak": "weak AND NOT (failed OR known)",
+    **{cause: f"failed AND cause = '{cause}'" for cause in ACCEPTABLE_CAUSES},
+    "narrow": _NARROW,
+    # On these fills a loss of precision would show.
+    "rounded": f"{_NARROW} OR {_CHECKED} AND fill IN {literals(n for n in FILLS if not FILLS[n].whole)}",
+}
 _COLUMNS = (
+    "case_id",
     "case",
     "layers",
     "op",
@@ -33,213 +51,154 @@ _COLUMNS = (
     "status",
     "failed",
     "known",
-    "unstable",
-    "weak",
-    "message",
-    "library_bug",
 )
-_NO_TENSOR = [s.value for s in (Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)]
+_COLUMNS_OF_NOTES = ("unstable", "weak", "message", "library_bug", "cause")
 
 
 @dataclass
 class DeviceTally:
     tensors: Counter[str] = field(default_factory=Counter)  # by status
-    outcomes: Counter[str] = field(default_factory=Counter)  # tensors, by OUTCOMES
+    outcomes: Counter[str] = field(default_factory=Counter)  # tensors, as `count_outcomes` gives them
     ops: set[str] = field(default_factory=set)
     checked_ops: set[str] = field(default_factory=set)
     checked_tensors: set[str] = field(default_factory=set)
-    # How many cases have a row of each kind that `_kinds` names.
+    # How many cases are of each kind, in all and by dtype.
     cases: Counter[str] = field(default_factory=Counter)
-    # The unsupported tensors: those within a declared limit and the others, by reason, and the gradients of a
-    # device that has none.
+    cases_by_dtype: dict[str, Mapping[str, int]] = field(default_factory=dict)
+    # The unsupported tensors by reason: those within a declared limit, and the others.
     unsupported: Counter[str] = field(default_factory=Counter)
     undeclared: Counter[str] = field(default_factory=Counter)
-    forward_only: int = 0
-    # The libraries' bugs that its failures match. `cases` counts each under its text.
-    library_bugs: set[str] = field(default_factory=set)
+    # How many failing cases match each known bug of a library.
+    library_bugs: Counter[str] = field(default_factory=Counter)
     # The first failing row of the first failing cases.
     failures: list[dict[str, Any]] = field(default_factory=list)
 
 
+def count_outcomes(rows: Rows) -> dict[str, Counter[str]]:
+    """By device, how many tensors have each outcome, and how many are gradients that it lacks."""
+    conditions, columns = dict(_OUTCOMES), ["device", "status", "failed", "known"]
+    if "cause" in rows.columns:
+        conditions[FORWARD_ONLY] = f"cause = '{FORWARD_ONLY}'"
+        columns.append("cause")
+    counts = ", ".join(f"count(*) FILTER ({condition}) AS {name}" for name, condition in conditions.items())
+    found = rows.records(f"SELECT device, {counts} FROM {rows.source(*columns)} GROUP BY device")
+    return {one.pop("device"): Counter(one) for one in found}
+
+
+def tally(rows: Rows) -> dict[str, DeviceTally]:
+    """By device, in the order of their first rows."""
+    source = f"(SELECT *, {CASE_KEY} AS key FROM {rows.source(*_COLUMNS, *_COLUMNS_OF_NOTES)})"
+    devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
+    for row in rows.records(f"""
+        SELECT device, op, tensor, status, {_CHECKED} AS checked, count(*) AS tensors FROM {source}
+        GROUP BY ALL ORDER BY min(place)"""):
+        device = devices[row["device"]]
+        device.tensors[row["status"]] += row["tensors"]
+        device.ops.add(row["op"])
+        if row["checked"]:
+            device.checked_ops.add(row["op"])
+            device.checked_tensors.add(row["tensor"])
+    for label, outcomes in count_outcomes(rows).items():
+        devices[label].outcomes = outcomes
+    kinds = {name: f"bool_or({condition})" for name, condition in _KINDS_OF_CASE.items()}
+    for row in rows.count_cases(source, kinds, by=["device", "dtype"]):
+        device, dtype = devices[row.pop("device")], row.pop("dtype")
+        device.cases.update(row)
+        device.cases_by_dtype[dtype] = row
+    for row in rows.records(f"""
+        SELECT device, library_bug, count(DISTINCT key) AS cases FROM {source}
+        WHERE library_bug <> '' GROUP BY ALL"""):
+        devices[row["device"]].library_bugs[row["library_bug"]] = row["cases"]
+    for row in rows.records(f"""
+        SELECT device, cause, if(rank <= {_KEPT_REASONS}, message, 'other reasons') AS reason,
+            sum(tensors)::BIGINT AS tensors
+        FROM (
+            SELECT device, cause, message, count(*) AS tensors,
+                row_number() OVER (PARTITION BY device, cause ORDER BY count(*) DESC, min(place)) AS rank
+            FROM {source} WHERE status = 'unsupported' AND cause IN ['', '{UNDECLARED}']
+            GROUP BY device, cause, message
+        ) GROUP BY ALL ORDER BY min(rank)"""):
+        device = devices[row["device"]]
+        (device.undeclared if row["cause"] else device.unsupported)[row["reason"]] = row["tensors"]
+    for row in rows.records(f"""
+        SELECT * FROM {source} WHERE place IN (
+            SELECT unnest(min(place, {_KEPT_FAILURES}))
+            FROM (SELECT device, min(place) AS place FROM {source} WHERE failed GROUP BY device, key)
+            GROUP BY device
+        ) ORDER BY place"""):
+        devices[row["device"]].failures.append(row)
+    return devices
+
+
 def make_ledger(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Ledger:
-    plan, shard = manifest["plan"], manifest["shard"]
-    chosen = plan["cases"] - plan["added"] - plan["twins"]
-    imported = plan["imported"] or {"problems": 0, "skipped": 0, "repeated": 0}
+    plan, planned = manifest.plan, manifest.shard.cases
     dropped = {
-        "skipped_by_import": imported["skipped"],
-        "repeated": imported["repeated"] + plan["duplicates"],
-        "invalid": sum(plan["invalid"].values()),
-        "filtered": plan["filtered"],
-        "left_out_by_sample": max((plan["sampled_from"] or 0) - chosen, 0),
-        "in_other_shards": plan["cases"] - shard["cases"],
+        "skipped_by_import": plan.imported.get("skipped", 0),
+        "repeated": plan.imported.get("repeated", 0) + plan.duplicates,
+        "invalid": plan.invalid.total(),
+        "filtered": plan.filtered,
+        "left_out_by_sample": max((plan.sampled_from or 0) - plan.own_cases, 0),
+        "in_other_shards": plan.cases - planned,
     }
-    devices = {}
-    for device in manifest["devices"]:
-        one = tallies.get(device["label"], DeviceTally())
-        # A run of an earlier release did not count its tensors.
-        tensors = shard.get("tensors", one.tensors.total())
-        devices[device["label"]] = {"cases": _cases(one, shard["cases"]), "tensors": _tensors(one, tensors)}
+    devices = {label: _account(tallies.get(label, DeviceTally()), manifest) for label in manifest.labels}
     checked_ops = {op for one in tallies.values() for op in one.checked_ops}
-    return {
-        "cases": {"found": sum(dropped.values()) + shard["cases"], **dropped, "planned": shard["cases"]},
-        "devices": devices,
-        "unchecked_ops": sorted({op for one in tallies.values() for op in one.ops} - checked_ops),
-    }
+    return Ledger(
+        {"found": sum(dropped.values()) + planned, **dropped, "planned": planned},
+        devices,
+        sorted({op for one in tallies.values() for op in one.ops} - checked_ops),
+    )
 
 
-def _cases(tally: DeviceTally, planned: int) -> dict[str, int]:
+def _account(tally: DeviceTally, manifest: Manifest) -> DeviceLedger:
     """Each case counts once, by the worst of its tensors that the device took."""
-    cases = tally.cases
-    return {
-        "planned": planned,
-        "not_run": planned - cases["run"],
-        "unsupported": cases["run"] - cases["taken"],
-        "passed": cases["taken"] - cases["failed or known"],
-        "known": cases["failed or known"] - cases["failed"],
-        "failed": cases["failed"],
-    }
-
-
-def _tensors(tally: DeviceTally, planned: int) -> dict[str, int]:
-    outcomes = {name: tally.outcomes[name] for name in OUTCOMES}
-    not_run = planned - tally.tensors.total()
-    return {"planned": planned, "not_run": not_run, **outcomes, "forward_only": tally.forward_only}
+    cases, tensors = tally.cases, manifest.shard.tensors or tally.tensors.total()
+    return DeviceLedger(
+        cases={
+            "planned": manifest.shard.cases,
+            "not_run": manifest.shard.cases - cases["run"],
+            "unsupported": cases["run"] - cases["taken"],
+            "passed": cases["taken"] - cases["failed or known"],
+            "known": cases["failed or known"] - cases["failed"],
+            "failed": cases["failed"],
+        },
+        tensors={
+            "planned": tensors,
+            "not_run": tensors - tally.tensors.total(),
+            **{name: tally.outcomes[name] for name in (*_OUTCOMES, FORWARD_ONLY)},
+        },
+    )
 
 
 def shortfalls(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Iterator[str]:
     """A problem for each thing that was asked for, and that went unchecked with no declared limit."""
-    plan, ledger = manifest["plan"], make_ledger(manifest, tallies)
-    if skipped := ledger["cases"]["skipped_by_import"]:
-        found = counted(plan["imported"]["problems"], "convolution")
+    if skipped := manifest.plan.imported.get("skipped"):
+        found = counted(manifest.plan.imported["problems"], "convolution")
         yield (
             f"the import skipped {skipped:,} of {found}; follow its notes, or check only the others as a "
             "plain list: `sweep import SOURCE --out FILE`, or list(cases) after sweep.capture"
         )
-    if invalid := plan["made_invalid"]:
+    if invalid := manifest.plan.made_invalid:
         what, reason = next(iter(invalid.items()))
         others = f" and {len(invalid) - 1:,} more" if len(invalid) > 1 else ""
         yield (
             f"--set left no valid case of `{what}`{others}, as {reason}; "
             "set other values, or leave that out with --where"
         )
-    for label, reason in manifest["broken_devices"].items():
+    for label, reason in manifest.broken_devices.items():
         yield f"{label} is installed but does not start; mend it, or name the other devices with -d: {reason}"
-    for device in manifest["devices"]:
-        label, required = device["label"], device["require_checked"] or 0
-        tensors = ledger["devices"][label]["tensors"]
-        for reason, count in tallies.get(label, DeviceTally()).undeclared.most_common(_SHOWN_REASONS):
+    for device in manifest.devices:
+        label, required = device.label, device.require_checked or 0
+        own = tallies.get(label, DeviceTally())
+        for reason, count in own.undeclared.most_common(_SHOWN_REASONS):
             yield f"{label} left {counted(count, 'tensor')} unchecked: {reason}"
-        owed = tensors["planned"] - tensors["forward_only"]
-        if not tensors["checked"]:
-            causes = ("it supports none of these cases", "every case that it ran is a known fault")
-            yield f"{label} checked nothing, as {causes[tensors['known'] > 0]}"
+        tensors = _account(own, manifest).tensors
+        owed = tensors["planned"] - tensors[FORWARD_ONLY]
+        if not tensors["checked"] and tensors["known"]:
+            yield f"{label} checked nothing, as every case that it ran is a known fault"
+        elif not tensors["checked"]:
+            yield f"{label} checked nothing, as it supports none of these cases"
         elif (share := tensors["checked"] / owed) < required / 100:
             yield (
                 f"{label} checked {tensors['checked']:,} of {owed:,} tensors "
                 f"({percent(share)}), and --require-checked asks for {required:g}%"
             )
-
-
-def count_forward_only(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> Counter[str]:
-    """By device, the gradients that it has declared it lacks."""
-    counts: Counter[str] = Counter()
-    for table in tables(["device", "cause"]):
-        counts.update(count_values(table.filter(pc.field("cause") == FORWARD_ONLY)["device"]))
-    return counts
-
-
-def tally(tables: Callable[[Sequence[str]], Iterable[pa.Table]]) -> dict[str, DeviceTally]:
-    """`tables` gives the rows, with the columns that it is asked for."""
-    devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
-    # A case's rows are neighbours, but may lie in two tables.
-    last_case: dict[tuple[str, str], str] = {}
-    for table in tables((*_COLUMNS, "cause")):
-        for label in table["device"].unique().to_pylist():
-            rows, device = table.filter(pc.field("device") == label), devices[label]
-            device.tensors.update(count_values(rows["status"]))
-            device.outcomes.update(count_outcomes(rows))
-            device.ops.update(rows["op"].unique().to_pylist())
-            checked = _outcomes(rows)["checked"]
-            device.checked_ops.update(rows["op"].filter(checked).unique().to_pylist())
-            device.checked_tensors.update(rows["tensor"].filter(checked).unique().to_pylist())
-            device.library_bugs.update(_library_bugs(rows))
-            for kind, condition in _kinds(rows).items():
-                if cases := rows["case"].filter(condition).unique():
-                    device.cases[kind] += len(cases) - (cases[0].as_py() == last_case.get((label, kind)))
-                    last_case[label, kind] = cases[-1].as_py()
-            _add_examples(device, rows)
-    return devices
-
-
-def count_outcomes(rows: pa.Table) -> dict[str, int]:
-    return {name: pc.sum(marks, min_count=0).as_py() for name, marks in _outcomes(rows).items()}
-
-
-def _outcomes(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
-    """A row has one of the first four. A known crash or error gave no tensor, so it is not `checked`."""
-    unsupported = pc.equal(rows["status"], Status.UNSUPPORTED.value)
-    passed = pc.invert(pc.or_(unsupported, pc.or_(rows["failed"], rows["known"])))
-    checked = pc.or_(rows["failed"], pc.invert(pc.is_in(rows["status"], pa.array(_NO_TENSOR))))
-    return dict(zip(OUTCOMES, (unsupported, passed, rows["known"], rows["failed"], checked), strict=True))
-
-
-def count_values(column: pa.ChunkedArray) -> dict[str, int]:
-    return {one["values"]: one["counts"] for one in column.value_counts().to_pylist()}
-
-
-def _kinds(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
-    return {
-        "run": rows["case"].is_valid(),
-        "taken": pc.not_equal(rows["status"], Status.UNSUPPORTED.value),
-        "failed or known": pc.or_(rows["failed"], rows["known"]),
-        "failed": rows["failed"],
-        "known": rows["known"],
-        "overflow": pc.and_(rows["failed"], pc.equal(rows["status"], Status.OVERFLOW.value)),
-        **{text: pc.equal(rows["library_bug"], text) for text in _library_bugs(rows)},
-        "unstable": rows["unstable"],
-        "weak": pc.and_not(rows["weak"], pc.or_(rows["failed"], rows["known"])),
-        **{cause: pc.and_(rows["failed"], pc.equal(rows["cause"], cause)) for cause in ACCEPTABLE_CAUSES},
-        **{
-            f"{kind} {dtype}": marks
-            for dtype in rows["dtype"].unique().to_pylist()
-            for kind, marks in _precision(rows, dtype)
-        },
-    }
-
-
-def _library_bugs(rows: pa.Table) -> list[str]:
-    return list(filter(None, rows["library_bug"].unique().to_pylist()))
-
-
-def _precision(rows: pa.Table, dtype: str) -> Iterator[tuple[str, pa.ChunkedArray]]:
-    """The rows that could show narrowed precision, and those that pass although they do."""
-    own = pc.equal(rows["dtype"], dtype)
-    narrow = pc.and_not(pc.equal(rows["status"], Status.IMPRECISE.value), rows["failed"])
-    rounded = pc.and_(pc.is_in(rows["fill"], pa.array(ROUNDED_FILLS)), _outcomes(rows)["checked"])
-    yield "narrow", pc.and_(own, narrow)
-    yield "rounded", pc.and_(own, pc.or_(narrow, rounded))
-
-
-def _add_examples(device: DeviceTally, rows: pa.Table) -> None:
-    unsupported = rows.select(["status", "cause", "message"]).filter(
-        pc.field("status") == Status.UNSUPPORTED.value
-    )
-    device.forward_only += len(unsupported.filter(pc.field("cause") == FORWARD_ONLY))
-    for cause, reasons in (("", device.unsupported), (UNDECLARED, device.undeclared)):
-        for reason, count in count_values(unsupported.filter(pc.field("cause") == cause)["message"]).items():
-            reasons[reason if reason in reasons or len(reasons) < _KEPT_REASONS else "other reasons"] += count
-    for row in rows.filter(pc.field("failed")).slice(0, len(TENSORS) * _KEPT_FAILURES).to_pylist():
-        if len(device.failures) < _KEPT_FAILURES and all(
-            row["case"] != kept["case"] for kept in device.failures
-        ):
-            device.failures.append(row)
-
-
-def distinct_rows(table: pa.Table, columns: Sequence[str]) -> tuple[list[dict[str, Any]], Array]:
-    """The distinct combinations of these columns, and for each row the place of its own among them."""
-    places = np.zeros(len(table), np.int64)
-    for name in columns:
-        encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
-        codes = places * len(encoded.dictionary) + encoded.indices.to_numpy()
-        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
-    return table.select(columns).take(firsts).to_pylist(), places

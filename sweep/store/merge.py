@@ -1,33 +1,34 @@
 """Telling whether some runs are the parts of one, and joining them into the folder of that one."""
 
+import itertools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sweep.model.errors import BadInput
 from sweep.model.job import PLACEMENT_SWITCHES
+from sweep.model.known_rule import KnownRule
+from sweep.model.tensors import TENSORS
 from sweep.model.text import listed
 from sweep.store.conditions import changes, device_conditions
 from sweep.store.export import export
-from sweep.store.folder import Manifest, RunFolder, now
+from sweep.store.folder import RunFolder, now
 from sweep.store.ledger import make_ledger, shortfalls, tally
-from sweep.store.results import Results, open_results
+from sweep.store.manifest import Known, Manifest, Part, RuleMet, StoredDevice, StoredShard
+from sweep.store.order import read_order, write_order
+from sweep.store.results import Results, RunResults, open_results
+from sweep.store.rows import open_rows
 from sweep.store.schema import SCHEMA
 from sweep.store.writer import check_destination, disk_errors, locked
 
 _ROWS_IN_HAND = 2**17
-_LEAST_ROWS = 256
 _VERDICT_OPTIONS = ("atol", "rtol", "strict", "repeat")
-_SIZES = ("cases", "tensors")
 _NAMED_SHARDS = 20
 # Hardware is checked apart, and each shard may have a card and a cache folder of its own.
 _MAY_DIFFER = re.compile(f"hardware|{PLACEMENT_SWITCHES}")
@@ -42,27 +43,26 @@ def merge(
 ) -> None:
     """`lacks` gives the problems that only the caller can know of."""
     with ExitStack() as stack:
-        runs = [stack.enter_context(open_results(path)) for path in paths]
-        manifest = join([(run.path, _manifest_of(run)) for run in runs], mixed_hardware)
-        manifest["problems"] += lacks(manifest)
-        labels = [device["label"] for device in manifest["devices"]]
+        runs = [_as_a_run(stack.enter_context(open_results(path))) for path in paths]
+        manifest = join([(run.path, run.manifest) for run in runs], mixed_hardware)
+        problems = [*manifest.problems, *lacks(manifest)]
         _check_is_free(folder)
         with locked(folder), disk_errors(folder.path):
             _check_is_free(folder)
-            export(_interleave(runs, labels), folder.parquet, folder.csv if with_csv else None)
-            manifest["ledger"] = make_ledger(manifest, tallies := tally(folder.tables))
+            export(_interleaved(runs, manifest), folder.parquet, folder.csv if with_csv else None)
+            write_order(folder, itertools.chain(*(read_order(run.folder) for run in runs)))
+            with open_rows(folder.parquet) as rows:
+                tallies = tally(rows)
             # A device may have nothing to check in one shard, so only the whole can tell.
-            problems = manifest["problems"] or list(shortfalls(manifest, tallies))
-            folder.write_manifest(
-                manifest
-                | {"complete": not problems, "problems": problems, "finished": now(), "command": sys.argv}
-            )
+            problems = problems or list(shortfalls(manifest, tallies))
+            manifest = replace(manifest, complete=not problems, problems=problems, finished=now())
+            folder.write_manifest(replace(manifest, ledger=make_ledger(manifest, tallies), command=sys.argv))
 
 
-def _manifest_of(run: Results) -> Manifest:
-    if not run.manifest:
+def _as_a_run(run: Results) -> RunResults:
+    if not isinstance(run, RunResults):
         raise BadInput(f"{run.path} does not tell which shard it is; name the folders that `sweep run` wrote")
-    return run.manifest
+    return run
 
 
 def _check_is_free(folder: RunFolder) -> None:
@@ -71,40 +71,15 @@ def _check_is_free(folder: RunFolder) -> None:
     check_destination(folder, resume=False)
 
 
-def _interleave(runs: Sequence[Results], labels: Sequence[str]) -> Iterator[pa.Table]:
-    """Each run is in the order of the plan, so rows can go out once every run has read past them."""
-    rows = max(_ROWS_IN_HAND // len(runs), _LEAST_ROWS)
-    sources = {number: run.tables(SCHEMA.names, rows) for number, run in enumerate(runs)}
-    reached = dict.fromkeys(sources, -1)
-    held = dict.fromkeys(sources, SCHEMA.empty_table())
-    while reached:
-        behind = min(reached, key=reached.__getitem__)
-        if (table := next(sources[behind], None)) is None:
-            del reached[behind]
-        else:
-            held[behind] = pa.concat_tables([held[behind], table])
-            reached[behind] = table["case_number"][-1].as_py()
-        horizon, parts = min(reached.values(), default=np.inf), []
-        for number, table in held.items():
-            cut = int(np.searchsorted(table["case_number"].to_numpy(), horizon))
-            parts.append(table.slice(0, cut))
-            held[number] = table.slice(cut)
-        if ready := pa.concat_tables(parts):
-            devices = pc.index_in(ready["device"], pa.array(labels)).to_numpy()
-            yield ready.take(np.lexsort((devices, ready["case_number"].to_numpy())))
-
-
-@dataclass(frozen=True)
-class Part:
-    """One device's share of one run. A merged run keeps its parts, so that it can be merged again."""
-
-    run: str
-    device: str
-    shard: int
-    of: int
-    hardware: str
-    # Why it has not got all its rows.
-    unfinished: str
+def _interleaved(runs: Sequence[Results], manifest: Manifest) -> Iterator[pa.Table]:
+    """A stretch of the plan at a time, since sorting all the rows at once would take gigabytes of disk."""
+    step = max(_ROWS_IN_HAND // (len(manifest.devices) * len(TENSORS)), 1)
+    query = f"""
+        SELECT * EXCLUDE place FROM ({" UNION ALL ".join(run.source(*SCHEMA.names) for run in runs)})
+        WHERE case_number >= $start AND case_number < $start + {step}
+        ORDER BY case_number, list_position($labels, device), place"""
+    for start in range(0, manifest.plan.cases, step):
+        yield from runs[0].stream(query, start=start, labels=manifest.labels)
 
 
 def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifest:
@@ -114,65 +89,51 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
         _check_same_sweep(first_path, first, path, manifest)
     by_device: dict[str, list[Part]] = defaultdict(list)
     for path, manifest in runs:
-        for part in _parts(path, manifest):
+        for part in manifest.parts(str(path)):
             by_device[part.device].append(part)
     for parts in by_device.values():
         _check_parts(parts, mixed_hardware)
-    outdated = list(_hardware_notes(_parts(first_path, first)))
-    notes = [note for note in first["notes"] if note not in outdated]
-    devices = _devices(runs)
-    for device in devices:
-        device["hardware"] = " and ".join(sorted({part.hardware for part in by_device[device["label"]]}))
-    left_out = {
-        kind: {label: why for one in manifests for label, why in one[kind].items() if label not in by_device}
-        for kind in ("absent_devices", "broken_devices")
-    }
-    return first | {
-        "problems": list(dict.fromkeys(gap for parts in by_device.values() for gap in _gaps(parts))),
-        "started": min(one["started"] for one in manifests),
-        "options": {
-            name: value for name, value in first["options"].items() if name not in ("shard", "devices")
-        },
-        "shard": {"index": 1, "of": 1, **{key: first["plan"][key] for key in _SIZES if key in first["plan"]}},
-        "known": _known(manifests),
-        "devices": devices,
-        **left_out,
-        "merged_from": [asdict(part) for parts in by_device.values() for part in parts],
-        "notes": [*notes, *_hardware_notes([part for parts in by_device.values() for part in parts])],
-    }
+    parts, outdated = list(itertools.chain(*by_device.values())), list(_hardware_notes(first.parts()))
+
+    def left_out(reasons: Iterable[dict[str, str]]) -> dict[str, str]:
+        return {label: why for some in reasons for label, why in some.items() if label not in by_device}
+
+    return replace(
+        first,
+        problems=list(dict.fromkeys(gap for parts in by_device.values() for gap in _gaps(parts))),
+        started=min(one.started for one in manifests),
+        options={name: value for name, value in first.options.items() if name not in ("shard", "devices")},
+        shard=StoredShard(1, 1, first.plan.cases, first.plan.tensors or None),
+        known=_known(manifests),
+        devices=[
+            replace(one, hardware=" and ".join(sorted({part.hardware for part in by_device[one.label]})))
+            for one in _devices(runs)
+        ],
+        absent_devices=left_out(one.absent_devices for one in manifests),
+        broken_devices=left_out(one.broken_devices for one in manifests),
+        merged_from=parts,
+        notes=[*(note for note in first.notes if note not in outdated), *_hardware_notes(parts)],
+    )
 
 
 def _check_same_sweep(first_path: Path, first: Manifest, path: Path, other: Manifest) -> None:
-    if first["plan"]["digest"] != other["plan"]["digest"]:
-        sizes = [f"{one['plan']['cases']:,} of {one['config']['name']}" for one in (other, first)]
+    if first.plan.digest != other.plan.digest:
+        sizes = [f"{one.plan.cases:,} of {one.config.name}" for one in (other, first)]
         raise BadInput(
             f"{path} has other cases than {first_path} ({sizes[0]} against {sizes[1]}); "
             "give every part the same config, --sample, --sample-seed, --set, --where and --also"
         )
     before, after = (
-        {"the version of sweep": one["versions"]["sweep"]}
-        | {f"--{name}": one["judging"][name] for name in _VERDICT_OPTIONS}
+        {"the version of sweep": one.versions.get("sweep")}
+        | {f"--{name}": getattr(one.judging, name) for name in _VERDICT_OPTIONS}
         for one in (first, other)
     )
     if differences := changes(before, after):
         raise BadInput(f"from {first_path} to {path}, {'; '.join(differences)}; judge every part alike")
 
 
-def _parts(path: Path, manifest: Manifest) -> list[Part]:
-    if "merged_from" in manifest:
-        return [Part(**part) for part in manifest["merged_from"]]
-    shard = manifest["shard"]
-    why = (
-        "" if manifest["finished"] else "; ".join(manifest["problems"]) or "it is still going, or was killed"
-    )
-    return [
-        Part(str(path), device["label"], shard["index"], shard["of"], device["hardware"], why)
-        for device in manifest["devices"]
-    ]
-
-
 def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> None:
-    """Those of one device."""
+    """The parts are those of one device."""
     first, label = parts[0], parts[0].device
     seen: dict[int, Part] = {}
     for part in parts:
@@ -213,11 +174,11 @@ def _listed(items: Sequence[object]) -> str:
     return listed(list(map(str, items[:_NAMED_SHARDS])), len(items))
 
 
-def _devices(runs: Sequence[tuple[Path, Manifest]]) -> list[dict[str, Any]]:
-    firsts: dict[str, tuple[Path, dict[str, Any]]] = {}
+def _devices(runs: Sequence[tuple[Path, Manifest]]) -> list[StoredDevice]:
+    firsts: dict[str, tuple[Path, StoredDevice]] = {}
     for path, manifest in runs:
-        for device in manifest["devices"]:
-            first_path, first = firsts.setdefault(device["label"], (path, device))
+        for device in manifest.devices:
+            first_path, first = firsts.setdefault(device.label, (path, device))
             before, after = (
                 {
                     name: value
@@ -228,22 +189,24 @@ def _devices(runs: Sequence[tuple[Path, Manifest]]) -> list[dict[str, Any]]:
             )
             if differences := changes(before, after):
                 raise BadInput(
-                    f"{device['label']} is not one device: from {first_path} to {path}, "
+                    f"{device.label} is not one device: from {first_path} to {path}, "
                     f"{'; '.join(differences)}; "
                     "run all its shards alike, or tell them apart with the device option name=LABEL"
                 )
-    return [dict(device) for _, device in firsts.values()]
+    return [device for _, device in firsts.values()]
 
 
-def _known(manifests: Sequence[Manifest]) -> dict[str, Any]:
-    rules: list[Mapping[str, Any]] = []
-    met: dict[tuple[int, str], dict[str, Any]] = {}
-    for known in (manifest["known"] for manifest in manifests):
-        rules += [rule for rule in known["rules"] if rule not in rules]
-        for one in known["met"]:
-            number = rules.index(known["rules"][one["rule"]])
-            earlier = met.get((number, one["device"]), {})
-            counts = {kind: one[kind] + earlier.get(kind, 0) for kind in ("covered", "failed", "known")}
-            passes = all(part["example_passes"] for part in (one, earlier or one))
-            met[number, one["device"]] = one | counts | {"rule": number, "example_passes": passes}
-    return {"rules": rules, "met": [met[key] for key in sorted(met)]}
+def _known(manifests: Sequence[Manifest]) -> Known:
+    rules: list[KnownRule] = list(dict.fromkeys(rule for one in manifests for rule in one.known.rules))
+    met: dict[tuple[int, str], list[RuleMet]] = defaultdict(list)
+    for known in (manifest.known for manifest in manifests):
+        for one in known.met:
+            met[rules.index(known.rules[one.rule]), one.device].append(one)
+
+    def added_up(number: int, some: list[RuleMet]) -> RuleMet:
+        counts = (sum(getattr(one, kind) for one in some) for kind in ("covered", "failed", "known"))
+        covered, failed, known = counts
+        passes = all(one.example_passes for one in some)
+        return RuleMet(number, some[0].text, some[0].device, covered, failed, known, passes)
+
+    return Known(rules, [added_up(key[0], met[key]) for key in sorted(met)])

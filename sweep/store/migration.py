@@ -13,10 +13,11 @@ from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import axis_names
 from sweep.model.line import parse_line
 from sweep.model.notes import CHANGED_OPERANDS, Fact, cause_of_error
+from sweep.model.tensors import TENSORS
 from sweep.model.verdict import Status
+from sweep.store.manifest import FORMAT_VERSION, Failures
+from sweep.store.records import as_record
 from sweep.store.schema import FACT_COLUMNS, LATER_KEYS, SCHEMA
-
-FORMAT_VERSION = 2
 
 # Format 1 stored the import path of a device's class, and knew a failure's facts only by these words.
 _BACK_ENDS = {"FileDevice": "python file", "TorchDevice": "torch device"}
@@ -29,7 +30,19 @@ _PHRASES = {
     Fact.SPREAD: "non-finite values spread",
 }
 _LATER_TEXTS = {"layers", "library_bug"}
-_LATER_COUNTS = {"imported": {}, "emptied": [], "twins": 0, "has_twins": False, "made_invalid": {}}
+# Both releases left these options out of a device's `flags` while they had their defaults.
+_ISA, _GUARD, _PROFILE, _INT8 = {"isa": "native"}, {"guard": "off"}, {"profile": "off"}, {"int8": "qdq"}
+_UNRECORDED_DEFAULTS = {
+    **dict.fromkeys(("xla", "inductor", "iree", "jax", "torchax"), _ISA),
+    **dict.fromkeys(("planted fault", "correct control"), _GUARD),
+    "cpu": {"engine": "default", **_GUARD, **_ISA, **_PROFILE},
+    "python file": _GUARD | _ISA,
+    "onnxruntime": _INT8 | _PROFILE,
+    "opencv": _INT8,
+    "openvino": _INT8 | _ISA | _PROFILE,
+}
+# How the reasons of the rules begin that format 1 shipped for any file.
+_SHIPPED_FOR_FILES = ("oneDNN ", "PyTorch's own CPU kernels ")
 _BEFORE_THE_FAULT = re.compile(
     r"^(known: .*?; (?=\w+(Error|Exception)\b|the worker|no answer|shape|dtype|only |in a rerun))?"
     r"(only (sometimes|in company).*?: (?=\w+(Error|Exception)\b|the worker|no answer))?"
@@ -42,29 +55,44 @@ _BROKEN_CASE = re.compile(r"(?<=only in company: it passes, but `).*?(?=` then f
 
 
 def todays_manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    devices = [
-        {"remarks": [], "require_checked": None, "saturates": False, "libraries": None} | one
-        for one in stored["devices"]
-    ]
-    if stored["format_version"] == 1:
-        for one in devices:
-            module, _, name = one["back_end"].partition(":")
-            built_in = module.startswith("sweep.") and _BACK_ENDS.get(name)
-            one["back_end"] = built_in or one["target"].partition(":")[0]
-    met = [{"example_passes": False} | one for one in stored["known"]["met"]]
-    return {
-        **stored,
-        **{name: stored.get(name, {}) for name in ("failed_before", "broken_devices")},
-        "notes": stored.get("notes", []),
+    """Any other key that a release lacked has its default in the manifest's definition."""
+    return stored | {
         "format_version": FORMAT_VERSION,
-        "plan": _LATER_COUNTS | stored["plan"],
-        "known": stored["known"] | {"met": met},
-        "devices": devices,
+        "plan": {"has_twins": False} | stored["plan"],
+        "known": stored["known"] | {"rules": list(map(_todays_rule, stored["known"]["rules"]))},
+        "devices": [_todays_device(one, stored["format_version"]) for one in stored["devices"]],
+    }
+
+
+def _todays_rule(rule: dict[str, Any]) -> dict[str, Any]:
+    """Without `in_library`, a shipped rule would excuse the bugs of the user's own file too."""
+    return {"in_library": "*.py" in rule["device"] and rule["reason"].startswith(_SHIPPED_FOR_FILES)} | rule
+
+
+def _todays_device(device: dict[str, Any], version: int) -> dict[str, Any]:
+    device = {"libraries": None} | device
+    if version == 1:
+        module, _, name = device["back_end"].partition(":")
+        built_in = module.startswith("sweep.") and _BACK_ENDS.get(name)
+        device["back_end"] = built_in or device["target"].partition(":")[0]
+        # Its name for the hardware ignored a cap on oneDNN's instruction set.
+        cap = device["flags"].get("ONEDNN_MAX_CPU_ISA", "").upper().partition("_")[0]
+        if cap in ("AVX2", "AVX", "SSE41") and device["flags"].get("onednn") == "on":
+            device["hardware"] = re.sub(r"\(AVX(2|512)\)$", f"({cap})", device["hardware"])
+    return device | {"flags": _UNRECORDED_DEFAULTS.get(device["back_end"], {}) | device["flags"]}
+
+
+def todays_carried(stored: dict[str, Any], checked: Callable[[], Mapping[str, list[str]]]) -> Failures:
+    """Format 1 did not store which tensors failed, so all count that the device has ever `checked`."""
+    tensors, usual = stored.get("tensors", {}), {} if "tensors" in stored else checked()
+    return {
+        label: {line: tensors.get(label, {}).get(line, usual.get(label, list(TENSORS))) for line in lines}
+        for label, lines in as_record(stored["failing"], dict[str, list[str]]).items()
     }
 
 
 def todays_rows(table: pa.Table) -> pa.Table:
-    """With the later columns that it lacks, as far as they follow from those that it has."""
+    """The table with the later columns that it lacks, as far as they follow from those that it has."""
     present = set(table.column_names)
     added: dict[str, pa.ChunkedArray] = {}
     if {"status", "message"} <= present and not present.issuperset(FACT_COLUMNS):
@@ -84,7 +112,7 @@ def todays_rows(table: pa.Table) -> pa.Table:
 def facts_in(status: str, message: str) -> dict[str, str]:
     own = _AFTER_THE_FAULT.split(_BEFORE_THE_FAULT.sub("", message, count=1))[0]
     facts = [fact for fact, phrase in _PHRASES.items() if phrase in message]
-    cause = CHANGED_OPERANDS * (Fact.CHANGED_OPERANDS in facts)
+    cause = CHANGED_OPERANDS if Fact.CHANGED_OPERANDS in facts else ""
     if status == Status.ERROR:
         cause = cause_of_error(own)
     elif status == Status.CRASH:

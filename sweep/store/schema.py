@@ -57,6 +57,13 @@ def to_table(rows: Sequence[Verdict]) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=_ALL).select(SCHEMA.names)
 
 
+def with_case_count(table: pa.Table, cases: int) -> pa.Table:
+    """The table with its columns in today's order. Only the manifest is sure to tell the plan's size."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    columns["case_count"] = pa.repeat(cases, len(table))
+    return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
+
+
 def columns_of_notes(notes: Sequence[Note]) -> dict[str, str]:
     if not notes:
         return {"message": "", "notes": "", "breaks_case": ""}

@@ -35,7 +35,8 @@ def check_report_paths(paths: Iterable[Path | None], reading: Iterable[Path | No
     for path in filter(None, paths):
         real = expanded(path).resolve()
         run = RunFolder(real.parent)
-        own = run.holds_a_run() and real in (run.manifest, run.parquet, run.csv, run.journal, run.findings)
+        files = (run.manifest, run.parquet, run.csv, run.order, run.journal, run.findings)
+        own = run.holds_a_run() and real in files
         if own or real in taken or real.is_dir():
             raise BadInput(f"{path} is {'a folder' if real.is_dir() else 'in use'}; name another file")
         nearest = next(parent for parent in real.parents if os.path.lexists(parent))

@@ -16,10 +16,10 @@ from sweep.cases.stable_random import StableRandom
 from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
 from sweep.runner.check import Checked
-from sweep.store.findings import Agreement
+from sweep.store.findings import RuleFit
 from sweep.triage.columns import Columns, frame_of
 from sweep.triage.probe import Prober
-from sweep.triage.rules import Rule, agreement, learn_with_probes
+from sweep.triage.rules import Rule, fit_of, learn_with_probes
 from sweep.triage.trial import Trial
 
 _ROUNDS = 3
@@ -33,7 +33,7 @@ _USUAL_WORK = 30_000
 class Boundary:
     rule: Rule
     # On cases that it was not learnt from: half inside it, and half one change outside.
-    tested: Agreement | None = None
+    tested: RuleFit | None = None
     failing: list[Case] = field(default_factory=list)
 
 
@@ -72,7 +72,7 @@ class Explorer:
         rule = self._learn()
         for rounds_left in reversed(range(_ROUNDS + 1)):
             new = self._frame(self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share))
-            tested = agreement(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
+            tested = fit_of(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
             # A rule that new cases leave as it was has passed its test.
             if not rounds_left or (better := self._learn()) == rule:
                 break

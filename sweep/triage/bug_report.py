@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from sweep.runner.child import describe_exit, name_of_exit
 from sweep.store.export import write_whole
 from sweep.store.findings import NO_RULE, Finding
 from sweep.store.folder import RunFolder
+from sweep.store.manifest import StoredDevice
 from sweep.triage.repro import BUG, Script
 from sweep.triage.trial import Trial
 
@@ -38,9 +39,9 @@ class Failure(NamedTuple):
     cause: str = ""
 
 
-def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script: str, output: str) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in device["versions"].items())
-    flags = ", ".join(f"{name}={value}" for name, value in device["flags"].items())
+def issue_text(finding: Finding, device: StoredDevice, system: str, script: str, output: str) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in device.versions.items())
+    flags = ", ".join(f"{name}={value}" for name, value in device.flags.items())
     facts = {
         "Smallest case": finding.minimal_case,
         "Only after": "; ".join(finding.after),
@@ -50,7 +51,7 @@ def issue_text(finding: Finding, device: Mapping[str, Any], system: str, script:
         "Device": finding.device,
         "Versions": versions,
         "Settings": flags,
-        "Hardware": device["hardware"],
+        "Hardware": device.hardware,
         "System": system,
     }
     lines = [f"# {title(finding)}", ""]
@@ -80,9 +81,7 @@ def title(finding: Finding) -> str:
     return f"{finding.tensor} of {finding.op} {verbs[finding.status]}"
 
 
-def known_rule_text(
-    finding: Finding, trial: Trial, device: Mapping[str, Any], failures: Sequence[Failure]
-) -> str:
+def known_rule_text(finding: Finding, trial: Trial, device: StoredDevice, failures: Sequence[Failure]) -> str:
     """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
     where = Expression(finding.rule or "false", "a rule")
     shows_alone = finding.reproduced and not trial.earlier and not trial.is_flaky
@@ -102,7 +101,7 @@ def known_rule_text(
         "alone": any(one.status in ("crash", "timeout") for one in failures),
     }
     text = ["[[known]]", *(f"{key} = {_toml(value)}" for key, value in keys.items() if value)]
-    releases = {name: re.match(r"[0-9]+(\.[0-9]+)*", device["versions"][name]) for name in device["versions"]}
+    releases = {name: re.match(r"[0-9]+(\.[0-9]+)*", device.versions[name]) for name in device.versions}
     if pins := [f'{json.dumps(name)} = "{release[0]}"' for name, release in releases.items() if release]:
         text.append(f"versions = {{ {', '.join(pins)} }}")
     warning = (
@@ -134,7 +133,7 @@ def write_repro(
     trial: Trial,
     script: Script,
     failures: Sequence[Failure],
-    device: Mapping[str, Any],
+    device: StoredDevice,
     system: str,
 ) -> None:
     """Sets the finding's paths, and for one that the device showed again, whether its script does."""
@@ -150,7 +149,7 @@ def write_repro(
         )
     output = ""
     if finding.reproduced:
-        code, output = run_script(folder.path / finding.repro, device.get("python"))
+        code, output = run_script(folder.path / finding.repro, device.python)
         finding.repro_fails = _shows(finding, code, output)
         if not finding.repro_fails:
             finding.notes.append("The script did not show the bug when it was tried.")
@@ -159,7 +158,7 @@ def write_repro(
         finding.issue = ""
     else:
         text = issue_text(finding, device, system, script.text, output)
-        files = [device["target"], device["options"].get("backward", ""), folder.path.absolute() / stem]
+        files = [device.target, device.options.get("backward", ""), folder.path.absolute() / stem]
         write_whole(folder.path / finding.issue, without_folders(text, files).encode())
     write_whole(folder.path / finding.known_rule, known_rule_text(finding, trial, device, failures).encode())
 

@@ -4,29 +4,30 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
+from sweep.cases.settings import Settings
 from sweep.devices.spec import DeviceSpec
 from sweep.known.matching import Matcher
-from sweep.known.rules import stored_rules
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError
+from sweep.model.job import DeviceInfo
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import NAMED_CAUSES
 from sweep.model.tensors import TENSORS
 from sweep.model.text import counted, one_line, printable
 from sweep.model.verdict import Status
 from sweep.runner.process import DeviceProcess
-from sweep.runs.request import lane_setup, stored_devices, stored_info, stored_settings
-from sweep.store.audit import audit_run
+from sweep.runs.request import lane_setup, stored_devices
 from sweep.store.findings import Finding, read_findings, write_findings
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.folder import RunFolder
 from sweep.store.ledger import tally
+from sweep.store.manifest import Manifest
+from sweep.store.results import open_run
 from sweep.store.writer import disk_errors, locked
 from sweep.triage.bug_report import Failure, write_repro
 from sweep.triage.grouping import Bug, find_bugs, tells_failures_from_passes
-from sweep.triage.history import History, RunningOrder
+from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.merging import merged
 from sweep.triage.probe import Prober
@@ -63,13 +64,12 @@ def explain(
 
     `earlier` has, by device, the experiments that need not be made again.
     """
-    manifest, result = folder.read_manifest(), Explanation()
-    if needs_own_tensors(manifest["config"]["text"]):
+    result = Explanation()
+    if needs_own_tensors(folder.read_manifest().config.text):
         cure = "run the same line without --data, with --out, and explain that"
         raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
-    with locked(folder):
-        audit_run(folder.path, folder.tables, manifest)
-        tallies, specs = tally(folder.tables), stored_devices(manifest)
+    with locked(folder), open_run(folder) as run:
+        manifest, tallies, specs = run.manifest, tally(run), stored_devices(run.manifest)
         explains_all = all(spec.label in labels for spec in specs)
         kept = (
             []
@@ -77,18 +77,16 @@ def explain(
             else [one for one in read_findings(folder, tallies) if one.device not in labels]
         )
         numbers = (n for n in itertools.count(1) if all(one.number != n for one in kept))
-        for spec, stored in zip(specs, manifest["devices"], strict=True):
+        for spec in specs:
             failing = tallies[spec.label].cases["failed or known" if effort.with_known else "failed"]
             if spec.label in labels and failing:
                 result.cases += failing
-                history = History.read(
-                    folder, spec.label, effort.with_known, RunningOrder(manifest, specs, spec.label)
-                )
-                with closing(DeviceExplainer(spec, stored, manifest, effort, say)) as explainer:
+                history = History.read(run, spec.label, effort.with_known)
+                with closing(DeviceExplainer(spec, manifest, effort, say)) as explainer:
                     explainer.earlier = list((earlier or {}).get(spec.label, []))
                     for finding, trial, script, failures in explainer.findings(history):
                         result.findings.append(finding)
-                        facts = explainer.facts, manifest["host"]["system"]
+                        facts = explainer.facts, manifest.host["system"]
                         with disk_errors(folder.path):
                             write_repro(folder, next(numbers), finding, trial, script, failures, *facts)
                             write_findings(folder, [*kept, *result.findings])
@@ -99,11 +97,11 @@ def explain(
 
 
 def first_finding(folder: RunFolder, process: DeviceProcess, seconds: float) -> tuple[Finding, Evidence]:
-    """Of a failing run on the one device that `process` serves. It writes nothing."""
-    manifest, spec = folder.read_manifest(), process.spec
-    history = History.read(folder, spec.label, False, RunningOrder(manifest, [spec], spec.label))
-    effort = Effort(seconds, inquiries=1, with_known=False)
-    explainer = DeviceExplainer(spec, manifest["devices"][0], manifest, effort, lambda _: None, process)
+    """The run has failed on the one device that `process` serves. Nothing is written."""
+    spec, effort = process.spec, Effort(seconds, inquiries=1, with_known=False)
+    with open_run(folder) as run:
+        history = History.read(run, spec.label, with_known=False)
+    explainer = DeviceExplainer(spec, run.manifest, effort, lambda _: None, process)
     bug = next(explainer.bugs(history))
     return _finding(bug, spec.label, history), bug.evidence
 
@@ -112,16 +110,15 @@ class DeviceExplainer:
     def __init__(
         self,
         spec: DeviceSpec,
-        stored: Mapping[str, Any],
         manifest: Manifest,
         effort: Effort,
         say: Callable[[str], None],
         process: DeviceProcess | None = None,
     ) -> None:
         self._spec, self._effort, self._say = spec, effort, say
-        self._setup = lane_setup([spec], stored_settings(manifest))
+        self._setup = lane_setup([spec], Settings(**vars(manifest.judging)))
         self._process = process or DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
-        self._info = stored_info(stored)
+        self._info: DeviceInfo = manifest.device(spec.label)
         self._prober: Prober | None = None
         self._inquiries = 0
         self.problem = ""
@@ -134,9 +131,9 @@ class DeviceExplainer:
             self._info = now
         except SweepError as error:
             self.problem = str(error)
-        self.facts = {**stored, **asdict(self._info)}
+        self.facts = replace(manifest.device(spec.label), **vars(self._info))
         # Experiments keep away from the bugs that are known to corrupt a process.
-        harmful = [rule for rule in stored_rules(manifest) if rule.alone and not effort.with_known]
+        harmful = [rule for rule in manifest.known.rules if rule.alone and not effort.with_known]
         self._harmful = Matcher(harmful, [spec], {spec.label: self._info})
 
     def close(self) -> None:

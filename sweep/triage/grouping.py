@@ -12,10 +12,10 @@ from sweep.model.job import Array
 from sweep.model.keys import RANKS
 from sweep.model.tensors import TENSORS
 from sweep.model.verdict import Status
-from sweep.store.findings import Agreement
+from sweep.store.findings import RuleFit
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
-from sweep.triage.rules import FITS, Rule, agreement, can_tell, learn_rule
+from sweep.triage.rules import FITS, Rule, can_tell, fit_of, learn_rule
 from sweep.triage.trial import Trial
 
 _MOST_INQUIRIES_IN_A_GROUP = 5
@@ -44,7 +44,7 @@ class Bug:
     rows: Array
     # Any of them may hold; none where no short rule fits.
     rules: list[Rule] = field(default_factory=list)
-    on_run: Agreement | None = None
+    on_run: RuleFit | None = None
     # The failures that were merged into it, each with its number of cases.
     others: list[tuple[Trial, int]] = field(default_factory=list)
 
@@ -162,7 +162,7 @@ def _can_be_widened(bug: Bug) -> bool:
 
 def _is_unclear(bug: Bug) -> bool:
     """It has no rule, or several, or one that new failures fell outside of."""
-    tested = bug.evidence.tested or Agreement(0, 0, 0, 0)
+    tested = bug.evidence.tested or RuleFit(0, 0, 0, 0)
     return _can_be_widened(bug) and (
         len(bug.rules) != 1 or tested.failures_covered < _NEARLY_ALL * tested.failures
     )
@@ -203,7 +203,7 @@ def _is_a_region(history: History, failing: Array, scope: Array) -> bool:
 def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> Bug:
     covered = inquiry.history.columns[str(evidence.rule)]
     hits = covered & inquiry.failing
-    tested = evidence.tested or Agreement(0, 0, 0, 0)
+    tested = evidence.tested or RuleFit(0, 0, 0, 0)
     right = hits.sum() + tested.failures_covered
     wrong = tested.passes_covered + (
         0
@@ -252,17 +252,17 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             ):
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
-    bug.on_run = agreement_on_run(history, bug)
+    bug.on_run = fit_on_run(history, bug)
 
 
 def _share_that_fails(bug: Bug) -> float:
-    tested = bug.evidence.tested or Agreement(0, 0, 0, 0)
+    tested = bug.evidence.tested or RuleFit(0, 0, 0, 0)
     return (tested.failures_covered + 1) / (tested.failures_covered + tested.passes_covered + 1)
 
 
-def agreement_on_run(history: History, bug: Bug) -> Agreement | None:
+def fit_on_run(history: History, bug: Bug) -> RuleFit | None:
     judged = history.of(bug.ops, bug.evidence.trial.tensor) & (bug.rows | history.passing)
-    return agreement(history.columns[bug.condition][judged], bug.rows[judged]) if bug.rules else None
+    return fit_of(history.columns[bug.condition][judged], bug.rows[judged]) if bug.rules else None
 
 
 def tells_failures_from_passes(history: History, bug: Bug) -> bool:

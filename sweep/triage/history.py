@@ -5,18 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.layers import layer_names
 from sweep.model.line import parse_line
-from sweep.model.shard import Shard
 from sweep.model.tensors import TENSORS
 from sweep.model.verdict import Status
-from sweep.runner import chunks as chunking
-from sweep.store.folder import Manifest, RunFolder
+from sweep.store.order import read_order
+from sweep.store.results import RunResults
 from sweep.triage.columns import FRAME_COLUMNS, Columns
 from sweep.triage.trial import Signature
 
@@ -26,45 +23,14 @@ _COLUMNS = ("case_number", "device", "tensor", "layers", *_VERDICT_COLUMNS, *FRA
 _MOST_FAILING, _MOST_PASSING = 700, 1500
 
 
-class RunningOrder:
-    def __init__(self, manifest: Manifest, devices: Sequence[DeviceSpec], label: str) -> None:
-        self._total = manifest["plan"]["cases"]
-        shard = {"run": "", "shard": manifest["shard"]["index"], "of": manifest["shard"]["of"]}
-        parts = manifest.get("merged_from") or [shard | {"device": spec.label} for spec in devices]
-        # For each of its shards, the devices that it ran beside, since they decide the cuts.
-        self._company: dict[Shard, list[DeviceSpec]] = {}
-        for part in parts:
-            if part["device"] == label:
-                beside = {
-                    one["device"]
-                    for one in parts
-                    if (one["run"], one["shard"]) == (part["run"], part["shard"])
-                }
-                self._company[Shard(part["shard"], part["of"])] = [s for s in devices if s.label in beside]
-
-    def before(self, number: int, lines: Mapping[int, str]) -> list[Case]:
-        """The last cases before this one. `lines` are those of the cases that ran, by their numbers."""
-        for shard, devices in self._company.items():
-            numbers = np.fromiter(shard.numbers(self._total), int)
-            if number in numbers:
-                window = int(np.searchsorted(numbers, number)) // chunking.WINDOW
-                near = numbers[max(0, window - 1) * chunking.WINDOW : (window + 1) * chunking.WINDOW]
-                ran = [one for one in near.tolist() if one in lines]
-                chunks = chunking.Chunker(len(numbers), devices).chunks(
-                    (parse_line(lines[n]) for n in ran), ran
-                )
-                order = [one for chunk in chunks for one in chunk.numbers]
-                return [parse_line(lines[one]) for one in order[: order.index(number)][-_REMEMBERED_CASES:]]
-        return []
-
-
 class History:
     """Masks are boolean arrays over `rows`."""
 
     def __init__(
-        self, rows: pd.DataFrame, with_known: bool = False, order: RunningOrder | None = None
+        self, rows: pd.DataFrame, with_known: bool = False, ran_after: Mapping[int, int | None] | None = None
     ) -> None:
-        self.rows, self._order = rows, order
+        """`ran_after` has the cases that did not run right after the one before them in the plan."""
+        self.rows, self._ran_after = rows, ran_after or {}
         self.columns = Columns(rows)
         failing = rows["failed"] | rows["known"]
         self.passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
@@ -78,9 +44,10 @@ class History:
         )
 
     @classmethod
-    def read(cls, folder: RunFolder, label: str, with_known: bool, order: RunningOrder) -> "History":
-        tables = (table.filter(pc.field("device") == label) for table in folder.tables(_COLUMNS))
-        return cls(pa.concat_tables(tables).to_pandas(), with_known, order)
+    def read(cls, run: RunResults, label: str, with_known: bool) -> "History":
+        rows = pa.concat_tables(run.tables(_COLUMNS, "device = $label", label=label)).to_pandas()
+        jumps = (one for some in read_order(run.folder) for one in some)
+        return cls(rows, with_known, {number: last for device, number, last in jumps if device == label})
 
     def next_group(self) -> tuple[str, str, Signature] | None:
         """The op, tensor and symptom to explain next: outputs first, as their faults reach the gradients."""
@@ -124,11 +91,14 @@ class History:
         return [self.case_at(place) for place in _spread(mask, count)]
 
     def before(self, place: int) -> list[Case]:
-        """The cases that ran before a row's."""
-        if not self._order:
-            return []
-        numbers = self.rows["case_number"].tolist()
-        return self._order.before(numbers[place], dict(zip(numbers, self.rows["case"], strict=True)))
+        """The last cases that ran before a row's, in their order."""
+        lines = dict(zip(self.rows["case_number"].tolist(), self.rows["case"], strict=True))
+        number, earlier = self.rows["case_number"].tolist()[place], list[Case]()
+        while (
+            len(earlier) < _REMEMBERED_CASES and (number := self._ran_after.get(number, number - 1)) in lines
+        ):
+            earlier.append(parse_line(lines[number]))
+        return earlier[::-1]
 
     def examples(self, failing: Array, passing: Array) -> pd.DataFrame:
         """Some of the run's cases. More would outweigh the new cases that are tried near a boundary."""

@@ -17,7 +17,7 @@ from sweep.model.case import Case
 from sweep.model.job import Array, Computed
 from sweep.model.verdict import Status
 from sweep.runner.check import Checked
-from sweep.store.findings import Agreement
+from sweep.store.findings import RuleFit
 from sweep.triage.boundary import Explorer
 from sweep.triage.history import History
 from sweep.triage.probe import Prober
@@ -37,7 +37,7 @@ class Evidence:
     trial: Trial
     message: str
     rule: Rule
-    tested: Agreement | None = None
+    tested: RuleFit | None = None
     # Of the smallest case; None if the device did not show the failure again.
     checked: Checked | None = None
     shrunk: bool = False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from sweep.model.verdict import Status
-from sweep.triage.grouping import Bug, agreement_on_run, are_kin
+from sweep.triage.grouping import Bug, are_kin, fit_on_run
 from sweep.triage.history import History
 from sweep.triage.rules import can_tell
 
@@ -100,5 +100,5 @@ def _fits(history: History, one: Bug, other: Bug) -> bool:
 def _joined(history: History, one: Bug, other: Bug) -> Bug:
     one.others += [(other.evidence.trial, history.count(other.rows)), *other.others]
     one.ops, one.rows = sorted({*one.ops, *other.ops}), one.rows | other.rows
-    one.on_run = agreement_on_run(history, one)
+    one.on_run = fit_on_run(history, one)
     return one

@@ -12,7 +12,7 @@ import pandas as pd
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS, KEYS
-from sweep.store.findings import Agreement
+from sweep.store.findings import RuleFit
 from sweep.triage.atoms import Atom, atoms_for
 from sweep.triage.columns import Columns, frame_of
 
@@ -40,9 +40,9 @@ class Rule:
         return " and ".join(atom.text for atom in self.atoms) or "true"
 
 
-def agreement(covered: Array, failing: Array) -> Agreement:
+def fit_of(covered: Array, failing: Array) -> RuleFit:
     marks = (failing, failing & covered, ~failing, ~failing & covered)
-    return Agreement(*(int(np.count_nonzero(mark)) for mark in marks))
+    return RuleFit(*(int(np.count_nonzero(mark)) for mark in marks))
 
 
 def can_tell(cases: pd.DataFrame, anchor: Case) -> Array:

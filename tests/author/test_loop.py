@@ -1,8 +1,8 @@
 """Fast feedback, debugging, guard pages and stale builds, on the examples where there is one."""
 
-import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,7 @@ from sweep.cases.config import Source, parse_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings
 from sweep.store.conditions import changes, device_conditions
+from sweep.store.folder import RunFolder
 from tests.support import ROOT, cli, needs, program, run_on_integers, sizes, write_cases
 
 GRID = '[[grid]]\nop = "conv2d"\nsize = "range(8, 40)"\nkernel = [1, 2, 3]\nstride = [1, 2, 3, 4]\n'
@@ -101,5 +102,5 @@ def test_guard_pages_catch_the_c_examples_stray_read_and_a_rebuild_is_noticed(wo
     assert refusal.returncode == 2
     assert "the shared libraries changed from libconv.so " in refusal.stderr
     # A run of an earlier release has no record of them, which is no change.
-    device = json.loads(Path("run/manifest.json").read_text())["devices"][0]
-    assert not changes(device_conditions(device | {"libraries": None}), device_conditions(device))
+    device = RunFolder(Path("run")).read_manifest().devices[0]
+    assert not changes(device_conditions(replace(device, libraries=None)), device_conditions(device))

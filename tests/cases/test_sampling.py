@@ -96,7 +96,7 @@ def test_every_grid_gets_its_pairs_before_shares_count():
 def test_the_plan_says_what_a_sample_covers_and_what_it_leaves_to_chance():
     config = GRID + 'size = [3, 4]\nkernel = [1, 2]\nseed = "range(5000)"'
     plan = plan_of(config, sample=3)
-    text = "\n".join(plan_lines("test", vars(plan.census), vars(plan.shard)))
+    text = "\n".join(plan_lines("test", plan.census, plan.shard))
     assert "3 cases, sampled from 20,000" in text
     assert "pairs: 3 of 4 (75%)" in text
     assert "Left to chance in the pairs, for their many values: seed." in text

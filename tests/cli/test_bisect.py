@@ -15,17 +15,17 @@ from typer.testing import CliRunner
 
 from sweep.cli.app import app
 from sweep.model.errors import IncompleteRun
-from sweep.runs.bisect import Outcome, search
+from sweep.runs.bisect import ReleaseResult, search
 from sweep.runs.releases import Environment
 from tests.support import install_entry_point
 
 OUTPUT, GRADIENT = ("output", "integers"), ("grad_weight", "integers")
 OUTCOMES = {
-    "g": Outcome(passed=frozenset([OUTPUT, GRADIENT])),
-    "b": Outcome({GRADIENT: "wrong"}, frozenset([OUTPUT])),
-    "c": Outcome({GRADIENT: "crash (SIGSEGV)"}, frozenset([OUTPUT])),
-    "u": Outcome(passed=frozenset([OUTPUT]), why_unchecked="grad_weight is unsupported"),
-    "i": Outcome(why_unchecked="it does not install"),
+    "g": ReleaseResult(passed=frozenset([OUTPUT, GRADIENT])),
+    "b": ReleaseResult({GRADIENT: "wrong"}, frozenset([OUTPUT])),
+    "c": ReleaseResult({GRADIENT: "crash (SIGSEGV)"}, frozenset([OUTPUT])),
+    "u": ReleaseResult(passed=frozenset([OUTPUT]), why_unchecked="grad_weight is unsupported"),
+    "i": ReleaseResult(why_unchecked="it does not install"),
 }
 PLUG_IN = """\
 from sweep.plugin import Runtime

@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sweep.store import query
 from sweep.store.journal import Journal
 from tests.runs import (
     HOSTILE,
@@ -47,8 +46,7 @@ def test_where_reads_keys_and_columns(where, in_pandas):
     assert shown(STORED, "--where", where, "--columns", "case,device,tensor") == expected
 
 
-def test_sorting_and_grouping_span_batches(workdir, monkeypatch):
-    monkeypatch.setattr(query, "_ROWS_A_PASS", 30_000)
+def test_sorting_and_grouping_span_batches(workdir):
     rows = many_rows(700)
     run = write_run("run", rows)
     expected = rows.sort_values(["n_diff", "seed"], ascending=[False, True], kind="stable")
@@ -115,7 +113,7 @@ def test_a_run_that_has_only_begun_is_shown_as_incomplete(workdir, name):
     edit_manifest(run, lambda manifest: manifest.update(complete=False, finished=None))
     for path in run.glob("results.*"):
         path.unlink()
-    Journal(run / "progress.sqlite", create=True).close()
+    Journal(run / "progress.sqlite", to_write=True).close()
     summary = invoke("show", run / name).stdout
     assert "INCOMPLETE: it is still going" in summary
     assert "PASSED" not in summary

@@ -1,19 +1,24 @@
 import random
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from sweep.devices.spec import parse_devices
-from sweep.model.shard import Shard
+from sweep.devices.spec import DeviceSpec, parse_devices
+from sweep.model.line import parse_line
 from sweep.runner import chunks as chunking
 from sweep.runner.chunks import Chunker
-from sweep.triage.history import RunningOrder
+from sweep.store.folder import RunFolder
+from sweep.store.results import open_run
+from sweep.triage.history import History
+from tests.runs import invoke
 from tests.support import ROOT, needs_xla, plan_of, run_on_integers
 
 pytestmark = pytest.mark.slow
 
 DENSE = (ROOT / "configs" / "dense.toml").read_text()
 ONE_BLOCK = "in_channels == 3 and out_channels == 6 and groups == 1"
+SHAPES = [(size, kernel) for size in range(5, 13) for kernel in range(1, 5)]
 
 
 def chunks_of(cases, device):
@@ -63,21 +68,24 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     pd.testing.assert_frame_equal(run_on_integers(lines, devices, out="single"), packed)
 
 
-def test_explain_knows_the_order_in_which_each_part_of_a_merged_run_met_its_cases(monkeypatch):
-    monkeypatch.setattr(chunking, "WINDOW", 200)
-    grid = list(plan_of(DENSE, where=ONE_BLOCK))[:600]
-    cases = random.Random(0).sample(grid, len(grid))
-    lines, devices = dict(enumerate(case.line for case in cases)), parse_devices(["cpu", "xla", "cuda"])
-    runs = [("a", "cpu", 1, 1), *((f"b{n}", label, n, 2) for n in (1, 2) for label in ("xla", "cuda"))]
-    manifest = {
-        "plan": {"cases": 600},
-        "shard": {"index": 1, "of": 1},
-        "merged_from": [dict(zip(("run", "device", "shard", "of"), run, strict=True)) for run in runs],
-    }
-    assert RunningOrder(manifest, devices, "cpu").before(30, lines) == cases[:30]
-
-    numbers = list(Shard(2, 2).numbers(600))
-    chunks = Chunker(300, devices[1:]).chunks([cases[number] for number in numbers], numbers)
-    ran = [number for chunk in chunks for number in chunk.numbers]
-    assert ran != numbers
-    assert RunningOrder(manifest, devices, "cuda").before(ran[210], lines) == [cases[n] for n in ran[:210]]
+def test_a_merged_run_tells_the_order_in_which_each_device_met_its_cases(kernel, monkeypatch):
+    device = kernel("""
+        def conv2d(x, w, *rest, **named):
+            print(x.shape[-1], w.shape[-1], file=open("met" + os.environ["PART"], "a"))
+            return F.conv2d(x, w, *rest, **named)
+    """)
+    # The chunker then sorts the cases as for a compiler.
+    monkeypatch.setattr(DeviceSpec, "graph_size", 8)
+    lines = [f"conv2d size={n} kernel={k} in_channels={c} grads=none" for c in (1, 2) for n, k in SHAPES]
+    random.Random(0).shuffle(lines)
+    for part in "12":
+        monkeypatch.setenv("PART", part)
+        run_on_integers(lines, [device], out=part, shard=f"{part}/2", jobs=1, progress=False)
+    invoke("merge", "1", "2", "--out", "all")
+    with open_run(RunFolder(Path("all"))) as run:
+        history = History.read(run, device, with_known=False)
+    told = max(
+        ([*history.before(place), history.case_at(place)] for place in range(len(lines) // 2)), key=len
+    )
+    assert [case.line for case in told] != [parse_line(line).line for line in lines[: len(told)]]
+    assert [f"{case.size[0]} {case.kernel[0]}" for case in told] == Path("met1").read_text().splitlines()

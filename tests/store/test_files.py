@@ -19,7 +19,7 @@ from tests.support import ROOT, sizes
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " \t=1", "a;=1", "a\n=1", 'a;"=1', "a\t@b"])
 def test_text_cannot_become_a_formula_in_the_csv(workdir, text):
     row = Verdict(parse_line(*sizes(4)), text, text, "output", Status.ERROR, baseline=text, kernel=text)
-    row.notes, row.cause, row.worst_actual = [Fact.SAID(text=text)], text, -1.5
+    row = row.revised(Fact.SAID(text=text), cause=text, worst_actual=-1.5)
     export([to_table([row])], Path("rows.parquet"), Path("rows.csv"))
     assert pd.read_parquet("rows.parquet").message[0] == text
     for delimiter in ",;\t":

@@ -41,7 +41,6 @@ def test_real_shards_merge_to_the_files_of_an_unsharded_run(kernel):
 
 def test_devices_with_their_own_sharding_merge_in_steps(workdir, monkeypatch):
     monkeypatch.setattr(merge, "_ROWS_IN_HAND", 1)
-    monkeypatch.setattr(merge, "_LEAST_ROWS", 4)
     cpu = [shard_of(index, 3, ["cpu"]) for index in (1, 2, 3)]
     partial = invoke("merge", cpu[2], cpu[0], "--out", "partial")
     assert (partial.exit_code, "INCOMPLETE: cpu is missing shard 2/3" in partial.stdout) == (3, True)

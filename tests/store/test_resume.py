@@ -50,6 +50,7 @@ def assert_equals_an_unbroken_run():
     assert Path("run/results.csv").read_bytes() == Path("unbroken/results.csv").read_bytes()
     assert sorted(path.name for path in Path("run").iterdir()) == [
         "manifest.json",
+        "order.arrow",
         "results.csv",
         "results.parquet",
     ]
@@ -146,7 +147,11 @@ def test_no_csv_leaves_none_behind(command):
     assert cli("run", "run", "--resume", "--no-csv").returncode == 1
     assert cli("merge", "run", "--out", "merged", "--no-csv").returncode == 1
     for folder in ("run", "merged"):
-        assert sorted(path.name for path in Path(folder).iterdir()) == ["manifest.json", "results.parquet"]
+        assert sorted(path.name for path in Path(folder).iterdir()) == [
+            "manifest.json",
+            "order.arrow",
+            "results.parquet",
+        ]
         assert sweep.load(folder).case.nunique() == len(CASES)
 
 

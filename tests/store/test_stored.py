@@ -16,7 +16,8 @@ from sweep.model.line import parse_line
 from sweep.model.verdict import Status, Verdict
 from sweep.runs.request import stored_devices
 from sweep.store.folder import RunFolder
-from sweep.store.migration import FORMAT_VERSION, columns_from_lines
+from sweep.store.manifest import FORMAT_VERSION
+from sweep.store.migration import columns_from_lines
 from sweep.store.schema import SCHEMA, to_table
 from tests.runs import STORED, copy_of_stored, invoke
 from tests.support import ROOT, run_on_integers
@@ -45,6 +46,10 @@ def test_todays_bits_equal_the_stored_ones_on_integers(workdir):
     stored = sweep.load(STORED).query("device == 'cpu' and fill == 'integers'")
     rows = run_on_integers(list(stored.case.unique()), ["cpu"], progress=False)
     assert list(rows.digest) == list(stored.digest)
+    # Options that a release did not record must not look like a change.
+    for run in VERSIONS:
+        before, now = (RunFolder(Path(one)).read_manifest().devices[0] for one in (run, rows.attrs["path"]))
+        assert before.flags == {name: value for name, value in now.flags.items() if name.islower()}
     stored_keys = json.loads((STORED / "manifest.json").read_text()).keys()
     assert stored_keys <= json.loads(Path(rows.attrs["path"], "manifest.json").read_text()).keys()
 
@@ -77,7 +82,7 @@ def test_the_rows_of_an_unfinished_older_run_get_their_facts(workdir):
 
 def test_older_and_newer_runs_are_one_kind(workdir):
     old, new = (RunFolder(run).read_manifest() for run in (VERSIONS[0], VERSIONS[-1]))
-    assert [one["back_end"] for one in old["devices"]] == ["cpu", "python file"]
+    assert [one.back_end for one in old.devices] == ["cpu", "python file"]
     assert stored_devices(old) == stored_devices(new)
     assert list(sweep.load(VERSIONS[0])) == list(sweep.load(VERSIONS[-1]))
     assert invoke("diff", VERSIONS[0], VERSIONS[-1]).exit_code == 0

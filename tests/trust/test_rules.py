@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import sweep
-from sweep.known.rules import shipped_rules, stored_rules
+from sweep.known.rules import shipped_rules
+from sweep.store.folder import RunFolder
 from tests.api.test_known import rule, write_rules
-from tests.runs import STORED, edit_manifest, invoke
+from tests.runs import copy_of_stored, edit_manifest, invoke
 from tests.support import environment, run_on_integers, sizes, write_cases
 
 pytestmark = pytest.mark.slow
@@ -140,14 +141,13 @@ def test_a_run_goes_on_with_the_shipped_rules_of_an_earlier_release(workdir):
     assert invoke("run", "run", "--resume").exit_code == 0
 
 
-def test_a_shipped_rule_that_an_earlier_release_stored_comes_back_as_it_is_today():
-    manifest = json.loads((STORED / "manifest.json").read_text())
-    (own,), today = manifest["known"]["rules"], shipped_rules()[0]
-    manifest["known"]["rules"].append(own | {"reason": today.reason, "device": list(today.device)})
-    assert [(one.in_library, one.where) for one in stored_rules(manifest)] == [
-        (False, own["where"]),
-        (True, today.where),
-    ]
+def test_a_shipped_rule_of_the_first_release_does_not_excuse_a_files_own_bugs(workdir):
+    def with_a_shipped_rule(manifest):
+        (own,), shipped = manifest["known"]["rules"], shipped_rules()[0]
+        manifest["known"]["rules"].append(own | {"reason": shipped.reason, "device": list(shipped.device)})
+
+    edit_manifest(run := copy_of_stored(), with_a_shipped_rule)
+    assert [one.in_library for one in RunFolder(run).read_manifest().known.rules] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import ClassVar
 
-from sweep.devices.base import LaterOption, Option, Unavailable
+from sweep.devices.base import Option, Unavailable
 from sweep.devices.call import Call
 from sweep.devices.isa import ISA, cap_instructions
 from sweep.devices.runtime import Runtime
@@ -15,7 +15,7 @@ from sweep.model.versions import satisfies
 # Both report home by default.
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 WEIGHTS = Option("weights", ("constant", "input"), "constant, as in a model, lets it repack and fuse them")
-INT8 = LaterOption(
+INT8 = Option(
     "int8", ("qdq", "qlinear"), "a Conv between DequantizeLinear and QuantizeLinear, or QLinearConv"
 )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sweep.devices.base import PROFILE, Absent, LaterOption
+from sweep.devices.base import PROFILE, Absent, Option
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
@@ -14,7 +14,7 @@ from sweep.devices.pytorch.device import GUARD, ONEDNN, THREADS, TorchDevice
 from sweep.model.case import Case
 from sweep.model.job import Answer, DeviceInfo, Job
 
-ENGINE = LaterOption("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack"), "PyTorch's engine for int8")
+ENGINE = Option("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack"), "PyTorch's engine for int8")
 
 
 class Cpu(TorchDevice):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from sweep.devices import host, registry
-from sweep.devices.base import ON_OFF, Absent, Device, LaterOption, Option, Reply, Unavailable
+from sweep.devices.base import ON_OFF, Absent, Device, Option, Reply, Unavailable
 from sweep.devices.call import op_of
 from sweep.devices.isa import cap_instructions
 from sweep.devices.pytorch import script
@@ -37,7 +37,7 @@ from sweep.model.verdict import Status
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
-GUARD = LaterOption("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
+GUARD = Option("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
 AUTO_THREADS = 2
 
@@ -125,7 +125,7 @@ class TorchDevice(Device):
         if "float32" in self._refusals:
             why = self._refusals["float32"]
             raise Absent(f"{why}; use a machine and a build of torch that have {self.device.type}")
-        flags = {**self.recorded_settings, **host.library_switches()}
+        flags = {**self.settings, **host.library_switches()}
         narrow = flags.get(TF32.name) == "on"
         return DeviceInfo(
             self.device.type,

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.keys import CHOICES, KEY_COLUMNS
-from sweep.model.verdict import Status
 from sweep.store.results import Results
+from sweep.store.rows import CASE_KEY, quoted
 
 MOST_BINS = 24
 _KEYS = (*KEY_COLUMNS, "device")
@@ -56,9 +56,12 @@ def heat_map(results: Results, labels: Sequence[str]) -> dict[str, Any]:
     room = _MOST_CELLS // max(1, sum(sizes[a] * sizes[b] for a, b in pairs)) - 1
     alone = list(labels[: max(room, 0)]) if len(labels) > 1 else []
     counts = {(a, b): np.zeros((len(alone) + 1, _FIGURES, sizes[a], sizes[b]), np.int64) for a, b in pairs}
-    for table, outcomes in _checked_cases(results, [axis.name for axis in axes]):
+    for table in _checked_cases(results, [axis.name for axis in axes]):
         layers = pc.index_in(table["device"], pa.array(alone, pa.string())).fill_null(-1).to_numpy() + 1
-        codes, kinds = [axis.codes(table[axis.name]) for axis in axes], layers * _FIGURES + outcomes
+        codes, kinds = (
+            [axis.codes(table[axis.name]) for axis in axes],
+            layers * _FIGURES + table["outcome"].to_numpy(),
+        )
         for (a, b), cells in counts.items():
             places = (kinds * sizes[a] + codes[a]) * sizes[b] + codes[b]
             cells += np.bincount(places, minlength=cells.size).reshape(cells.shape)
@@ -85,23 +88,19 @@ def _word(value: Any) -> str:
 
 def _axes(results: Results) -> list[_Axis]:
     """Only the keys that vary."""
-    found: dict[str, set[Any]] = {key: set() for key in _KEYS}
-    for table in results.tables(_KEYS):
-        for key in _KEYS:
-            found[key].update(table[key].unique().to_pylist())
-    return [_Axis.of(key, values) for key, values in found.items() if len(values) > 1]
+    distinct = ", ".join(f'list(DISTINCT "{key}") AS "{key}"' for key in _KEYS)
+    (found,) = results.records(f"SELECT {distinct} FROM {results.source(*_KEYS)}")
+    return [_Axis.of(key, set(values)) for key, values in found.items() if len(values or ()) > 1]
 
 
-def _checked_cases(results: Results, keys: Sequence[str]) -> Iterator[tuple[pa.Table, Array]]:
-    """A row for each case and device, and for each 0 if it passes, 1 if it fails and 2 if that is known."""
-    for table in results.whole_cases([*keys, "device", "status", "failed", "known"]):
-        table = table.filter(pc.field("status") != Status.UNSUPPORTED.value)
-        table = table.append_column("place", pa.array(np.arange(len(table))))
-        cases = table.group_by(["case", "device"]).aggregate(
-            [("place", "min"), ("failed", "any"), ("known", "any")]
-        )
-        outcomes = np.where(cases["failed_any"].to_numpy(), 1, 2 * cases["known_any"].to_numpy())
-        yield table.take(cases["place_min"]), outcomes.astype(int)
+def _checked_cases(results: Results, keys: Sequence[str]) -> Iterator[pa.Table]:
+    """A row for each case and device, whose `outcome` is 0 for a pass, 1 for a failure and 2 if known."""
+    source = results.source(*keys, "case_id", "device", "status", "failed", "known")
+    return results.stream(f"""
+        SELECT {quoted([*keys, "device"])}, outcome FROM {source} JOIN (
+            SELECT min(place) AS place, if(bool_or(failed), 1, if(bool_or(known), 2, 0)) AS outcome
+            FROM {source} WHERE status <> 'unsupported' GROUP BY {CASE_KEY}, device
+        ) USING (place)""")
 
 
 def _telling(cells: Array, two_keys: bool) -> tuple[bool, float]:
@@ -120,14 +119,15 @@ def _packed(cells: Array) -> Any:
 def error_spread(results: Results) -> dict[str, Any]:
     """For each dtype and device: how many tensors have no error, and the bins of the others."""
     counts: dict[str, dict[str, Any]] = {dtype: {} for dtype in CHOICES["dtype"]}
-    for table in results.tables(["device", "dtype", "error_ratio", "n_diff"]):
-        frame = table.filter(pc.field("error_ratio").is_valid()).to_pandas()
-        with np.errstate(divide="ignore"):
-            bins = np.searchsorted(_EDGES[1:-1], np.log10(frame["error_ratio"])) + 1
-        frame["bin"] = np.where(frame["n_diff"] == 0, 0, bins)
-        for (dtype, label), some in frame.groupby(["dtype", "device"])["bin"]:
-            earlier = counts.setdefault(dtype, {}).get(label, 0)
-            counts[dtype][label] = earlier + np.bincount(some, minlength=len(_EDGES))
+    # The first bin is for no error, and each other lies below its edge.
+    ratio = f"least(greatest(error_ratio, {10 ** _EDGES[1]}), {10 ** _EDGES[-1]})"
+    for row in results.records(f"""
+        SELECT dtype, device, count(*) AS tensors,
+            if(n_diff = 0, 0, ceil(4 * log10({ratio}) - 1e-9) + 16)::INT AS bin
+        FROM {results.source("device", "dtype", "error_ratio", "n_diff")}
+        WHERE error_ratio NOT NULL GROUP BY ALL"""):
+        bins = counts.setdefault(row["dtype"], {}).setdefault(row["device"], np.zeros(len(_EDGES), int))
+        bins[row["bin"]] = row["tensors"]
     return {
         "edges": _EDGES.tolist(),
         "dtypes": [
