@@ -6,6 +6,7 @@ Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 3
 all of it where that part passes, and is explained. Its rules are then held against the plain cases of
 `nightly`, which neither step has seen: up to 1,000 that the fault touches are run, and the others
 pass by construction. A case that passes is run 8 more times, and counts as failing if any of those fails.
+Rules are right if they sort 95% of both kinds rightly, or if they hold just where the fault's own condition does.
 """
 
 import contextlib
@@ -25,10 +26,11 @@ import sweep
 from sweep.cases.expression import Expression
 from sweep.cases.loading import make_plan
 from sweep.cases.stable_random import StableRandom
+from sweep.model.twins import naming_its_fill
 from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runner.process import DeviceProcess
 from sweep.selftest.faults import CATALOGUE
-from sweep.selftest.trial import correct_device
+from sweep.selftest.scoring import correct_device
 from sweep.triage.probe import Prober
 
 _MOST_RUN = 1000
@@ -72,26 +74,36 @@ def passes(script):
     return True
 
 
-def score(out, name):
-    quick, fresh = plans()
-    fault, folder = CATALOGUE[name], out / name
-    options = {"devices": [f"planted:{name}"], "jobs": 1, "progress": False}
+def run_of(out, name):
+    """The folder of a run that the fault fails. One that is there already is used again."""
+    quick, fault = plans()[0], CATALOGUE[name]
     mixed = StableRandom(name).shuffled(quick)
     some = {*quick[:40], *mixed[:300], *[case for case in mixed if fault.strikes(case, case.flat())][:30]}
-    if not sweep.run([case for case in quick if case in some], out=folder, **options).failed.any():
-        sweep.run(quick, out=(folder := folder / "whole"), **options)
-    began = time.monotonic()
-    done = subprocess.run([sys.executable, "-m", "sweep", "explain", folder], capture_output=True, text=True)
-    seconds = time.monotonic() - began
-    (folder / "explain.txt").write_text(done.stdout + done.stderr)
-    findings = json.loads((folder / "findings.json").read_text()) if done.returncode == 0 else []
+    for folder, cases in ((out / name, [one for one in quick if one in some]), (out / name / "whole", quick)):
+        if not (folder / "manifest.json").exists():
+            lines = [naming_its_fill(case.line) for case in cases]
+            sweep.run(lines, [f"planted:{name}"], out=folder, jobs=1, progress=False)
+        if sweep.load(folder).failed.any():
+            break
+    return folder
 
-    repros = bool(findings) and all(one["repro_fails"] and passes(folder / one["repro"]) for one in findings)
-    rules = [Expression(one["rule"], name) for one in findings if one["rule"]]
-    keys = {case: flat for case, flat in fresh.items() if fault.tensor in case.tensors}
+
+@cache
+def held_out(out, name):
+    """The keys of the new cases, those that the fault touches, those of them that ran, and the failing lines."""
+    fault, kept = CATALOGUE[name], out / name / "failing.json"
+    keys = {case: flat for case, flat in plans()[1].items() if fault.tensor in case.tensors}
     touched = [case for case in keys if fault.strikes(case, keys[case])]
     tried = StableRandom(name).shuffled(touched)[:_MOST_RUN]
-    failed = failing_lines(name, tried)
+    if not kept.exists():
+        kept.write_text(json.dumps(list(failing_lines(name, tried))))
+    return keys, touched, tried, set(json.loads(kept.read_text()))
+
+
+def agreement(out, name, texts):
+    """The shares of the failing and of the passing cases that the rules sort rightly, and whether that is enough."""
+    keys, touched, tried, failed = held_out(out, name)
+    rules = [Expression(text, name) for text in texts if text]
     covered = {case for case in keys if any(rule.holds(keys[case]) for rule in rules)}
     hits = sum(case in covered for case in tried if case.line in failed)
     # Each case that was run stands for its share of those that were not.
@@ -99,23 +111,37 @@ def score(out, name):
     passing = [case for case in tried if case.line not in failed]
     wrongly = weight * len(covered.intersection(passing)) + len(covered & others)
     shares = hits / max(len(failed), 1), 1 - wrongly / (weight * len(passing) + len(others))
+    return *shares, min(shares) >= _AGREES or covered == set(touched)
+
+
+def score(out, name):
+    folder, began = run_of(out, name), time.monotonic()
+    done = subprocess.run([sys.executable, "-m", "sweep", "explain", folder], capture_output=True, text=True)
+    seconds = time.monotonic() - began
+    (folder / "explain.txt").write_text(done.stdout + done.stderr)
+    findings = json.loads((folder / "findings.json").read_text()) if done.returncode == 0 else []
+
+    repros = bool(findings) and all(one["repro_fails"] and passes(folder / one["repro"]) for one in findings)
+    failing, passing, is_right = agreement(out, name, [one["rule"] for one in findings])
     print(
         f"{name:32} {len(findings)} findings {seconds:3.0f} s  repros {'ok' if repros else 'BAD'}  "
-        f"failing {shares[0]:6.1%} of {len(failed):3}  passing {shares[1]:6.1%}",
+        f"failing {failing:6.1%}  passing {passing:6.1%}  rules {'right' if is_right else 'WRONG'}",
         flush=True,
     )
-    return repros, min(shares) >= _AGREES, seconds
+    return repros, is_right, seconds
+
+
+def arguments():
+    plain = [name for name, one in CATALOGUE.items() if not one.feature + one.option]
+    return Path(sys.argv[1]), sys.argv[2:] or plain
 
 
 def main():
-    out, names = (
-        Path(sys.argv[1]),
-        sys.argv[2:] or [name for name, one in CATALOGUE.items() if not one.feature + one.option],
-    )
+    out, names = arguments()
     with ProcessPoolExecutor(2) as pool:
         results = pool.map(partial(score, out), names)
         repros, agreeing, seconds = zip(*results, strict=True)
-    print(f"of {len(names)} faults: repros right for {sum(repros)}, rules agree for {sum(agreeing)}")
+    print(f"of {len(names)} faults: repros right for {sum(repros)}, rules right for {sum(agreeing)}")
     print(f"explained in {sorted(seconds)[len(names) // 2]:.0f} s (median), {max(seconds):.0f} s at most")
 
 

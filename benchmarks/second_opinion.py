@@ -48,7 +48,8 @@ def rows_of(name, algorithm, cases):
     def run(jobs):
         calls.update(job.planned for job in jobs)
         return [
-            Outcome.of(job, {n: a for _, some in device.run([job]) for n, a in some.items()}) for job in jobs
+            Outcome.of(job, {n: a for _, some in device.replies([job]) for n, a in some.items()})
+            for job in jobs
         ]
 
     checker = Checker(name, info, LaneSetup([], {}), run)

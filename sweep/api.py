@@ -3,12 +3,12 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweep.model.errors import BadInput, IncompleteRun
+from sweep.model.errors import BadInput, IncompleteRun, suggest
 from sweep.model.files import expanded
 
 if TYPE_CHECKING:
@@ -19,47 +19,23 @@ def run(
     config: str | os.PathLike[str] | Iterable[str] | None = None,
     devices: str | Sequence[str | os.PathLike[str]] | None = None,
     *,
-    baseline: str | None = None,
-    out: str | os.PathLike[str] | None = None,
-    jobs: int | None = None,
-    sample: int | None = None,
-    sample_seed: int | None = None,
-    set: Mapping[str, Any] | Sequence[str] | None = None,
-    where: str | Sequence[str] | None = None,
-    timeout: float | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
-    strict: bool | None = None,
-    repeat: int | None = None,
-    known: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
-    no_known: bool | None = None,
-    resume: bool | None = None,
-    also: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
-    shard: str | None = None,
-    around: bool | None = None,
-    max_elements: int | None = None,
-    deconv: bool | None = None,
-    dim: int | Mapping[str, int] | None = None,
-    input: str | os.PathLike[str] | None = None,
-    no_csv: bool | None = None,
-    ray: str | None = None,
-    require_checked: float | None = None,
-    fail_fast: bool | None = None,
-    supported: bool | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> "pd.DataFrame":
     """Run a sweep as `sweep run` does, and return its rows as `load` does.
 
-    `config` is a path, the name of a shipped config (`quick` by default) or a list of case lines. Failures
-    are rows whose `failed` is true. Raises BadInput before any work, and IncompleteRun when something went
-    unchecked; the rows so far are then still in the run's folder.
+    `config` is a path, the name of a shipped config (`quick` by default) or a list of case lines. The options
+    are those of `sweep run`, as in `sample=100` or `no_csv=True`. Failures are rows whose `failed` is true.
+    Raises BadInput before any work, and IncompleteRun when something went unchecked; the rows so far are then
+    still in the run's folder.
     """
-    options = {name: value for name, value in locals().items() if name not in ("config", "progress")}
-
+    from sweep.cases.settings import NAMES
     from sweep.runs.execution import execute
     from sweep.runs.request import make_request, source_of
 
-    finished = execute(make_request(source_of(config), options), progress=progress)
+    for name in options.keys() - NAMES:
+        raise TypeError(f"sweep.run takes no {name!r}; {suggest(name, NAMES)}")
+    finished = execute(make_request(source_of(config), {"devices": devices, **options}), progress=progress)
     if not finished.has_a_verdict:
         raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest.problems)}")
     with warnings.catch_warnings():

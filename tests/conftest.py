@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import warm
+from tests.array_device import install_arrays
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -45,6 +46,11 @@ def workdir(tmp_path, monkeypatch):
     """An empty working directory, so that results/ lands there."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def arrays(workdir, monkeypatch):
+    return install_arrays(monkeypatch)
 
 
 @pytest.fixture

@@ -86,7 +86,7 @@ def test_the_sessions_end_as_the_pages_show(checkout):
     pages = ("README.md", "docs/comparing.md", "docs/kernels.md", "docs/hunting.md")
     for command, shown in dict(step for name in pages for step in sessions(ROOT / name)).items():
         if command.startswith("pytest"):
-            continue  # tests/author runs that file
+            continue  # tests/assertion runs that file
         done = shell(command)
         said = done.stdout + done.stderr
         # A hunt may find a new bug.

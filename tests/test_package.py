@@ -1,4 +1,6 @@
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 import zipfile
@@ -31,6 +33,19 @@ def test_data_goes_one_way(folder):
     modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     ours = {module.split(".")[1] for module in modules if module.startswith("sweep.")}
     assert ours - {folder} == MAY_IMPORT[folder]
+
+
+def test_the_modules_of_the_model_form_no_circle():
+    imports = {
+        f"sweep.model.{path.stem}": re.findall(r"from (sweep\.model\.\w+) import", path.read_text())
+        for path in (ROOT / "sweep" / "model").glob("*.py")
+    }
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == set(imports)
+
+
+def test_each_folder_of_tests_is_a_folder_of_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    assert [folder for folder in folders if not (ROOT / "sweep" / folder).is_dir()] == []
 
 
 @pytest.mark.slow

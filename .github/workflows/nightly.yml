@@ -1,4 +1,4 @@
-# docs/nightly.md explains it. tests/nightly plays these very steps.
+# docs/nightly.md explains it. tests/test_workflow.py plays these very steps.
 name: nightly
 
 on:

@@ -82,7 +82,7 @@ def _threads() -> dict[int, str]:
 
 @contextmanager
 def noting_our_threads() -> Iterator[None]:
-    """For a block that runs no code of the user's in this process."""
+    """The block must run no code of the user's in this process."""
     before = _threads()
     try:
         yield
@@ -92,7 +92,7 @@ def noting_our_threads() -> Iterator[None]:
 
 @contextmanager
 def left_as_it_was() -> Iterator[None]:
-    """For a block that starts a device in this process."""
+    """The block may start a device in this process, whose switches are restored after it."""
     import torch
 
     backends, threads = torch.backends, torch.get_num_threads()

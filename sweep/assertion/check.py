@@ -16,8 +16,8 @@ from typing import Any
 from sweep.assertion import caller
 from sweep.assertion.arguments import Arguments, sort_keywords
 from sweep.assertion.kept import KeptRun, failing_lines
+from sweep.assertion.message import failure_here, failure_text, replay_command, what_went_unchecked
 from sweep.assertion.transport import FILE, handed_over, withdraw
-from sweep.assertion.verdict import failure_here, failure_text, replay_command, what_went_unchecked
 from sweep.cases.config import Source
 from sweep.devices.host import LANE
 from sweep.devices.spec import DeviceSpec, parse_devices
@@ -49,7 +49,7 @@ _SET_IT_UP_INSIDE = (
 
 
 def why_it_fails(config: Any, keywords: Mapping[str, Any], progress: bool, frame: FrameType) -> str:
-    """Empty if it passes. `frame` is that of the call."""
+    """The reason is empty if it passes. `frame` is that of the call."""
     if LANE in os.environ:
         raise BadInput("assert_correct ran as a worker imported its module; call it inside a function")
     arguments, source = sort_keywords(keywords), source_of(config)
@@ -91,7 +91,7 @@ class _Assertion:
     progress: bool
 
     def in_forks(self) -> str | None:
-        """None if a fork cannot tell."""
+        """The problem, or None if a fork cannot tell."""
         options = {**self.arguments.device_options, **self.arguments.run_options}
         if caller.cannot_be_forked() or options.keys() & _FRESH_ONLY:
             return None

@@ -43,7 +43,7 @@ class KeptRun:
 
     @classmethod
     def of(cls, frame: FrameType, request: object) -> "KeptRun":
-        """By the test, the way to the call and its text, which an edit elsewhere leaves as they are."""
+        """Its name follows from the test, the way to the call and its text, which an edit elsewhere keeps."""
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
         codes = [
             one.f_code for one, _ in traceback.walk_stack(frame) if is_users_file(one.f_code.co_filename)

@@ -57,7 +57,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _name_among_ops(one: Any) -> str | None:
-    """Of `torch.ops`, one of its namespaces, an op or an overload."""
+    """The name of `torch.ops`, one of its namespaces, an op or an overload."""
     if isinstance(one, ModuleType):
         return one.__name__.removeprefix("torch.")
     return f"ops.{one}" if type(one).__name__ in ("OpOverload", "OpOverloadPacket") else None
@@ -100,7 +100,7 @@ def handed_over(members: Mapping[str, Any], namespace: Mapping[str, Any], folder
 
 
 def withdraw(folder: Path) -> None:
-    """For files that would run another kernel than the one that failed."""
+    """Withdraws files that would run another kernel than the one that failed."""
     (folder / _PICKLE).unlink(missing_ok=True)
     (folder / FILE).write_text(_WITHDRAWN)
 

@@ -1,7 +1,7 @@
 """Finding and reading a config: TOML with grids, listed cases and options, or a plain list of case lines."""
 
-import io
 import re
+import stat
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from sweep.cases.expression import Expression
 from sweep.cases.grid import Alternatives
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
-from sweep.model.files import encoding_of, expanded
+from sweep.model.files import expanded, open_text
 from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS
 from sweep.model.layers import COMMENT, layer_names
@@ -78,18 +78,13 @@ def read_source(name: str) -> Source:
 
 
 def read_file(path: Path, name: str, kind: str) -> Source:
-    """Leaves FileNotFoundError to the caller, who knows the cure."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except FileNotFoundError:
-        raise
-    except OSError as error:
-        raise BadInput(f"{name}: {error.strerror}; name {kind}") from None
-    if len(data) > MAX_BYTES:
+    """It leaves FileNotFoundError to the caller, who knows the cure."""
+    if stat.S_ISDIR(path.stat().st_mode):
+        raise BadInput(f"{name} is a folder; name {kind}")
+    with located(name), open_text(path) as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
         raise BadInput(f"{name}: the limit for a config is {MAX_BYTES // 2**20} MiB; split it or use grids")
-    # Keys and values are ASCII, so a byte of another encoding is in a comment or is refused later.
-    text = io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace").read()
     if "\0" in text:
         raise BadInput(f"{name}: this is not a text file; save it as UTF-8")
     return Source(name, text, path.absolute())
@@ -121,7 +116,7 @@ class Config:
 
     @property
     def layers(self) -> dict[Case, list[str]]:
-        """From the comments of a list of case lines."""
+        """The names come from the comments of a list of case lines."""
         found: dict[Case, list[str]] = {}
         is_named = COMMENT in self.source.text and not _is_toml(self.source)
         if not is_named:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sweep.cases.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, check_alternatives, collapse, truth
+from sweep.model.caching import once
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import (
     AXIS_KEYS,
@@ -18,9 +19,10 @@ from sweep.model.keys import (
     PADDING_WORDS,
     PER_AXIS,
     RANKS,
+    columns_of,
     read_value,
 )
-from sweep.model.kinds import axis_names, links_of, split_axes
+from sweep.model.kinds import AXES, axis_names, links_of, split_axes
 from sweep.model.steps import POST_STEPS
 
 MAX_LENGTH = 2000
@@ -86,6 +88,12 @@ class Expression:
         except BadInput as error:
             problem = str(error)
         raise self.error(problem, keys)
+
+    @once
+    def columns(self) -> tuple[str, ...]:
+        """The flat keys that it needs. The op tells which axes there are."""
+        names = sorted({"op", *self.names, *(["padding_mode"] if "padding" in self.names else [])})
+        return tuple(column for name in names for column in columns_of(name, len(AXES)))
 
     @property
     def words(self) -> set[Any]:

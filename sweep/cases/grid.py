@@ -63,7 +63,7 @@ class Alternatives:
 
     @property
     def possible_words(self) -> set[str]:
-        """Those of the key's words that it names, alone or in an expression."""
+        """The key's words that it names, alone or in an expression."""
         named = (item.words if isinstance(item, Expression) else [item] for item in self.items)
         return {
             word for some in named for word in some if self.key in KEYS and word in KEYS[self.key].kind.words
@@ -176,19 +176,14 @@ class Grid:
         self.where = where
         self.origin = origin
         self.names_a_fill = "fill" in keys
-        # A key that was added later gets steps only where it is named, so other grids keep their samples.
         named = {ONE_AXIS_KEYS.get(name, name) for key, one in keys.items() for name in (key, *one.names)}
-        names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or not KEYS[name].feature]
+        # A case makes a follower equal to its key by itself.
+        names = [name for name in dict.fromkeys(SLOWEST_FIRST) if name in named or name not in FOLLOWERS]
         self._plain = [name for name in names if name not in AXIS_KEYS]
         self._columns = {name: columns_of(name, RANKS[op]) for name in names if name in AXIS_KEYS}
         self._plain_values = _tuple_getter(self._plain)
         self._axis_values = {name: _tuple_getter(columns) for name, columns in self._columns.items()}
         self.steps = _in_dependency_order(_steps(names, keys, RANKS[op], origin), origin)
-        computed = {ONE_AXIS_KEYS.get(name, name) for name, one in keys.items() if one.names}
-        opened = {FOLLOWERS[name] for name in named & FOLLOWERS.keys()} | FOLLOWERS.keys()
-        self._computed = [
-            KEYS[name] for name in sorted(computed - opened) if name in AXIS_KEYS and KEYS[name].later_values
-        ]
 
     def __iter__(self) -> Iterator[Case | None]:
         """Every combination; None where a key is left without a value, as by an empty range."""
@@ -203,21 +198,14 @@ class Grid:
             written = flat | dict.fromkeys(self._columns["padding"], case.padding)
         if not all(step.allows(written) for step in self.steps) or self.case(written) != case:
             return False
-        return self.why_invalid(case) is None and (self.where is None or self.where.holds(flat))
-
-    def why_invalid(self, case: Case) -> str | None:
-        """Configs rely on a case being dropped where an expression strays past what its key once took."""
-        feature = "negative_padding"
-        for key in self._computed:
-            if feature in case.features and feature in key.features_of(getattr(case, key.name)):
-                return f"the expression for {key.name} gives a case with {feature}, which it does not ask for"
-        return why_invalid(case)
+        return why_invalid(case) is None and (self.where is None or self.where.holds(flat))
 
     @property
     def asks_for_deployment(self) -> bool:
         """Whether its cases may be fused, quantized or sampled."""
         return any(
-            KEYS[one.key].feature or any(map(KEYS[one.key].features_of, one.possible_words))
+            (KEYS[one.key].feature and one.items != (DEFAULTS[one.key],))
+            or any(map(KEYS[one.key].features_of, one.possible_words))
             for one in (step.alternatives for step in self.steps)
             if one.key in DEPLOYMENT_KEYS
         )

@@ -80,7 +80,7 @@ def config_of(imported: Imported, name: str) -> Config:
 def make_plan(
     config: str | None, options: Mapping[str, Any], is_supported: Admission = None
 ) -> tuple[str, Settings, Plan]:
-    """With the config's name."""
+    """The config's name, the settings and the plan."""
     given = read_options(options)
     parsed = load_config(DEFAULT_CONFIG if config is None else config, given)
     for note in parsed.notes:

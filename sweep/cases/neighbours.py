@@ -3,26 +3,26 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, KEYS, RANKS, Key
-from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
 
 _CHANNELS = ("in_channels", "out_channels")
 
 
 def work_of(case: Case) -> int:
-    """Roughly its time: the products, or the elements where those weigh more."""
+    """A rough measure of its time: the products, or the elements where those weigh more."""
     positions = max(case.batch, 1) * prod(case.size if case.transposed else case.output_size)
     return max(positions * prod(case.shapes["weight"]) // 20, case.elements)
 
 
 def has_terms(case: Case) -> bool:
-    """False where every window lies in the padding, so that nearly any kernel passes."""
+    """It has none where every window lies in the padding, so that nearly any kernel passes."""
     wide, narrow = case.sides
     return all(
         any(
@@ -46,37 +46,74 @@ def in_other_ranks(case: Case) -> Iterator[Case]:
             yield replace(case, op=op, **lifted)
 
 
+class Knob(NamedTuple):
+    """One number or word of a case. Every way from a case to its neighbours turns these."""
+
+    key: Key
+    # For a key with a number for each axis: one of them, or None for all together.
+    axis: int | None = None
+
+    def value(self, case: Case) -> Any:
+        value = case.numbers(self.key.name)
+        return value[self.axis or 0] if self.key.name in AXIS_KEYS else value
+
+    def turned(self, case: Case, change: Callable[[Any], Any]) -> Any:
+        """The key's whole new value."""
+        old = case.numbers(self.key.name)
+        if self.key.name not in AXIS_KEYS:
+            return change(old)
+        return tuple(change(n) if self.axis in (None, place) else n for place, n in enumerate(old))
+
+    def set(self, case: Case, value: Any) -> Case | None:
+        """The valid case in which it has this value, with other keys moved as far as that takes."""
+        whole = value if isinstance(value, str) else self.turned(case, lambda _: value)
+        return repaired(case, self.key.name, whole)
+
+
+def knobs_of(key: Key, case: Case) -> list[Knob]:
+    return [Knob(key, axis) for axis in (None, *(range(case.rank) if key.name in AXIS_KEYS else ()))]
+
+
 def one_step_from(case: Case) -> Iterator[Case]:
-    """One key a step up or down: channels by a whole group, and groups to the next that divides them."""
-    changes: list[tuple[str, Any]] = []
-    keys = sorted(_numeric_keys(case), key=lambda key: key.name in AXIS_KEYS)
-    for step, key in itertools.product((-1, 1), keys):
-        old = case.numbers(key.name)
-        if key.name == "groups":
+    """One key goes a step up or down: channels by a whole group, and groups to the next that divides them."""
+
+    def stepped(name: str, step: int, old: int) -> int:
+        if name == "groups":
             counts = range(
                 old + step, min(case.in_channels, case.out_channels, 2**20) + 1 if step > 0 else 0, step
             )
-            new = [next((n for n in counts if not case.in_channels % n and not case.out_channels % n), old)]
-        elif key.name in AXIS_KEYS:
-            new = [on_axis(old, axis, lambda n: n + step) for axis in (None, *range(case.rank))]  # noqa: B023
-        else:
-            new = [old + step * case.groups if key.name in _CHANNELS else max(old + step, 1)]
-        changes += [(key.name, value) for value in new]
-    return _distinct(case, (replace(case, **{name: value}) for name, value in changes))
+            return next((n for n in counts if not case.in_channels % n and not case.out_channels % n), old)
+        if name in _CHANNELS:
+            return old + step * case.groups
+        return old + step if name in AXIS_KEYS else max(old + step, 1)
+
+    keys = sorted(_numeric_keys(case), key=lambda key: key.name in AXIS_KEYS)
+    return _distinct(
+        case,
+        (
+            replace(case, **{key.name: knob.turned(case, partial(stepped, key.name, step))})
+            for step, key in itertools.product((-1, 1), keys)
+            for knob in knobs_of(key, case)
+        ),
+    )
 
 
 def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
-    """One key changed, to each of its usual values. With `numbers`, only to those and the ones beside."""
-    changes = [] if numbers else [(key.name, word) for key in _word_keys(case) for word in _words(key, case)]
-    for key in _numeric_keys(case):
-        for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(key.kind.usual)):
-            axes = range(case.rank) if key.name in AXIS_KEYS else [None]
-            changes += [(key.name, _with_number(case, key.name, axis, number)) for axis in axes]
-    return _distinct(case, (repaired(case, name, value) for name, value in changes))
+    """One key goes to each of its usual values. With `numbers`, it goes only to those and the ones beside."""
+    words = (
+        [] if numbers else [Knob(key).set(case, one) for key in _word_keys(case) for one in _words(key, case)]
+    )
+    others = (
+        knob.set(case, number)
+        for key in _numeric_keys(case)
+        for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(key.kind.usual))
+        for knob in knobs_of(key, case)[-case.rank :]
+    )
+    return _distinct(case, itertools.chain(words, others))
 
 
 def at_random(case: Case, rng: StableRandom, names: Collection[str] = ()) -> Case | None:
-    """One key changed: one that an expression with these names reads, if there are any."""
+    """One key changes: one that an expression with these names reads, if there are any."""
     numeric = _numeric_keys(case)
     geometry = [key for key in numeric if key.name in AXIS_KEYS]
     # Geometry has the most to tell, so it is picked most often.
@@ -84,28 +121,17 @@ def at_random(case: Case, rng: StableRandom, names: Collection[str] = ()) -> Cas
     read = [key for key in keys if any(name.startswith(key.name) for name in names)]
     key = rng.pick(read or (geometry if names else keys))
     if key not in numeric or (key.kind.words and not case.transposed and not rng.below(8)):
-        changed = repaired(case, key.name, rng.pick(_words(key, case)))
-        return next(_distinct(case, [changed]), None)
+        return next(_distinct(case, [Knob(key).set(case, rng.pick(_words(key, case)))]), None)
     # All axes change together too, as most layers are square.
-    axis = rng.pick([*range(case.rank), None]) if key in geometry else None
-    old = case.numbers(key.name)
-    near = (old[axis or 0] if key in geometry else old) + rng.pick((-1, 1, -2, 2, -8, 8, 16))
+    knob = Knob(key, rng.pick([*range(case.rank), None]) if key in geometry else None)
+    near = knob.value(case) + rng.pick((-1, 1, -2, 2, -8, 8, 16))
     is_usual = near < 9 or max(key.kind.usual) > 9
     number = near if not rng.below(4) and is_usual else rng.pick(key.kind.usual)
     if key.name in _CHANNELS and not rng.below(4):
-        changed = repaired(replace(case, in_channels=number), "out_channels", number)
-    else:
-        changed = repaired(case, key.name, _with_number(case, key.name, axis, number))
-    return next(_distinct(case, [changed]), None)
-
-
-def on_axis(old: Shape, axis: int | None, change: Callable[[int], int]) -> Shape:
-    """With one axis changed, or all of them for None."""
-    return tuple(change(n) if axis in (None, place) else n for place, n in enumerate(old))
-
-
-def _with_number(case: Case, name: str, axis: int | None, number: int) -> Any:
-    return on_axis(case.numbers(name), axis, lambda _: number) if name in AXIS_KEYS else number
+        return next(
+            _distinct(case, [repaired(replace(case, in_channels=number), "out_channels", number)]), None
+        )
+    return next(_distinct(case, [knob.set(case, number)]), None)
 
 
 def _keys_in_play(case: Case) -> list[Key]:
@@ -123,7 +149,7 @@ def _word_keys(case: Case) -> list[Key]:
 
 
 def _words(key: Key, case: Case) -> Sequence[Any]:
-    """Those that its device is known to understand."""
+    """The key's words that the case's device is known to understand."""
     words = key.kind.words if key.kind.column_type is int else key.kind.usual or key.kind.words
     return [word for word in words if key.features_of(word) <= case.features]
 

@@ -54,10 +54,9 @@ def check_axes(keys: Mapping[str, Alternatives], ops: Iterable[str]) -> None:
 def table_of(case: Case, origin: str) -> GridTable:
     """A listed case as a grid of one, so that `--set` means the same for both."""
     keys = {}
-    for key in (
-        name for name, one in KEYS.items() if not (one.feature and one.is_default(getattr(case, name)))
-    ):
-        value = getattr(case, key)
+    for key in KEYS:
+        if (value := getattr(case, key)) is None:  # it follows another key
+            continue
         square = isinstance(value, tuple) and len(set(value)) == 1
         keys[key] = Alternatives(key, f"{origin}: {case}", (value[0] if square else value,))
     return GridTable(f"{origin}: {case}", keys)

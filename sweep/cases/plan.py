@@ -9,7 +9,6 @@ from math import prod
 
 from sweep.cases.config import Config, GridTable, read_case_file
 from sweep.cases.expression import Expression
-from sweep.cases.fills import Twins, with_fill_as_a_key, with_twin
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
 from sweep.cases.sampling.parts import FILTERED, KEPT, MAX_COMBINATIONS
@@ -18,6 +17,7 @@ from sweep.cases.sampling.shipped import shipped_sample
 from sweep.cases.scaling import reshaped
 from sweep.cases.settings import Settings
 from sweep.cases.spool import Spool
+from sweep.cases.twins import Twins, with_fill_as_a_key, with_twin
 from sweep.model.case import Case
 from sweep.model.census import Census
 from sweep.model.errors import BadInput, IncompleteRun, quote
@@ -28,7 +28,7 @@ from sweep.model.shard import Shard
 MAX_SAMPLE = 1_000_000
 MAX_CASE_ELEMENTS, MAX_SAMPLED_ELEMENTS = 2**28, 2**36
 _SEARCHED_FOR_A_CASE = 50_000
-_LANDMARKS = 32
+_SPOT_CHECKS = 32
 
 
 class Plan:
@@ -67,7 +67,7 @@ class Plan:
         self._spool = Spool()
         self._grids_with_a_case: set[Grid] = set()
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
-        self.landmarks: list[Case] = []
+        self.spot_checks: list[Case] = []
         self._also = [case for name in settings.also for case in self._added(read_case_file(name))]
         self.layers = self._name_layers()
         self.shard = Shard.parse(settings.shard)
@@ -139,7 +139,8 @@ class Plan:
                 added.pop(case, None)
             yield case
         census.added = len(added)
-        yield from added if own else ()  # added cases must not hide that all others were filtered out
+        if own:  # added cases must not hide that all others were filtered out
+            yield from added
 
     def _count(self, cases: Iterator[Case]) -> None:
         census, digest, spacing, source = self.census, hashlib.sha256(), 1, self._config.source
@@ -147,9 +148,9 @@ class Plan:
             if reason := why_it_cannot_run(case, bool(source.data) or case.line in source.files):
                 raise BadInput(f"{self._config.source.name}: {case}: {reason}")
             if census.cases % spacing == 0:
-                self.landmarks.append(case)
-            if len(self.landmarks) > _LANDMARKS:
-                self.landmarks, spacing = self.landmarks[::2], spacing * 2
+                self.spot_checks.append(case)
+            if len(self.spot_checks) > _SPOT_CHECKS:
+                self.spot_checks, spacing = self.spot_checks[::2], spacing * 2
             census.cases += 1
             self._spool.append(case)
             self._tensors_of_cases.append(len(case.tensors))
@@ -265,7 +266,7 @@ def why_it_cannot_run(case: Case, has_own_tensors: bool = False) -> str | None:
 
 
 def _admit(case: Case, grid: Grid | None, others: list[Expression], census: Census) -> bool:
-    if reason := grid.why_invalid(case) if grid else why_invalid(case):
+    if reason := why_invalid(case):
         census.invalid[reason] += 1
         return False
     filters = [grid.where, *others] if grid and grid.where else others
@@ -286,11 +287,10 @@ def _check_has_a_case(grids: list[Grid], table: GridTable) -> None:
 
 
 def _why_all_invalid(grids: list[Grid], filters: list[Expression]) -> str | None:
-    """None if some combination is valid, or if the filters would have left them all out anyway."""
+    """Returns None if some combination is valid, or if the filters would have left them all out anyway."""
     reason = None
-    combinations = ((grid, case) for grid in grids for case in grid if case)
-    for number, (grid, case) in enumerate(combinations):
-        if number == _SEARCHED_FOR_A_CASE or not (why := grid.why_invalid(case)):
+    for number, case in enumerate(case for grid in grids for case in grid if case):
+        if number == _SEARCHED_FOR_A_CASE or not (why := why_invalid(case)):
             return None
         if not reason:
             with suppress(ArithmeticError, BadInput):  # an invalid case may have no output size

@@ -19,7 +19,8 @@ def reshaped(cases: Iterable[Case], around: bool, max_elements: int | None) -> I
             yield case
             continue
         yield (case := cut_down(case, max_elements))
-        yield from (cut_down(one, max_elements) for one in (one_step_from(case) if around else ()))
+        if around:
+            yield from (cut_down(one, max_elements) for one in one_step_from(case))
 
 
 def activations(case: Case) -> int:
@@ -27,7 +28,7 @@ def activations(case: Case) -> int:
 
 
 def cut_down(case: Case, limit: int | None) -> Case:
-    """Until its input and its output fit. It keeps a second sample and inner positions as long as it can."""
+    """Cuts until input and output fit. A second sample and inner positions stay as long as they can."""
     if limit is None:
         return case
     for least_batch, least_output in ((2, _ROOMY_OUTPUT), (1, _ROOMY_OUTPUT), (1, 1)):
@@ -43,7 +44,7 @@ def _shorter(case: Case, least_output: int) -> Case | None:
     for axis in sorted(range(case.rank), key=lambda axis: -case.size[axis]):
         step = 1 if case.transposed else case.stride[axis]
         for steps in (max(case.size[axis] // step // 8, 1), 1):
-            size = tuple(n - steps * step * (place == axis) for place, n in enumerate(case.size))
+            size = tuple(n - steps * step if place == axis else n for place, n in enumerate(case.size))
             smaller = replace(case, size=size)
             if not why_invalid(smaller) and smaller.output_size[axis] >= least_output:
                 return smaller

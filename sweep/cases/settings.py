@@ -11,7 +11,6 @@ from typing import Any
 
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.files import expanded
-from sweep.model.keys import AXIS_KEYS
 from sweep.model.shard import Shard
 
 
@@ -75,7 +74,9 @@ def paths(value: Any, folder: Path = Path()) -> list[str]:
 
 
 def _storable(key: str, item: object) -> object:
-    """As it will read back from a manifest. A tuple is one value for each axis, as in PyTorch."""
+    """The item as it will read back from a manifest. A tuple is one value for each axis, as in PyTorch."""
+    from sweep.model.keys import AXIS_KEYS  # `sweep --help` need not wait for NumPy
+
     if isinstance(item, tuple) and key in AXIS_KEYS:
         return "x".join(map(str, item))
     if isinstance(item, list | tuple | range):
@@ -95,6 +96,10 @@ def _assignments(value: object) -> dict[str, Any]:
             raise BadInput(f"{key} is set twice; list its values once, as in dtype=float16,float32")
         assignments[key] = written
     return assignments
+
+
+def _shard(value: object) -> str:
+    return str(Shard.parse(value))
 
 
 def _dimensions(value: object) -> list[str]:
@@ -117,41 +122,86 @@ _ADDRESS = _checked(
 )
 
 
-def _option(read: Callable[[Any], Any], default: Any = None) -> Any:
-    return field(default_factory=lambda: copy.copy(default), metadata={"read": read})
+def _option(read: Callable[[Any], Any], default: Any, metavar: str | None, help: str, *flags: str) -> Any:
+    """`read` checks a value from anywhere, and the rest is for the command line."""
+    metadata = {"read": read, "metavar": metavar, "help": help, "flags": flags}
+    return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+
+
+def _flag(name: str, help: str) -> Any:
+    return _option(FLAG, False, None, help, name)
 
 
 @dataclass(frozen=True)
 class Settings:
-    devices: list[str] = _option(texts, [])
-    default_devices: list[str] = _option(texts, [])
-    baseline: str | None = _option(TEXT)
-    out: str | None = _option(TEXT)
-    jobs: int | None = _option(_COUNT)
-    sample: int | None = _option(_COUNT)
-    sample_seed: int = _option(_SEED, 0)
-    set: dict[str, Any] = _option(_assignments, {})
-    where: list[str] = _option(texts, [])
-    timeout: float | None = _option(SECONDS)
-    atol: float | None = _option(_TOLERANCE)
-    rtol: float | None = _option(_TOLERANCE)
-    strict: bool = _option(FLAG, False)
-    repeat: int = _option(_COUNT, 1)
-    resume: bool = _option(FLAG, False)
-    known: list[str] = _option(texts, [])
-    no_known: bool = _option(FLAG, False)
-    also: list[str] = _option(paths, [])
-    shard: str = _option(lambda value: str(Shard.parse(value)), "1/1")
-    around: bool = _option(FLAG, False)
-    max_elements: int | None = _option(_COUNT)
-    deconv: bool = _option(FLAG, False)
-    dim: list[str] = _option(_dimensions, [])
-    input: str | None = _option(TEXT)
-    no_csv: bool = _option(FLAG, False)
-    ray: str | None = _option(_ADDRESS)
-    require_checked: float | None = _option(_PERCENT)
-    fail_fast: bool = _option(FLAG, False)
-    supported: bool = _option(FLAG, False)
+    """The one definition of the options, from which the commands and `sweep.run` take theirs."""
+
+    devices: list[str] = _option(
+        texts,
+        [],
+        "DEVICE",
+        "Devices and their options, as in cpu,onednn=off,xla or my_kernel.py. "
+        "Default: those of cpu, cuda and xla that are present.",
+        *("--device", "-d"),
+    )
+    default_devices: list[str] = _option(texts, [], None, "Only a config has this.")
+    baseline: str | None = _option(
+        TEXT, None, "DEVICE", "The device that the others are also compared with. Default: the first."
+    )
+    out: str | None = _option(
+        TEXT, None, "DIR", "Where the results go. Default: a new folder under results/."
+    )
+    jobs: int | None = _option(
+        _COUNT, None, "N", "How many cases are checked at once. Default: one for each core.", "--jobs", "-j"
+    )
+    ray: str | None = _option(
+        _ADDRESS, None, "ADDRESS", "Run on a Ray cluster: HOST:PORT, auto, or local for a new one."
+    )
+    no_csv: bool = _flag("--no-csv", "Write only results.parquet, without results.csv.")
+    sample: int | None = _option(
+        _COUNT, None, "N", "Take N cases that cover the pairs of values, then the triples."
+    )
+    sample_seed: int = _option(_SEED, 0, "N", "Take another sample. Default: 0.")
+    supported: bool = _flag("--supported", "Fill the sample with cases that all the devices support.")
+    set: dict[str, Any] = _option(
+        _assignments, {}, "KEY=VALUE", "Replace a key in every case, as in dtype=float16,bfloat16.", "--set"
+    )
+    where: list[str] = _option(texts, [], "EXPR", 'Keep the cases for which this holds, as in "stride > 1".')
+    also: list[str] = _option(paths, [], "FILE", "Add these case lines after any sampling and filtering.")
+    shard: str = _option(
+        _shard, "1/1", "I/N", "Take part I of N, counted from 1; `sweep merge` joins the parts."
+    )
+    around: bool = _flag("--around", "Add each case's neighbours: one key a step up or down.")
+    max_elements: int | None = _option(
+        _COUNT, None, "N", "Cut batch and size until input and output have at most N elements."
+    )
+    deconv: bool = _flag("--deconv", "Read bare benchdnn descriptors as transposed ops.")
+    dim: list[str] = _option(
+        _dimensions, [], "[NAME=]N", "The size of an ONNX model's dynamic dimension, or of all but the batch."
+    )
+    input: str | None = _option(
+        TEXT, None, "FILE.npz", "Inputs for an ONNX model, by name, on which it is run to learn its shapes."
+    )
+    timeout: float | None = _option(
+        SECONDS, None, "SECONDS", "The time limit for one case. Default: 30 s, and more for a large case."
+    )
+    atol: float | None = _option(
+        _TOLERANCE, None, "X", "Judge by this absolute tolerance instead of the rounding bounds."
+    )
+    rtol: float | None = _option(
+        _TOLERANCE, None, "X", "Judge by this relative tolerance instead of the rounding bounds."
+    )
+    strict: bool = _flag("--strict/--no-strict", "Fail on `imprecise` in every dtype.")
+    repeat: int = _option(_COUNT, 1, "N", "Run each case N times; the worst verdict stands. Default: 1.")
+    fail_fast: bool = _flag("--fail-fast", "Stop at the first failure. The run can be resumed.")
+    require_checked: float | None = _option(
+        _PERCENT, None, "PERCENT", "Exit with 3 if a device checks less than this share of its tensors."
+    )
+    known: list[str] = _option(
+        texts, [], "FILE", "Rules for failures that do not fail the run, beside the config's own."
+    )
+    no_known: bool = _flag("--no-known", "Drop the config's own rules.")
+    resume: bool = _flag("--resume", "Go on with the run in --out, or in the folder given as CONFIG.")
 
 
 _READERS = {option.name: option.metadata["read"] for option in fields(Settings)}

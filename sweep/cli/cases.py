@@ -11,24 +11,14 @@ from sweep.cli.terminal import Exit, print_lines
 from sweep.model.layers import with_layers
 
 
+@options.takes(*options.SAMPLING, "also", "shard", *options.IMPORTING)
 def plan(
     config: options.Config = None,
-    sample: options.Sample = None,
-    sample_seed: options.SampleSeed = None,
-    set: options.Set = None,
-    where: options.Where = None,
-    also: options.Also = None,
-    shard: options.Shard = None,
-    around: options.Around = None,
-    max_elements: options.MaxElements = None,
-    deconv: options.Deconv = None,
-    dim: options.Dim = None,
-    input: options.Input = None,
+    *,
+    given: options.Given,
     list_cases: Annotated[bool, Option("--list", help="Print only the case lines.")] = False,
 ) -> Exit:
     """Count a config's cases without running them."""
-    given = {name: value for name, value in locals().items() if name not in ("config", "list_cases")}
-
     from sweep.cases.loading import make_plan
     from sweep.report.plan import plan_lines
 
@@ -37,6 +27,7 @@ def plan(
     return Exit.OK
 
 
+@options.takes(*options.IMPORTING)
 def import_cases(
     source: Annotated[
         str,
@@ -48,22 +39,17 @@ def import_cases(
         ),
     ],
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the lines to this new file.")] = None,
-    deconv: options.Deconv = None,
-    dim: options.Dim = None,
-    input: options.Input = None,
-    around: options.Around = None,
-    max_elements: options.MaxElements = None,
+    *,
+    given: options.Given,
     layers: Annotated[
         bool, Option("--layers", help="Name each case's layers in a comment, which a run reads.")
     ] = False,
 ) -> Exit:
     """Print a case line for each distinct convolution in a model, log or table."""
-    given = {name: value for name, value in locals().items() if name not in ("source", "out", "layers")}
-
     from sweep.cases.loading import import_source, write_cases
 
     cases, notes = import_source(source, given)
-    lines = [with_layers(case.line, names * layers) for case, names in cases.items()]
+    lines = [with_layers(case.line, names if layers else "") for case, names in cases.items()]
     if out:
         write_cases(lines, out)
         notes.append(f"Wrote {out}")

@@ -7,49 +7,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sweep.cases.settings import NAMES
 from sweep.cli import options
 from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.files import expanded
 
 
+@options.takes(*(name for name in NAMES if name != "default_devices"))
 def run(
     config: options.Config = None,
-    devices: options.Devices = None,
-    baseline: options.Baseline = None,
-    out: options.Out = None,
-    jobs: options.Jobs = None,
-    ray: options.Ray = None,
-    no_csv: options.NoCsv = None,
-    sample: options.Sample = None,
-    sample_seed: options.SampleSeed = None,
-    supported: options.Supported = None,
-    set: options.Set = None,
-    where: options.Where = None,
-    also: options.Also = None,
-    shard: options.Shard = None,
-    around: options.Around = None,
-    max_elements: options.MaxElements = None,
-    deconv: options.Deconv = None,
-    dim: options.Dim = None,
-    input: options.Input = None,
-    timeout: options.Timeout = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    strict: options.Strict = None,
-    repeat: options.Repeat = None,
-    fail_fast: Annotated[
-        bool | None, Option("--fail-fast", help="Stop at the first failure. The run can be resumed.")
-    ] = None,
-    require_checked: Annotated[
-        float | None,
-        Option(metavar="PERCENT", help="Exit with 3 if a device checks less than this share of its tensors."),
-    ] = None,
-    known: options.Known = None,
-    no_known: Annotated[bool | None, Option("--no-known", help="Drop the config's own rules.")] = None,
-    resume: Annotated[
-        bool | None, Option("--resume", help="Go on with the run in --out, or in the folder given as CONFIG.")
-    ] = None,
+    *,
+    given: options.Given,
     failed: Annotated[
         bool, Option("--failed", help="Run the failing cases of the run given as CONFIG again, in a new run.")
     ] = False,
@@ -58,8 +27,6 @@ def run(
 
     A case that names no fill runs on both integers and normal data.
     """
-    given = {name: value for name, value in locals().items() if name not in ("config", "failed")}
-
     from sweep.report.summary import summary_of_a_run
     from sweep.runner.memory import collect_garbage_rarely
     from sweep.runs.execution import execute
@@ -77,12 +44,13 @@ def run(
     return Exit.of(finished.has_a_verdict, finished.failed)
 
 
+@options.takes("devices", "baseline", "timeout", *options.JUDGING)
 def case(
     line: Annotated[
         list[str] | None, Argument(metavar="LINE", help='A case, as in "conv2d size=8 kernel=3 stride=2".')
     ] = None,
-    devices: options.Devices = None,
-    baseline: options.Baseline = None,
+    *,
+    given: options.Given,
     out: Annotated[str | None, Option(metavar="DIR", help="Keep the results in this folder.")] = None,
     data: Annotated[
         Path | None,
@@ -97,18 +65,11 @@ def case(
         bool,
         Option("--in-process", help="Run the kernel in this very process, for a debugger or a sanitizer."),
     ] = False,
-    timeout: options.Timeout = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    strict: options.Strict = None,
-    repeat: options.Repeat = None,
 ) -> Exit:
     """Run one case and explain the result.
 
     With no fill in the line and no --data, it runs on both integers and normal data.
     """
-    own = ("own", "line", "data", "benchdnn", "in_process")
-    given = {name: value for name, value in locals().items() if name not in own}
     text = " ".join(line or [])
     if benchdnn:
         return _print_benchdnn(text, data)
@@ -130,7 +91,7 @@ def case(
             error.__notes__ = []  # there is nothing worth resuming
             raise
         rows = finished.rows()
-    print_lines(case_lines(asked, rows, own_tolerance=atol is not None or rtol is not None))
+    print_lines(case_lines(asked, rows, own_tolerance=given["atol"] is not None or given["rtol"] is not None))
     print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest.problems)
     if finished.failed and not data:
         explain_it = (

@@ -68,21 +68,15 @@ def _describe(spec: "DeviceSpec", found: "DeviceInfo | SweepError") -> Iterator[
     yield ""
 
 
+@options.takes("jobs", *options.SAMPLING, *options.JUDGING)
 def selftest(
     config: options.Config = None,
     devices: Annotated[
         list[str] | None,
         Option("--device", "-d", metavar="DEVICE", help="Run the conformance test on these devices instead."),
     ] = None,
-    jobs: options.Jobs = None,
-    sample: options.Sample = None,
-    sample_seed: options.SampleSeed = None,
-    set: options.Set = None,
-    where: options.Where = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    strict: options.Strict = None,
-    repeat: options.Repeat = None,
+    *,
+    given: options.Given,
     hardware: Annotated[
         bool,
         Option(
@@ -102,7 +96,8 @@ def selftest(
     Exits with 1 if it misses a fault or fails a correct kernel. To look at one, run the device planted:NAME
     or control:NAME.
     """
-    given = {name: value for name, value in locals().items() if value is not None and name != "hardware"}
+    given |= {"config": config, "devices": devices, "markdown": markdown, "known": known}
+    given = {name: value for name, value in given.items() if value is not None}
     if hardware:
         if not devices or given.keys() - _OF_THE_HARDWARE_TEST:
             cure = "give -d DEVICE, and at most --markdown, --known, --sample and --jobs"
@@ -119,7 +114,7 @@ def selftest(
     from sweep.report.plan import describe_cases
     from sweep.runs.progress import Progress
     from sweep.runs.request import lane_setup
-    from sweep.selftest.trial import correct_device, run_selftest, selftest_lines
+    from sweep.selftest.scoring import correct_device, run_selftest, selftest_lines
 
     name, settings, plan = make_plan(given.pop("config", None), given | {"shard": "1/1"})
     display = Progress(shown=True)
@@ -136,19 +131,19 @@ def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
     from sweep.model.text import without_folders
     from sweep.runs.progress import Progress
     from sweep.selftest.hardware import report
-    from sweep.selftest.hardware.trial import try_hardware
+    from sweep.selftest.hardware.steps import try_hardware
     from sweep.store.writer import RESULTS, check_report_paths, write_report
 
     path = path or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}-hardware.md"
     check_report_paths([path], reading=[])
-    evidence = try_hardware(given, Progress(True).say)
-    spec = evidence.stints[0].spec
-    text = without_folders(report.markdown(evidence), [spec.target, spec.options.get("backward", "")])
+    measured = try_hardware(given, Progress(True).say)
+    spec = measured.runs[0].spec
+    text = without_folders(report.markdown(measured), [spec.target, spec.options.get("backward", "")])
     # Printed first, so that a full disk does not cost the ten minutes.
-    print_lines([*text.splitlines(), "", report.verdict(evidence)])
+    print_lines([*text.splitlines(), "", report.verdict(measured)])
     write_report(path, text)
     print_lines([f"Report: {path}"])
-    return Exit.of(complete=not report.problems(evidence), failed=bool(report.failures(evidence)))
+    return Exit.of(complete=not report.problems(measured), failed=bool(report.failures(measured)))
 
 
 def _conformance(devices: list[str]) -> Exit:

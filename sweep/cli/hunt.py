@@ -9,6 +9,7 @@ from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import BadInput
 
 
+@options.takes("out", "jobs", "ray", "no_csv", "timeout", "strict", "known")
 def hunt(
     run: Annotated[
         str | None, Argument(metavar="[RUN]", help="With --resume: the folder of a hunt that was stopped.")
@@ -25,20 +26,16 @@ def hunt(
     seed: Annotated[
         int | None, Option(metavar="N", min=0, help="Default: a new one, which the run keeps.")
     ] = None,
-    out: options.Out = None,
-    jobs: options.Jobs = None,
-    ray: options.Ray = None,
-    no_csv: options.NoCsv = None,
-    timeout: options.Timeout = None,
-    strict: options.Strict = None,
-    known: options.Known = None,
+    *,
+    given: options.Given,
     no_known: Annotated[
         bool | None, Option("--no-known", help="Take the libraries' known bugs for new ones.")
     ] = None,
     resume: Annotated[bool | None, Option("--resume", help="Go on with a hunt that was stopped.")] = None,
 ) -> Exit:
     """Look for new bugs, with no config, for as long as it is given."""
-    given = {name: value for name, value in locals().items() if name not in ("run", "minutes", "seed")}
+    out = given["out"]
+    given |= {"devices": devices, "no_known": no_known, "resume": resume, "out": run or out}
     if run and (out or not resume):
         raise BadInput(f"a hunt takes no config; to go on with one, write `sweep hunt {run} --resume`")
     if resume and not (run or out):
@@ -50,7 +47,7 @@ def hunt(
     from sweep.runner.memory import collect_garbage_rarely
 
     collect_garbage_rarely()
-    finished, explanation = hunting.hunt(minutes, seed, given | {"out": run or out})
+    finished, explanation = hunting.hunt(minutes, seed, given)
     manifest, folder = finished.manifest, finished.folder
     print_lines(summary_of_a_run(folder, manifest, finished.tallies))
     if explanation.findings:

@@ -1,10 +1,54 @@
 """The arguments and options that several commands take."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
+
+from sweep.cases.settings import Settings
+from sweep.cli.terminal import Exit
+
+# The options of Settings that a command was given, by name. One that was not given is None.
+Given = dict[str, Any]
+SAMPLING = ("sample", "sample_seed", "set", "where")
+IMPORTING = ("around", "max_elements", "deconv", "dim", "input")
+JUDGING = ("atol", "rtol", "strict", "repeat")
+
+
+def takes(*names: str) -> Callable[[Callable[..., Exit]], Callable[..., Exit]]:
+    """The command gets these options of Settings, in the place of its parameter `given`."""
+
+    def decorate(command: Callable[..., Exit]) -> Callable[..., Exit]:
+        @functools.wraps(command)
+        def with_options(**arguments: Any) -> Exit:
+            return command(given={name: arguments.pop(name) for name in names}, **arguments)
+
+        parameters = [
+            one.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for one in (map(_parameter, names) if own.name == "given" else [own])
+        ]
+        vars(with_options)["__signature__"] = inspect.Signature(parameters)
+        with_options.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_options
+
+    return decorate
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    (option,) = (one for one in fields(Settings) if one.name == name)
+    kind: Any = list[str] if get_origin(option.type) is dict else option.type
+    shown = Option(
+        *option.metadata["flags"], metavar=option.metadata["metavar"], help=option.metadata["help"]
+    )
+    annotation = Annotated[kind | None, shown]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
 
 Config = Annotated[
     str | None,
@@ -14,60 +58,6 @@ Config = Annotated[
         "tensors, or a shipped config: quick (the default), nightly, deployed, dense, depthwise, layers, "
         "calibration, huge.",
     ),
-]
-Devices = Annotated[
-    list[str] | None,
-    Option(
-        "--device",
-        "-d",
-        metavar="DEVICE",
-        help="Devices and their options, as in cpu,onednn=off,xla or my_kernel.py. "
-        "Default: those of cpu, cuda and xla that are present.",
-    ),
-]
-Baseline = Annotated[
-    str | None,
-    Option(metavar="DEVICE", help="The device that the others are also compared with. Default: the first."),
-]
-Sample = Annotated[
-    int | None, Option(metavar="N", help="Take N cases that cover the pairs of values, then the triples.")
-]
-Supported = Annotated[
-    bool | None, Option("--supported", help="Fill the sample with cases that all the devices support.")
-]
-SampleSeed = Annotated[int | None, Option(metavar="N", help="Take another sample. Default: 0.")]
-Set = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Replace a key in every case, as in dtype=float16,bfloat16."),
-]
-Where = Annotated[
-    list[str] | None, Option(metavar="EXPR", help='Keep the cases for which this holds, as in "stride > 1".')
-]
-Timeout = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="The time limit for one case. Default: 30 s, and more for a large case."),
-]
-Atol = Annotated[
-    float | None, Option(metavar="X", help="Judge by this absolute tolerance instead of the rounding bounds.")
-]
-Rtol = Annotated[
-    float | None, Option(metavar="X", help="Judge by this relative tolerance instead of the rounding bounds.")
-]
-Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Fail on `imprecise` in every dtype.")]
-Repeat = Annotated[
-    int | None, Option(metavar="N", help="Run each case N times; the worst verdict stands. Default: 1.")
-]
-Jobs = Annotated[
-    int | None,
-    Option(
-        "--jobs", "-j", metavar="N", help="How many cases are checked at once. Default: one for each core."
-    ),
-]
-Also = Annotated[
-    list[str] | None, Option(metavar="FILE", help="Add these case lines after any sampling and filtering.")
-]
-Shard = Annotated[
-    str | None, Option(metavar="I/N", help="Take part I of N, counted from 1; `sweep merge` joins the parts.")
 ]
 Results = Annotated[
     Path,
@@ -84,35 +74,4 @@ class Formats(Enum):
 Format = Annotated[Formats, Option(help="A table for people, or rows for programs.")]
 Markdown = Annotated[
     Path | None, Option(metavar="FILE", help="Write Markdown that fits a GitHub job summary.")
-]
-Deconv = Annotated[bool | None, Option("--deconv", help="Read bare benchdnn descriptors as transposed ops.")]
-Dim = Annotated[
-    list[str] | None,
-    Option(
-        metavar="[NAME=]N", help="The size of an ONNX model's dynamic dimension, or of all but the batch."
-    ),
-]
-Input = Annotated[
-    str | None,
-    Option(
-        metavar="FILE.npz", help="Inputs for an ONNX model, by name, on which it is run to learn its shapes."
-    ),
-]
-Around = Annotated[
-    bool | None, Option("--around", help="Add each case's neighbours: one key a step up or down.")
-]
-MaxElements = Annotated[
-    int | None, Option(metavar="N", help="Cut batch and size until input and output have at most N elements.")
-]
-NoCsv = Annotated[bool | None, Option("--no-csv", help="Write only results.parquet, without results.csv.")]
-Out = Annotated[
-    str | None, Option(metavar="DIR", help="Where the results go. Default: a new folder under results/.")
-]
-Ray = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local for a new one."),
-]
-Known = Annotated[
-    list[str] | None,
-    Option(metavar="FILE", help="Rules for failures that do not fail the run, beside the config's own."),
 ]

@@ -144,13 +144,15 @@ def diff(
         return Exit.of(complete=not comparison.problems, failed=bool(comparison.regressions))
 
 
+@options.takes("no_csv")
 def merge(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="The folders of runs of the same cases.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the joined run goes.")],
     mixed_hardware: Annotated[
         bool, Option("--mixed-hardware", help="Join shards of a device that ran on different hardware.")
     ] = False,
-    no_csv: options.NoCsv = None,
+    *,
+    given: options.Given,
     expect: Annotated[
         list[str] | None,
         Option(
@@ -170,13 +172,14 @@ def merge(
     from sweep.store.results import open_results
 
     lacks = partial(missing_devices, expect) if expect else lambda _: ()
-    merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, not no_csv, lacks)
+    merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, not given["no_csv"], lacks)
     with open_results(out) as results:
         print_lines((summary := Summary.of(results)).lines())
         failed = any(one.cases["failed"] for one in summary.tallies.values())
         return Exit.of(complete=not results.problems, failed=failed)
 
 
+@options.takes("set", "where", "supported")
 def night_cases(
     state: State,
     config: Annotated[
@@ -187,9 +190,8 @@ def night_cases(
         int | None,
         Option(metavar="N", min=0, help="Another for each night. Default: today's date, as 20261225."),
     ] = None,
-    set: options.Set = None,
-    where: options.Where = None,
-    supported: options.Supported = None,
+    *,
+    given: options.Given,
     devices: Annotated[
         list[str] | None,
         Option("--device", "-d", metavar="DEVICE", help="The devices that --supported asks."),
@@ -203,8 +205,8 @@ def night_cases(
     from sweep.store.failures import NightState
 
     seed = int(f"{date.today():%Y%m%d}") if sample_seed is None else sample_seed
-    choice = {"sample": sample, "sample_seed": seed, "set": set, "where": where, "supported": supported}
-    print_lines(extra_lines(config, NightState(expanded(state)), choice | {"devices": devices}))
+    choice = {"sample": sample, "sample_seed": seed, "devices": devices}
+    print_lines(extra_lines(config, NightState(expanded(state)), given | choice))
     return Exit.OK
 
 

@@ -4,11 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from sweep.devices import host
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError, quote, suggest
-from sweep.model.job import Answer, DeviceInfo, Job
+from sweep.model.job import Answer, DeviceInfo, Job, NoResult
+from sweep.model.verdict import Status
 
 # A job's index in its pack, and some of its tensors.
 Reply = tuple[int, dict[str, Answer]]
@@ -69,6 +71,15 @@ class Suspicion:
         Suspicion.announce("")
 
 
+class ScriptCall(NamedTuple):
+    """Lines of a repro script that set `result`, from operands that are named as x_ and w_ are."""
+
+    lines: list[str]
+    # The expression for the torch device that holds the operands. Without one they are NumPy arrays.
+    torch_device: str = ""
+    has_strides: bool = True
+
+
 class Device(ABC):
     """Its module must import without the framework: the parent process reads the class attributes."""
 
@@ -99,30 +110,55 @@ class Device(ABC):
     def start(self) -> DeviceInfo:
         """Apply the settings and take hold of the hardware, or raise Unavailable."""
 
+    def replies(self, pack: Sequence[Job]) -> Iterator[Reply]:
+        """The one way to ask a device. It would ignore a feature that it does not know, so it gets none."""
+        taken = {}
+        for index, job in enumerate(pack):
+            unknown = ", ".join(sorted(job.case.features - frozenset(self.case_features)))
+            if (
+                reason := f"the device does not take cases with {unknown}"
+                if unknown
+                else self.declines(job.case)
+            ):
+                yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, reason))
+            else:
+                taken[index] = job
+        if taken:
+            yield from self.run(taken)
+
+    def declines(self, case: Case) -> str | None:
+        """Why the device does not take this case, if it does not."""
+        return None
+
     @abstractmethod
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        """Yield each tensor of `job.case.tensors`. What is yielded survives a later crash or exception."""
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        """Yield each tensor of each job, by its place in the pack. What is yielded survives a later crash."""
 
     def survives(self, error: BaseException) -> bool:
         """Whether its process is fit for use after `run` has raised this. After a CUDA error it is not."""
         return False
 
-    def repro_setup(self, info: DeviceInfo) -> list[str]:
-        """The lines of a repro script that import and configure the library. `sys` and `np` are there."""
+    def info(self, platform: str, hardware: str, versions: dict[str, str], **more: Any) -> DeviceInfo:
+        """What `start` returns, with the facts that are the same for every library."""
+        flags, saturates = (
+            self.settings | host.library_switches(),
+            platform == "cpu" and host.saturates_int8(),
+        )
+        return DeviceInfo(platform, hardware, versions, flags, saturates=saturates, **more)
+
+    # Its part of a repro script. The script gets a copy of each of sweep's functions that these lines name.
+
+    def script_setup(self, info: DeviceInfo) -> list[str]:
+        """The lines that import and configure the library. `sys` and `np` are there."""
         return [f"sys.exit({f'{type(self).__name__} writes no repro scripts: define run_case() by hand'!r})"]
 
-    def repro_needs(self) -> list[Any]:
-        """The top-level functions and classes that a repro script copies, as far as it uses them."""
-        return []
+    def script_call(self, case: Case, tensor: str) -> ScriptCall:
+        return ScriptCall([])
 
-    def repro_result(self) -> tuple[str, list[Any]]:
-        """For `backward=`: the expression that computes the Call named `call`, and what more it needs."""
-        return f"sys.exit({f'{type(self).__name__} writes no repro scripts for backward='!r})", []
+    def script_expression(self) -> str:
+        """The expression that computes the Call named `call`, which `backward=` needs."""
+        return f"sys.exit({f'{type(self).__name__} writes no repro scripts for backward='!r})"
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        """Lines that define `run_case()` on the case's operands, which are float64 arrays such as x and w.
-
-        They round the arrays to the dtype. It returns the tensor as an array, the name of its dtype, and the
-        roles of the operands that the call changed.
-        """
+    def script_functions(self) -> list[Callable[..., Any]]:
+        """The library's own adapter, if the lines name one."""
         return []

@@ -15,19 +15,19 @@ _ENVIRONMENT = ("/lib", "/usr/lib", f"{Path(os.__file__).parent}/", f"{sys.prefi
 
 
 def loaded_libraries() -> set[Path]:
-    """None where the system does not tell."""
+    """The set is empty where the system does not tell."""
     maps = Path("/proc/self/maps")
     return {Path(os.fsdecode(path)) for path in _MAPPED.findall(maps.read_bytes() if maps.exists() else b"")}
 
 
 def named_libraries(source: Path) -> set[Path]:
-    """Those in quotes in a file, which may load them only when it is first called."""
+    """The libraries in quotes in a file, which may load them only when it is first called."""
     names = map(os.fsdecode, _QUOTED.findall(source.read_bytes()))
     return {(folder / name).resolve() for name in names for folder in (source.parent, Path())}
 
 
 def hash_libraries(paths: Iterable[Path], home: Path, loaded_at: float) -> dict[str, str]:
-    """By the name alone, so that a build in another folder or on another machine can be the same."""
+    """The keys are bare names, so that a build in another folder or on another machine can be the same."""
     hashes: dict[str, str] = {}
     for path in sorted(paths):
         if path.is_file() and _is_the_users(path) and not _is_scratch(path, home, loaded_at):

@@ -21,7 +21,7 @@ class Gpu(NamedTuple):
 
 
 def has_a_gpu_or_a_fault() -> bool:
-    """False only where there is no driver, or the driver says that there is no GPU."""
+    """It is False only where there is no driver, or the driver says that there is no GPU."""
     try:
         return ctypes.CDLL("libcuda.so.1").cuInit(0) not in (_ONLY_A_STUB, _NO_DEVICE)
     except OSError:
@@ -29,7 +29,7 @@ def has_a_gpu_or_a_fault() -> bool:
 
 
 def ask_driver(index: int = 0) -> Gpu | None:
-    """None without the driver, or without such a GPU. It opens no context."""
+    """Returns None without the driver, or without such a GPU. It opens no context."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import Absent, Device, Reply, Unavailable
+from sweep.devices.base import Absent, Device, Reply, ScriptCall, Unavailable
 from sweep.devices.call import Array, Call, dtype_of, narrow, widen
 from sweep.devices.user_code import describe
-from sweep.model.case import Case, keys_of_aten_call
+from sweep.model.case import Case
 from sweep.model.job import NO_GRADIENTS, NVIDIA_PLATFORMS, Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import AUTO_PADDINGS
-from sweep.model.tensors import OPERAND_OF, SYMBOLS, Tensor
+from sweep.model.roles import SYMBOLS, Tensor
+from sweep.model.text import indented
 from sweep.model.twins import paired
 from sweep.model.verdict import Status
 
@@ -75,22 +76,14 @@ class Runtime(Device):
         versions = {package: _version(module, package) for module, package in self.packages.items()}
         platform, hardware = self.hardware()
         self._on_cpu = platform == "cpu"
-        flags = {**self.settings, **host.library_switches()}
         on_gpu = platform in NVIDIA_PLATFORMS
         processes = 1 if platform == "tpu" else nvidia.processes_on() if on_gpu else None
-        return DeviceInfo(
-            platform,
-            hardware,
-            versions,
-            flags,
-            max_processes=processes,
-            saturates=self._on_cpu and host.saturates_int8(),
-        )
+        return self.info(platform, hardware, versions, max_processes=processes)
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         # Each entry is a call with its job's index, or two if the second is the first one's twin.
         packs: dict[Any, list[list[tuple[int, Call]]]] = defaultdict(list)
-        numbered = list(enumerate(jobs))
+        numbered = list(jobs.items())
         for pair in paired(numbered, lambda one: one[1].case) if self.takes_twins else zip(numbered):
             for tensor in pair[0][1].case.tensors:
                 calls = [(index, call_of(job, tensor)) for index, job in pair]
@@ -147,18 +140,18 @@ class Runtime(Device):
             )
         return answers
 
-    def repro_setup(self, info: DeviceInfo) -> list[str]:
+    def script_setup(self, info: DeviceInfo) -> list[str]:
         return host.script_environment({**info.flags, **self.environment}, self.settings)
 
-    def repro_needs(self) -> list[Any]:
-        return [*SCRIPT_NEEDS, type(self).compute]
+    def script_call(self, case: Case, tensor: str) -> ScriptCall:
+        return script_with_a_call(case, tensor, self.script_expression())
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        return script_lines(case, tensor, self.repro_result()[0])
-
-    def repro_result(self) -> tuple[str, list[Any]]:
+    def script_expression(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
-        return f"{type(self).compute.__name__}([call]{options})[0]", []
+        return f"{type(self).compute.__name__}([call]{options})[0]"
+
+    def script_functions(self) -> list[Callable[..., Any]]:
+        return [type(self).compute]
 
 
 def _version(module: str, package: str) -> str:
@@ -171,7 +164,8 @@ def _version(module: str, package: str) -> str:
 def _form(case: Case, tensor: str, operands: dict[str, Array]) -> Call:
     before, after = zip(*case.pads, strict=True)
     numbers = case.stride, before, after, case.output_padding, case.dilation, case.groups
-    later = case.padding_mode * (case.padding in AUTO_PADDINGS), case.pre, case.post_ops, case.zero_point
+    auto_pad = case.padding_mode if case.padding in AUTO_PADDINGS else ""
+    later = auto_pad, case.pre, case.post_ops, case.zero_point
     return Call(tensor, case.transposed, *numbers, case.shapes["grad_output"], operands, *later)
 
 
@@ -186,42 +180,17 @@ def call_of(job: Job, tensor: str) -> Call:
     return _form(job.case, tensor, arrays)
 
 
-def job_of(call: Call) -> Job:
-    """For a call whose padding is the same on both sides."""
-    geometry = call.stride, call.before, call.dilation, call.transposed, call.output_padding, call.groups
-    keys = keys_of_aten_call(call.operands["x"].shape, call.operands["w"].shape, *geometry)
-    grads = "none" if call.tensor == "output" else OPERAND_OF[call.tensor]
-    case = Case.of(**keys, bias="b" in call.operands, dtype=call.dtype, grads=grads)
-    return Job(case, {role: widen(call.operands[SYMBOLS[role]]) for role in case.roles})
-
-
 def _snapshot(call: Call) -> dict[str, bytes]:
     return {role: call.operands[name].tobytes() for role, name in SYMBOLS.items() if name in call.operands}
 
 
-def script_lines(case: Case, tensor: str, expression: str) -> list[str]:
-    """Defines a repro script's `run_case()`, from the expression that gives the result of `call`."""
+def script_with_a_call(case: Case, tensor: str, expression: str) -> ScriptCall:
+    """The lines make `call`, and `expression` gives its result."""
     form = _form(case, tensor, {})
     given = [one for one in fields(Call) if one.name != "operands" and getattr(form, one.name) != one.default]
-    dtypes = {SYMBOLS[one.role]: one.dtype for one in _operands(case, tensor)}
-    rounding = [f'{name} = widen(narrow({name}, "{dtype}")).astype(float)' for name, dtype in dtypes.items()]
-    narrowed = ", ".join(f'{name}=narrow({name}, "{dtype}")' for name, dtype in dtypes.items())
-    return [
-        *([] if case.source.whole else rounding),
-        "",
-        "",
-        "def run_case():",
-        f"    given = dict({', '.join(f'{name}={name}' for name in dtypes)})",
-        "    call = Call(",
-        *(f"        {field.name}={getattr(form, field.name)!r}," for field in given),
-        f"        operands=dict({narrowed}),",
-        "    )",
-        f"    result = {expression}",
-        "    changed = [n for n in given if not np.array_equal(widen(call.operands[n]), given[n], True)]",
-        "    return widen(result).astype(float), dtype_of(result), changed",
-        "",
+    operands = ", ".join(f"{SYMBOLS[one.role]}={SYMBOLS[one.role]}_" for one in _operands(case, tensor))
+    arguments = [
+        *(f"{one.name}={getattr(form, one.name)!r}," for one in given),
+        f"operands=dict({operands}),",
     ]
-
-
-# What the lines of `script_lines` use.
-SCRIPT_NEEDS = (Call, dtype_of, narrow, widen)
+    return ScriptCall(["call = Call(", *indented(arguments), ")", f"result = {expression}"])

@@ -162,7 +162,7 @@ def _is_a_typo(written: str) -> bool:
 
 
 def _read_options(device: type[Device], options: Mapping[str, str]) -> dict[str, str]:
-    """Sorted, and without the defaults."""
+    """The options come back sorted, and without the defaults."""
     known = {option.name: option for option in device.options}
     chosen: dict[str, str] = {}
     for key, value in sorted(options.items()):
@@ -181,7 +181,7 @@ def _with_options(device: str, options: Mapping[str, str | None]) -> str:
 
 
 def _interpreter(written: str, folder: Path) -> str:
-    """From its path, its environment's folder or a command. Links stay: they make a venv what it is."""
+    """It takes a path, an environment's folder or a command. Links stay: they make a venv what it is."""
     path = (folder / expanded(written)).absolute()
     found = written and (shutil.which(path / "bin" / "python") or shutil.which(path))
     if not found and "/" not in written:
@@ -192,7 +192,7 @@ def _interpreter(written: str, folder: Path) -> str:
 
 
 def read_backward(written: str) -> str | None:
-    """None for the default, which is the device's own gradients."""
+    """Returns None for the default, which is the device's own gradients."""
     if written.lower() in ("own", DECOMPOSED):
         return DECOMPOSED if written.lower() == DECOMPOSED else None
     source, _, name = written.rpartition(":")
@@ -205,7 +205,7 @@ def read_backward(written: str) -> str | None:
 
 
 def located_backward(value: str, folder: Path) -> str:
-    """With the full path of its file, if it names one."""
+    """The value with the full path of its file, if it names one."""
     source, _, name = value.rpartition(":")
     if not source.endswith(".py"):
         return value

@@ -1,7 +1,7 @@
 """The device `file`: results that some engine computed earlier, kept in .npz files."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from sweep.devices.base import Device, Reply
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, Job, NoResult
 from sweep.model.keys import FEATURES
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 
 
@@ -32,8 +32,8 @@ class Stored(Device):
             ).hexdigest()
         return DeviceInfo("file", "unknown", {}, files=hashes)
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        for index, job in enumerate(jobs):
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        for index, job in jobs.items():
             # A rerun has other operands than those that the results are of.
             results = {} if job.rerun_of else _results_in(job.origin) if job.origin else self._results
             yield index, {name: self._answer(job, name, results) for name in job.case.tensors}

@@ -71,7 +71,7 @@ def load_module(path: Path, module_name: str = "sweep_device_file") -> Loaded:
 
 
 def _named_modules(file: Path, home: Path) -> Iterator[Path]:
-    """Those below `home` that a file's imports name, since a function imports only when it is called."""
+    """The modules below `home` that a file names, since a function imports only when it is called."""
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (SyntaxError, ValueError):
@@ -88,7 +88,7 @@ def _named_modules(file: Path, home: Path) -> Iterator[Path]:
 
 
 def check_syntax(path: Path) -> None:
-    """In the parent, which can tell at once."""
+    """This runs in the parent, which can tell at once."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -131,7 +131,7 @@ def _nearness(one: str, other: str) -> float:
 
 
 def _usual(name: str) -> str:
-    """In the usual words and their usual order, so that `transposed_conv2d` and `deconv2d` are one."""
+    """The name in the usual words and order, so that `transposed_conv2d` and `deconv2d` are one."""
     name = re.sub(r"[^a-z0-9]", "", name.lower()).replace("convolution", "conv")
     rest, marks = re.subn(r"transposed?|de(?=conv)", "", name)
     return rest.replace("conv", "convtranspose", 1) if marks else name
@@ -158,7 +158,7 @@ def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def _traceback(error: BaseException) -> str:
-    """Only through the user's code, and of a deep recursion only its end."""
+    """It shows only the user's code, and of a deep recursion only its end."""
     frames = traceback.format_list(_users_frames(error)[-_SHOWN_FRAMES:])
     return "".join(["Traceback (most recent call last):\n", *frames]).rstrip() if frames else ""
 

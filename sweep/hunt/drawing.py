@@ -7,9 +7,9 @@ from typing import Any
 from sweep.cases import neighbours
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
+from sweep.model.dtypes import FLOAT_DTYPES, QUANTIZED_DTYPES
 from sweep.model.keys import AXIS_KEYS, KEYS, RANKS, Key
 from sweep.model.line import why_invalid
-from sweep.model.tensors import FLOAT_DTYPES, QUANTIZED_DTYPES
 
 _OPS = (*RANKS, *["conv2d"] * 3, *["conv_transpose2d"] * 2)
 _DTYPES = (*FLOAT_DTYPES, *QUANTIZED_DTYPES, "float32", "float32", "bfloat16", "uint8")
@@ -74,7 +74,7 @@ def _valid(keys: dict[str, Any]) -> Case | None:
 
 
 def changed_case(case: Case, rng: StableRandom) -> Case | None:
-    """With one to three keys changed. One that is taken from a fresh case may bring a new feature."""
+    """One to three keys change. One that is taken from a fresh case may bring a new feature."""
     changed: Case | None = case
     for _ in range(1 + rng.below(3)):
         if changed and rng.chance(0.3):

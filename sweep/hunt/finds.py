@@ -4,18 +4,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 
-from sweep.cases.expression import Expression
 from sweep.cases.neighbours import work_of
 from sweep.model.case import Case
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.text import one_line, shorten
 from sweep.model.verdict import Status, Verdict
 from sweep.store.manifest import Find
 from sweep.store.schema import to_table
+from sweep.triage.columns import expression_of
 from sweep.triage.explain import DeviceExplainer
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
@@ -30,13 +29,8 @@ _TIGHT = 0.05
 _LONGEST_SYMPTOM = 200
 
 
-@cache
-def _condition(rule: str) -> Expression:
-    return Expression(rule, "a hunt's rule")
-
-
 def _covers(find: Find, case: Case) -> bool:
-    return find.smallest == case.line or (find.is_tight and _condition(find.rule).holds(case.flat()))
+    return find.smallest == case.line or (find.is_tight and expression_of(find.rule).holds(case.flat()))
 
 
 def _kind_of(row: Verdict) -> str:
@@ -44,7 +38,7 @@ def _kind_of(row: Verdict) -> str:
 
 
 class Finder:
-    """Of one device. An inquiry runs in a thread, so that the lanes are fed meanwhile."""
+    """It serves one device. An inquiry runs in a thread, so that the lanes are fed meanwhile."""
 
     def __init__(
         self, make_explainer: Callable[[], DeviceExplainer], finds: list[Find], say: Callable[[str], None]
@@ -100,7 +94,7 @@ class Finder:
         self._next_at = began + (time.monotonic() - began) / _SHARE
 
     def _inquire(self, explainer: DeviceExplainer, rows: list[Verdict]) -> tuple[Evidence, bool]:
-        """Into the first row. With whether its rule is tight."""
+        """The evidence on the first row, and whether its rule is tight."""
         row, history = rows[0], History(to_table(rows).to_pandas())
         passing = history.passing & history.of([row.case.op], row.tensor)
         failing, signature = np.arange(len(rows)) == 0, Signature(row.status, row.cause)

@@ -88,7 +88,7 @@ class Steering:
         return self._rng.chance(_LEAK) or not any(one.holds(keys) for one in list(self.avoided.values()))
 
     def _chance_of_support(self, kind: Hashable) -> float:
-        """1 for a kind that is supported at all often."""
+        """It reaches 1 for a kind that is supported at all often."""
         return 4 * (self._supported[kind] + 1) / (self._tried[kind] + 1)
 
     def learn(self, case: Case, signs: Iterable[Sign]) -> None:
@@ -121,5 +121,5 @@ class Steering:
 
 
 def _kinds(case: Case) -> Iterator[Hashable]:
-    """By these a device most often declines a case."""
+    """The traits for which a device most often declines a case."""
     yield from ((case.op, case.dtype), *case.features)

@@ -6,9 +6,9 @@ from math import sqrt
 import numpy as np
 
 from sweep.judge.diff import nan_to_inf, parts
-from sweep.judge.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from sweep.judge.reference import Expected
 from sweep.judge.stages import along_channels
+from sweep.model.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from sweep.model.job import Array
 from sweep.model.steps import BORDERS
 
@@ -26,14 +26,14 @@ _CURVE_ROUNDINGS, _NARROW_CURVE_ROUNDINGS = 16, 4
 
 @dataclass(frozen=True)
 class Bounds:
-    """For a stretch of the flattened tensor."""
+    """The bounds of a stretch of the flattened tensor."""
 
     close: Array  # what correct arithmetic may give
     narrow: Array  # what narrower arithmetic may give
 
 
 def bounds_of(expected: Expected, part: slice) -> Bounds:
-    case, format, terms = expected.job.case, expected.format, expected.terms
+    case, dtype, terms = expected.job.case, expected.dtype, expected.terms
     sums = expected.sums.reshape(-1)[part]
     if case.is_quantized:
         return _quantized_bounds(expected, sums)
@@ -53,42 +53,42 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
     # The last term is for Winograd and FFT kernels, whose error follows the largest values around.
     summing = (4 * sqrt(terms) + 8 + drift) * sums + 256 * scale
     # In float64 the reference errs as much as the device does.
-    accumulator = 2 * FLOAT64.unit if format is FLOAT64 else FLOAT32.unit
-    close = format.unit * stored + accumulator * summing + format.smallest_subnormal + flushed
+    accumulator = 2 * FLOAT64.unit if dtype is FLOAT64 else FLOAT32.unit
+    close = dtype.unit * stored + accumulator * summing + dtype.smallest_subnormal + flushed
 
-    if format.is_half:
-        underflow = format.smallest_normal + terms * format.smallest_subnormal
-        narrow = close + min((terms + 1) * format.unit, 1) * sums + underflow
+    if dtype.is_half:
+        underflow = dtype.smallest_normal + terms * dtype.smallest_subnormal
+        narrow = close + min((terms + 1) * dtype.unit, 1) * sums + underflow
     else:
         narrow = close + BFLOAT16.unit * stored + _NARROWEST_PRODUCT * sums + FLOAT32.unit * summing
 
     if case.source.whole:
         ceiling = np.where(
-            sums <= format.whole_numbers * expected.step, WHOLE_NUMBER_SLACK * expected.step, np.inf
+            sums <= dtype.whole_numbers * expected.step, WHOLE_NUMBER_SLACK * expected.step, np.inf
         )
         close, narrow = np.minimum(close, ceiling), np.minimum(narrow, ceiling)
     return Bounds(close, narrow)
 
 
 def _curved_bounds(expected: Expected, part: slice) -> Bounds:
-    """Those of the values before the first curved step, carried through the steps that remain."""
-    head, format = expected.before_the_curve, expected.format
+    """The bounds of the values before the first curved step, carried through the steps that remain."""
+    head, dtype = expected.before_the_curve, expected.dtype
     before = bounds_of(head, part)
     if is_decisive(head):
         before = Bounds(*[np.minimum(before.close, _SLACK_BEFORE_A_CURVE * head.step)] * 2)
-    wide = FLOAT64 if format is FLOAT64 else FLOAT32
+    wide = FLOAT64 if dtype is FLOAT64 else FLOAT32
     computing = _CURVE_ROUNDINGS * wide.unit
-    narrow = computing + _NARROW_CURVE_ROUNDINGS * (format if format.is_half else BFLOAT16).unit
+    narrow = computing + _NARROW_CURVE_ROUNDINGS * (dtype if dtype.is_half else BFLOAT16).unit
     # The tail of a curve reaches the subnormals, which hardware may flush to zero.
-    flushed = wide.smallest_normal + format.smallest_subnormal
+    flushed = wide.smallest_normal + dtype.smallest_subnormal
     return Bounds(
-        expected.carried(before.close, part, format.unit + computing, computing) + flushed,
-        expected.carried(before.narrow, part, narrow, narrow) + flushed + format.smallest_normal,
+        expected.carried(before.close, part, dtype.unit + computing, computing) + flushed,
+        expected.carried(before.narrow, part, narrow, narrow) + flushed + dtype.smallest_normal,
     )
 
 
 def _quantized_bounds(expected: Expected, sums: Array) -> Bounds:
-    """In steps of the output. Libraries differ in how they break ties, and apply the scales in float32."""
+    """The unit is the output's step. Libraries differ in how they break ties, and scale in float32."""
     case, operands = expected.job.case, expected.operands
     if case.source.whole and not case.is_curved:
         return Bounds(*[np.full(sums.shape, WHOLE_NUMBER_SLACK)] * 2)
@@ -104,7 +104,7 @@ def is_decisive(expected: Expected) -> bool:
     """Whether every order of summation is exact, so that one misplaced term must show."""
     return (
         expected.job.case.source.whole
-        and expected.largest_sum <= expected.format.whole_numbers * expected.step
+        and expected.largest_sum <= expected.dtype.whole_numbers * expected.step
     )
 
 
@@ -123,7 +123,7 @@ class Scan:
 
 
 def scan_errors(actual: Array, expected: Expected) -> Scan:
-    scan, largest = Scan(), expected.format.largest
+    scan, largest = Scan(), expected.dtype.largest
     flat = [array.reshape(-1) for array in (actual, expected.values, expected.rounded, expected.sums)]
     for part in parts(actual.size):
         got, value, rounded, sums = (array[part] for array in flat)

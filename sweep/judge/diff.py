@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweep.judge.dtypes import Format
+from sweep.model.dtypes import Dtype
 from sweep.model.job import Array
 
 _BLOCK = 2**16
@@ -23,9 +23,9 @@ class Tolerance:
     def decides(self) -> bool:
         return self.atol is not None or self.rtol is not None
 
-    def allowance(self, wanted: Array, format: Format) -> Array:
-        atol = format.atol if self.atol is None else self.atol
-        rtol = format.rtol if self.rtol is None else self.rtol
+    def allowance(self, wanted: Array, dtype: Dtype) -> Array:
+        atol = dtype.atol if self.atol is None else self.atol
+        rtol = dtype.rtol if self.rtol is None else self.rtol
         allowance: Array = atol + rtol * np.where(np.isfinite(wanted), np.abs(wanted), 0)
         return allowance
 
@@ -43,7 +43,7 @@ def parts(size: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, size, _BLOCK))
 
 
-def compare(actual: Array, wanted: Array, tolerance: Tolerance, format: Format) -> Diff:
+def compare(actual: Array, wanted: Array, tolerance: Tolerance, dtype: Dtype) -> Diff:
     """NaN equals NaN here, and is infinitely far from any number."""
     diff = Diff()
     actual, wanted = actual.reshape(-1), wanted.reshape(-1)
@@ -57,7 +57,7 @@ def compare(actual: Array, wanted: Array, tolerance: Tolerance, format: Format) 
             distance = nan_to_inf(np.abs(actual[part][differs] - target))
             relative = nan_to_inf(distance / np.abs(target))
         diff.n_diff += distance.size
-        diff.n_over_tolerance += int(np.count_nonzero(distance > tolerance.allowance(target, format)))
+        diff.n_over_tolerance += int(np.count_nonzero(distance > tolerance.allowance(target, dtype)))
         diff.max_abs_diff = float(distance.max(initial=diff.max_abs_diff))
         diff.max_rel_diff = float(relative.max(initial=diff.max_rel_diff))
     return diff
@@ -68,7 +68,7 @@ def nan_to_inf(values: Array) -> Array:
 
 
 def digest(values: Array, has_nan: bool = True) -> str:
-    """Of the values in C order as little-endian bytes, with -0 as 0 and all NaNs as one."""
+    """A hash of the values in C order as little-endian bytes, with -0 as 0 and all NaNs as one."""
     hasher, flat = hashlib.sha256(), values.reshape(-1)
     for part in parts(flat.size):
         block = flat[part]

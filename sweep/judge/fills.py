@@ -12,10 +12,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from sweep.judge.dtypes import FORMATS, Format
+from sweep.model.dtypes import DTYPES, Dtype
+from sweep.model.fills import FILLS
 from sweep.model.job import Array
 from sweep.model.kinds import Shape
-from sweep.model.tensors import FILLS
 
 _BLOCK = 2**20
 _LARGEST_CACHED = 2**16
@@ -24,9 +24,9 @@ _NORMAL_SCALE = 5.3867
 _NONFINITE_ROLES = (("input", "grad_output"), ("weight",))  # for an even seed, and for an odd one
 
 
-def largest_integer(format: Format) -> int:
+def largest_integer(dtype: Dtype) -> int:
     """A power of two."""
-    return 1 if format.is_half else 4
+    return 1 if dtype.is_half else 4
 
 
 def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
@@ -41,19 +41,18 @@ def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, se
 
 def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
     assert not FILLS[fill].supplied
-    format = FORMATS[dtype]
     # `nonfinite` is `integers` with a few values replaced.
     base = "integers" if FILLS[fill].thinned or FILLS[fill].sampled else fill
     name = f"{role} {'x'.join(map(str, shape))} {base} {seed}"
     stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
-    values = np.empty(prod(shape), np.float64 if dtype == "float64" else np.float32)
+    values = np.empty(prod(shape), DTYPES[dtype].carrier)
     for start in range(0, values.size, _BLOCK):
         block = values[start : start + _BLOCK]
         bits = stream.random_raw(block.size)
         if base == "integers":
-            block[:] = _integers(bits, largest_integer(format), thinning)
+            block[:] = _integers(bits, largest_integer(DTYPES[dtype]), thinning)
         else:
-            block[:] = 1 if fill == "ones" else format.round(_reals(bits, fill))
+            block[:] = 1 if fill == "ones" else DTYPES[dtype].round(_reals(bits, fill))
     if fill == "nonfinite" and role in _NONFINITE_ROLES[seed % 2] and len(shape) > 1 and values.size:
         _plant_nonfinite(values.reshape(*shape[:2], -1))
     values.flags.writeable = False
@@ -66,7 +65,7 @@ _in_use: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
 
 
 def _integers(bits: Array, largest: int, thinning: int) -> Array:
-    """Never zero unless thinned, so that every term of a sum shows."""
+    """A value is never zero unless thinned, so that every term of a sum shows."""
     # Bit 1 is the sign, the bits above it the magnitude, and those from 17 on decide the thinning.
     low = bits.astype(np.int8)
     values = ((low >> 2 & largest - 1) + 1) * (1 - (low & 2))
@@ -74,7 +73,7 @@ def _integers(bits: Array, largest: int, thinning: int) -> Array:
 
 
 def _plant_nonfinite(values: Array) -> None:
-    """In one channel of one sample, at its two ends, where a read past a neighbour's border lands."""
+    """They go to the two ends of one channel of one sample, where a read past a neighbour's border lands."""
     plane = values[len(values) // 2, 0]
     plane[len(plane) // 2], plane[-1], plane[0] = -np.inf, np.inf, np.nan
 

@@ -6,9 +6,9 @@ from math import frexp
 
 import numpy as np
 
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.stages import step_inputs
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.job import Array, Job
 
 # A smaller change to its input is lost in the rounding of a curve.
@@ -44,7 +44,7 @@ def _gains(job: Job) -> Iterator[float]:
         reached = next(values for step, values in step_inputs(case, job.operands) if step is capped)
         gain = 2.0 ** min(frexp(capped.shows[1])[1] - 1 - frexp(np.abs(reached).max(initial=0))[1], 0)
         if capped.is_curved:
-            gain = max(gain, _LEAST_UNITS * FORMATS[case.dtype].unit)
+            gain = max(gain, _LEAST_UNITS * DTYPES[case.dtype].unit)
         yield gain
     yield -gain
 
@@ -79,10 +79,10 @@ def _with_negated_input(job: Job) -> Job:
     negated = 2 * job.case.zero_point - job.operands["input"]
     return _with(
         job,
-        {"input": np.where(FORMATS[job.case.dtype].round(negated) == negated, negated, job.case.zero_point)},
+        {"input": np.where(DTYPES[job.case.dtype].round(negated) == negated, negated, job.case.zero_point)},
     )
 
 
 def _with(job: Job, changed: dict[str, Array]) -> Job:
-    rounded = {role: FORMATS[job.case.operand(role).dtype].round(one) for role, one in changed.items()}
+    rounded = {role: DTYPES[job.case.operand(role).dtype].round(one) for role, one in changed.items()}
     return replace(job, operands=job.operands | rounded, rerun_of=job.planned)

@@ -24,7 +24,7 @@ from sweep.model.kinds import Shape
 BLOCK_ELEMENTS = 2**19
 
 
-class Geometry(NamedTuple):
+class Windows(NamedTuple):
     wide: Shape
     narrow: Shape
     kernel: Shape
@@ -33,7 +33,7 @@ class Geometry(NamedTuple):
     pads: tuple[tuple[int, int], ...]
 
     @classmethod
-    def of(cls, case: Case) -> "Geometry":
+    def of(cls, case: Case) -> "Windows":
         wide, narrow = case.sides
         return cls(wide, narrow, case.kernel, case.stride, case.dilation, case.pads)
 
@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
 class _Block:
     """Some samples, groups and rows of windows, and the padded patch of the wide tensor under them."""
 
-    def __init__(self, geometry: Geometry, samples: slice, groups: slice, rows: range) -> None:
+    def __init__(self, geometry: Windows, samples: slice, groups: slice, rows: range) -> None:
         self.geometry = geometry
         self.groups = groups
         self.positions = (len(rows), *geometry.narrow[1:])
@@ -98,7 +98,7 @@ class _Block:
 
 
 def _add_up(pairs: Array, dilation: int, stride: int, length: int) -> Array:
-    """From (any, tap, any, position, any) to (any, any, tap * dilation + position * stride, any)."""
+    """Maps (any, tap, any, position, any) to (any, any, tap * dilation + position * stride, any)."""
     outer, inner, layers = dilation, stride, pairs.transpose(1, 3, 0, 2, 4)
     if len(layers) > layers.shape[1]:  # loop over whichever are fewer, taps or positions
         outer, inner, layers = inner, outer, layers.swapaxes(0, 1)
@@ -111,9 +111,7 @@ def _add_up(pairs: Array, dilation: int, stride: int, length: int) -> Array:
 
 
 @lru_cache(maxsize=4)  # a case's maps share them
-def _blocks(
-    geometry: Geometry, batch: int, groups: int, channels: tuple[int, ...], most: int
-) -> list[_Block]:
+def _blocks(geometry: Windows, batch: int, groups: int, channels: tuple[int, ...], most: int) -> list[_Block]:
     narrow_channels, wide_channels = channels
     per_window = narrow_channels + wide_channels * max(prod(geometry.kernel), prod(geometry.stride))
     room = max(1, most // (per_window * prod(geometry.narrow[1:])))
@@ -138,7 +136,7 @@ def _matrices(weight: Array) -> Array:
     return weight.reshape(*weight.shape[:2], -1).astype(np.float64)
 
 
-def gather(wide: Array, weight: Array, geometry: Geometry) -> Array:
+def gather(wide: Array, weight: Array, geometry: Windows) -> Array:
     matrices = _matrices(weight)
     narrow = np.empty((len(wide), *weight.shape[:2], *geometry.narrow))
     for block in _blocks(geometry, len(wide), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
@@ -147,7 +145,7 @@ def gather(wide: Array, weight: Array, geometry: Geometry) -> Array:
     return narrow
 
 
-def scatter(narrow: Array, weight: Array, geometry: Geometry) -> Array:
+def scatter(narrow: Array, weight: Array, geometry: Windows) -> Array:
     matrices = _matrices(weight).swapaxes(1, 2)
     wide = np.zeros((len(narrow), len(weight), weight.shape[2], *geometry.wide))
     for block in _blocks(geometry, len(narrow), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
@@ -155,7 +153,7 @@ def scatter(narrow: Array, weight: Array, geometry: Geometry) -> Array:
     return wide
 
 
-def correlate(wide: Array, narrow: Array, geometry: Geometry) -> Array:
+def correlate(wide: Array, narrow: Array, geometry: Windows) -> Array:
     batch, groups = wide.shape[:2]
     channels = (narrow.shape[2], wide.shape[2])
     weight = np.zeros((groups, channels[0], channels[1] * prod(geometry.kernel)))

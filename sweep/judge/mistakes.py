@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.judge.bounds import bounds_of
-from sweep.judge.dtypes import BFLOAT16, FLOAT32
 from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.model.case import Case
+from sweep.model.dtypes import BFLOAT16, FLOAT32
 from sweep.model.job import Array, count_poison
 from sweep.model.keys import AUTO_PADDINGS
 from sweep.model.kinds import NONE, Shape, chain_of
 from sweep.model.line import why_invalid
+from sweep.model.roles import FACTORS
 from sweep.model.steps import BORDERS, PAD_STEPS, POST_STEPS
-from sweep.model.tensors import FACTORS
 
 # Fewer wrong elements agree with some mistake too often by chance.
 _ENOUGH = 3
@@ -49,7 +49,7 @@ def find_resemblance(actual: Array, expected: Expected, errors: Array, bound: Ar
     for resemblance, guess in _guesses(expected):
         values = guess()
         # A mistake must account for the right elements too, unless it fits many wrong ones.
-        fits = np.abs(actual - values) <= bound + expected.format.unit * np.abs(values)
+        fits = np.abs(actual - values) <= bound + expected.dtype.unit * np.abs(values)
         if fits[errors].all() and (fits.all() or len(np.unique(got)) > 4 * _ENOUGH):
             return resemblance
     if len(np.unique(wanted)) >= _ENOUGH and np.isfinite(got).all():
@@ -65,7 +65,7 @@ def find_resemblance(actual: Array, expected: Expected, errors: Array, bound: Ar
 
 
 def find_reordering(actual: Array, expected: Expected) -> str:
-    """For a result of the wrong shape: the order of axes in which it is right, if there is one."""
+    """The order of axes in which a result of the wrong shape is right, if there is one."""
     if actual.size < _ENOUGH or actual.ndim < 3 or sorted(actual.shape) != sorted(expected.values.shape):
         return ""
     swapped, last = partial(np.swapaxes, axis1=-2, axis2=-1), partial(np.moveaxis, source=1, destination=-1)
@@ -189,7 +189,7 @@ def _narrowings(expected: Expected) -> Iterator[Guess]:
     choices = [factors, (*factors, *addends), *((role,) for role in (*addends, *factors))]
     names = {BFLOAT16.precision: "bfloat16", _TF32_PRECISION: "TF32 or float16", FLOAT32.precision: "float32"}
     for precision, name in names.items():
-        if precision >= expected.format.precision:
+        if precision >= expected.dtype.precision:
             continue
         for cut in (np.rint, np.trunc):
             shorten = partial(_shortened, precision, cut)
@@ -207,7 +207,7 @@ def _shortened(precision: int, cut: Callable[[Array], Array], values: Array) -> 
 
 
 def narrow_by_size(actual: Array, expected: Expected) -> str:
-    """For errors that no single rounding reproduces, such as those of a narrow accumulator."""
+    """Names a precision for errors that no single rounding reproduces, as a narrow accumulator's."""
     error = np.max(np.abs(actual - expected.values) / np.maximum(expected.sums, 1e-30))
     precision = -np.log2(max(error, 1e-30))
     name = "bfloat16" if precision < 10.5 else "TF32 or float16" if precision < 19 else "float32"

@@ -8,8 +8,8 @@ from math import sqrt
 
 import numpy as np
 
-from sweep.judge.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from sweep.judge.reference import Expected
+from sweep.model.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from sweep.model.job import Array
 from sweep.model.notes import Fact, Note
 from sweep.model.text import counted
@@ -56,7 +56,7 @@ def is_past_excusing(actual: Array, expected: Expected) -> bool:
 def unlike_rounding(actual: Array, expected: Expected, close: Array) -> Note | None:
     """For a tensor whose error is too large or too one-sided. `close` is what correct arithmetic may give."""
     errors = _Errors(actual, expected)
-    values, underflow = errors.values, expected.format.smallest_normal
+    values, underflow = errors.values, expected.dtype.smallest_normal
     excess = np.maximum(errors.beyond_noise - close - underflow, 0)
     sizes = np.maximum(np.abs(values), errors.coherence() * expected.spread)
     # Roundings add up like a random walk, except that equal terms are rounded the same way.
@@ -78,15 +78,15 @@ def unlike_rounding(actual: Array, expected: Expected, close: Array) -> Note | N
 
 class _Errors:
     def __init__(self, actual: Array, expected: Expected) -> None:
-        format, self._expected = expected.format, expected
+        dtype, self._expected = expected.dtype, expected
         # Of the narrowest accumulator and the narrowest factors that the dtype may meet.
-        self.unit = FLOAT16.unit if format is FLOAT16 else BFLOAT16.unit
+        self.unit = FLOAT16.unit if dtype is FLOAT16 else BFLOAT16.unit
         # The bounds have judged the infinities.
         finite = np.isfinite(actual)
         self.values = np.where(finite, expected.values, 0)
         self.signed = np.where(finite, actual, 0) - self.values
         scale, flushed = expected.noise(slice(0, actual.size))
-        noise = np.broadcast_to(256 * FLOAT32.unit * scale + flushed + format.smallest_subnormal, actual.size)
+        noise = np.broadcast_to(256 * FLOAT32.unit * scale + flushed + dtype.smallest_subnormal, actual.size)
         self.beyond_noise = np.maximum(np.abs(self.signed) - noise.reshape(actual.shape), 0)
 
     def coherence(self) -> float:
@@ -94,7 +94,7 @@ class _Errors:
         return max(_ratio(_rms(self.values), _rms(self._expected.spread)), 1)
 
     def lost(self, axes: tuple[int, ...] | None, allowed: float) -> Array:
-        """For each stretch along `axes`, its error as a share of its size; 0 where that is `allowed`."""
+        """The error of each stretch along `axes` as a share of its size, or 0 where that is `allowed`."""
         error, size = _rms(self.beyond_noise, axes), _rms(self.values, axes)
         if (error <= allowed * size).all():
             return np.zeros_like(error)

@@ -5,14 +5,15 @@ from math import frexp, gcd, prod
 
 import numpy as np
 
-from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array, largest_integer
 from sweep.judge.quantized import BATCHNORM_GAIN, batchnorm_operand, most_terms, quantized_operands
 from sweep.judge.stages import border_sources
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES, FLOAT16
+from sweep.model.fills import PATTERN_LENGTH
 from sweep.model.job import Array, Job
+from sweep.model.roles import FACTORS
 from sweep.model.steps import BORDERS
-from sweep.model.tensors import FACTORS, PATTERN_LENGTH
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
 _HEADROOM = 0.7
@@ -41,12 +42,13 @@ def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
 
 
 def _enlarged(case: Case, operands: dict[str, Array]) -> Job:
-    """Times a power of two, which keeps every sum exact and brings the longest near the top of the range."""
-    format = FORMATS[case.dtype]
+    """A power of two keeps every sum exact, and brings the longest near the top of the range."""
+    dtype = DTYPES[case.dtype]
     largest_sum = max(_largest_sum(case, tensor) for tensor in case.tensors)
     if case.grad_layout != "expanded":  # thinning has seen to that
-        largest_sum = min(largest_sum, format.whole_numbers)
-    free = format.max_exponent - frexp(largest_sum)[1] - _ROOM_FOR_TRANSFORMS * (format is not FLOAT16)
+        largest_sum = min(largest_sum, dtype.whole_numbers)
+    room = 0 if dtype is FLOAT16 else _ROOM_FOR_TRANSFORMS
+    free = frexp(dtype.largest / 2)[1] - frexp(largest_sum)[1] - room
     gains = dict.fromkeys(("input", "weight", "grad_output"), gain := 2.0 ** max(free // 2, 0))
     factors = gains | dict.fromkeys(case.addends("output"), gain * gain)
     return Job(
@@ -57,7 +59,7 @@ def _enlarged(case: Case, operands: dict[str, Array]) -> Job:
 
 
 def _largest_sum(case: Case, tensor: str) -> float:
-    largest_term: int = largest_integer(FORMATS[case.dtype]) ** len(FACTORS[tensor])
+    largest_term: int = largest_integer(DTYPES[case.dtype]) ** len(FACTORS[tensor])
     return count_terms(case, tensor) * largest_term * (BATCHNORM_GAIN if "mean" in case.roles else 1)
 
 
@@ -65,13 +67,13 @@ def fits_whole(case: Case) -> bool:
     """Whether it plainly needs no thinning: no sum has more terms than the case has elements."""
     if not case.source.thinned:
         return True
-    format = FORMATS[case.dtype]
+    dtype = DTYPES[case.dtype]
     is_plain = not (case.is_quantized or case.post_ops or case.pre in BORDERS)
-    return is_plain and case.elements * largest_integer(format) ** 2 <= format.whole_numbers
+    return is_plain and case.elements * largest_integer(dtype) ** 2 <= dtype.whole_numbers
 
 
 def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
-    """For each role, the n for which one value in n is kept. With `focus`, only that tensor has to fit."""
+    """One value in n is kept, and this gives n by role. With `focus`, only that tensor has to fit."""
     thinning = dict.fromkeys(case.shapes, 1)
     if fits_whole(case):
         return thinning
@@ -79,15 +81,15 @@ def thinning_of(case: Case, focus: str | None = None) -> dict[str, int]:
         return thinning | {"input": 1 << ((count_terms(case, "output") - 1) // most_terms(case)).bit_length()}
     # The weight gradient comes last, as it gains from the thinning of both its factors for the others.
     for tensor in sorted([focus] if focus else case.tensors, key=lambda name: name == "grad_weight"):
-        factors, format = FACTORS[tensor], FORMATS[case.result(tensor).dtype]
+        factors, dtype = FACTORS[tensor], DTYPES[case.result(tensor).dtype]
         largest_sum = _largest_sum(case, tensor)
         # An expanded gradient is one number, which cannot be thinned.
         free = [role for role in factors if case.operand(role).layout != "expanded"]
-        if largest_sum <= format.whole_numbers or not free:
+        if largest_sum <= dtype.whole_numbers or not free:
             continue
         for role in factors:
             largest_sum /= thinning[role]
-        while largest_sum > _HEADROOM * format.whole_numbers:
+        while largest_sum > _HEADROOM * dtype.whole_numbers:
             thinning[free[0]] *= 2
             largest_sum /= 2
     return thinning

@@ -6,14 +6,14 @@ from math import prod
 
 import numpy as np
 
-from sweep.judge.dtypes import FLOAT32, FLOAT64
 from sweep.judge.reference import Expected, one_element_a_plane
 from sweep.judge.sampled import ExpectedAtPlaces
 from sweep.judge.stages import compute
 from sweep.model.caching import once
 from sweep.model.case import Case
+from sweep.model.dtypes import FLOAT32, FLOAT64
 from sweep.model.job import Array, Job
-from sweep.model.tensors import FACTORS
+from sweep.model.roles import FACTORS
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,20 @@ class ExpectedOfOwn(Expected):
         # A user's filters and samples differ in size, and no algorithm carries rounding from one to another.
         planes = np.arange(*part.indices(self.values.size)) // prod(self.values.shape[2:])
         # Only a user's values come near the subnormals, which hardware may flush to zero.
-        smallest = (FLOAT64 if self.format is FLOAT64 else FLOAT32).smallest_normal
+        smallest = (FLOAT64 if self.dtype is FLOAT64 else FLOAT32).smallest_normal
         return self.plane_scales[planes], (self.terms + 1) * np.maximum(
             self.plane_factors[planes], 1
         ) * smallest
 
     @once
     def plane_scales(self) -> Array:
-        """As `scale`, for each plane of the tensor and from only the operands' planes that reach it."""
+        """The `scale` of each plane of the tensor, from only the operands' planes that reach it."""
         products = self._reaching(FACTORS[self.tensor])
         return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale)
 
     @once
     def plane_factors(self) -> Array:
-        """For each plane, at least the largest value of any factor that reaches it."""
+        """Each plane's value is at least the largest of any factor that reaches it."""
         each = (self._reaching([role]) for role in FACTORS[self.tensor])
         factors: Array = np.maximum.reduce(list(map(np.minimum, each, self.largest_factors)))
         return factors

@@ -4,12 +4,11 @@ from math import prod, sqrt
 
 import numpy as np
 
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import fill_array
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES, QUANTIZED_DTYPES
 from sweep.model.job import Array
 from sweep.model.steps import needs_rounding_first
-from sweep.model.tensors import QUANTIZED_DTYPES
 
 # The most by which a batch norm on whole numbers multiplies.
 BATCHNORM_GAIN = 4
@@ -26,7 +25,7 @@ def _draw(case: Case, role: str, fill: str, thinning: int = 1, like: str = "") -
 
 
 def _ones_and_twos(case: Case, role: str, thinning: int = 1) -> Array:
-    """Of either sign."""
+    """The values have either sign."""
     values = _draw(case, role, "integers", thinning)
     halved: Array = np.sign(values) * np.ceil(np.abs(values) / 2)
     return halved
@@ -40,7 +39,7 @@ def batchnorm_operand(case: Case, role: str) -> Array:
         values = np.where(_draw(case, role, "integers") > 0, 3.75, 0.75)
     else:
         values = 2 * _ones_and_twos(case, role)
-    return FORMATS[case.operand(role).dtype].round(values)
+    return DTYPES[case.operand(role).dtype].round(values)
 
 
 def most_terms(case: Case) -> int:
@@ -55,7 +54,7 @@ def most_terms(case: Case) -> int:
 def quantized_operands(case: Case, thinning: int, terms: int) -> dict[str, Array]:
     made = _exact(case, thinning) if case.fill == "integers" else _to_be_rounded(case, terms)
     return {
-        role: FORMATS[dtype].round(np.array(np.broadcast_to(made[role], shape), np.float64, order="C"))
+        role: DTYPES[dtype].round(np.array(np.broadcast_to(made[role], shape), np.float64, order="C"))
         for role, shape, dtype, _ in case.operands
     }
 

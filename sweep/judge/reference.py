@@ -7,18 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from sweep.judge.dtypes import FORMATS, Format
 from sweep.judge.operands import count_terms
 from sweep.judge.stages import along_channels, compute, operands_of, spread_of_terms, sum_of_terms
 from sweep.model.caching import once
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES, Dtype
 from sweep.model.job import Array, Job
 from sweep.model.kinds import Shape
-from sweep.model.tensors import FACTORS
+from sweep.model.roles import FACTORS
 
 
 def one_element_a_plane(case: Case) -> Case:
-    """With one element for each plane: a sample's channel, or a pair of channels in the weight."""
+    """A case with one element for each plane: a sample's channel, or a pair of channels in the weight."""
     channels = ("batch", "in_channels", "out_channels", "groups")
     return Case.of(op=case.op, size=1, kernel=1, **{key: getattr(case, key) for key in channels})
 
@@ -66,8 +66,8 @@ class Expected:
         assert self.is_arbitrary == self.job.case.source.supplied, "the user's own tensors need `expected_of`"
 
     @once
-    def format(self) -> Format:
-        return FORMATS[self.job.case.result(self.tensor).dtype]
+    def dtype(self) -> Dtype:
+        return DTYPES[self.job.case.result(self.tensor).dtype]
 
     @property
     def shape(self) -> Shape:
@@ -95,12 +95,12 @@ class Expected:
         return float(case.fill == "ones" or is_expanded)
 
     def noise(self, part: slice) -> tuple[float | Array, float | Array]:
-        """For some elements: the size of the values whose rounding reaches them, and what may underflow."""
+        """The size of the values whose rounding reaches these elements, and what may underflow."""
         return self.scale, 0
 
     @once
     def operands(self) -> Mapping[str, Array]:
-        """With 0 for each NaN and infinity: what depends on those is judged apart, by `Taint`."""
+        """Each NaN and infinity is 0 here: what depends on those is judged apart, by `Taint`."""
         if not self.has_nonfinite:
             return self.job.operands
         return {role: np.nan_to_num(array, posinf=0, neginf=0) for role, array in self.job.operands.items()}
@@ -115,7 +115,7 @@ class Expected:
 
     @once
     def rounded(self) -> Array:
-        return self.format.round(self.values)
+        return self.dtype.round(self.values)
 
     @once
     def sums(self) -> Array:

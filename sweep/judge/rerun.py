@@ -11,7 +11,7 @@ from sweep.judge.operands import count_terms, make_job, thinning_of
 from sweep.model.case import Case
 from sweep.model.job import Array, Job
 from sweep.model.kinds import Shape
-from sweep.model.tensors import FACTORS
+from sweep.model.roles import FACTORS
 
 # These sum over the samples and the positions, so thinning leaves whole rows and samples out of them.
 SUMMED_OVER_POSITIONS = ("grad_weight", "grad_bias")
@@ -35,7 +35,7 @@ class Rerun:
 
     @classmethod
     def of(cls, case: Case, tensor: str) -> "Rerun | None":
-        """None where the case's own operands are the best there are."""
+        """Returns None where the case's own operands are the best there are."""
         if case.source.sampled:
             return None
         thinning = thinning_of(_on_integers(case), focus=tensor)

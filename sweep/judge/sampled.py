@@ -9,8 +9,8 @@ from sweep.model.caching import once
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.kinds import Shape
+from sweep.model.layouts import lay_out
 from sweep.model.sampled import sampled_places
-from sweep.model.tensors import lay_out
 
 _BLOCK = 2**21
 

@@ -15,7 +15,6 @@ from typing import TypeVar
 import numpy as np
 
 from sweep.judge.bounds import WHOLE_NUMBER_SLACK, bounds_of
-from sweep.judge.dtypes import FLOAT16, FORMATS
 from sweep.judge.fills import fill_array
 from sweep.judge.narrow import is_past_excusing
 from sweep.judge.operands import count_terms, make_job
@@ -24,8 +23,9 @@ from sweep.judge.quantized import SEVEN_BITS
 from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES, FLOAT16, QUANTIZED_DTYPES
 from sweep.model.job import Answer, Array, Computed, Job
-from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
+from sweep.model.roles import FACTORS
 
 # Powers of two change no rounding. The weight's is the milder, as its transform is near underflow in float16.
 _EXACT_SCALES = (1 / 8, 1 / 2)
@@ -72,7 +72,7 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
         return Opinion.UNEXPLAINED
     if is_past_excusing(actual, expected):
         return Opinion.UNEXPLAINED
-    if not fits.all() and expected.format is FLOAT16:
+    if not fits.all() and expected.dtype is FLOAT16:
         errors = yield from _without_overflow(errors, ~aside, expected)
     odd_scales = _ODD_SCALES if fits.all() else np.multiply(_ODD_SCALES, _EXACT_SCALES).tolist()
     if (
@@ -121,19 +121,19 @@ def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> As
     answer = yield question
     if not isinstance(answer, Computed) or answer.changed_operands:
         return np.full(question.values.shape, np.nan)
-    if (answer.values.shape, answer.dtype) != (question.values.shape, question.format.name):
+    if (answer.values.shape, answer.dtype) != (question.values.shape, question.dtype.name):
         return np.full(question.values.shape, np.nan)
     errors: Array = answer.values - question.values
     return errors
 
 
 def _errors_when_scaled(scales: Sequence[float], expected: Expected) -> Asking[Array]:
-    """On the same operands with each factor scaled, and scaled back. NaNs and infinities are left out."""
+    """The errors with each factor scaled, and the result scaled back. NaNs and infinities are left out."""
     case, tensor = expected.job.case, expected.tensor
     by_role = dict(zip(FACTORS[tensor], scales, strict=True))
     by_role |= dict.fromkeys(case.addends(tensor), prod(scales))
     operands = {
-        role: FORMATS[dtype].round(expected.operands[role].astype(np.float64) * by_role.get(role, 1))
+        role: DTYPES[dtype].round(expected.operands[role].astype(np.float64) * by_role.get(role, 1))
         for role, _, dtype, _ in case.operands
     }
     finite = replace(case, fill="integers") if case.source.nonfinite else case

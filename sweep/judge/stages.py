@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from sweep.judge.maps import Geometry, correlate, gather, scatter
+from sweep.judge.maps import Windows, correlate, gather, scatter
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.job import Array
+from sweep.model.roles import FACTORS
 from sweep.model.steps import BORDERS, Step, relu
-from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
 
 Operands = Mapping[str, Array]
 
@@ -88,7 +89,7 @@ def _with_bias(case: Case, convolved: Array, operands: Operands) -> Array:
 
 
 def _stored(values: Array, operands: Operands) -> Array:
-    """From real values to stored ones, not yet rounded."""
+    """The stored values that stand for real ones, not yet rounded."""
     stored: Array = values / operands["output_scale"].item() + operands["output_zero_point"].item()
     return stored
 
@@ -116,11 +117,11 @@ def _convolution(case: Case, operands: Operands, tensor: str) -> Array:
         return _with_border(case, operands, tensor)
     if tensor == "grad_weight":
         wide_first = ("grad_output", "input") if case.transposed else ("input", "grad_output")
-        values = correlate(*_in_groups(case, operands, *wide_first), Geometry.of(case))
+        values = correlate(*_in_groups(case, operands, *wide_first), Windows.of(case))
     else:
         spreads_windows = (tensor == "output") == case.transposed
         factors = _in_groups(case, operands, *FACTORS[tensor])
-        values = (scatter if spreads_windows else gather)(*factors, Geometry.of(case))
+        values = (scatter if spreads_windows else gather)(*factors, Windows.of(case))
     return values.reshape(case.result(tensor).shape)
 
 
@@ -134,7 +135,7 @@ def _with_border(case: Case, operands: Operands, tensor: str) -> Array:
 
 
 def border_sources(case: Case) -> list[Array]:
-    """For each axis of the padded input, the place in the input that each of its values comes from."""
+    """The place in the input that each value of the padded input comes from, on each axis."""
     axes = zip(case.size, case.pads, strict=True)
     return [BORDERS[case.pre].source(np.arange(-before, n + after), n) for n, (before, after) in axes]
 

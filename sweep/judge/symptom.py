@@ -34,14 +34,14 @@ class Symptom:
 
 
 def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom | None:
-    """None where the values are right, or their shape is not."""
+    """Returns None where the values are right, or their shape is not."""
     if actual.shape != expected.values.shape or not actual.size or expected.job.case.source.sampled:
         return None
     bounds = bounds_of(expected, slice(0, actual.size))
     close, narrow = (bound.reshape(actual.shape) for bound in (bounds.close, bounds.narrow))
     with np.errstate(all="ignore"):
         distance = np.where(actual == expected.rounded, 0, np.abs(actual - expected.values))
-        limit = tolerance.allowance(expected.rounded, expected.format) if tolerance.decides else close
+        limit = tolerance.allowance(expected.rounded, expected.dtype) if tolerance.decides else close
         errors = ~(distance <= limit)
         if expected.has_nonfinite:
             finite = np.isfinite(actual)

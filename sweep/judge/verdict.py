@@ -8,15 +8,15 @@ import numpy as np
 
 from sweep.judge.bounds import Scan, bounds_of, is_decisive, scan_errors
 from sweep.judge.diff import Diff, Tolerance, compare, digest
-from sweep.judge.dtypes import BFLOAT16, FLOAT32, FORMATS
 from sweep.judge.mistakes import find_reordering
 from sweep.judge.narrow import lost_digits, unlike_rounding
 from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
+from sweep.model.dtypes import BFLOAT16, DTYPES, FLOAT32, QUANTIZED_DTYPES
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
 from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
-from sweep.model.tensors import FACTORS, QUANTIZED_DTYPES
+from sweep.model.roles import FACTORS
 from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
@@ -64,13 +64,13 @@ def _doubted(verdict: Verdict, doubt: Fact | None) -> Verdict:
 
 def _never_written(actual: Array, expected: Expected) -> int:
     # PyTorch rounds any NaN to bfloat16 as the very bits that fresh memory is filled with.
-    return 0 if expected.has_nonfinite and expected.format is BFLOAT16 else count_poison(actual)
+    return 0 if expected.has_nonfinite and expected.dtype is BFLOAT16 else count_poison(actual)
 
 
 def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
     return (
-        answer.dtype == expected.format.name
+        answer.dtype == expected.dtype.name
         and not (
             answer.changed_operands or answer.overwrote or expected.has_nonfinite or _overflows(expected)
         )
@@ -83,12 +83,12 @@ def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
     """Whether a tensor with this status fails the run."""
     if status is not Status.IMPRECISE:
         return status in ALWAYS_FAILING
-    is_narrow = FORMATS[dtype].is_half or dtype in QUANTIZED_DTYPES
+    is_narrow = DTYPES[dtype].is_half or dtype in QUANTIZED_DTYPES
     return strict or not (is_narrow or (dtype == FLOAT32.name and device.narrow_float32))
 
 
 def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
-    shape, dtype = expected.shape, expected.format.name
+    shape, dtype = expected.shape, expected.dtype.name
     if answer.values.shape != shape:
         notes = [Fact.WRONG_SHAPE(actual=list(answer.values.shape), expected=list(shape))]
         if order := find_reordering(answer.values, expected):
@@ -109,14 +109,14 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     if not _overflows(expected):
         return _judge_errors(actual, expected, tolerance)
     # A device may give an infinity, a NaN or the largest number. It answers for the other elements.
-    format, past = expected.format, ~np.isfinite(expected.rounded)
-    in_range = np.abs(actual) < format.largest
+    dtype, past = expected.dtype, ~np.isfinite(expected.rounded)
+    in_range = np.abs(actual) < dtype.largest
     verdict = _judge_errors(np.where(in_range, actual, expected.rounded), expected, tolerance)
     note = Fact.LAYER_OVERFLOWS(
-        dtype=format.name,
+        dtype=dtype.name,
         count=int(np.count_nonzero(past)),
         total=past.size,
-        largest=format.largest,
+        largest=dtype.largest,
         reached=np.abs(expected.values[past]).max(),
     )
     if verdict.status is Status.WRONG:
@@ -169,7 +169,7 @@ def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, An
 
 
 def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
-    diff = compare(actual, expected.rounded, tolerance, expected.format)
+    diff = compare(actual, expected.rounded, tolerance, expected.dtype)
     if not diff.n_diff:
         return _exact(expected, actual)
 
@@ -203,7 +203,7 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
 
 
 def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:
-    """For a tensor within its bounds. Those are tight enough for exact sums and for int8."""
+    """The tensor lies within its bounds, which are tight enough for exact sums and for int8."""
     if scan.overflows:
         return Fact.OVERFLOW(elements=scan.overflows)
     if is_decisive(expected) or expected.job.case.is_quantized:

@@ -14,11 +14,11 @@ import numpy as np
 from sweep.devices import registry
 from sweep.devices.base import Device
 from sweep.devices.spec import BACKWARD, DeviceSpec
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.stages import compute
 from sweep.model.case import Case, keys_of_aten_call
+from sweep.model.dtypes import DTYPES
 from sweep.model.line import why_invalid
-from sweep.model.tensors import ATEN_GRADIENTS
+from sweep.model.roles import ATEN_GRADIENTS
 
 
 class Corrected(DeviceSpec):
@@ -66,7 +66,7 @@ def _results(operands: dict[str, Any], geometry: Sequence[Any], tensors: Sequenc
     results = []
     for name in tensors:
         with np.errstate(all="ignore"):
-            values = FORMATS[case.dtype].round(compute(case, arrays, name))
+            values = DTYPES[case.dtype].round(compute(case, arrays, name))
         result = as_tensor(np.ascontiguousarray(values)).to(x.dtype, copy=True)
         results.append(result if name == "grad_bias" else _laid_out(result, x, w, path))
     return results

@@ -41,7 +41,7 @@ class KnownFailures:
         self._tried: dict[tuple[str, int, int], list[Checked]] = {}
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        """As `Supervisor.run`, but a case that may corrupt its process gets one of its own."""
+        """It works as `Supervisor.run` does, but a case that may corrupt its process gets one of its own."""
         alone = [self._runs_alone(job.planned) for job in jobs]
         together = [job for job, own in zip(jobs, alone, strict=True) if not own]
         others = iter(self._device.run(together, self._may_fault))
@@ -117,7 +117,8 @@ class KnownFailures:
     def _is_cured(self, failure: Checked, rule: KnownRule) -> bool:
         spec = self._spec
         cures: list[DeviceSpec] = [Corrected(**vars(spec))] if rule.in_library and spec.runs_own_code else []
-        cures += [spec.with_option(rule.cured_by)] if rule.cured_by else []
+        if rule.cured_by:
+            cures.append(spec.with_option(rule.cured_by))
         if not all(self._always_passes(cure, failure) for cure in cures):
             return False
         # A fresh process alone would cure a stale cache, so the uncured device must fail in one too.

@@ -174,7 +174,7 @@ def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
 
 
 def _names(written: str, spec: DeviceSpec) -> bool:
-    """By the label, or by the device with any of its options, defaults included."""
+    """A rule names a label, or a device with any of its options, defaults included."""
     name, *items = (item.strip() for item in written.split(","))
     own, *given = spec.argument.split(",")
     names = {_ANY_DEVICE, own, re.sub(r":\d+$", "", own)}

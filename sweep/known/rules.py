@@ -16,7 +16,7 @@ from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.known_rule import KnownRule
 from sweep.model.line import parse_line
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import ALWAYS_FAILING, Status
 from sweep.model.versions import read_condition
 

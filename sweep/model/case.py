@@ -9,20 +9,12 @@ from operator import attrgetter
 from typing import Any
 
 from sweep.model.caching import once
-from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS, KeyValues
+from sweep.model.fills import FILLS, Fill
+from sweep.model.geometry import Geometry
+from sweep.model.keys import AXIS_KEYS, DEFAULTS, FOLLOWERS, KEYS, RANKS
 from sweep.model.kinds import NONE, Shape, axis_names, chain_of, links_of
+from sweep.model.roles import DECIDING_KEYS, OPERANDS, PLAIN_ROLES, RESULTS, Tensor, tensors_for
 from sweep.model.steps import POST_STEPS, Step
-from sweep.model.tensors import (
-    DECIDING_KEYS,
-    FILLS,
-    OPERANDS,
-    PLAIN_ROLES,
-    QUANTIZED_DTYPES,
-    RESULTS,
-    Fill,
-    Tensor,
-    tensors_for,
-)
 
 _SIDES = {"padding": 0, "padding_after": 1}
 _PLAIN = dict.fromkeys(PLAIN_ROLES)
@@ -37,7 +29,7 @@ _values_with_features = attrgetter(*(key.name for key in _KEYS_WITH_FEATURES))
 
 
 @dataclass(frozen=True, init=False)
-class Case(KeyValues):
+class Case(Geometry):
     """The arguments of one convolution, with PyTorch's meaning. Axis keys hold one number for each axis."""
 
     def __init__(self, **values: Any) -> None:
@@ -72,10 +64,6 @@ class Case(KeyValues):
         return _features(_values_with_features(self))
 
     @property
-    def is_quantized(self) -> bool:
-        return self.dtype in QUANTIZED_DTYPES
-
-    @property
     def post_ops(self) -> tuple[str, ...]:
         return links_of(self.post)
 
@@ -106,58 +94,12 @@ class Case(KeyValues):
 
     @property
     def spelt_out(self) -> "Case":
-        """With its padding as numbers."""
+        """The same case with its padding as numbers."""
         return replace(self, **{key: self.numbers(key) for key in _SIDES})
 
     @once
     def id(self) -> str:
         return hashlib.sha256(self.line.encode()).hexdigest()[:16]
-
-    @once
-    def rank(self) -> int:
-        return RANKS[self.op]
-
-    @once
-    def transposed(self) -> bool:
-        return self.op.startswith("conv_transpose")
-
-    @property
-    def padding_mode(self) -> str:
-        return self.padding if isinstance(self.padding, str) else "explicit"
-
-    @property
-    def reach(self) -> Shape:
-        """The length that the dilated kernel spans."""
-        return _reach(self.kernel, self.dilation)
-
-    @once
-    def pads(self) -> tuple[tuple[int, int], ...]:
-        """The padding before and after, for each axis. `same` puts an odd one out at the end."""
-        if self.padding == "same":
-            return tuple(((reach - 1) // 2, reach // 2) for reach in self.reach)
-        if self.padding in AUTO_PADDINGS:
-            # As in ONNX: the output is the input's size over the stride, or times it for a transposed op.
-            axes = zip(self.size, self.reach, self.stride, strict=True)
-            totals = [reach - s if self.transposed else max(reach - (n % s or s), 0) for n, reach, s in axes]
-            is_lower = self.padding == "same_lower"
-            return tuple(((total + is_lower) // 2, (total + 1 - is_lower) // 2) for total in totals)
-        if isinstance(self.padding, str):
-            return ((0, 0),) * self.rank
-        return tuple(zip(self.padding, self.padding_after or self.padding, strict=True))
-
-    @property
-    def sides(self) -> tuple[Shape, Shape]:
-        """The size of the tensor that windows slide over, and of the one with an element for each window."""
-        return (self.output_size, self.size) if self.transposed else (self.size, self.output_size)
-
-    @property
-    def leading_pads(self) -> Shape:
-        return next(zip(*self.pads, strict=True))
-
-    @once
-    def output_size(self) -> Shape:
-        length = _transposed_length if self.transposed else _output_length
-        return tuple(map(length, self.size, self.reach, self.stride, self.pads, self.output_padding))
 
     @once
     def shapes(self) -> dict[str, Shape]:
@@ -239,19 +181,6 @@ def _flat_names(rank: int) -> tuple[str, ...]:
     return "padding_mode", *_PLAIN_KEYS, *per_axis
 
 
-@lru_cache(maxsize=1024)
-def _reach(kernel: Shape, dilation: Shape) -> Shape:
-    return tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
-
-
-def _output_length(length: int, reach: int, stride: int, pads: tuple[int, int], _: int) -> int:
-    return (length + pads[0] + pads[1] - reach) // stride + 1
-
-
-def _transposed_length(length: int, reach: int, stride: int, pads: tuple[int, int], extra: int) -> int:
-    return (length - 1) * stride + reach - pads[0] - pads[1] + extra
-
-
 def _padded_length(length: int, pads: tuple[int, int]) -> int:
     return length + max(pads[0], 0) + max(pads[1], 0)
 
@@ -268,7 +197,7 @@ def _word(key: str, value: Any) -> str:
 
 
 def keys_of_aten_call(x_shape: Shape, w_shape: Shape, *geometry: Any) -> dict[str, Any]:
-    """From the arguments after the operands in `aten.convolution`, where one number may serve all axes."""
+    """`geometry` follows the operands in `aten.convolution`, where one number may serve all axes."""
     stride, padding, dilation, transposed, extra, groups = geometry
     batch, channels, *size = x_shape
     axes = {

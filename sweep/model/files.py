@@ -20,13 +20,13 @@ _LONGEST_LINE = 2**20
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With `~` as the home folder. Like a shell, and unlike pathlib, it leaves `~$layers.xlsx` alone."""
+    """`~` is the home folder. Like a shell, and unlike pathlib, it leaves `~$layers.xlsx` alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
-    """Unzipped, if it is gzipped."""
+    """A gzipped file is unzipped."""
     try:
         with path.open("rb") as raw:
             yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
@@ -38,8 +38,9 @@ def open_bytes(path: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
+    """Every reader of text uses this. It takes UTF-8, and the UTF-16 that PowerShell and Excel write."""
     with open_bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding_of(file.peek(4)), errors="surrogateescape")
+        yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="surrogateescape")
 
 
 def lines_of(file: TextIO) -> Iterator[str]:
@@ -47,15 +48,10 @@ def lines_of(file: TextIO) -> Iterator[str]:
     return iter(partial(file.readline, _LONGEST_LINE), "")
 
 
-def encoding_of(data: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell's `>` and Excel's "Unicode text" write."""
-    return json.detect_encoding(data)
-
-
 def find_header(
     lines: Iterable[str], is_header: Callable[[list[str]], bool]
 ) -> tuple[int, str, list[str]] | None:
-    """In a table of text: how many lines come before its header, its delimiter, and the header's cells."""
+    """How many lines come before a table's header, its delimiter, and the header's cells."""
     for (number, line), delimiter in itertools.product(enumerate(lines), ",;\t|"):
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         if is_header(cells):

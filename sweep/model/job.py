@@ -92,7 +92,7 @@ NO_GRADIENTS = NoResult(
 
 
 def undeclared(reason: str, cure: str) -> NoResult:
-    """For a tensor that was asked for and that no stated limit excuses. It makes the run incomplete."""
+    """The answer for a tensor that no stated limit excuses, which makes the run incomplete."""
     return NoResult(Status.UNSUPPORTED, f"{reason}; {cure}", UNDECLARED)
 
 
@@ -130,6 +130,6 @@ class DeviceInfo:
 
 
 def count_poison(values: Array) -> int:
-    """By the first two bytes, which are all that a half type leaves when it is widened."""
+    """It goes by the first two bytes, which are all that a half type leaves when it is widened."""
     bits = values[np.isnan(values)].view(f"u{values.itemsize}")
     return int(np.count_nonzero(bits >> (8 * values.itemsize - 16) == POISON_BYTE * 0x101))

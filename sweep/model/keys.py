@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from sweep.model.dtypes import FLOAT_DTYPES, QUANTIZED_DTYPES
+from sweep.model.fills import FILLS
 from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, Kind, PerAxis, Shape, axis_names, links_of
+from sweep.model.layouts import LAYOUTS
 from sweep.model.steps import BORDERS, FUSED_STEPS, PAD_STEPS, POST_STEPS
-from sweep.model.tensors import FILLS, FLOAT_DTYPES, LAYOUTS, QUANTIZED_DTYPES
 
 RANKS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (1, 2, 3)}
 AUTO_PADDINGS = ("same_upper", "same_lower")

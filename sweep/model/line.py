@@ -7,11 +7,12 @@ from operator import attrgetter
 from typing import Any
 
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, DEFAULTS, KEYS, ONE_AXIS_KEYS, OWN_DATA, read_value
 from sweep.model.kinds import Count, PerAxis, axis_names
+from sweep.model.roles import is_forward_only
 from sweep.model.steps import BORDERS, PAD_STEPS, needs_rounding_first
-from sweep.model.tensors import QUANTIZED_DTYPES, is_forward_only
 
 EXAMPLE = "conv2d size=8 kernel=3"
 _NUMERIC = [name for kind in (PerAxis, Count) for name, key in KEYS.items() if isinstance(key.kind, kind)]
@@ -143,5 +144,5 @@ def parse_line(line: str) -> Case:
 
 
 def needs_own_tensors(lines: str) -> bool:
-    """For text that may have been edited, and so need not be valid."""
+    """The text may have been edited, and so need not be valid."""
     return f"fill={OWN_DATA}" in lines.split()

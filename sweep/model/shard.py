@@ -4,12 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
-from sweep.model.case import Case
 from sweep.model.errors import BadInput
 
 # Neighbours share operands and compiled graphs, but one long stretch could hold all the slow cases.
 _LONGEST_STRETCH = 128
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Shard:
                     yield range(start, start + length)
                 start += length
 
-    def take(self, cases: Iterable[Case], total: int) -> Iterator[Case]:
+    def take(self, cases: Iterable[Item], total: int) -> Iterator[Item]:
         numbered = enumerate(cases)
         for wanted in self.numbers(total):
             yield next(case for number, case in numbered if number == wanted)

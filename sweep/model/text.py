@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def without_folders(text: str, files: Iterable[object] = ()) -> str:
-    """For text that is to be published: each absolute path is cut to its last name.
+    """Each absolute path is cut to its last name, so that the text can be published.
 
     A space ends a path, except within the folders of `files`, of the working directory and of Python.
     """
@@ -42,7 +42,7 @@ def one_line(text: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that 100% means all."""
+    """It rounds down, so that 100% means all."""
     return "under 1%" if 0 < share < 0.01 else f"{int(100 * share + 1e-9)}%"
 
 

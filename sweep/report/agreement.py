@@ -16,7 +16,7 @@ UNMEASURED_LEGEND = (
 
 
 def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[list[str]]:
-    """For each pair a row for all its results, then one for each op, tensor and dtype, the worst first.
+    """Each pair gets a row for all its results, then one for each op, tensor and dtype, the worst first.
 
     With `most_kinds`, only so many of those, and none whose results are all identical.
     """

@@ -58,7 +58,9 @@ def _table(rows: Rows) -> list[str]:
     head, *body = (f"  {line}" for line in format_table([list(used), *cells], left))
     lines, said = [head], [(row["device"], row["message"]) for row in rows]
     for line, own, following in zip(body, said, [*said[1:], None], strict=True):
-        lines += [line, *([textwrap.indent(own[1], "      ")] if own[1] and own != following else [])]
+        lines.append(line)
+        if own[1] and own != following:
+            lines.append(textwrap.indent(own[1], "      "))
     return lines
 
 

@@ -53,7 +53,7 @@ class DiffSummary:
     def agreements(self) -> agreement.Agreements:
         """Only two devices of one run have been measured against each other."""
         results = self.comparison.new
-        return agreement.agreements(results, [self._labels]) if self.comparison.old is results else {}
+        return agreement.agreements(results, self._labels) if self.comparison.old is results else {}
 
     @property
     def _labels(self) -> tuple[str, str]:

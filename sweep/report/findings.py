@@ -38,7 +38,8 @@ def _finding(finding: Finding, folder: RunFolder) -> list[str]:
         facts.append(("", f"in the run, it covers {finding.rule_on_run}"))
     if finding.rule_on_new_cases:
         facts.append(("", f"of new cases near the rule's edge, {finding.rule_on_new_cases}"))
-    facts += [("layers", some_layers(finding.layers))] if finding.layers else []
+    if finding.layers:
+        facts.append(("layers", some_layers(finding.layers)))
     facts.append(("smallest", finding.minimal_case))
     facts += [("after", line) for line in finding.after]
     facts.append(("symptom", shorten(finding.symptom, _LONGEST_SYMPTOM)))

@@ -79,7 +79,7 @@ class Overview:
 
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
-        """Those of `sweep explain`, each with the `command` for its smallest case."""
+        """The findings of `sweep explain`, each with the `command` for its smallest case."""
         findings = read_findings(self.results.folder, self.results.labels) if self.results.folder else []
         rows = [asdict(one) | {"case": one.minimal_case} for one in findings]
         return [row | {"command": case_command(row, self.results.manifest)} for row in rows]

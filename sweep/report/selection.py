@@ -9,7 +9,7 @@ import pyarrow as pa
 from sweep.cases.expression import Expression
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.keys import PER_AXIS
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.query import (
     GROUP_FIGURES,

@@ -165,10 +165,10 @@ class Summary:
 
     @cached_property
     def agreements(self) -> agreement.Agreements:
-        return agreement.agreements(self.rows, agreement.all_pairs(self.tallies))
+        return agreement.agreements(self.rows, list(self.tallies))
 
     def _against(self) -> list[str]:
-        """As much as fits the screen."""
+        """The comparison of the devices, as far as it fits the screen."""
         if not (found := {pair: kinds for pair, kinds in self.agreements.items() if kinds}):
             return []
         shown = dict(itertools.islice(found.items(), _SHOWN_PAIRS))
@@ -289,7 +289,7 @@ def how_much_was_checked(manifest: Manifest, ledger: Ledger) -> str:
 
 
 def tensors_checked(by_device: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
-    """In all, and then for each device that checked much less than its own."""
+    """The share of all devices, and then that of each device that checked much less than its own."""
     counts = {
         label: (one["checked"], sum(one.get(part, 0) for part in _PARTS) - one["forward_only"])
         for label, one in by_device.items()

@@ -81,7 +81,7 @@ class Checker:
         verdict = verdict._replace(
             device=self.label,
             platform=self.info.platform,
-            failed=fails(verdict.status, expected.format.name, self.info, self.setup.strict),
+            failed=fails(verdict.status, expected.dtype.name, self.info, self.setup.strict),
             kernel=next(filter(None, kernels), None),
         )
         if outcome.note and not outcome.fault:
@@ -157,7 +157,7 @@ class Checker:
         return checked.revised(
             status=Status.IMPRECISE,
             cause=WINOGRAD,
-            failed=fails(Status.IMPRECISE, expected.format.name, self.info, self.setup.strict),
+            failed=fails(Status.IMPRECISE, expected.dtype.name, self.info, self.setup.strict),
             weak=weak,
             notes=tuple(_notes_after_acquittal(checked, expected, weak)),
         )

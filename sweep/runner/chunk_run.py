@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sweep.judge.diff import compare
-from sweep.judge.dtypes import FORMATS
 from sweep.model.chunk_result import ChunkResult
+from sweep.model.dtypes import DTYPES
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.notes import Fact
 from sweep.model.verdict import Verdict
@@ -94,7 +94,7 @@ class ChunkRun:
         if case.source.nonfinite or case.source.supplied:
             # Correct kernels may differ in which non-finite value they give.
             first, second = (np.where(np.isfinite(one), one, np.nan) for one in (first, second))
-        diff = compare(first, second, self._setup.tolerance, FORMATS[case.result(verdict.tensor).dtype])
+        diff = compare(first, second, self._setup.tolerance, DTYPES[case.result(verdict.tensor).dtype])
         return {
             "baseline": self._states.baseline,
             "baseline_n_diff": diff.n_diff,

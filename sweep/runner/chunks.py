@@ -103,7 +103,7 @@ def _case_of(pair: list[Numbered]) -> Case:
 
 
 def _by_channels(pair: list[Numbered]) -> Any:
-    """Then by the output before the kernel and the input, as a grid has far more shapes of output."""
+    """The output sorts before the kernel and the input, as a grid has far more shapes of output."""
     case = _case_of(pair)
     channels = (case.batch, case.in_channels, case.out_channels, case.groups)
     return case.dtype, case.fill, case.seed, case.op, channels, case.output_size, case.kernel, case.size

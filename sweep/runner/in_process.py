@@ -18,7 +18,7 @@ from sweep.runner.orders import LaneSetup
 from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.process import DeviceProcess
 from sweep.runner.site import Found, Site, Team
-from sweep.runner.worker import refusal_of, replies
+from sweep.runner.worker import refusal_of
 
 
 class OwnProcess(DeviceProcess):
@@ -59,7 +59,7 @@ class OwnProcess(DeviceProcess):
             answers: list[dict[str, Answer]] = [{} for _ in pack]
             try:
                 # On copies, as a worker would get, since the reference shares these arrays.
-                for index, some in replies(self._device, pickle.loads(wire.dumps(list(pack)))):
+                for index, some in self._device.replies(pickle.loads(wire.dumps(list(pack)))):
                     answers[index].update(some)
             except bdb.BdbQuit:
                 raise KeyboardInterrupt from None

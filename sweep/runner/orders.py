@@ -57,7 +57,7 @@ class LaneSetup:
 
     devices: list[DeviceSpec]
     environment: dict[str, str]
-    landmarks: list[Case] = field(default_factory=list)
+    spot_checks: list[Case] = field(default_factory=list)
     limits: TimeLimits = field(default_factory=TimeLimits)
     tolerance: Tolerance = field(default_factory=Tolerance)
     strict: bool = False
@@ -70,7 +70,7 @@ class LaneSetup:
 
 @dataclass(frozen=True)
 class DeviceStates:
-    """Told with every chunk: what the run as a whole knows of its devices, by label."""
+    """What the run as a whole knows of its devices, by label. It goes with every chunk."""
 
     infos: dict[str, DeviceInfo]
     baseline: str

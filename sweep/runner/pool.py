@@ -97,7 +97,7 @@ class Pool:
                 _take(task, reply, schedule, states)
 
     def _feed(self, team: Team, schedule: _Schedule, states: DeviceStates) -> None:
-        reason = self._site.why_deserted(team)
+        reason = self._site.why_no_more_lanes(team)
         if reason:
             for label in team:
                 states.lost.setdefault(label, str(reason))

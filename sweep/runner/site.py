@@ -24,7 +24,7 @@ Found = dict[str, DeviceInfo | SweepError]
 
 @dataclass(frozen=True)
 class Death:
-    """In the place of a lane's reply."""
+    """It stands in the place of a lane's reply."""
 
     how: str
 
@@ -37,7 +37,7 @@ class Demand:
     largest_elements: int = 0
 
     def lanes(self, infos: Collection[DeviceInfo | None], cores: int, memory: int) -> int:
-        """By default one for each core, as far as memory goes; never more than a device allows."""
+        """Each core gets one by default, as far as memory goes and as the devices allow."""
         workers = (
             _BYTES_AN_ACCELERATOR if one and one.platform != "cpu" else _BYTES_A_DEVICE for one in infos
         )
@@ -72,7 +72,7 @@ class Site(ABC):
     def replies(self) -> list[tuple[object, object]]:
         """Wait for news, and give the tickets that have a reply or a Death, perhaps none."""
 
-    def why_deserted(self, team: Team) -> str | None:
+    def why_no_more_lanes(self, team: Team) -> str | None:
         """Why the team will get no more lanes, if that is so."""
         return None
 

@@ -74,7 +74,7 @@ class Supervisor(PackRunner):
         return outcome
 
     def run_apart(self, job: Job, limit: float | None = None) -> Outcome | None:
-        """In a process that runs nothing before it and nothing after it. None if the device is lost."""
+        """The job gets a process that runs nothing else. Returns None if the device is lost."""
         try:
             return None if self.lost else run_alone(self.process, job, limit)
         except SweepError as error:
@@ -132,7 +132,7 @@ class Supervisor(PackRunner):
             return
         faults: list[Fault] = []
         self._strikes = 0
-        for case in _far_apart_first(self._setup.landmarks):
+        for case in _far_apart_first(self._setup.spot_checks):
             outcome = self._recorded(run_alone(self.process, self._setup.source(case)))
             if self.has_answered:
                 return

@@ -21,7 +21,7 @@ PACK_DONE = "done"
 
 
 def flatten(values: Array) -> tuple[Any, str, tuple[int, ...]]:
-    """As plain bytes: quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2."""
+    """Plain bytes are quicker than NumPy's own way for small arrays, and the same in NumPy 1 and 2."""
     data = np.ascontiguousarray(values).data
     # Either arrives as a bytearray. A read-only buffer would arrive read-only, which torch warns of.
     buffer = bytearray(data) if data.readonly or not values.size else pickle.PickleBuffer(data)
@@ -48,7 +48,7 @@ def send(connection: Connection, message: object) -> None:
 
 
 def send_plain(connection: Connection, message: object) -> None:
-    """For a message without arrays."""
+    """The message must hold no arrays."""
     send_pickle(connection, pickle.dumps(message, 5))
 
 

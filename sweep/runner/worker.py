@@ -12,26 +12,25 @@ import platform
 import resource
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 import numpy as np
 
-from sweep.devices.base import Device, Reply, Suspicion, Unavailable
+from sweep.devices.base import Device, Suspicion, Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import describe, failure_of
 from sweep.model.errors import SweepError
-from sweep.model.job import DeviceInfo, Job, NoResult
-from sweep.model.verdict import Status
+from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
 from sweep.runner.wire import PACK_DONE, Raised, Suspected, encode
 
 
 def main(control: Connection) -> None:
-    """For each connection that the lane hands over: fork, then tell the worker's pid and its exit code."""
+    """Forks a worker for each connection that the lane hands over, and tells its pid and its exit code."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(control.fileno(), False)
     spec = wire.receive(control)
@@ -100,24 +99,10 @@ def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bo
     """Runs the packs up to the first exception. Returns whether the process is still fit for use."""
     for pack in packs:
         try:
-            for reply in replies(device, pack):
+            for reply in device.replies(pack):
                 wire.send_plain(connection, encode(reply))
         except BaseException as error:
             wire.send(connection, raised := Raised(failure_of(error), device.survives(error)))
             return raised.survived
         wire.send_plain(connection, PACK_DONE)
     return True
-
-
-def replies(device: Device, pack: list[Job]) -> Iterator[Reply]:
-    """A device would ignore a feature that it does not know of, so it never sees such a case."""
-    places = []
-    for index, job in enumerate(pack):
-        if unknown := ", ".join(sorted(job.case.features - frozenset(device.case_features))):
-            answer = NoResult(Status.UNSUPPORTED, f"the device does not take cases with {unknown}")
-            yield index, dict.fromkeys(job.case.tensors, answer)
-        else:
-            places.append(index)
-    if places:
-        for index, answers in device.run([pack[place] for place in places]):
-            yield places[index], answers

@@ -123,8 +123,8 @@ def execute(
         check_same_cases(request)
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
     display = Progress(progress)
-    landmarks = request.plan.landmarks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
-    setup = replace(lane_setup(request.devices, request.settings), landmarks=landmarks, verbose=verbose)
+    spot_checks = request.plan.spot_checks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
+    setup = replace(lane_setup(request.devices, request.settings), spot_checks=spot_checks, verbose=verbose)
     if arrays := request.config.source.data:
         setup = replace(setup, source=OwnTensors(arrays))
     elif files := request.config.source.files:
@@ -146,7 +146,7 @@ def execute(
             display.say(
                 f"no device of this run has the name, options and versions of the rule {quote(rule.reason)}"
             )
-        known.expectations(request.plan.landmarks)  # a rule that cannot be evaluated fails before any work
+        known.expectations(request.plan.spot_checks)  # a rule that cannot be evaluated fails before any work
         folder = request.folder or new_folder(request.config.source.name)
         with locked(folder):
             # Check again under the lock, as another run may have used the folder while the devices started.

@@ -23,7 +23,7 @@ def read_line(line: str) -> Case:
 
 
 def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tuple[Case, Request, list[str]]:
-    """With the case, and notes on its data."""
+    """The case, the request, and notes on its data."""
     if data is None:
         case = read_line(line)
         request = make_request(Source("case", " ".join(line.split())), options)
@@ -41,7 +41,7 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
 
 
 def in_own_process(request: Request) -> Request:
-    """Without the variant that `with_tf32` adds, since a process holds one set of switches."""
+    """It drops the variant that `with_tf32` adds, since a process holds one set of switches."""
     named = parse_devices(request.settings.devices, results=request.config.source.results)
     if len([spec for spec in named if spec.back_end != STORED]) != 1:
         raise BadInput("--in-process runs one device; name it with -d")

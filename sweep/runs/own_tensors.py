@@ -14,15 +14,15 @@ import numpy as np
 
 from sweep.cases.config import UNSAVED, Config, Source
 from sweep.cases.plan import MAX_CASE_ELEMENTS
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.quantized import by_filter
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES, FLOAT_DTYPES, QUANTIZED_DTYPES
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import Array, Job
 from sweep.model.keys import KEYS, OWN_DATA
 from sweep.model.layers import layers_text, with_layers
 from sweep.model.line import parse_line, read_keys
-from sweep.model.tensors import FLOAT_DTYPES, OPERANDS, PLAIN_ROLES, QUANTIZED_DTYPES, TENSORS
+from sweep.model.roles import OPERANDS, PLAIN_ROLES, TENSORS
 from sweep.model.text import counted
 
 _USUAL_NAMES = (*PLAIN_ROLES, *TENSORS, "case")
@@ -65,7 +65,7 @@ class OwnFiles:
 
 
 def read_folder(folder: Path, name: str) -> Config:
-    """Of the .npz files that `sweep.capture` wrote, or others that hold their case."""
+    """Reads the .npz files that `sweep.capture` wrote, or others that hold their case."""
     owners: dict[Case, tuple[Path, str]] = {}
     layers: dict[Case, list[str]] = defaultdict(list)
     notes, paths = [], npz_files(folder)
@@ -236,7 +236,7 @@ def _operand(case: Case, role: str, arrays: Mapping[str, Array], notes: list[str
             cure = "save it with PyTorch's order of axes, channels before height and width, or " + cure
         raise BadInput(f"{role} has shape {list(array.shape)}, and the case needs {list(shape)}; {cure}")
     with np.errstate(invalid="ignore"):
-        rounded = FORMATS[dtype].round(np.array(array, np.float64, order="C"))
+        rounded = DTYPES[dtype].round(np.array(array, np.float64, order="C"))
     if not np.array_equal(rounded, array, equal_nan=True):
         # Any engine rounds a float operand, but none clips an operand or cuts an integer's fraction.
         lost = rounded != array if dtype not in FLOAT_DTYPES else np.isfinite(rounded) != np.isfinite(array)

@@ -45,7 +45,7 @@ class Environment:
             raise BadInput(f"uv finds no {requirement} ({_reason(done)}); {cure}")
 
     def releases_between(self, package: str, low: Version, high: Version) -> list[Version]:
-        """Without the ends and without pre-releases, oldest first.
+        """The oldest comes first. The ends and pre-releases are left out.
 
         uv has no command that lists them, and only uv knows the user's indexes. So ask it for any release in
         each gap. Its refusal names those that are yanked or built for another Python, which count too.

@@ -138,7 +138,7 @@ def make_request(
 
 
 def _rules(config: Config, given: Mapping[str, Any], only_given: bool) -> list[KnownRule]:
-    """Those that are given add to the config's."""
+    """The rules that are given add to the config's."""
     names = [
         locate_rules(name, _beside(config)) for name in config.options.get("known", []) if not only_given
     ]

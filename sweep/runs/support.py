@@ -8,6 +8,7 @@ import numpy as np
 
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.errors import SweepError
 from sweep.model.job import Job, NoResult
 from sweep.model.notes import UNDECLARED
@@ -45,10 +46,7 @@ def _declines(process: DeviceProcess, case: Case) -> bool:
     """Only a call tells, as a kernel may raise NotImplementedError. A crash or an error is no refusal."""
     if case.elements > _MOST_ELEMENTS:
         return False
-    operands = {
-        one.role: np.ones(one.shape, np.float64 if one.dtype in ("float64", "int32") else np.float32)
-        for one in case.operands
-    }
+    operands = {one.role: np.ones(one.shape, DTYPES[one.dtype].carrier) for one in case.operands}
     outcome = process.run(Job(case, operands), _SECONDS)
     return all(
         isinstance(one, NoResult) and one.status is Status.UNSUPPORTED and one.cause != UNDECLARED

@@ -16,11 +16,11 @@ from sweep.judge.operands import make_job
 from sweep.known.matching import Matcher
 from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
+from sweep.model.dtypes import FLOAT_DTYPES
 from sweep.model.errors import located
 from sweep.model.job import Array, Computed, DeviceInfo, NoResult
 from sweep.model.line import parse_line
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
-from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import one_line
 from sweep.model.verdict import Status, Verdict
 from sweep.runner.check import Checked

@@ -37,7 +37,7 @@ class Control:
         return f"it takes only undilated {sizes} kernels at stride 1, in {self.dtype}, and no empty batch"
 
     def forward(self, case: Case, tensors: Any) -> Any:
-        """In float32 but for what the algorithm rounds. Autograd then runs the transposed algorithm."""
+        """All that the algorithm does not round is float32. Autograd then runs the transposed algorithm."""
         from torch.nn.functional import pad
 
         x, w = tensors["input"].float(), tensors["weight"].float().unflatten(0, (case.groups, -1))
@@ -88,7 +88,7 @@ def _unrounded(tensor: Any) -> Any:
 
 
 def _transforms(points: Sequence[float], taps: int) -> tuple[Array, Array, Array]:
-    """For the data, the filter and the result: evaluation at the points and at infinity, and its inverse."""
+    """The matrices for data, filter and result: evaluation at the points and infinity, and its inverse."""
     length = len(points) + 1
 
     def evaluation(degrees: int) -> Array:

@@ -9,14 +9,14 @@ import numpy as np
 
 from sweep.devices.base import Device
 from sweep.devices.pytorch.device import GUARD, TorchDevice
-from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import FEATURES
-from sweep.model.tensors import OPERAND_OF, SYMBOLS
+from sweep.model.roles import OPERAND_OF, SYMBOLS
 from sweep.selftest.controls import control_named
-from sweep.selftest.fault import Call
+from sweep.selftest.fault import KernelCall
 from sweep.selftest.faults import CATALOGUE
 
 NO_FAULT = "none"
@@ -38,12 +38,12 @@ class PlantedKernel:
     def _compute(self, case: Case, tensors: Mapping[str, Any], name: str) -> Any:
         from sweep.devices.pytorch.tensors import as_array, as_tensor
 
-        call = Call(case, name, tensors, lambda tensor: as_array(tensor, "float64"), self._cache)
+        call = KernelCall(case, name, tensors, lambda tensor: as_array(tensor, "float64"), self._cache)
         fault = self._fault
         with np.errstate(invalid="ignore"):
             struck = fault and fault.tensor == name and fault.strikes(case, case.flat())
             values = fault.kernel(call) if fault and struck else call.result()
-            rounded = np.ascontiguousarray(FORMATS[case.result(name).dtype].round(values))
+            rounded = np.ascontiguousarray(DTYPES[case.result(name).dtype].round(values))
         return as_tensor(rounded).to(tensors["input"].dtype)
 
 
@@ -76,7 +76,7 @@ class Planted(TorchDevice):
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         return self.run_by(job, self._kernel.forward, self._kernel.backward)
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         kind = self.kernel_class.__name__
         return [
             f"sys.path.insert(0, {str(Path(__file__).parents[2])!r})",
@@ -87,10 +87,10 @@ class Planted(TorchDevice):
             'device = "cpu"',
         ]
 
-    def repro_result(self) -> tuple[str, list[Any]]:
-        return Device.repro_result(self)  # a planted kernel takes whole cases, not calls
+    def script_expression(self) -> str:
+        return Device.script_expression(self)  # a planted kernel takes whole cases, not calls
 
-    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
         tensors = ", ".join(f'"{role}": {SYMBOLS[role]}_' for role in case.roles)
         return [
             f'arguments = parse_line("{case}"), {{{tensors}}}',
@@ -106,6 +106,6 @@ class ControlDevice(Planted):
     def start(self) -> DeviceInfo:
         return replace(super().start(), narrow_float32=self._kernel.control.narrow)
 
-    def limit(self, job: Job) -> str | None:
-        reason: str | None = self._kernel.control.limit(job.case)
+    def declines(self, case: Case) -> str | None:
+        reason: str | None = self._kernel.control.limit(case)
         return reason

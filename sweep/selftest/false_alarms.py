@@ -26,7 +26,7 @@ _LAYERS = (
 
 
 @dataclass
-class Hearing:
+class ControlResult:
     """What the judge made of one control."""
 
     name: str
@@ -47,9 +47,9 @@ def is_false_alarm(row: Verdict, control: Control, info: DeviceInfo) -> bool:
     )
 
 
-def try_controls(pool: Pool, spec: DeviceSpec, info: DeviceInfo) -> list[Hearing]:
+def try_controls(pool: Pool, spec: DeviceSpec, info: DeviceInfo) -> list[ControlResult]:
     """Each takes the place of the pool's one device."""
-    hearings = [Hearing(name) for name in CONTROLS]
+    controls = [ControlResult(name) for name in CONTROLS]
     for narrow in (False, True):
         own = replace(info, narrow_float32=narrow)
         chunks = [
@@ -60,30 +60,28 @@ def try_controls(pool: Pool, spec: DeviceSpec, info: DeviceInfo) -> list[Hearing
         for result in pool.run(chunks, DeviceStates({spec.label: own}, spec.label)):
             if result.lost:
                 raise IncompleteRun(f"the correct kernels stopped running: {result.lost[spec.label]}")
-            one = hearings[result.index]
+            one = controls[result.index]
             one.rows = result.rows
             one.false_alarms = [row for row in one.rows if is_false_alarm(row, CONTROLS[one.name], own)]
-    return hearings
+    return controls
 
 
 def _standing_in(name: str, spec: DeviceSpec) -> DeviceSpec:
     return replace(parse_devices([f"control:{name}"])[0], label=spec.label)
 
 
-def hearing_lines(hearings: Sequence[Hearing]) -> Iterator[str]:
+def control_lines(controls: Sequence[ControlResult]) -> Iterator[str]:
     yield "Correct kernels that round as accelerators do:"
-    rows = [("", one.name, _outcome(one), CONTROLS[one.name].description) for one in hearings]
+    rows = [("", one.name, _outcome(one), CONTROLS[one.name].description) for one in controls]
     yield from format_table(rows, left=range(4))
-    if failed := [(one.name, one.false_alarms[0]) for one in hearings if one.false_alarms]:
+    if failed := [(one.name, one.false_alarms[0]) for one in controls if one.false_alarms]:
         yield from ("", "Wrongly failed, with the first case:")
         for name, row in failed:
             yield from (f"  {name}: {row.case}", f"    {row.tensor} {row.status}: {row.message}")
 
 
-def _outcome(hearing: Hearing) -> str:
-    if hearing.false_alarms:
-        return f"{counted(len(hearing.false_alarms), 'tensor')} wrongly failed"
-    needed = [
-        cause for cause in ACCEPTABLE_CAUSES if any(r.failed and r.cause == cause for r in hearing.rows)
-    ]
+def _outcome(result: ControlResult) -> str:
+    if result.false_alarms:
+        return f"{counted(len(result.false_alarms), 'tensor')} wrongly failed"
+    needed = [cause for cause in ACCEPTABLE_CAUSES if any(r.failed and r.cause == cause for r in result.rows)]
     return " ".join(["passes", *(f"with --known {cause}" for cause in needed)])

@@ -13,7 +13,7 @@ from sweep.model.kinds import Shape
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """A request for one tensor of a case."""
 
     case: Case
@@ -52,11 +52,11 @@ def zeroed(values: Array, *index: Any) -> Array:
     return values
 
 
-Kernel = Callable[[Call], Array]
+Kernel = Callable[[KernelCall], Array]
 
 
 @dataclass(frozen=True)
-class Fault:
+class PlantedFault:
     """`kernel` computes `tensor` for the cases in `where`; all else is computed correctly."""
 
     kernel: Kernel
@@ -89,5 +89,7 @@ class Fault:
         return is_its_kind and self.tensor in case.tensors and self._condition.holds(keys)
 
 
-def fault(tensor: str, where: str = "true", feature: str = "", option: str = "") -> Callable[[Kernel], Fault]:
-    return lambda kernel: Fault(kernel, tensor, where, feature, option)
+def fault(
+    tensor: str, where: str = "true", feature: str = "", option: str = ""
+) -> Callable[[Kernel], PlantedFault]:
+    return lambda kernel: PlantedFault(kernel, tensor, where, feature, option)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,7 +28,8 @@ WITH given AS NOT MATERIALIZED (
     SELECT own.*, base.bits AS baseline_bits FROM given own
     LEFT JOIN given base ON (base.key, base.tensor, base.device) = (own.key, own.tensor, own.baseline)
 ), pairs AS (
-    SELECT a.op, a.tensor, a.dtype, a.is_off::INT + 2 * b.is_off::INT AS blame,
+    SELECT a.device AS first, b.device AS second, a.op, a.tensor, a.dtype,
+        a.is_off::INT + 2 * b.is_off::INT AS blame,
         (a.status = 'wrong_shape') <> (b.status = 'wrong_shape') AS other_form,
         CASE WHEN b.bits = a.baseline_bits THEN a.to_baseline
             WHEN a.bits = b.baseline_bits THEN b.to_baseline
@@ -38,9 +39,10 @@ WITH given AS NOT MATERIALIZED (
         CASE WHEN other_form THEN '{BEYOND}' WHEN a.bits = b.bits THEN '{IDENTICAL}'
             WHEN distance[1] > 0 THEN '{BEYOND}' WHEN distance[1] = 0 THEN '{WITHIN}' ELSE '{UNMEASURED}'
         END AS outcome
-    FROM results a JOIN results b USING (key, tensor) WHERE a.device = $first AND b.device = $second
+    FROM results a JOIN results b USING (key, tensor)
+    WHERE list_position($labels, a.device) < list_position($labels, b.device)
 )
-SELECT op, tensor, dtype, outcome, blame, count(*) AS tensors, max(distance[2]) AS largest
+SELECT first, second, op, tensor, dtype, outcome, blame, count(*) AS tensors, max(distance[2]) AS largest
 FROM pairs GROUP BY ALL
 """
 
@@ -68,19 +70,14 @@ class Agreement:
 Agreements = dict[tuple[str, str], dict[ResultKind, Agreement]]
 
 
-def agreements(rows: Rows, pairs: Sequence[tuple[str, str]]) -> Agreements:
-    """The result is empty where the rows lack what it takes to compare devices."""
-    if not {*_COLUMNS} <= {*rows.columns}:
+def agreements(rows: Rows, labels: Sequence[str]) -> Agreements:
+    """Each two of these devices are compared, unless the rows lack what that takes."""
+    if len(labels) < 2 or not {*_COLUMNS} <= {*rows.columns}:
         return {}
-    found: Agreements = {pair: defaultdict(Agreement) for pair in pairs}
-    for first, second in pairs:
-        for row in rows.records(_QUERY.format(rows=rows.source(*_COLUMNS)), first=first, second=second):
-            one = Agreement(Counter({row["outcome"]: row["tensors"]}))
-            if row["outcome"] != IDENTICAL:
-                one.counts[BLAMES[row["blame"]]], one.largest = row["tensors"], row["largest"] or 0.0
-            found[first, second][ResultKind(row["op"], row["tensor"], row["dtype"])].add(one)
+    found: Agreements = {pair: defaultdict(Agreement) for pair in itertools.combinations(labels, 2)}
+    for row in rows.records(_QUERY.format(rows=rows.source(*_COLUMNS)), labels=list(labels)):
+        one = Agreement(Counter({row["outcome"]: row["tensors"]}))
+        if row["outcome"] != IDENTICAL:
+            one.counts[BLAMES[row["blame"]]], one.largest = row["tensors"], row["largest"] or 0.0
+        found[row["first"], row["second"]][ResultKind(row["op"], row["tensor"], row["dtype"])].add(one)
     return found
-
-
-def all_pairs(labels: Iterable[str]) -> list[tuple[str, str]]:
-    return list(itertools.combinations(labels, 2))

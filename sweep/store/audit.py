@@ -5,8 +5,8 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.model.errors import BadInput
+from sweep.model.roles import DECIDING_KEYS, TENSORS, tensors_for
 from sweep.model.shard import Shard
-from sweep.model.tensors import DECIDING_KEYS, TENSORS, tensors_for
 from sweep.model.text import counted, listed
 from sweep.store.ledger import count_outcomes
 from sweep.store.manifest import Manifest

@@ -153,7 +153,7 @@ class Comparison:
             yield from self.new.stream(self._changed(match))
 
     def shortest_changes(self, count: int) -> list[dict[str, Any]]:
-        """So many rows with the shortest lines for each change, device, op, tensor and status."""
+        """The rows with the shortest lines, so many for each change, device, op, tensor and status."""
         kind = "change, split_part(\"case\", ' ', 1), tensor, new_status"
         shortest = f'row_number() OVER (PARTITION BY {kind} ORDER BY length("case"), new_place) <= {count}'
         return [

@@ -80,7 +80,7 @@ class NightState:
             ) from None
 
     def _checked_when_good(self) -> dict[str, list[str]]:
-        """For each device of the last good night, the tensors that it checked in any case."""
+        """The tensors that each device of the last good night checked in any case."""
         if not self.good.path.exists():
             return {}
         with open_run(self.good) as run:

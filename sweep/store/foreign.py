@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.files import encoding_of, find_header
-from sweep.model.tensors import TENSORS
+from sweep.model.files import find_header, open_text
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.export import open_parquet, unguard_formulas
 from sweep.store.migration import todays_rows
 from sweep.store.schema import FACT_COLUMNS, SCHEMA
 
-_HEAD_BYTES = 2**16
+_HEAD_CHARACTERS = 2**16
 _BLOCK_BYTES = 2**22
 _CHOICES = {"status": [status.value for status in Status], "tensor": list(TENSORS)}
 _NEVER_EMPTY = ("case", "device", "tensor", "status", "failed", "known", "op", "dtype")
@@ -42,10 +42,8 @@ def read_parquet(path: Path) -> Iterator[pa.Table]:
 
 
 def read_csv(path: Path) -> Iterator[pa.Table]:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    encoding = encoding_of(head)
-    lines = io.StringIO(head.decode(encoding, errors="replace").replace("\0", ""), newline=None)
+    with open_text(path) as file:
+        lines, encoding = io.StringIO(file.read(_HEAD_CHARACTERS)), file.encoding
     if not (found := find_header(lines, _is_our_header)):
         raise _not_ours()
     skipped, delimiter, header = found[0] + 1, found[1], _names(found[2])

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweep.model.fills import FILLS
 from sweep.model.notes import ACCEPTABLE_CAUSES, FORWARD_ONLY, UNDECLARED
-from sweep.model.tensors import FILLS
 from sweep.model.text import counted, percent
 from sweep.store.manifest import DeviceLedger, Ledger, Manifest
 from sweep.store.rows import CASE_KEY, Rows, literals
@@ -86,7 +86,7 @@ def count_outcomes(rows: Rows) -> dict[str, Counter[str]]:
 
 
 def tally(rows: Rows) -> dict[str, DeviceTally]:
-    """By device, in the order of their first rows."""
+    """The devices come in the order of their first rows."""
     source = f"(SELECT *, {CASE_KEY} AS key FROM {rows.source(*_COLUMNS, *_COLUMNS_OF_NOTES)})"
     devices: dict[str, DeviceTally] = defaultdict(DeviceTally)
     for row in rows.records(f"""

@@ -90,7 +90,7 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class Part:
+class RunPart:
     """One device's share of one run. A merged run keeps its parts, so that it can be merged again."""
 
     run: str
@@ -148,7 +148,7 @@ class Manifest:
     # The file has these three keys only where they have a value.
     ledger: Ledger | None = None
     hunt: Hunt | None = None
-    merged_from: list[Part] | None = None
+    merged_from: list[RunPart] | None = None
 
     @property
     def labels(self) -> list[str]:
@@ -157,11 +157,12 @@ class Manifest:
     def device(self, label: str) -> StoredDevice:
         return self.devices[self.labels.index(label)]
 
-    def parts(self, run: str = "") -> list[Part]:
+    def parts(self, run: str = "") -> list[RunPart]:
         """What each device was dealt. `run` names this run in its own parts."""
         if self.merged_from is not None:
             return self.merged_from
         why = "" if self.finished else "; ".join(self.problems) or "it is still going, or was killed"
         return [
-            Part(run, one.label, self.shard.index, self.shard.of, one.hardware, why) for one in self.devices
+            RunPart(run, one.label, self.shard.index, self.shard.of, one.hardware, why)
+            for one in self.devices
         ]

@@ -14,13 +14,13 @@ import pyarrow as pa
 from sweep.model.errors import BadInput
 from sweep.model.job import PLACEMENT_SWITCHES
 from sweep.model.known_rule import KnownRule
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.text import listed
 from sweep.store.conditions import changes, device_conditions
 from sweep.store.export import export
 from sweep.store.folder import RunFolder, now
 from sweep.store.ledger import make_ledger, shortfalls, tally
-from sweep.store.manifest import Known, Manifest, Part, RuleMet, StoredDevice, StoredShard
+from sweep.store.manifest import Known, Manifest, RuleMet, RunPart, StoredDevice, StoredShard
 from sweep.store.order import read_order, write_order
 from sweep.store.results import Results, RunResults, open_results
 from sweep.store.rows import open_rows
@@ -87,7 +87,7 @@ def join(runs: Sequence[tuple[Path, Manifest]], mixed_hardware: bool) -> Manifes
     (first_path, first), manifests = runs[0], [manifest for _, manifest in runs]
     for path, manifest in runs[1:]:
         _check_same_sweep(first_path, first, path, manifest)
-    by_device: dict[str, list[Part]] = defaultdict(list)
+    by_device: dict[str, list[RunPart]] = defaultdict(list)
     for path, manifest in runs:
         for part in manifest.parts(str(path)):
             by_device[part.device].append(part)
@@ -132,10 +132,10 @@ def _check_same_sweep(first_path: Path, first: Manifest, path: Path, other: Mani
         raise BadInput(f"from {first_path} to {path}, {'; '.join(differences)}; judge every part alike")
 
 
-def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> None:
+def _check_parts(parts: Sequence[RunPart], mixed_hardware: bool) -> None:
     """The parts are those of one device."""
     first, label = parts[0], parts[0].device
-    seen: dict[int, Part] = {}
+    seen: dict[int, RunPart] = {}
     for part in parts:
         twin = seen.setdefault(part.shard, part)
         if part.hardware != first.hardware and not (mixed_hardware and twin is part and part.of == first.of):
@@ -153,7 +153,7 @@ def _check_parts(parts: Sequence[Part], mixed_hardware: bool) -> None:
             raise BadInput(f"{what} is doubled: {twin.run} and {part.run} both have it; leave one out")
 
 
-def _hardware_notes(parts: Sequence[Part]) -> Iterator[str]:
+def _hardware_notes(parts: Sequence[RunPart]) -> Iterator[str]:
     shards: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for part in parts:
         shards[part.device][part.hardware].append(part.shard)
@@ -163,7 +163,7 @@ def _hardware_notes(parts: Sequence[Part]) -> Iterator[str]:
             yield f"{label} ran on different hardware: {places}."
 
 
-def _gaps(parts: Sequence[Part]) -> Iterator[str]:
+def _gaps(parts: Sequence[RunPart]) -> Iterator[str]:
     of, label = parts[0].of, parts[0].device
     if missing := sorted(set(range(1, of + 1)) - {part.shard for part in parts}):
         yield f"{label} is missing shard {_listed([f'{shard}/{of}' for shard in missing])}"

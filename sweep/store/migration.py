@@ -13,7 +13,7 @@ from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import axis_names
 from sweep.model.line import parse_line
 from sweep.model.notes import CHANGED_OPERANDS, Fact, cause_of_error
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.manifest import FORMAT_VERSION, Failures
 from sweep.store.records import as_record

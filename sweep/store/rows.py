@@ -129,7 +129,7 @@ class Rows:
 
 @contextmanager
 def open_rows(parquet: Path) -> Iterator[Rows]:
-    """For a file that this process has just written, and that has no manifest yet."""
+    """It opens a file that this process has just written, with no audit."""
     with ExitStack() as stack:
         yield Rows(parquet, parquet, stack)
 

@@ -43,7 +43,7 @@ PLAIN_INTEGERS = [name for name, kind in KEY_COLUMNS.items() if kind is int and 
 
 
 def to_table(rows: Sequence[Verdict]) -> pa.Table:
-    """With `case_count` empty, which only the run knows."""
+    """`case_count` stays empty, as only the run knows it."""
     cases = {row.case.line: row.case for row in rows}
     numbers = {line: number for number, line in enumerate(cases)}
     places = pa.array([numbers[row.case.line] for row in rows], pa.int64())
@@ -76,5 +76,5 @@ def columns_of_notes(notes: Sequence[Note]) -> dict[str, str]:
 
 
 def _table(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
-    """Through a struct, so that Arrow walks the records itself."""
+    """It goes through a struct, so that Arrow walks the records itself."""
     return pa.Table.from_struct_array(pa.array(records, pa.struct(schema)))

@@ -46,7 +46,7 @@ def check_report_paths(paths: Iterable[Path | None], reading: Iterable[Path | No
 
 
 def write_report(path: Path, text: str) -> None:
-    """In place, so that a device file works, and one that a CI server has made."""
+    """It writes in place, so that a device file works, and one that a CI server has made."""
     path = expanded(path)
     with disk_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)

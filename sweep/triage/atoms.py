@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sweep.model.keys import KEYS, Key
+from sweep.model.dtypes import DTYPES, FLOAT_DTYPES, QUANTIZED_DTYPES
+from sweep.model.job import Array
+from sweep.model.keys import KEYS, PER_AXIS, Key
 from sweep.model.kinds import AXES, NONE, Chain, Choice, Count, Flag, PerAxis, axis_names
 from sweep.triage.columns import Columns
 
@@ -27,9 +29,9 @@ _RELATIONS = {
     # Whether the sums of a gradient, and of the output, have more than one term.
     "batch * max(output_size) > 1": 1.4,
     "in_channels // groups * max(kernel) > 1": 1.4,
-    "dtype in [float16, bfloat16]": 1.1,
-    "dtype in [float32, float64]": 1.1,
-    "dtype in [int8, uint8]": 0.9,
+    f"dtype in [{', '.join(name for name in FLOAT_DTYPES if DTYPES[name].is_half)}]": 1.1,
+    f"dtype in [{', '.join(name for name in FLOAT_DTYPES if not DTYPES[name].is_half)}]": 1.1,
+    f"dtype in [{', '.join(QUANTIZED_DTYPES)}]": 0.9,
     "padding_mode in [same_upper, same_lower]": 0.9,
     "padding_mode == same_upper": 1.0,
     "padding_mode == same_lower": 1.0,
@@ -71,24 +73,32 @@ class Atom:
     subject: str
 
 
-def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) -> Iterator[Atom]:
-    """Thresholds are the values that the cases have."""
-    axes = AXES[-rank:]
-    yield from (Atom(text, cost, text) for text, cost in _RELATIONS.items())
+# An atom, and for each case whether it holds.
+Marked = tuple[Atom, Array]
+
+
+def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) -> Iterator[Marked]:
+    """The cases all have this rank, and thresholds are the values that they have."""
+
+    def plain(text: str, cost: float, subject: str) -> Marked:
+        return Atom(text, cost, subject), columns[text]
+
+    yield from (plain(text, cost, text) for text, cost in _RELATIONS.items())
     for key in keys:
         name, kind = key.name, key.kind
         if isinstance(kind, Choice) and name != "op":
             for word in kind.words:
-                yield from (Atom(f"{name} == {word}", 1, name), Atom(f"{name} != {word}", 1.2, name))
+                yield from (plain(f"{name} == {word}", 1, name), plain(f"{name} != {word}", 1.2, name))
         elif isinstance(kind, Chain):
-            yield from (Atom(f"{name} == {NONE}", 1.1, name), Atom(f"{name} != {NONE}", 1.1, name))
+            yield from (plain(f"{name} == {NONE}", 1.1, name), plain(f"{name} != {NONE}", 1.1, name))
             for word in kind.words:
-                yield from (Atom(f"{word} in {name}", 1, word), Atom(f"{word} not in {name}", 1.2, word))
+                yield from (plain(f"{word} in {name}", 1, word), plain(f"{word} not in {name}", 1.2, word))
         elif isinstance(kind, Flag):
-            yield from (Atom(name, 1, name), Atom(f"not {name}", 1, name))
+            yield from (plain(name, 1, name), plain(f"not {name}", 1, name))
         elif isinstance(kind, Count) and kind.usual:
             yield from _thresholds(name, columns, 1)
-            yield from _block_remainders(name, 1.3) if kind.in_blocks else ()
+            if kind.in_blocks:
+                yield from _block_remainders(name, columns, 1.3)
         elif isinstance(kind, PerAxis):
             yield from _on_axes(name, rank, columns, 1, kind.in_blocks)
         if key.follows:
@@ -96,25 +106,26 @@ def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) 
                 (name, key.follows),
                 *zip(key.columns(rank), KEYS[key.follows].columns(rank), strict=True),
             ]
-            yield from (Atom(f"{own} {sign} {other}", 1, own) for own, other in pairs for sign in _SIGNS)
+            yield from (plain(f"{own} {sign} {other}", 1, own) for own, other in pairs for sign in _SIGNS)
     for width in _WIDTHS:
-        yield from (*_thresholds(width, columns, 1.3), *_block_remainders(width, 1.6))
+        yield from (*_thresholds(width, columns, 1.3), *_block_remainders(width, columns, 1.6))
     for length in _sum_lengths(rank):
         yield from _thresholds(length, columns, 1.5, (">", "<"), least=_LONG_SUM)
-        yield from _block_remainders(length, 1.9)
+        yield from _block_remainders(length, columns, 1.9)
     yield from _on_axes("output_size", rank, columns, 1.2, in_blocks=True)
     yield from (
-        Atom(f"{key} % 2 == {rest}", 1.5, key) for key in ("kernel", "output_size") for rest in (0, 1)
+        plain(f"{key} % 2 == {rest}", 1.5, key) for key in ("kernel", "output_size") for rest in (0, 1)
     )
-    for axis in axes:
+    for axis in AXES[-rank:]:
         for left, right in _PAIRS_ON_AN_AXIS:
             for sign in (">", ">=", "==", "!=", "<", "<="):
-                text = f"{left} {sign} {right}".format(axis)
-                yield Atom(text, 1.3 + 0.3 * (right == _REACH), left.format(axis))
+                yield plain(
+                    f"{left} {sign} {right}".format(axis), 1.6 if right == _REACH else 1.3, left.format(axis)
+                )
         for subject in (text.format(axis) for text in _REMAINDERS_ON_AN_AXIS):
-            yield from (
-                Atom(f"{subject} {test}", 1.3 + len(subject) / 150, subject) for test in ("== 0", "!= 0")
-            )
+            divides, cost = columns[subject] == 0, 1.3 + len(subject) / 150
+            yield Atom(f"{subject} == 0", cost, subject), divides
+            yield Atom(f"{subject} != 0", cost, subject), ~divides
 
 
 def _sum_lengths(rank: int) -> list[str]:
@@ -123,15 +134,24 @@ def _sum_lengths(rank: int) -> list[str]:
     return [*(f"{width} * {taps}" for width in _WIDTHS), f"batch * {positions}"]
 
 
-def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: bool) -> Iterator[Atom]:
+def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: bool) -> Iterator[Marked]:
     for subject in axis_names(name, rank):
         yield from _thresholds(subject, columns, cost)
-        yield from _block_remainders(subject, cost + 0.4) if in_blocks else ()
+        if in_blocks:
+            yield from _block_remainders(subject, columns, cost + 0.4)
     if rank > 1:
         yield from _thresholds(name, columns, cost)
         yield from _thresholds(f"max({name})", columns, cost + 0.1, (">",))
         yield from _thresholds(f"min({name})", columns, cost + 0.1, ("<",))
-        yield from (Atom(f"{name}_h {sign} {name}_w", cost + 0.1, name) for sign in _SIGNS)
+        for text in (f"{name}_h {sign} {name}_w" for sign in _SIGNS):
+            yield Atom(text, cost + 0.1, name), columns[text]
+
+
+def extremes(subject: str, columns: Columns) -> Array:
+    """Each case's least and greatest value over the axes, which differ only for a key of all axes."""
+    if subject in PER_AXIS:
+        return np.array([columns[f"min({subject})"], columns[f"max({subject})"]])
+    return np.array([columns[subject]] * 2)
 
 
 def _thresholds(
@@ -140,23 +160,27 @@ def _thresholds(
     cost: float,
     signs: tuple[str, ...] = (">", "<", "=="),
     least: float = -np.inf,
-) -> Iterator[Atom]:
-    values = columns[subject]
+) -> Iterator[Marked]:
+    low, high = values = extremes(subject, columns)
     numbers, counts = np.unique(values[values >= least], return_counts=True)
     for number in sorted(map(int, numbers[np.argsort(-counts, kind="stable")[:_MOST_THRESHOLDS]])):
         if "==" in signs:
-            yield Atom(f"{subject} == {number}", cost + 0.05 * (number > 1), subject)
-            yield Atom(f"{subject} != {number}", cost + 0.6, subject)
+            equal = (low == number) & (high == number)
+            yield Atom(f"{subject} == {number}", cost + 0.05 if number > 1 else cost, subject), equal
+            yield Atom(f"{subject} != {number}", cost + 0.6, subject), ~equal
         if ">" in signs and number:
             bound = f">= {number}" if number > 2 else f"> {number - 1}"
-            yield Atom(f"{subject} {bound}", cost, subject)
+            yield Atom(f"{subject} {bound}", cost, subject), low >= number
         if "<" in signs:
-            yield Atom(f"{subject} <= {number}", cost + 0.1, subject)
+            yield Atom(f"{subject} <= {number}", cost + 0.1, subject), high <= number
 
 
-def _block_remainders(subject: str, cost: float) -> Iterator[Atom]:
+def _block_remainders(subject: str, columns: Columns, cost: float) -> Iterator[Marked]:
+    values = columns[subject]
     for block in _BLOCKS:
-        for test in dict.fromkeys(("== 0", "!= 0", "== 1", f"== {block - 1}")):
-            yield Atom(
-                f"{subject} % {block} {test}", cost + 0.1 * (test[-2:] != " 0"), f"{subject} % {block}"
-            )
+        rest, text = values % block, f"{subject} % {block}"
+        yield Atom(f"{text} == 0", cost, text), rest == 0
+        yield Atom(f"{text} != 0", cost, text), rest != 0
+        yield from (
+            (Atom(f"{text} == {n}", cost + 0.1, text), rest == n) for n in dict.fromkeys((1, block - 1))
+        )

@@ -13,11 +13,12 @@ import pandas as pd
 from sweep.cases import neighbours
 from sweep.cases.expression import Expression
 from sweep.cases.stable_random import StableRandom
-from sweep.judge.dtypes import FORMATS
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.runner.check import Checked
 from sweep.store.findings import RuleFit
-from sweep.triage.columns import Columns, frame_of
+from sweep.triage.atoms import extremes
+from sweep.triage.columns import Columns, expression_of, frame_of
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, fit_of, learn_with_probes
 from sweep.triage.trial import Trial
@@ -40,7 +41,7 @@ class Boundary:
 def _can_tell(case: Case) -> bool:
     """A pass says little if there is nothing to sum, or only a few values of 1 and -1."""
     fewest = min(prod(case.shapes[role]) for role in ("input", "weight"))
-    return neighbours.has_terms(case) and not (FORMATS[case.dtype].is_half and fewest < _FEW_VALUES)
+    return neighbours.has_terms(case) and not (DTYPES[case.dtype].is_half and fewest < _FEW_VALUES)
 
 
 class Explorer:
@@ -58,7 +59,7 @@ class Explorer:
         self._rows = rows
         self._avoid = avoid
         self._wide = wide
-        self._rng = StableRandom(trial.case.line + " wide" * wide)
+        self._rng = StableRandom(f"{trial.case.line} wide" if wide else trial.case.line)
         self._most_work = max(_USUAL_WORK, 6 * neighbours.work_of(trial.case))
         # Whether each case showed the symptom; None where it tells nothing, as when it failed otherwise.
         self._seen: dict[Case, bool | None] = {trial.case: True}
@@ -105,7 +106,7 @@ class Explorer:
         return done
 
     def _inside(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
-        holds = Expression(str(rule), "a rule").holds
+        holds = expression_of(str(rule)).holds
         failing = [*(case for case, shows in self._seen.items() if shows), *starts]
         return [case for case in failing if holds(case.flat())]
 
@@ -116,14 +117,14 @@ class Explorer:
             if (found := re.search(r"[<>=] ([0-9]+)$", atom.text)) and (number := int(found[1])) > 2:
                 for start in (self._trial.case, self._rng.pick(self._inside(rule, []))):
                     near = list(neighbours.along_each_key(start, [number]))
-                    values = np.atleast_2d(Columns(frame_of(near))[atom.subject])
-                    cases += itertools.compress(near, (abs(values - number) <= 1).any(axis=0))
+                    values = extremes(atom.subject, Columns(frame_of(near)))
+                    cases += itertools.compress(near, abs(values - number).min(axis=0) <= 1)
         return cases
 
     def _both_sides(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
         """The ends of random walks: every other one inside the rule, and the rest just outside it."""
         inside = [case for case in self._inside(rule, starts) if neighbours.work_of(case) <= self._most_work]
-        atoms = [Expression(atom.text, "a rule") for atom in rule.atoms]
+        atoms = [expression_of(atom.text) for atom in rule.atoms]
 
         def broken_by(case: Case) -> list[Expression]:
             keys = case.flat()

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.cases.expression import Expression
 from sweep.model.line import parse_line
 from sweep.model.notes import NAMED_CAUSES
 from sweep.model.text import code, fenced, one_line, shorten, without_folders
@@ -20,6 +19,7 @@ from sweep.store.export import write_whole
 from sweep.store.findings import NO_RULE, Finding
 from sweep.store.folder import RunFolder
 from sweep.store.manifest import StoredDevice
+from sweep.triage.columns import expression_of
 from sweep.triage.repro import BUG, Script
 from sweep.triage.trial import Trial
 
@@ -83,7 +83,7 @@ def title(finding: Finding) -> str:
 
 def known_rule_text(finding: Finding, trial: Trial, device: StoredDevice, failures: Sequence[Failure]) -> str:
     """It covers each of `failures`: those outside the finding's rule are listed by their lines."""
-    where = Expression(finding.rule or "false", "a rule")
+    where = expression_of(finding.rule or "false")
     shows_alone = finding.reproduced and not trial.earlier and not trial.is_flaky
     lines = [*(one.case for one in failures), *([finding.minimal_case] if shows_alone else [])]
     keys: dict[str, Any] = {

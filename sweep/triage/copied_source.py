@@ -2,16 +2,24 @@
 
 import ast
 import importlib.util
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+# The modules whose top-level names a script may use. The parent reads them, and need not import them.
+_FOR_SCRIPTS = (
+    *("sweep.model.steps", "sweep.judge.plain_loops", "sweep.devices.call"),
+    *(f"sweep.devices.pytorch.{name}" for name in ("calling", "deployed", "guard", "inductor")),
+    *(f"sweep.devices.backward.{name}" for name in ("recipe", "routing")),
+)
+_DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
-def source_of(objects: Iterable[Any], used_by: str) -> list[str]:
-    """Of those top-level functions and classes, or "module:name", that the script's text names."""
-    names = [one.split(":") if isinstance(one, str) else [one.__module__, one.__name__] for one in objects]
-    packages = {"sweep"} | {module.partition(".")[0] for module, _ in names}
+
+def copies_for(script: str, adapters: Iterable[Callable[..., Any]]) -> list[str]:
+    """The source of what the script uses and does not define: these adapters, and our own functions."""
+    homes = {one.__name__: one.__module__ for one in adapters}
+    packages = {"sweep"} | {module.partition(".")[0] for module in homes.values()}
     imports: set[str] = set()
     # By module and name, each after what it uses.
     copies: dict[tuple[str, str], str] = {}
@@ -37,9 +45,14 @@ def source_of(objects: Iterable[Any], used_by: str) -> list[str]:
             first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])])
             copies[module, name] = "\n".join(lines[first - 1 : statement.end_lineno])
 
-    for module, name in names:
-        if re.search(rf"\b{name}\b", used_by):
-            copy(module, name, frozenset())
+    nodes = list(ast.walk(ast.parse(script)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    own = {name for node in nodes for name, _ in _bound_by(node)}
+    own |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    for name in sorted({node.id for node in names} - own):
+        defining = (one for one in _FOR_SCRIPTS if isinstance(_definition(one, name)[1], _DEFINITIONS))
+        if home := homes.get(name) or next(defining, None):
+            copy(home, name, frozenset())
     head = sorted(imports - {"import numpy as np", "import sys"})
     return ["", *head, *(f"\n\n{text}" for text in copies.values() if text), ""] if copies else []
 
@@ -48,19 +61,25 @@ def _spec(module: str) -> Any:
     return importlib.util.find_spec(module)
 
 
+@cache
+def _parsed(path: str) -> tuple[str, ast.Module]:
+    source = importlib.util.decode_source(Path(path).read_bytes())
+    return source, ast.parse(source)
+
+
 def _definition(module: str, name: str) -> tuple[list[str], ast.stmt | None, ast.alias | None]:
-    source = importlib.util.decode_source(Path(_spec(module).origin).read_bytes())
-    for statement in ast.parse(source).body:
+    source, tree = _parsed(_spec(module).origin)
+    for statement in tree.body:
         for bound, alias in _bound_by(statement):
             if bound == name:
                 return source.splitlines(), statement, alias
     return [], None, None
 
 
-def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ast.alias | None]]:
+def _bound_by(statement: ast.AST) -> Iterator[tuple[str, ast.alias | None]]:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         yield from ((alias.asname or alias.name.partition(".")[0], alias) for alias in statement.names)
-    elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+    elif isinstance(statement, _DEFINITIONS):
         yield statement.name, None
     elif isinstance(statement, ast.Assign | ast.AnnAssign):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]

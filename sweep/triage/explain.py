@@ -14,7 +14,7 @@ from sweep.model.errors import BadInput, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import NAMED_CAUSES
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.text import counted, one_line, printable
 from sweep.model.verdict import Status
 from sweep.runner.process import DeviceProcess
@@ -60,7 +60,7 @@ def explain(
     say: Callable[[str], None],
     earlier: Mapping[str, list[Evidence]] | None = None,
 ) -> Explanation:
-    """Of the devices with these labels; the others keep their findings.
+    """Explains the devices with these labels; the others keep their findings.
 
     `earlier` has, by device, the experiments that need not be made again.
     """
@@ -90,7 +90,8 @@ def explain(
                         with disk_errors(folder.path):
                             write_repro(folder, next(numbers), finding, trial, script, failures, *facts)
                             write_findings(folder, [*kept, *result.findings])
-                    result.problems += [f"{spec.label}: {explainer.problem}"] if explainer.problem else []
+                    if explainer.problem:
+                        result.problems.append(f"{spec.label}: {explainer.problem}")
         with disk_errors(folder.path):
             write_findings(folder, [*kept, *result.findings])
     return result

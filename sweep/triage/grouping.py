@@ -10,9 +10,10 @@ from sweep.cases.expression import Expression
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import RANKS
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.findings import RuleFit
+from sweep.triage.columns import expression_of
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.rules import FITS, Rule, can_tell, fit_of, learn_rule
@@ -62,12 +63,12 @@ class Bug:
             self.rules = [*(own for own in self.rules if not set(rule.atoms) <= set(own.atoms)), rule]
 
     def drop_a_long_rule(self) -> None:
-        if len(self.rules) > _MOST_CLAUSES or self.length > _MOST_CONDITIONS:
+        if _is_too_long(self):
             self.rules = []
 
     @property
     def condition(self) -> str:
-        """Without the op."""
+        """Its rule without the op."""
         return " or ".join(f"({rule})" if len(self.rules) > 1 else str(rule) for rule in self.rules)
 
     @property
@@ -80,6 +81,10 @@ class Bug:
         return f"{ops} and {self.condition}".removesuffix(" and true") if self.rules else None
 
 
+def _is_too_long(bug: Bug) -> bool:
+    return len(bug.rules) > _MOST_CLAUSES or bug.length > _MOST_CONDITIONS
+
+
 def find_bugs(
     history: History, investigate: Callable[[Inquiry], Evidence], avoid: Callable[[Case], bool]
 ) -> Iterator[Bug]:
@@ -90,7 +95,7 @@ def find_bugs(
         whole = Inquiry(history, failing, scope & history.passing, tensor, signature, avoid)
         bugs: list[Bug] = []
         for left in reversed(range(_MOST_INQUIRIES_IN_A_GROUP)):
-            taken = [Expression(bug.condition, "a rule") for bug in bugs if bug.rules]
+            taken = [expression_of(bug.condition) for bug in bugs if bug.rules]
 
             def is_taken(case: Case, taken: list[Expression] = taken) -> bool:
                 return avoid(case) or any(rule.holds(case.flat()) for rule in taken)
@@ -112,8 +117,8 @@ def find_bugs(
             else:
                 bugs.append(bug)
             largest = max(bugs, key=lambda one: one.rows.sum())
-            if failing.sum() <= _STRAGGLERS * largest.rows.sum() and not _is_a_region(
-                history, failing, scope
+            if not failing.any() or (
+                _are_few(failing, largest.rows) and not _is_a_region(history, failing, scope)
             ):
                 largest.rows = largest.rows | failing
                 break
@@ -128,7 +133,8 @@ def find_bugs(
                 bugs = [
                     one
                     for one in bugs
-                    if one is bug or (one.rows & ~bug.rows).sum() > _STRAGGLERS * one.rows.sum()
+                    if one is bug
+                    or ((one.rows & ~bug.rows).any() and not _are_few(one.rows & ~bug.rows, one.rows))
                 ]
             bug.drop_a_long_rule()
         for bug in bugs:
@@ -137,6 +143,10 @@ def find_bugs(
             _claim_other_ops(history, bug)
             _claim_other_tensors(history, bug)
             yield bug
+
+
+def _are_few(some: Array, whole: Array) -> bool:
+    return bool(some.sum() <= _STRAGGLERS * whole.sum())
 
 
 def _is_one_region(whole: Inquiry, bug: Bug) -> bool:

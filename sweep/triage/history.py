@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.kinds import axis_names
 from sweep.model.layers import layer_names
 from sweep.model.line import parse_line
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.order import read_order
 from sweep.store.results import RunResults
@@ -38,7 +39,8 @@ class History:
         self._signatures = np.full(len(rows), None)
         for place, status, cause in rows.loc[self.open, ["status", "cause"]].itertuples():
             self._signatures[place] = Signature(Status(status), cause)
-        sizes = np.nansum([self.columns[key] for key in ("size", "kernel", "output_size")], axis=(0, 1))
+        lengths = [name for key in ("size", "kernel", "output_size") for name in axis_names(key)]
+        sizes = rows[lengths].astype(float).sum(axis=1).to_numpy()
         self._bulk = (
             sizes * (rows["batch"] + 1).to_numpy() * (rows["in_channels"] + rows["out_channels"]).to_numpy()
         )

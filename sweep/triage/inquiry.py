@@ -9,7 +9,6 @@ from functools import partial
 
 import pandas as pd
 
-from sweep.cases.expression import Expression
 from sweep.cases.neighbours import in_other_ranks, work_of
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.symptom import Symptom, diagnose
@@ -19,6 +18,7 @@ from sweep.model.verdict import Status
 from sweep.runner.check import Checked
 from sweep.store.findings import RuleFit
 from sweep.triage.boundary import Explorer
+from sweep.triage.columns import expression_of
 from sweep.triage.history import History
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, learn_rule
@@ -52,7 +52,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Inquiry:
-    """Into the rows in `failing`, which share their op, tensor and signature."""
+    """A look into the rows in `failing`, which share their op, tensor and signature."""
 
     history: History
     failing: Array
@@ -126,7 +126,7 @@ class Inquiry:
         explorer = Explorer(prober, trial, self._examples(trial), self.avoid, wide=bool(self.to_widen))
         boundary = explorer.explore(seen, starts, budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
-        holds = Expression(str(evidence.rule), "a rule").holds
+        holds = expression_of(str(evidence.rule)).holds
         for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):
             wanted = case.op not in evidence.kin and holds(case.flat()) and not self.avoid(case)
             if wanted and trial.shows_in(replace(trial, case=case).run(prober)):
@@ -167,7 +167,8 @@ class Inquiry:
                 symptom = diagnose(
                     one.answer.values, expected_of(one.job, self.tensor), prober.setup.tolerance
                 )
-                found += [(symptom, one.job.case)] if symptom else []
+                if symptom:
+                    found.append((symptom, one.job.case))
         places = Counter(_without_numbers(symptom.place) for symptom, _ in found)
         resemblances = Counter(
             _without_numbers(symptom.resemblance) for symptom, _ in found if symptom.resemblance

@@ -54,7 +54,7 @@ def _accounts_for(history: History, one: Bug, other: Bug) -> bool:
 
 
 def _are_two_corners(one: Bug, other: Bug) -> bool:
-    """Of one bug, which two inquiries have each shown a part of."""
+    """Whether two inquiries have each shown a part of one bug."""
     first, second = one.evidence.trial, other.evidence.trial
     if (first.signature, first.tensor) != (second.signature, second.tensor):
         return False

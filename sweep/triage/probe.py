@@ -33,7 +33,7 @@ class Prober(PackRunner):
         self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
     def look(self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job) -> Iterator[Checked]:
-        """At one tensor of each case. Lazily, in the worker that is there."""
+        """Checks one tensor of each case as it is asked for, in the worker that is there."""
         for start in range(0, len(cases), self.pack_size):
             questions = [question_on(make(case), [tensor]) for case in cases[start : start + self.pack_size]]
             yield from self._checker.check(questions)

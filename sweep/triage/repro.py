@@ -10,22 +10,22 @@ import numpy as np
 
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
 from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS
-from sweep.model.tensors import SYMBOLS
+from sweep.model.roles import SYMBOLS
 from sweep.model.text import indented, one_line
 from sweep.model.verdict import Status
 from sweep.runner.check import Checked
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
-from sweep.triage.copied_source import source_of
+from sweep.triage.copied_source import copies_for
 from sweep.triage.inquiry import Evidence
 from sweep.triage.probe import Prober
-from sweep.triage.reference_lines import reference_lines, reference_needs
+from sweep.triage.script_lines import reference_lines, run_case_lines
 
 BUG = "BUG:"
 _SEEDS_TRIED = 6
@@ -75,12 +75,8 @@ def write_script(
             ]
         else:
             data = simple_data(one.case, seed)[1]
-        return [
-            "",
-            f"# {one.case}",
-            *data,
-            *device.repro_call(one.case, trial.tensor if one is job else one.case.tensors[-1]),
-        ]
+        call = device.script_call(one.case, trial.tensor if one is job else one.case.tensors[-1])
+        return ["", f"# {one.case}", *data, *run_case_lines(one.case, call)]
 
     head = [
         f"# {one_line(spec.label)}: {trial.tensor} of {trial.case.op}: {trial.signature.status}",
@@ -89,7 +85,7 @@ def write_script(
         "",
         "import numpy as np",
         *(['np.seterr(invalid="ignore")'] if trial.case.source.nonfinite else []),
-        *device.repro_setup(info),
+        *device.script_setup(info),
     ]
     lines = [
         *_precautions(evidence, checked),
@@ -103,7 +99,7 @@ def write_script(
         lines += [*block(make_job(case), f"before{number}_"), "run_case()  # the bug needs this call first"]
     lines += [*block(job, ""), "", *reference_lines(job.case, trial.tensor), ""]
     lines += _comparison(evidence, job, checked, setup)
-    copies = source_of([*device.repro_needs(), *reference_needs(job.case)], used_by="\n".join(lines))
+    copies = copies_for("\n".join([*head, *lines]), device.script_functions())
     script.text = "\n".join([*head, *copies, *lines]) + "\n"
     return script
 
@@ -126,7 +122,7 @@ def _needs_own_operands(case: Case) -> bool:
 
 
 def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Checked | None, int | None]:
-    """With the seed; that is None where the script must carry the case's own operands."""
+    """It also gives the seed, which is None where the script must carry the case's own operands."""
     if _needs_own_operands(evidence.trial.case):
         return evidence.checked, None
     if not evidence.checked or not prober:
@@ -162,7 +158,9 @@ def _precautions(evidence: Evidence, checked: Checked | None) -> list[str]:
             f"    ctypes.CDLL(None).mallopt({M_PERTURB}, {PERTURBATION})",
         ]
     if evidence.trial.signature.status is Status.TIMEOUT or evidence.trial.is_flaky:
-        seconds = max(_LEAST_WATCHDOG_SECONDS, ceil(2 * evidence.seconds)) * (1 + 3 * evidence.trial.is_flaky)
+        seconds = max(_LEAST_WATCHDOG_SECONDS, ceil(2 * evidence.seconds)) * (
+            4 if evidence.trial.is_flaky else 1
+        )
         lines += [
             "",
             "import faulthandler",
@@ -190,7 +188,7 @@ def _comparison(evidence: Evidence, job: Job, checked: Checked | None, setup: La
         ]
     elif not np.isfinite(expected.rounded).all():
         checks += [
-            f"wrong &= ~((np.abs(expected) > {expected.format.largest}) & (actual * expected == np.inf))"
+            f"wrong &= ~((np.abs(expected) > {expected.dtype.largest}) & (actual * expected == np.inf))"
         ]
     if trial.is_flaky:
         first = f"for attempt in range({_FLAKY_REPEATS}):  # it fails only sometimes"
@@ -214,10 +212,10 @@ def _limit(expected: Expected, checked: Checked | None, setup: LaneSetup) -> tup
     if not expected.values.size:
         return 0, ""
     bounds = bounds_of(expected, slice(0, expected.values.size))
-    lenient = (expected.format.is_half or expected.job.case.is_quantized) and not setup.strict
+    lenient = (expected.dtype.is_half or expected.job.case.is_quantized) and not setup.strict
     limits = bounds.narrow if lenient else bounds.close
     if setup.tolerance.decides:
-        limits = setup.tolerance.allowance(expected.rounded, expected.format).reshape(-1)
+        limits = setup.tolerance.allowance(expected.rounded, expected.dtype).reshape(-1)
         limits = limits + np.abs(expected.rounded - expected.values).reshape(-1)
     if (
         checked
@@ -240,8 +238,8 @@ def simple_data(case: Case, seed: int) -> tuple[Job, list[str]]:
     lines = [f"rng = np.random.RandomState({(seed + case.seed) % 2**32})"] if fill != "ones" else []
     operands: dict[str, Array] = {}
     for role, shape, dtype, layout in case.operands:
-        original, name, format = own[role], SYMBOLS[role], FORMATS[dtype]
-        text, draw = _SIGNS if fill == "integers" and format.is_half else _DRAWS[fill]
+        original, name = own[role], SYMBOLS[role]
+        text, draw = _SIGNS if fill == "integers" and DTYPES[dtype].is_half else _DRAWS[fill]
         if layout == "expanded":
             values = np.full(shape, draw(rng, 1)[0])
             lines.append(f"{name} = np.full({shape}, {text.format(1)}[0])")
@@ -251,5 +249,5 @@ def simple_data(case: Case, seed: int) -> tuple[Job, list[str]]:
         for index in np.argwhere(~np.isfinite(original)).tolist():
             values[tuple(index)] = special = original[tuple(index)]
             lines.append(f"{name}{index} = {str(special).replace('nan', 'np.nan').replace('inf', 'np.inf')}")
-        operands[role] = format.round(values)
+        operands[role] = DTYPES[dtype].round(values)
     return Job(case, operands), lines

@@ -14,7 +14,7 @@ from sweep.model.job import Array
 from sweep.model.keys import DEFAULTS, KEYS
 from sweep.store.findings import RuleFit
 from sweep.triage.atoms import Atom, atoms_for
-from sweep.triage.columns import Columns, frame_of
+from sweep.triage.columns import FRAME_COLUMNS, Columns, frame_of
 
 _MOST_ATOMS = 7
 _BEAM = 24
@@ -58,7 +58,7 @@ def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
     """
     cases = cases[cases["failing"] | can_tell(cases, anchor)]
     failing = _bits(cases["failing"].to_numpy(bool))
-    columns, own = Columns(cases), Columns(frame_of([anchor]))
+    columns = Columns(pd.concat([cases[FRAME_COLUMNS], frame_of([anchor])]))
     everything = (1 << len(cases)) - 1
     # Of the atoms that hold for the very same cases, keep only the plainest.
     by_bits: dict[int, Atom] = {}
@@ -66,8 +66,8 @@ def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
     keys = [
         key for key in KEYS.values() if not key.feature or cases["case"].str.contains(f" {key.name}=").any()
     ]
-    for atom in sorted(atoms_for(anchor.rank, columns, keys), key=lambda atom: atom.cost):
-        if own[atom.text][0] and (bits := _bits(columns[atom.text])) != everything:
+    for atom, holds in sorted(atoms_for(anchor.rank, columns, keys), key=lambda one: one[0].cost):
+        if holds[-1] and (bits := _bits(holds[:-1])) != everything:
             by_bits.setdefault(bits, atom)
     price = _PRICE_OF_AN_ATOM[0] + _PRICE_OF_AN_ATOM[1] * failing.bit_count()
 
@@ -151,7 +151,7 @@ def _bits(marks: Array) -> int:
 
 
 def _reading_order(atom: Atom) -> tuple[int, str]:
-    """That of a case line."""
+    """The order is that of a case line."""
     keys = [*DEFAULTS, "output_size", "padding_mode"]
     words = (re.sub("_[dhw]$", "", word) for word in re.findall("[a-z_]+", atom.text))
     return next((keys.index(word) for word in words if word in keys), 0), atom.text

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from sweep.cases.neighbours import on_axis, repaired
+from sweep.cases.neighbours import Knob, repaired
 from sweep.model.case import Case
 from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, PerAxis, numbers_below
@@ -96,15 +96,15 @@ def _both_channels(case: Case) -> Iterator[Changes]:
 
 
 def _smaller_numbers(key: Key, from_last: int | None, case: Case) -> Iterator[Changes]:
-    """On one axis, or on all of them for None."""
+    """The numbers shrink on one axis, or on all of them for None."""
     old = case.numbers(key.name)
     if getattr(case, key.name) is None or (from_last or 0) >= case.rank:
         return
-    axis = None if from_last is None else case.rank - 1 - from_last
+    knob = Knob(key, None if from_last is None else case.rank - 1 - from_last)
     # First the key as plain numbers in the place of a word, or equal to the key that it follows.
     yield {key.name: None if key.follows else old}
-    for limit in key.kind.simpler(old if axis is None else old[axis : axis + 1], key.default):
-        new = on_axis(old, axis, lambda n: max(-limit, min(n, limit)))  # noqa: B023
+    for limit in key.kind.simpler(old if knob.axis is None else (knob.value(case),), key.default):
+        new = knob.turned(case, lambda n: max(-limit, min(n, limit)))  # noqa: B023
         yield from _as_it_is_and_repaired(case, key.name, new)
         if key.name == "kernel" and not case.transposed:  # the same output from a smaller input
             shorter = replace(case, kernel=new).reach

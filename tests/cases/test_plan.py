@@ -75,6 +75,8 @@ def test_where_adds_to_that_of_the_config():
     assert [case.size[0] for case in plan_of(config, where=["size < 5"])] == [3, 4]
 
 
-def test_landmarks_span_the_plan():
-    landmarks = [case.seed for case in plan_of(GRID + 'size = 1\nkernel = 1\nseed = "range(1000)"').landmarks]
-    assert landmarks == list(range(0, 1000, 32))
+def test_spot_checks_span_the_plan():
+    spot_checks = [
+        case.seed for case in plan_of(GRID + 'size = 1\nkernel = 1\nseed = "range(1000)"').spot_checks
+    ]
+    assert spot_checks == list(range(0, 1000, 32))

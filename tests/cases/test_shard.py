@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sweep.model.errors import BadInput
 from sweep.model.shard import Shard
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import lines_of, plan_of, sizes
 
 GRID = '[[grid]]\nop = "conv2d"\nsize = "range(3, 33)"\nkernel = [1, 3]\nbatch = "range(1, 11)"'

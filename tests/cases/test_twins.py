@@ -99,7 +99,7 @@ def test_a_case_and_its_twin_are_compiled_once_and_each_gets_its_own_results(wor
         device.load(), device.start()
         import numpy, torch{", torch_xla.debug.metrics" * (name == "xla")}
         jobs = [make_job(parse_line(line)) for line in [{LINE!r}, {TWIN!r}, "conv1d size=4 kernel=2"]]
-        answers = [(jobs[index], *one) for index, some in device.run(jobs) for one in some.items()]
+        answers = [(jobs[index], *one) for index, some in device.replies(jobs) for one in some.items()]
         pairs = [(one.values, compute(job.case, job.operands, name)) for job, name, one in answers]
         right = [numpy.allclose(*pair, atol=1e-5) for pair in pairs]
         print(sum(right), len(right), {COUNTERS[name]})

@@ -103,7 +103,7 @@ def test_devices_lists_what_is_there_and_the_cure_for_what_is_not():
         (["run", "--resume"], "needs the run's folder"),
         (["run", "--out", "cases.txt/run"], "not a folder"),
         (["run", "-d", "cpu", "--baseline", "xla"], "not one of the run's devices"),
-        (["run", "."], "Is a directory"),
+        (["run", "."], "is a folder"),
         (["run", "conv2d size=4 kernel=3"], "use `sweep case`"),
         (["case", "conv2d size=2 kernel=3"], "must fit"),
     ],

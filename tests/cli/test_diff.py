@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.runs import STORED, edit_manifest, invoke, many_rows, stored_rows, write_run
+from tests.stored_runs import STORED, edit_manifest, invoke, many_rows, stored_rows, write_run
 
 ROWS = {
     "exact": {},

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from sweep.store.journal import Journal
-from tests.runs import (
+from tests.stored_runs import (
     HOSTILE,
     STORED,
     copy_of_stored,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from tests.runs import STORED, copy_of_stored, edit_manifest, invoke
+from tests.stored_runs import STORED, copy_of_stored, edit_manifest, invoke
 from tests.support import SWEEP, environment, sizes, write_cases
 
 pytestmark = pytest.mark.slow

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 
 import sweep
+from sweep.devices.backward.device import job_of
 from sweep.devices.backward.recipe import decomposed
-from sweep.devices.runtime import call_of, job_of
+from sweep.devices.runtime import call_of
 from sweep.devices.spec import parse_devices
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected

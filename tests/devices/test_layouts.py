@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from sweep.devices.pytorch.tensors import Operand
-from sweep.model.tensors import LAYOUTS
+from sweep.model.layouts import LAYOUTS
 
 
 def operand(shape, layout, dtype="float32"):

@@ -80,8 +80,7 @@ def test_what_is_invalid(line, cause):
         ("padding = 2\npadding_after_w = 0", ["padding=2 padding_after=2x0"]),
         ('padding = 1\nstride = "padding_after + 1"', ["stride=2 padding=1"]),
         ('padding = ["-1x0", -1]', ["padding=-1x0", "padding=-1"]),
-        # A config that was written while a negative padding was invalid keeps its cases.
-        ('padding = "range(kernel - 3, 2)"', ["", "padding=1"]),
+        ('padding = "range(kernel - 3, 2)"', ["padding=-1", "", "padding=1"]),
         ('padding = "kernel - 3"\npadding_after = "padding"', ["padding=-1"]),
         (
             f'padding = ["same", 0]\npadding_after = 1\n{GRID}padding = "same"',
@@ -127,7 +126,7 @@ def test_pytorch_and_the_reference_agree(cpu, case, sides):
     job = make_job(replace(case, dtype="float64"))
     for device in (cpu, Decomposed(cpu, "decomposed")):
         assert case.features <= device.case_features
-        answers = {name: one for _, some in device.run([job]) for name, one in some.items()}
+        answers = {name: one for _, some in device.replies([job]) for name, one in some.items()}
         assert answers["output"].kernel
         for tensor in case.tensors:
             np.testing.assert_array_equal(answers[tensor].values, Expected(job, tensor).values, strict=True)

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from sweep.judge.diff import Diff, Tolerance, compare, digest
-from sweep.judge.dtypes import FLOAT32, FORMATS
-from sweep.model.tensors import FLOAT_DTYPES
+from sweep.model.dtypes import DTYPES, FLOAT32, FLOAT_DTYPES
 
 
 def test_the_exact_and_the_tolerance_diff():
@@ -23,7 +22,7 @@ def test_non_finite_values_match_only_their_like():
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_the_default_tolerances_are_those_of_torch_testing(dtype):
     theirs = torch.testing._comparison.default_tolerances(getattr(torch, dtype))
-    assert (FORMATS[dtype].rtol, FORMATS[dtype].atol) == theirs
+    assert (DTYPES[dtype].rtol, DTYPES[dtype].atol) == theirs
 
 
 def test_the_digest_sees_order_but_not_the_sign_of_zero_or_the_kind_of_nan():

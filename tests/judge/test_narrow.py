@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from sweep.judge.diff import Tolerance
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.verdict import judge
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.job import Computed, Job
 from sweep.model.notes import in_words
 from sweep.selftest.controls import CONTROLS
@@ -39,11 +39,11 @@ def layer(dtype, channels=256, data="after a relu", seed=0):
     x, w, gy = (rng.normal(size=case.shapes[role]) for role in ("input", "weight", "grad_output"))
     x, w, gy = DATA[data](x, w / (3 * channels**0.5), gy)
     arrays = {"input": x, "weight": w, "bias": np.zeros(16), "grad_output": gy}
-    return Job(case, {role: FORMATS[dtype].round(values) for role, values in arrays.items()})
+    return Job(case, {role: DTYPES[dtype].round(values) for role, values in arrays.items()})
 
 
 def verdict_on(values, job, tensor="output"):
-    rounded = FORMATS[job.case.dtype].round(np.float64(values))
+    rounded = DTYPES[job.case.dtype].round(np.float64(values))
     verdict = judge(Computed(rounded, job.case.dtype), expected_of(job, tensor), Tolerance())
     return verdict.status.value, in_words(verdict.notes)
 

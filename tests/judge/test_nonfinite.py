@@ -9,7 +9,7 @@ from sweep.judge.verdict import judge
 from sweep.model.job import Computed
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact, in_words
-from sweep.model.tensors import TENSORS
+from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 
 LINE = "conv2d batch=3 in_channels=4 out_channels=6 size=9x8 kernel=2 groups=2 bias=true fill=nonfinite"

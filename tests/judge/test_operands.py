@@ -4,10 +4,10 @@ import torch
 
 from sweep.judge.bounds import is_decisive
 from sweep.judge.diff import digest
-from sweep.judge.dtypes import FORMATS
 from sweep.judge.fills import fill_array
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
+from sweep.model.dtypes import DTYPES
 from sweep.model.line import parse_line
 
 LONG_SUMS = "conv2d batch=16 in_channels=32 out_channels=32 size=32 kernel=3 padding=1 bias=true"
@@ -73,8 +73,8 @@ def test_rounding_is_that_of_pytorch(dtype):
     bits = np.random.PCG64(0).random_raw(100_000).astype(np.uint32).view(np.float32)
     values = bits[np.isfinite(bits)]
     theirs = torch.from_numpy(values).to(getattr(torch, dtype)).float().numpy()
-    np.testing.assert_array_equal(FORMATS[dtype].round(values.astype(np.float64)), theirs)
+    np.testing.assert_array_equal(DTYPES[dtype].round(values.astype(np.float64)), theirs)
 
 
 def test_bfloat16_is_rounded_once():
-    assert FORMATS["bfloat16"].round(np.array([1 + 2**-8 + 2**-40])) == 1 + 2**-7
+    assert DTYPES["bfloat16"].round(np.array([1 + 2**-8 + 2**-40])) == 1 + 2**-7

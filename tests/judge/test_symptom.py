@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from sweep.judge.diff import Tolerance
-from sweep.judge.dtypes import BFLOAT16, FLOAT16
 from sweep.judge.mistakes import compute_with
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.judge.symptom import diagnose
+from sweep.model.dtypes import BFLOAT16, FLOAT16
 from sweep.model.line import parse_line
 
 KEYS = "batch=3 in_channels=4 out_channels=6 size=7 kernel=3 groups=2 bias=true"

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from sweep.devices.pytorch.eager import functional
 from sweep.judge.diff import Tolerance
-from sweep.judge.dtypes import BFLOAT16, FLOAT16
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
 from sweep.judge.stages import compute
 from sweep.judge.verdict import fails, judge
+from sweep.model.dtypes import BFLOAT16, FLOAT16, FLOAT_DTYPES
 from sweep.model.job import Computed, DeviceInfo
 from sweep.model.line import parse_line
 from sweep.model.notes import Fact
-from sweep.model.tensors import FLOAT_DTYPES, OPERAND_OF
+from sweep.model.roles import OPERAND_OF
 from sweep.model.verdict import Status
 from tests.support import valid_cases
 
@@ -31,7 +31,7 @@ def expect(line, tensor="output"):
 
 def verdict_on(values, expected, **tolerance):
     return judge(
-        Computed(expected.format.round(values), expected.format.name), expected, Tolerance(**tolerance)
+        Computed(expected.dtype.round(values), expected.dtype.name), expected, Tolerance(**tolerance)
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import sizes
 
 pytestmark = pytest.mark.slow

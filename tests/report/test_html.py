@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.runs import HOSTILE, STORED, hostile_run, invoke, many_rows, stored_rows, write_run
+from tests.stored_runs import HOSTILE, STORED, hostile_run, invoke, many_rows, stored_rows, write_run
 from tests.support import program
 
 pytestmark = pytest.mark.slow

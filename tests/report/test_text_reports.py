@@ -7,7 +7,16 @@ import pytest
 from junitparser import Error, Failure, JUnitXml
 from markdown_it import MarkdownIt
 
-from tests.runs import HOSTILE, STORED, copy_of_stored, hostile_run, invoke, many_rows, stored_rows, write_run
+from tests.stored_runs import (
+    HOSTILE,
+    STORED,
+    copy_of_stored,
+    hostile_run,
+    invoke,
+    many_rows,
+    stored_rows,
+    write_run,
+)
 
 
 def junit_of(run):

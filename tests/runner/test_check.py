@@ -3,7 +3,7 @@ import platform
 import pytest
 
 import sweep
-from sweep.model.tensors import FLOAT_DTYPES
+from sweep.model.dtypes import FLOAT_DTYPES
 from tests.support import run_on_integers, sizes, statuses
 
 pytestmark = pytest.mark.slow

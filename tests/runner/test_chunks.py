@@ -11,7 +11,7 @@ from sweep.runner.chunks import Chunker
 from sweep.store.folder import RunFolder
 from sweep.store.results import open_run
 from sweep.triage.history import History
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import ROOT, needs_xla, plan_of, run_on_integers
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 from sweep.devices.spec import parse_devices
 from sweep.selftest.hardware.drill import drill
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import ROOT, cli, environment, install_mine
 
 # Arrays only, so that its workers start at once. It flips kernels of 5.

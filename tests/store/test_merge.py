@@ -7,7 +7,7 @@ import pytest
 import sweep
 from sweep.model.shard import Shard
 from sweep.store import merge
-from tests.runs import STORED, edit_manifest, invoke, stored_rows, write_run
+from tests.stored_runs import STORED, edit_manifest, invoke, stored_rows, write_run
 from tests.support import sizes, write_cases
 
 
@@ -19,12 +19,10 @@ def shard_of(index, of, devices=("cpu", "kernel.py")):
     )
 
 
-def test_real_shards_merge_to_the_files_of_an_unsharded_run(kernel):
-    device = kernel(
-        "def conv2d(x, *more, **named): return F.conv2d(x, *more, **named) + (x.shape[-1] % 50 == 0)"
-    )
+def test_real_shards_merge_to_the_files_of_an_unsharded_run(arrays):
+    device, arrays.wrong = "arrays", {f"conv2d size=3x{size} kernel=3" for size in range(50, 303, 50)}
     Path("known.toml").write_text(
-        f'[[known]]\nreason = "old"\ndevice = "{device}"\nwhere = "size % 100 == 0"'
+        f'[[known]]\nreason = "old"\ndevice = "{device}"\nwhere = "size_w % 100 == 0"'
     )
     lines = [line.replace("size=", "size=3x") for line in sizes(*range(3, 303))]
     common = ["run", write_cases(lines), "-d", device, "--known", "known.toml", "--out"]

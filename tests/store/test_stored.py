@@ -19,7 +19,7 @@ from sweep.store.folder import RunFolder
 from sweep.store.manifest import FORMAT_VERSION
 from sweep.store.migration import columns_from_lines
 from sweep.store.schema import SCHEMA, to_table
-from tests.runs import STORED, copy_of_stored, invoke
+from tests.stored_runs import STORED, copy_of_stored, invoke
 from tests.support import ROOT, run_on_integers
 
 VERSIONS = [STORED.with_name(f"format-{version}") for version in range(1, FORMAT_VERSION + 1)]

@@ -21,13 +21,13 @@ def wander(op, count):
     return cases
 
 
-def test_neighbours_are_valid_and_columns_agree_with_the_interpreter_on_every_atom():
-    cases = [case for op in RANKS for case in wander(op, 200)[::25]]
+@pytest.mark.parametrize("op", RANKS)
+def test_neighbours_are_valid_and_every_atom_marks_the_cases_that_its_text_holds_for(op):
+    cases = wander(op, 200)[::25]
     assert not any(map(why_invalid, cases))
-    columns, keys = Columns(frame_of(cases)), [case.flat() for case in cases]
-    for text in {atom.text for rank in (1, 3) for atom in atoms_for(rank, columns)}:
-        holds = Expression(text, "test").holds
-        assert list(columns[text]) == list(map(holds, keys)), text
+    keys = [case.flat() for case in cases]
+    for atom, marks in atoms_for(RANKS[op], Columns(frame_of(cases))):
+        assert list(marks) == list(map(Expression(atom.text, "test").holds, keys)), atom.text
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from sweep.cases.importers.imported import about_a_slope, dtype_of_operands
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.kinds import chain_of
-from sweep.model.tensors import QUANTIZED_DTYPES
 
 _ZERO, _ONE, _SIX = r"-?0(\.0*)?", r"1(\.0*)?", r"6(\.0*)?"
 _STEPS = {

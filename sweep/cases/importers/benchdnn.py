@@ -12,10 +12,10 @@ from sweep.cases.importers.descriptor import descriptor_of, read_descriptor
 from sweep.cases.importers.imported import Problem, Skip, grads_for
 from sweep.cases.importers.tags import GROUPED_WEIGHTS, read_tags
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.errors import BadInput
 from sweep.model.keys import DEFAULTS
 from sweep.model.kinds import NONE
-from sweep.model.tensors import QUANTIZED_DTYPES
 from sweep.model.text import shorten
 
 _GRADIENTS = {
@@ -161,7 +161,7 @@ def _each(
 
 
 def _dtypes(written: str) -> list[str]:
-    """Of the input, the weight and the output, from `f32`, `bf16:bf16:f32` or the older `bf16bf16f32`."""
+    """The dtypes of the input, weight and output, from `f32`, `bf16:bf16:f32` or the older `bf16bf16f32`."""
     names = re.findall(r"f[48]_e\dm\d|[a-z]+?[0-9]+", written) or [written]
     return [names[0], names[min(1, len(names) - 1)], names[-1]]
 

@@ -126,7 +126,7 @@ def _with_channels_of_output(case: Case, values: Mapping[str, Any], sources: Map
 
 
 def could_be_a_value(cell: str) -> bool:
-    """Of some key, as far as one cell tells."""
+    """Whether it fits some key, as far as one cell tells."""
     word = _tidy(cell).lower()
     with suppress(BadInput):
         return max(map(abs, _numbers(cell, word, several=True))) <= _LARGEST_USUAL
@@ -203,7 +203,7 @@ def _read(key: str, cell: str, alone: bool) -> dict[str, Any]:
 def _op(cell: str, has_kernel: bool) -> dict[str, Any]:
     name = re.sub(r"[-:] *[0-9]+(-[0-9]+)?$", "", cell)  # model summaries number their layers
     bare, depthwise = _DEPTHWISE.subn("", squash(name))
-    found = _OP.fullmatch(bare or "conv" * depthwise)
+    found = _OP.fullmatch(bare or ("conv" if depthwise else ""))
     if not found:
         if difflib.get_close_matches(name.lower(), CHOICES["op"], 1, 0.8):
             raise BadInput(f"{quote(cell)} is no op; {suggest(name, CHOICES['op'])}")
@@ -269,9 +269,9 @@ def _assemble(values: dict[str, Any], sources: Mapping[str, str]) -> Case:
     # Our own results give the leading padding of `same` beside the word.
     written, reach = keys.pop("padding"), reach_of(keys["kernel"], keys["dilation"])
     for key in (key for key, followed in FOLLOWERS.items() if followed == "padding"):
-        if keys.pop(key) not in (written, tuple(n // 2 * (mode == "same") for n in reach)):
+        if keys.pop(key) not in (written, tuple(n // 2 if mode == "same" else 0 for n in reach)):
             raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts {key}; remove one")
-    if any(written) and written != tuple((n - 1) // 2 * (mode == "same") for n in reach):
+    if any(written) and written != tuple((n - 1) // 2 if mode == "same" else 0 for n in reach):
         raise BadInput(f"column {quote(sources['padding_mode'])}: {mode} contradicts the padding; remove one")
     if mode == "valid" or transposed or max(keys["stride"]) == 1 or min(keys["stride"]) < 1:
         return valid_case(transposed, rank, padding=0 if transposed else mode, **keys)

@@ -93,7 +93,7 @@ def is_binary(head: bytes) -> bool:
 
 
 def why_unread(head: bytes, suffix: str) -> str | None:
-    """None for text of no known format."""
+    """The reason is None for text of no known format."""
     formats: Sequence[Format] = _BINARY if is_binary(head) else _TEXT
     for name, mark, suffixes, way_on in formats:
         if suffix in suffixes.split() or (mark and re.search(mark, head, re.DOTALL | re.MULTILINE)):

@@ -78,7 +78,7 @@ _NUMBERING = re.compile(r"no|nr|num|number|row|line|layer|block|stage|level|coun
 
 
 def squash(heading: str) -> str:
-    """Without its letter case, its spacing and a remark in brackets."""
+    """The text without its letter case, its spacing and a remark in brackets."""
     return re.sub(r"[^a-z0-9]", "", re.sub(r"(?<=\w) *\((?!type\)).*\)", "", heading.lower()))
 
 
@@ -136,7 +136,7 @@ def layer_column(headings: Sequence[str]) -> int | None:
 
 
 def keys_of(headings: Sequence[str]) -> list[str | None]:
-    """None for a column that is left out."""
+    """The key is None for a column that is left out."""
     names = [_name(heading) for heading in headings]
     keys = [_KEYS.get(name) for name in names]
     for heading, name, key in zip(headings, names, keys, strict=True):

@@ -8,10 +8,10 @@ from math import isclose
 from typing import Any, NamedTuple
 
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.kinds import Shape
 from sweep.model.line import why_invalid
 from sweep.model.steps import LEAKY_SLOPE
-from sweep.model.tensors import QUANTIZED_DTYPES
 from sweep.model.text import counted
 
 _MOST_REASONS, _MOST_LAYERS = 50, 1000
@@ -78,11 +78,11 @@ class Imported:
             names[layer] = None
 
     def leave_out(self, parts: Iterable[str]) -> None:
-        """Of one problem, whose case goes without them."""
+        """Notes what the case of one problem goes without."""
         self._left_out.update(set(parts))
 
     def counts(self) -> dict[str, int]:
-        """Of the convolutions."""
+        """How many convolutions were found, skipped and repeated."""
         return {"problems": self._problems, "skipped": self._skipped.total(), "repeated": self._repeated}
 
     def notes(self) -> list[str]:

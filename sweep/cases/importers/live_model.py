@@ -14,12 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweep.cases.importers import torch_ops
 from sweep.cases.importers.imported import Imported, Skip, dtype_named, grads_for, valid_case
-from sweep.cases.importers.torch_ops import SIGNATURES, Operand
+from sweep.cases.importers.torch_ops import SIGNATURES, OperandFacts
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.errors import quote
 from sweep.model.keys import RANKS
 from sweep.model.layers import layer_names, layers_text
-from sweep.model.tensors import ATEN_GRADIENTS
+from sweep.model.roles import ATEN_GRADIENTS
 
 # Under inference mode these arrive whole.
 _COMPOSITES = (*RANKS, "_convolution_mode")
@@ -200,9 +200,9 @@ def _described(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _operand(one) if isinstance(one, torch.Tensor) else one for name, one in given.items()}
 
 
-def _operand(tensor: Any) -> Operand:
+def _operand(tensor: Any) -> OperandFacts:
     strides = tuple(tensor.stride()) if tensor.layout == torch.strided else ()
-    return Operand(tuple(tensor.shape), strides, str(tensor.dtype).removeprefix("torch."))
+    return OperandFacts(tuple(tensor.shape), strides, str(tensor.dtype).removeprefix("torch."))
 
 
 def _stored_arrays(case: Case, x: Any, w: Any, bias: Any, output: Any) -> dict[str, Any]:

@@ -157,7 +157,7 @@ def _is_file(path: Path) -> bool:
 
 
 def _joined_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Without colours, and with continued lines as one."""
+    """The lines without colours, and with continued lines as one."""
     begun, first, count = "", 0, 0
     with open_text(path) as file:
         for number, line in enumerate(lines_of(file), 1):

@@ -129,7 +129,7 @@ def _case(driver: str, flags: dict[str, Any]) -> Case:
             keys["padding"] = tuple(max(k - (n % s or s), 0) // 2 * same for n, k, s in axes)
     mask = flags["forw"] or 7
     wanted = [
-        name for name, bit in (("input", 2), ("weight", 4), ("bias", 4 * bool(flags["bias"]))) if mask & bit
+        name for name, bit in (("input", 2), ("weight", 4), ("bias", 4 if flags["bias"] else 0)) if mask & bit
     ]
     layouts: dict[str, Any] = {
         key: "channels_last" for key, flag in _LAYOUTS.items() if flags[flag] in _CHANNELS_LAST

@@ -11,7 +11,7 @@ from sweep.cases.importers.onnx_graph import is_a_convolution, nodes_within
 
 
 def inlined(model: Any) -> tuple[Any, list[Any]]:
-    """With the convolutions that stay in functions, once for each call."""
+    """It also gives the convolutions that stay in functions, once for each call."""
     import onnx.inliner
 
     if not model.functions:
@@ -43,7 +43,7 @@ class _Copies:
                 self.unreached.append(node)
 
     def _take_the_models_opsets(self, function: Any) -> bool:
-        """False if that would change what one of its ops means."""
+        """Returns False if that would change what one of its ops means."""
         from onnx import defs
 
         others = [

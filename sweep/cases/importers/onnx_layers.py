@@ -17,10 +17,10 @@ from sweep.cases.importers.onnx_graph import (
     input_of,
 )
 from sweep.model.case import Case
+from sweep.model.dtypes import QUANTIZED_DTYPES
 from sweep.model.errors import quote
 from sweep.model.kinds import chain_of
 from sweep.model.line import why_invalid
-from sweep.model.tensors import QUANTIZED_DTYPES
 
 _DOMAINS = ("", "ai.onnx", "com.microsoft")
 _STEPS = {
@@ -54,7 +54,7 @@ class Layer:
 
     @property
     def name(self) -> str:
-        """As in the PyTorch model, where it was exported from one: /a/a.0/b/Conv is a.0.b."""
+        """Its name in the PyTorch model, if it was exported from one: /a/a.0/b/Conv is a.0.b."""
         name, weight = self.node.name, input_of(self.node, 1)
         if weight.endswith(".weight") and (not name or name.startswith("node_")):
             return weight.removesuffix(".weight")

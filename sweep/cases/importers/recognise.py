@@ -26,7 +26,7 @@ _HEAD = 2**13
 def import_file(
     path: Path, deconv: bool = False, dims: Sequence[str] = (), sample: str | None = None
 ) -> Imported | None:
-    """None for a config, and for text with nothing to import."""
+    """Returns None for a config, and for text with nothing to import."""
     imported, suffix = Imported(), path.suffix.lower()
     try:
         with path.open("rb") as file:

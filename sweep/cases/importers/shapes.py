@@ -34,7 +34,7 @@ def _rank(values: Mapping[str, Any]) -> int | None:
 
 
 def keys_of_shapes(values: Mapping[str, Any], input_heading: str) -> dict[str, Any]:
-    """From `input_shape` and `weight_shape`, in the one order that agrees with the row's other values."""
+    """Reads `input_shape` and `weight_shape` in the one order that agrees with the row's other values."""
     inputs = list(_inputs(values)) if "input_shape" in values else [(None, {})]
     if "weight_shape" in values:
         readings = [
@@ -66,7 +66,7 @@ def keys_of_shapes(values: Mapping[str, Any], input_heading: str) -> dict[str, A
 
 
 def _inputs(values: Mapping[str, Any]) -> Iterator[tuple[bool | None, dict[str, Any]]]:
-    """With the channels first, and then last."""
+    """The readings of the shape with the channels first, and then last."""
     shape: Shape = values["input_shape"]
     rank = _rank(values) or (len(shape) - 2 if len(shape) > 3 else None)
     if not rank or len(shape) not in (rank + 1, rank + 2) or len(shape) < 3:
@@ -79,7 +79,7 @@ def _inputs(values: Mapping[str, Any]) -> Iterator[tuple[bool | None, dict[str, 
 
 
 def _weights(values: Mapping[str, Any], has_channels_last: bool | None) -> Iterator[dict[str, Any]]:
-    """In PyTorch's order, and beside an input with its channels last in TensorFlow's and TFLite's."""
+    """The readings in PyTorch's order, and for a channels-last input in TensorFlow's and TFLite's."""
     w: Shape = values["weight_shape"]
     orders = [] if has_channels_last else [(w[0], w[1], w[2:])]
     # Without an op, three numbers in another order may as well be a depthwise layer's 3x3x32.
@@ -98,7 +98,7 @@ def _weights(values: Mapping[str, Any], has_channels_last: bool | None) -> Itera
 
 
 def channels_of_output(shape: Shape, size: Shape) -> int | None:
-    """None if the shape is only a size."""
+    """Returns None if the shape is only a size."""
     if len(shape) <= len(size):
         return None
     return shape[-len(size) - 1] if shape[-len(size) :] == size else shape[-1]

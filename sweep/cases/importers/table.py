@@ -33,7 +33,7 @@ Rows = Iterator[tuple[int, Sequence[str]]]
 
 
 def find_delimiter(path: Path) -> tuple[int, str] | None:
-    """With the number of lines before the header. None if it is no table."""
+    """The delimiter and the number of lines before the header, or None if it is no table."""
     with open_text(path) as file:
         head = [line[:_LONGEST_HEADER] for line in itertools.islice(lines_of(file), _LINES_BEFORE_A_HEADER)]
     is_named_so = path.suffix.lower() in TABLE_SUFFIXES

@@ -14,8 +14,8 @@ from sweep.cases.importers.imported import (
 )
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.kinds import Shape, chain_of
+from sweep.model.layouts import layout_of
 from sweep.model.steps import POST_STEPS
-from sweep.model.tensors import layout_of
 
 BACKWARD = "aten::convolution_backward"
 _GENERAL = "stride padding dilation transposed output_padding groups"
@@ -53,7 +53,7 @@ HIDDEN_BY_FREEZING = Skip(
 HIDDEN_BY_FUSION = Skip("oneDNN's graph fusion hides what it runs; record the model without that fusion")
 
 
-class Operand(NamedTuple):
+class OperandFacts(NamedTuple):
     shape: Shape
     # Empty for a tensor in a library's own layout.
     strides: Shape
@@ -73,7 +73,7 @@ def arguments_of(name: str, values: Sequence[Any]) -> dict[str, Any]:
 
 
 def case_of_call(name: str, given: Mapping[str, Any], **keys: Any) -> tuple[Case, list[str]]:
-    """With what the case goes without. `keys` are those that the arguments do not tell."""
+    """The case, and what it goes without. `keys` are those that the arguments do not tell."""
     x, w = given["input"], given["weight"]
     if len(x.shape) != len(w.shape):
         raise Skip("its weight is packed; record the model before it is optimized")
@@ -96,7 +96,7 @@ def case_of_call(name: str, given: Mapping[str, Any], **keys: Any) -> tuple[Case
 
 
 def _fused_steps(name: str, given: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """Those that a case holds, and the others."""
+    """The steps that a case holds, and the others."""
     ops = [given.get("binary", "add")] if "addend" in given else []
     ops.append("relu" if name.endswith("_relu") else given.get("unary") or "none")
     if ops[-1] == "hardtanh" and list(given["limits"]) == [0, 6]:

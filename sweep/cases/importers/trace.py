@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sweep.cases.importers import torch_ops
 from sweep.cases.importers.imported import Imported, Problem, Skip
-from sweep.cases.importers.torch_ops import SIGNATURES, Operand
+from sweep.cases.importers.torch_ops import SIGNATURES, OperandFacts
 from sweep.model.errors import BadInput
 from sweep.model.files import open_text
 
@@ -60,7 +60,7 @@ def _event(number: int, written: Mapping[str, Any]) -> Event:
 
 
 def _calls(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
-    """Of a call's nested events, the outermost that can be read stands for it, or else the innermost."""
+    """A call's outermost event that can be read stands for it, or else the innermost."""
     ops = [one for one in events if one.category in ("cpu_op", "operator")]
     calls: dict[int, tuple[Event, Problem]] = {}
     around: list[Event] = []
@@ -87,7 +87,7 @@ def _replayed(events: Sequence[Event]) -> Iterator[tuple[Event, Problem]]:
 
 
 def _problem(event: Event, caller: str) -> Problem | None:
-    """None for an event that is no convolution."""
+    """Returns None for an event that is no convolution."""
     if event.name in SIGNATURES:
         return _read(event)
     if torch_ops.is_a_convolution(event.name) or _GENERATED.match(event.name):
@@ -118,5 +118,5 @@ def _argument(args: Mapping[str, Any], place: int) -> Any:
     if shape := args["Input Dims"][place]:
         strides = args["Input Strides"][place] if "Input Strides" in args else ()
         dtype = args["Input type"][place]
-        return Operand(tuple(shape), tuple(strides), dtype.removeprefix("c10::").lower())
+        return OperandFacts(tuple(shape), tuple(strides), dtype.removeprefix("c10::").lower())
     return json.loads(args["Concrete Inputs"][place].lower() or "null")

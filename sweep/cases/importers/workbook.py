@@ -20,7 +20,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def sheets_of(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
-    """With their names. A formula gives the value that the spreadsheet last showed."""
+    """The sheets with their names. A formula gives the value that the spreadsheet last showed."""
     values, formulas = _load(path, data_only=True), _load(path, data_only=False)
     for sheet in values.worksheets:
         if sheet.max_row * sheet.max_column > _MOST_CELLS:

@@ -102,7 +102,7 @@ class Covering:
         return index, [int(some[0]) for some in rows]
 
     def _lacking_tuple(self, tuples: Tuples) -> list[int]:
-        """Of the values that lack the most."""
+        """A tuple of the values that lack the most."""
         target = [self._any_largest(tuples.lacking_with)]
         while (rest := tuples.lacking[tuple(target)]).ndim:
             counts = rest.sum(axis=1) if rest.ndim == 2 else rest * (tuples.lacking_with + 1)

@@ -15,7 +15,7 @@ from sweep.cases.grid import Chosen, Grid, draw, estimate_size, walk
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
-from sweep.model.line import DEPLOYMENT_KEYS, tied_columns
+from sweep.model.line import DEPLOYMENT_KEYS, tied_columns, why_invalid
 from sweep.model.steps import BORDERS
 
 MAX_COMBINATIONS = 20_000_000
@@ -73,7 +73,7 @@ class Part:
 
     def _outcome(self, keys: Keys) -> str:
         case = self._grid.case(keys)
-        if reason := self._grid.why_invalid(case):
+        if reason := why_invalid(case):
             return reason
         flat = case.flat() if self._filters else {}
         return KEPT if all(condition.holds(flat) for condition in self._filters) else FILTERED
@@ -136,7 +136,7 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     filters = [side for one in (grid.where, *filters) if one for side in one.conjuncts()]
     reads = {condition: _columns_read(condition, rank) for condition in filters}
     ties: list[Iterable[str]] = [*tied_columns(rank), *reads.values()]
-    # Only here, as a tie changes the cases that a seed samples.
+    # The rules that tie these keys are all about fused, quantized and sampled cases.
     if grid.asks_for_deployment:
         ties.append(DEPLOYMENT_KEYS)
     for step in grid.steps:

@@ -3,20 +3,18 @@
 import hashlib
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sweep.devices.backward.device import Rewritten, inside
-from sweep.devices.base import Reply, Unavailable
+from sweep.devices.backward.device import Rewritten, inside, job_of
+from sweep.devices.base import Reply, ScriptCall, Unavailable
 from sweep.devices.call import Array, Call, narrow
 from sweep.devices.compilers import NO_TELEMETRY
 from sweep.devices.pytorch import script
-from sweep.devices.pytorch.calling import as_array, like_aten, place
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
-from sweep.devices.runtime import job_of
 from sweep.devices.user_code import Loaded, failure_of, load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
@@ -76,13 +74,12 @@ class ByFunction(Rewritten):
         files = {self._source: hashlib.sha256(path.read_bytes()).hexdigest()} if path.is_file() else {}
         return Loaded(module, files, {})
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+    def gradients(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         import torch
 
         from sweep.devices.pytorch import eager
 
-        yield from self.outputs(jobs)
-        for index, job in enumerate(jobs):
+        for index, job in jobs.items():
             if names := job.case.tensors[1:]:
                 placed = eager.Placed(job, torch.device("cpu"), for_autograd=False)
                 yield index, placed.answers(names, self._gradients(job.case, placed.tensors))
@@ -105,7 +102,7 @@ class ByFunction(Rewritten):
     def _on_device(self, call: Call) -> Array:
         job = job_of(call)
         try:
-            answers = {name: one for _, some in self.inner.run([job]) for name, one in some.items()}
+            answers = {name: one for _, some in self.inner.replies([job]) for name, one in some.items()}
         except Exception as error:
             raise _DeviceFailed from error
         answer = answers[call.tensor]
@@ -115,18 +112,15 @@ class ByFunction(Rewritten):
             raise NotImplementedError(answer.message)
         raise _DeviceFailed(inside(job, answer))
 
-    def repro_setup(self, info: DeviceInfo) -> list[str]:
-        lines = [*super().repro_setup(info), "", "import importlib, os, torch", ""]
+    def script_setup(self, info: DeviceInfo) -> list[str]:
+        lines = [*super().script_setup(info), "", "import importlib, os, torch", ""]
         lines.append(f"os.environ.update({NO_TELEMETRY})")
         if self._source.endswith(".py"):
             return [*lines, *script.file_module("rewrite", repr(self._source))]
         return [*lines, f"rewrite = importlib.import_module({self._source!r})"]
 
-    def repro_needs(self) -> list[Any]:
-        # By name, since the parent process must not import torch.
-        return [*super().repro_needs(), place, as_array, like_aten, "sweep.devices.backward.routing:Routed"]
-
-    def repro_gradient(self, case: Case, tensor: str) -> list[str]:
+    def script_gradient(self, case: Case, tensor: str) -> ScriptCall:
         call = script.by_function(case, tensor, f"rewrite.{self._name}")
-        routed = [f"with Routed(lambda call: {self.inner.repro_result()[0]}):", f"    {call}"]
-        return script.define_run_case(case, routed, device='"cpu"')
+        return ScriptCall(
+            [f"with Routed(lambda call: {self.inner.script_expression()}):", f"    {call}"], '"cpu"'
+        )

@@ -63,5 +63,5 @@ def install_extra(name: str) -> str:
 
 
 def overhangs(call: Call) -> bool:
-    """Output padding from the stride up, which PyTorch takes where it is below the dilation."""
+    """Whether the output padding reaches the stride, which PyTorch takes where it is below the dilation."""
     return any(extra >= stride for extra, stride in zip(call.output_padding, call.stride, strict=True))

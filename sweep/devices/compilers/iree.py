@@ -28,7 +28,7 @@ def cuda_architecture(major: int, minor: int) -> str:
 
 
 def fetch(device: Any, y: Any, dtype: str) -> Array:
-    """Through a buffer that the host can map. IREE's own `to_host` takes no bfloat16, and fails on Vulkan."""
+    """Copies through a host buffer, since IREE's own `to_host` takes no bfloat16 and fails on Vulkan."""
     from iree import runtime
 
     result = np.empty(y.shape, np.uint16 if dtype == "bfloat16" else dtype)

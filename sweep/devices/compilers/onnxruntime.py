@@ -18,7 +18,7 @@ from sweep.model.text import one_line
 
 @cache
 def load_nvidia_libraries() -> None:
-    """Those that pip installs are not on the loader's path."""
+    """The libraries that pip installs are not on the loader's path."""
     import onnxruntime as ort
 
     ort.preload_dlls()
@@ -49,7 +49,7 @@ def open_session(model: Any, target: str, cpu_may_help: bool = False, optimized:
 
 
 def note_kernel(call: Call, optimized: str) -> None:
-    """From the ops of the optimized model, which other providers than the CPU's may not be able to write."""
+    """Reads the ops of the optimized model, which only the CPU's provider is sure to write."""
     import onnx
 
     nodes = onnx.load(optimized).graph.node if optimized else []

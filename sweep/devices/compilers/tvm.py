@@ -31,7 +31,7 @@ TVM_PADS = {"pad": "constant", "reflect": "reflect", "replicate": "replicate", "
 
 
 def import_tvm() -> Any:
-    """With torch out of sight: TVM would compile a bridge to it, for over a minute."""
+    """It hides torch, to which TVM would compile a bridge for over a minute."""
     modules: dict[str, Any] = sys.modules
     torch, modules["torch"] = modules.get("torch"), None
     try:

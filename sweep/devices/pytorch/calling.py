@@ -10,7 +10,7 @@ import numpy as np
 from sweep.devices.call import Array, Call, narrow, widen
 from sweep.model.case import Case
 from sweep.model.keys import AUTO_PADDINGS, OPERAND_FEATURES
-from sweep.model.tensors import ATEN_GRADIENTS
+from sweep.model.roles import ATEN_GRADIENTS
 
 # What lies between the values of a strided integer operand, where a NaN cannot.
 GAP = 77

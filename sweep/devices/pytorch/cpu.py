@@ -37,10 +37,10 @@ class Cpu(TorchDevice):
             self._log = OnednnLog()
         return super().start()
 
-    def limit(self, job: Job) -> str | None:
-        if job.case.is_quantized and self._is_guarded:
+    def declines(self, case: Case) -> str | None:
+        if case.is_quantized and self._is_guarded:
             return "PyTorch copies quantized operands, so guard=on would guard nothing"
-        return super().limit(job)
+        return super().declines(case)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         stages = self._run_quantized(job) if job.case.is_quantized else super().run_job(job)
@@ -54,10 +54,7 @@ class Cpu(TorchDevice):
             placed.kernel = f"Quantized: {self._engine}"
             yield placed.answers(names, results)
 
-    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
         if not case.is_quantized:
-            return super().repro_lines(case, tensor)
+            return super().script_lines(case, tensor)
         return script.by_autograd(as_torch_takes(case), tensor, f"on_engine({self.settings['engine']!r})")
-
-    def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), on_engine]

@@ -38,18 +38,18 @@ class Cuda(TorchDevice):
         # It changes no result, so a run may be resumed or merged without it.
         return replace(info, flags={key: value for key, value in info.flags.items() if key != PROFILE.name})
 
-    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.profiling import naming_kernels
 
         # A row shows only the kernels of its own call, so reruns are spared the profiler.
         if self.settings[PROFILE.name] == "off" or all(job.rerun_of for job in jobs.values()):
-            return super().run_taken(jobs)
-        return naming_kernels(super().run_taken(jobs), jobs)
+            return super().run(jobs)
+        return naming_kernels(super().run(jobs), jobs)
 
     def survives(self, error: BaseException) -> bool:
         return is_usable_after(error, self.device)
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         names = {"cudnn": "enabled", "benchmark": "benchmark", "deterministic": "deterministic"}
         lines = [f"torch.backends.cudnn.{name} = {self.settings[key] == 'on'}" for key, name in names.items()]
-        return lines + super().repro_device(info)
+        return lines + super().script_device(info)

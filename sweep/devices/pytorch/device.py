@@ -5,34 +5,27 @@ import importlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from sweep.devices import host, registry
-from sweep.devices.base import ON_OFF, Absent, Device, Option, Reply, Unavailable
-from sweep.devices.call import op_of
+from sweep.devices.base import ON_OFF, Absent, Device, Option, Reply, ScriptCall, Unavailable
 from sweep.devices.isa import cap_instructions
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import (
-    as_array,
-    as_it_takes,
     as_torch_takes,
-    like_aten,
     needs_more_ops,
-    place,
-    run_on_torch,
 )
-from sweep.devices.pytorch.deployed import TORCH_PADS, TORCH_STEPS, as_deployed
+from sweep.devices.pytorch.deployed import TORCH_PADS, TORCH_STEPS
 from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
-from sweep.devices.pytorch.guard import beside_a_page, guarded
+from sweep.devices.pytorch.guard import guarded
 from sweep.model.case import Case
+from sweep.model.dtypes import FLOAT_DTYPES
 from sweep.model.errors import BadInput, quote, suggest
-from sweep.model.job import Answer, DeviceInfo, Job, NoResult
+from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import GRAPH_FEATURES
 from sweep.model.steps import features_of_steps
-from sweep.model.tensors import FLOAT_DTYPES
-from sweep.model.verdict import Status
 
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
@@ -44,7 +37,7 @@ AUTO_THREADS = 2
 
 class TorchDevice(Device):
     # Where a repro script finds the convolution functions.
-    repro_module = "torch.nn.functional"
+    script_module = "torch.nn.functional"
     # Whether a plain `cuda` is the lane's own GPU, and not always the first.
     spreads_over_gpus = False
     # Whose switches `isa=` sets.
@@ -60,7 +53,8 @@ class TorchDevice(Device):
         # Without this, the CPU could compute a result that is then credited to the device.
         os.environ.update(PYTORCH_ENABLE_MPS_FALLBACK="0", PYTORCH_ENABLE_XPU_FALLBACK="0")
         try:
-            importlib.import_module("sweep.devices.pytorch.eager")
+            for module in ("eager", "eager_pack", "sampled"):
+                importlib.import_module(f"sweep.devices.pytorch.{module}")
         except ImportError as error:
             raise (Absent if error.name == "torch" else Unavailable)(
                 f"torch cannot be imported ({error}); install it with `pip install torch`"
@@ -125,87 +119,65 @@ class TorchDevice(Device):
         if "float32" in self._refusals:
             why = self._refusals["float32"]
             raise Absent(f"{why}; use a machine and a build of torch that have {self.device.type}")
-        flags = {**self.settings, **host.library_switches()}
-        narrow = flags.get(TF32.name) == "on"
-        return DeviceInfo(
-            self.device.type,
-            hardware,
-            versions,
-            flags,
-            narrow_float32=narrow,
-            max_processes=processes,
-            saturates=self.device.type == "cpu" and host.saturates_int8(),
-        )
+        narrow = self.settings.get(TF32.name) == "on"
+        return self.info(self.device.type, hardware, versions, narrow_float32=narrow, max_processes=processes)
 
     def survives(self, error: BaseException) -> bool:
         # Elsewhere a fresh worker is cheap, and clears whatever the error left behind.
         return self.device.type == "cuda" and is_usable_after(error, self.device)
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
-        taken = {}
-        for index, job in enumerate(jobs):
-            if limit := self.limit(job):
-                yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, limit))
-            elif job.case.source.sampled:
-                from sweep.devices.pytorch.sampled import run_sampled
-
-                yield index, {"output": run_sampled(job, self.device)}
-            else:
-                taken[index] = job
-        yield from self.run_taken(taken)
-
-    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
-        """The jobs within its limits, by their places in the pack."""
-        if self.packs_in_turn and len(jobs) > 1:
-            from sweep.devices.pytorch.eager_pack import run_pack
-
-            return run_pack(jobs, self.device)
-        return ((index, answers) for index, job in jobs.items() for answers in self.run_job(job))
-
-    def limit(self, job: Job) -> str | None:
-        """Why the device declines this job, if it does."""
-        if self._is_guarded and job.case.source.sampled:
+    def declines(self, case: Case) -> str | None:
+        if self._is_guarded and case.source.sampled:
             return "guard=on takes no sampled case"
-        return self._refusals.get(job.case.dtype)
+        return self._refusals.get(case.dtype)
+
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+        from sweep.devices.pytorch.eager_pack import run_pack
+        from sweep.devices.pytorch.sampled import run_sampled
+
+        others = {index: job for index, job in jobs.items() if not job.case.source.sampled}
+        for index in jobs.keys() - others.keys():
+            yield index, {"output": run_sampled(jobs[index], self.device)}
+        if self.packs_in_turn and len(others) > 1:
+            yield from run_pack(others, self.device)
+        else:
+            yield from ((index, answers) for index, job in others.items() for answers in self.run_job(job))
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         return self.run_by(job)
 
     def run_by(self, job: Job, *functions: Any) -> Iterator[dict[str, Answer]]:
-        """By a forward, a backward and a refusal, which are PyTorch's own unless given."""
+        """Runs the job with a forward, a backward and a refusal, which are PyTorch's own unless given."""
         from sweep.devices.pytorch import eager
 
         run = partial(eager.run_job, job, self.device, *functions)
         return guarded(job, run) if self._is_guarded else run()
 
-    def repro_setup(self, info: DeviceInfo) -> list[str]:
+    def script_setup(self, info: DeviceInfo) -> list[str]:
         lines = host.script_environment(info.flags, self.settings)
         lines += ["import torch", "", *script.switches(self.settings, self._threads)]
-        return [*lines, *self.repro_device(info)]
+        return [*lines, *self.script_device(info)]
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         """The lines that set `device`."""
         return [f"device = {self.target!r}"]
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
-        lines = self.repro_lines(case, tensor)
-        return script.define_run_case(case, script.on_both_sides(case, lines) if self._is_guarded else lines)
+    def script_call(self, case: Case, tensor: str) -> ScriptCall:
+        lines = self.script_lines(case, tensor)
+        return ScriptCall(script.on_both_sides(case, lines) if self._is_guarded else lines, "device")
 
-    def repro_lines(self, case: Case, tensor: str) -> list[str]:
-        function = f"{self.repro_module}.{case.op}"
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
+        function = f"{self.script_module}.{case.op}"
         function = f"as_deployed({function})" if needs_more_ops(case) else function
-        return script.by_autograd(as_torch_takes(case), tensor, self.repro_function(function, case))
+        return script.by_autograd(as_torch_takes(case), tensor, self.script_wrapped(function, case))
 
-    def repro_needs(self) -> list[Any]:
-        return [place, as_array, as_it_takes, like_aten, as_deployed, beside_a_page]
-
-    def repro_function(self, plain: str, case: Case | None = None) -> str:
+    def script_wrapped(self, function: str, case: Case | None = None) -> str:
         """The expression for a convolution function as this device runs it."""
-        return plain
+        return function
 
-    def repro_result(self) -> tuple[str, list[Any]]:
-        function = self.repro_function(f"getattr({self.repro_module}, op_of(call))")
-        return f"run_on_torch(call, {function}, device)", [run_on_torch, op_of]
+    def script_expression(self) -> str:
+        function = self.script_wrapped(f"getattr({self.script_module}, op_of(call))")
+        return f"run_on_torch(call, {function}, device)"
 
     def _refusal(self, dtype: str) -> str | None:
         import torch

@@ -23,7 +23,7 @@ from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
 from sweep.devices.user_code import describe, is_raised_on_purpose
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult, undeclared
-from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES
+from sweep.model.roles import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES
 from sweep.model.verdict import Status
 
 # Limits that torch raises as a plain RuntimeError: older releases for a dtype, and mps for 3d.
@@ -98,7 +98,7 @@ def unsupported(error: RuntimeError) -> NoResult:
 
 
 def declined(error: RuntimeError) -> NoResult:
-    """As `unsupported`, for the user's code. What PyTorch lacks for that code is no limit of its own."""
+    """This is `unsupported` for the user's code, in which what PyTorch lacks is no declared limit."""
     answer = unsupported(error)
     if is_raised_on_purpose(error):
         return answer

@@ -118,7 +118,7 @@ def _as_bytes(dense: torch.Tensor) -> torch.Tensor:
 
 
 def _together(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
-    """Moved in one copy. Each arrives in memory of its own, aligned as any new tensor is."""
+    """The tensors move in one copy. Each arrives in memory of its own, aligned as any new tensor is."""
     pieces = list(map(_as_bytes, tensors))
     arrived = torch.cat(pieces).to(device, copy=True).split([len(piece) for piece in pieces])
     return [

@@ -38,7 +38,7 @@ def _features_of(module: Any) -> frozenset[str]:
 
 class FileDevice(TorchDevice):
     options = (ONEDNN, THREADS, TF32, GUARD, ISA)
-    repro_module = "kernel"
+    script_module = "kernel"
     case_features = frozenset()
 
     def start(self) -> DeviceInfo:
@@ -72,8 +72,7 @@ class FileDevice(TorchDevice):
             info, files=files, libraries=libraries, max_processes=limit, remarks=remarks
         )
 
-    def limit(self, job: Job) -> str | None:
-        case = job.case
+    def declines(self, case: Case) -> str | None:
         if not hasattr(self._module, case.op) and not (self._backward_for(case) and case.tensors[1:]):
             return None  # `run_job` says what is missing, and `supports` need not know of this op
         verdict = self._module.supports(case) if hasattr(self._module, "supports") else True
@@ -81,7 +80,7 @@ class FileDevice(TorchDevice):
             raise TypeError("supports(case) returned None; return True, False or the reason as text")
         if isinstance(verdict, str) or not verdict:
             return verdict or "supports(case) declines it"
-        return super().limit(job)
+        return super().declines(case)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:
         from sweep.devices.pytorch import eager
@@ -119,11 +118,11 @@ class FileDevice(TorchDevice):
             return undeclared(f"{own} is never called", f"call it {name}, or start its name with _")
         return NoResult(Status.UNSUPPORTED, f"the file defines no {name}")
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         module = script.file_module("kernel", f"sys.argv[1] if sys.argv[1:] else {self.target!r}")
         return ["", *module, 'device = getattr(kernel, "DEVICE", "cpu")']
 
-    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
         """What the file defines is looked up as the script runs, so that any corrected file will do."""
         by_autograd = script.by_autograd(case, tensor, f"as_it_takes(kernel.{case.op})")
         if tensor == "output" and case.tensors[1:]:

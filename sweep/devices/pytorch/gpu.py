@@ -19,7 +19,7 @@ _STICKY = re.compile(
 
 @contextmanager
 def without_starting_cuda() -> Iterator[None]:
-    """For imports that ask whether there is a GPU. No fork of a process that has asked CUDA can use it."""
+    """Imports in the block may ask for a GPU. No fork of a process that has asked CUDA can use it."""
     from unittest.mock import patch
 
     with ExitStack() as stack:

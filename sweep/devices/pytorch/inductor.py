@@ -150,12 +150,12 @@ class Inductor(TorchDevice):
             raise Absent("it finds no C++ compiler; install g++, or name one in CXX") from None
         return info
 
-    def limit(self, job: Job) -> str | None:
-        if job.case.is_quantized and (job.case.transposed or job.case.dtype == "int8"):
+    def declines(self, case: Case) -> str | None:
+        if case.is_quantized and (case.transposed or case.dtype == "int8"):
             return "Inductor's integer kernels take neither a transposed op nor signed activations"
-        return super().limit(job)
+        return super().declines(case)
 
-    def run_taken(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.inductor_graph import run_frozen, run_pack
 
         others = {index: job for index, job in jobs.items() if not _is_frozen(job.case)}
@@ -164,21 +164,18 @@ class Inductor(TorchDevice):
             freeze = frozen_in_int8 if jobs[index].case.is_quantized else frozen
             yield index, run_frozen(jobs[index], self.device, partial(freeze, switches=self._switches))
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]
 
-    def repro_needs(self) -> list[Any]:
-        return [*super().repro_needs(), compiled, frozen, frozen_in_int8]
-
-    def repro_lines(self, case: Case, tensor: str) -> list[str]:
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
         if not case.is_quantized:
-            return super().repro_lines(case, tensor)
+            return super().script_lines(case, tensor)
         return script.by_autograd(
             as_torch_takes(case), tensor, f"frozen_in_int8(torch.{case.op}, {self._switches})"
         )
 
-    def repro_function(self, plain: str, case: Case | None = None) -> str:
-        return f"{'frozen' if case and _is_frozen(case) else 'compiled'}({plain}, {self._switches})"
+    def script_wrapped(self, function: str, case: Case | None = None) -> str:
+        return f"{'frozen' if case and _is_frozen(case) else 'compiled'}({function}, {self._switches})"
 
 
 def _is_frozen(case: Case) -> bool:

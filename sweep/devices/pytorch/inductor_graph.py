@@ -15,7 +15,7 @@ from sweep.devices.pytorch.calling import as_torch_takes, needs_more_ops
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, Job
-from sweep.model.tensors import OPERAND_OF
+from sweep.model.roles import OPERAND_OF
 from sweep.model.twins import paired, turns
 
 _REWRITE = re.compile(r"\w*(folding|fusion|conv_bn_eval)|qconv\w*(prepack|unary|binary)")

@@ -28,7 +28,7 @@ Event = Mapping[str, Any]
 
 
 def marked(case: Case, tensor: str) -> AbstractContextManager[object]:
-    """Around the call that computes this tensor."""
+    """A profiler's range around the call that computes this tensor."""
     is_on = torch._C._autograd._profiler_enabled()
     return profiler.record_function(_range_name(case, tensor)) if is_on else nullcontext()
 

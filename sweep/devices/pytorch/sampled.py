@@ -8,8 +8,8 @@ import torch
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
 from sweep.model.job import Answer, Job, NoResult, undeclared
+from sweep.model.layouts import lay_out
 from sweep.model.sampled import sampled_places
-from sweep.model.tensors import lay_out
 from sweep.model.verdict import Status
 
 # The operands and the output, and a copy of each in a layout of the library's own.

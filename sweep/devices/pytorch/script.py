@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sweep.devices.pytorch.calling import BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
 from sweep.model.case import Case
-from sweep.model.tensors import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES, SYMBOLS, lay_out
+from sweep.model.roles import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES, SYMBOLS
 from sweep.model.text import indented
 
 
@@ -58,32 +58,4 @@ def file_module(name: str, path: str) -> list[str]:
         f'{name} = sys.modules["{name}_under_test"] = types.ModuleType("{name}_under_test")',
         f"{name}.__file__ = str(path)",
         f'exec(compile(path.read_bytes(), path, "exec"), vars({name}))',
-    ]
-
-
-def define_run_case(
-    case: Case, call: Sequence[str], strides: bool = True, device: str = "device"
-) -> list[str]:
-    """The lines that round the operands to their dtypes, and define `run_case()` around `call`."""
-    rounding, placing = [], []
-    for role, shape, dtype, layout_name in case.operands:
-        name, layout = SYMBOLS[role], lay_out(shape, layout_name if strides else "contiguous")
-        how = (
-            f", {layout.strides}, {layout.offset}, {layout.storage_size}"
-            if layout != lay_out(shape, "contiguous")
-            else ""
-        )
-        rounding.append(f"{name} = as_array(place({name}, {device}, torch.{dtype}))")
-        placing.append(f"{name}_ = place({name}, {device}, torch.{dtype}{how})")
-    given = ", ".join(f'"{role}": ({SYMBOLS[role]}_, {SYMBOLS[role]})' for role in case.roles)
-    return [
-        *([] if case.source.whole else rounding),
-        "",
-        "",
-        "def run_case():",
-        *indented([*placing, *call]),
-        f"    given = {{{given}}}",
-        "    changed = [n for n, (a, b) in given.items() if not np.array_equal(as_array(a), b, True)]",
-        '    return as_array(result), str(result.dtype).removeprefix("torch."), changed',
-        "",
     ]

@@ -13,7 +13,7 @@ import torch
 from sweep.devices.pytorch.calling import GAP
 from sweep.model.job import POISON_BYTE, Array, Computed
 from sweep.model.kinds import Shape
-from sweep.model.tensors import lay_out
+from sweep.model.layouts import lay_out
 
 # By NumPy's letter for each, as its name takes longer to make than a small tensor does.
 _DTYPES = {"f": torch.float32, "d": torch.float64}
@@ -56,7 +56,7 @@ class Operand:
         self.pristine = bytes_of(self.storage)
 
     def view(self) -> torch.Tensor:
-        """On the device that `storage` has been moved to."""
+        """The tensor, on the device that `storage` has been moved to."""
         return self.storage.as_strided(self._shape, self._layout.strides, self._layout.offset).detach()
 
     def changed(self) -> bool:
@@ -64,7 +64,7 @@ class Operand:
 
 
 def bytes_of(dense: torch.Tensor) -> bytes:
-    """Of a contiguous tensor on the host."""
+    """The tensor must be contiguous and on the host."""
     return bytes(_read_memory(dense.data_ptr(), dense.numel() * dense.element_size()))
 
 

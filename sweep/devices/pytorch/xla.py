@@ -7,12 +7,11 @@ import importlib
 import importlib.util
 import os
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sweep.devices.base import Absent, Option, Reply, Unavailable
+from sweep.devices.base import Absent, Option, Reply, ScriptCall, Unavailable
 from sweep.devices.isa import ISA
-from sweep.devices.pytorch import script
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.model.case import Case
@@ -92,17 +91,17 @@ class Xla(TorchDevice):
             max_processes=1 if on_tpu else None,
         )
 
-    def limit(self, job: Job) -> str | None:
-        if self._platform == "tpu" and job.case.dtype == "float64":
+    def declines(self, case: Case) -> str | None:
+        if self._platform == "tpu" and case.dtype == "float64":
             return "a TPU has no float64 arithmetic"
-        return super().limit(job)
+        return super().declines(case)
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Reply]:
+    def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.xla_graph import run_pack
 
-        return run_pack(jobs, self.device, self.limit)
+        return run_pack(jobs, self.device)
 
-    def repro_device(self, info: DeviceInfo) -> list[str]:
+    def script_device(self, info: DeviceInfo) -> list[str]:
         variables = {"PJRT_DEVICE": info.platform.upper()} | (
             {"TPU_SKIP_MDS_QUERY": "1"} if info.platform == "cpu" else {}
         )
@@ -114,10 +113,10 @@ class Xla(TorchDevice):
             f"device = torch_xla.device({int(self.target.partition(':')[2] or 0)})",
         ]
 
-    def repro_call(self, case: Case, tensor: str) -> list[str]:
+    def script_call(self, case: Case, tensor: str) -> ScriptCall:
         # A fault may lie in any of the results that were compiled together.
-        call = [*self.repro_lines(case, tensor), "torch_xla.sync(wait=True)"]
-        return script.define_run_case(case, call, strides=False)
+        lines = [*self.script_lines(case, tensor), "torch_xla.sync(wait=True)"]
+        return ScriptCall(lines, "device", has_strides=False)
 
 
 def _has_tpu() -> bool:

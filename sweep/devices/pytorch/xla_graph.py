@@ -1,6 +1,6 @@
 """Many cases traced into one XLA graph, since XLA's time is nearly all compilation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.tensors import as_tensor
 from sweep.model.job import Answer, Job, NoResult, undeclared
-from sweep.model.tensors import OPERAND_OF
+from sweep.model.roles import OPERAND_OF
 from sweep.model.twins import paired, turns
 from sweep.model.verdict import Status
 
@@ -37,19 +37,14 @@ class _Inputs:
         return tensors
 
 
-def run_pack(
-    jobs: Sequence[Job], device: torch.device, limit: Callable[[Job], str | None]
-) -> Iterator[Reply]:
+def run_pack(jobs: Mapping[int, Job], device: torch.device) -> Iterator[Reply]:
     """The twins are traced as the same graph again, which torch-xla finds in its cache."""
-    pairs = list(paired(range(len(jobs)), lambda index: jobs[index].case))
+    pairs = list(paired(jobs, lambda index: jobs[index].case))
     for turn, answered in turns(pairs):
         inputs = _Inputs(device)
         traced: dict[int, dict[str, Any]] = {}
         for index, pair in zip(turn, pairs, strict=True):
             case = jobs[index].case
-            if reason := limit(jobs[index]):
-                traced[index] = dict.fromkeys(case.tensors, NoResult(Status.UNSUPPORTED, reason))
-                continue
             tensors = inputs.of(jobs[index], [jobs[one] for one in pair])
             metrics.clear_counters()
             output = eager.functional(case, tensors)
@@ -68,7 +63,7 @@ def run_pack(
 
 
 def without_fallbacks(stages: Iterator[dict[str, Answer]]) -> Iterator[dict[str, Answer]]:
-    """For a job that a user's file runs on XLA tensors."""
+    """The stages are those of a job that a user's file runs on XLA tensors."""
     metrics.clear_counters()
     for answers in stages:
         if fallback := _fallback():

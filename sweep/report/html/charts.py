@@ -87,7 +87,7 @@ def _word(value: Any) -> str:
 
 
 def _axes(results: Results) -> list[_Axis]:
-    """Only the keys that vary."""
+    """Only a key that varies gets an axis."""
     distinct = ", ".join(f'list(DISTINCT "{key}") AS "{key}"' for key in _KEYS)
     (found,) = results.records(f"SELECT {distinct} FROM {results.source(*_KEYS)}")
     return [_Axis.of(key, set(values)) for key, values in found.items() if len(values or ()) > 1]
@@ -117,7 +117,7 @@ def _packed(cells: Array) -> Any:
 
 
 def error_spread(results: Results) -> dict[str, Any]:
-    """For each dtype and device: how many tensors have no error, and the bins of the others."""
+    """How many tensors of each dtype and device have no error, and the bins of the others."""
     counts: dict[str, dict[str, Any]] = {dtype: {} for dtype in CHOICES["dtype"]}
     # The first bin is for no error, and each other lies below its edge.
     ratio = f"least(greatest(error_ratio, {10 ** _EDGES[1]}), {10 ** _EDGES[-1]})"

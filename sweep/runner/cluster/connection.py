@@ -22,7 +22,7 @@ _OBJECT_STORE_BYTES = 2**28
 
 
 def private_head_environment(home: Path) -> dict[str, str]:
-    """For starting a head that only this machine can reach, and that reaches nothing else."""
+    """The variables for a head that only this machine can reach, and that reaches nothing else."""
     # Even with reporting off, a head asks the clouds' metadata servers where it is, unless it finds this.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     # Ray would make one itself, and say so.

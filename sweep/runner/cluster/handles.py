@@ -55,7 +55,7 @@ class Actors:
         self.lanes: list[RemoteLane] = []
 
     def living_nodes(self) -> dict[str, Node]:
-        """Without those that offer no core, as a head often does."""
+        """It leaves out those that offer no core, as a head often does."""
         nodes = [Node.of(described) for described in ray.nodes() if described["Alive"]]
         return {node.id: node for node in nodes if node.cores}
 

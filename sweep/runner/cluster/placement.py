@@ -63,7 +63,7 @@ def _rounded_down(share: float) -> float:
 
 
 def accelerators_of(spec: DeviceSpec) -> set[str]:
-    """Those that it may use. A file or a plug-in tells only once it has one, so this errs on more."""
+    """The kinds that it may use. A file or a plug-in tells only once it has one, so this errs on more."""
     if spec.back_end == registry.FILE:
         text = Path(spec.target).read_text(errors="replace")
     elif spec.options.get("platform") == "cpu":
@@ -82,7 +82,7 @@ def form_teams(
     teams = {}
 
     def merit(offer: dict[str, DeviceInfo]) -> tuple[int, list[bool], int, str]:
-        """Never the order of the nodes, since a resumed run must come to the same."""
+        """The order of the nodes never counts, since a resumed run must come to the same."""
         cores = sum(node.cores for node in nodes if node.holds(offer))
         return len(offer), [label in offer for label in needs], cores, repr(offer)
 
@@ -95,7 +95,7 @@ def form_teams(
 
 
 def team_of(node: Node, teams: Mapping[Team, Mapping[str, DeviceInfo]], nodes: Sequence[Node]) -> Team | None:
-    """Of those that it holds, the one that the fewest nodes could serve."""
+    """Among the teams that it holds, the one that the fewest nodes could serve."""
     held = (team for team, infos in teams.items() if node.holds(infos))
     return min(held, key=lambda team: sum(one.holds(teams[team]) for one in nodes), default=None)
 

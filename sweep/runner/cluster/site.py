@@ -45,7 +45,7 @@ class RaySite(Site):
         self._surveyed = self._began = time.monotonic()
 
     def probe(self) -> Found:
-        """On every node, since only trying tells what it holds."""
+        """It tries every node, since only trying tells what it holds."""
         self._survey()
         while waiting := [lane for lane in self._actors.lanes if not lane.node.found]:
             if (
@@ -92,7 +92,7 @@ class RaySite(Site):
             self._survey()
         return replies
 
-    def why_deserted(self, team: Team) -> str | None:
+    def why_no_more_lanes(self, team: Team) -> str | None:
         if time.monotonic() < self._last_staffed[team] + PATIENCE_SECONDS:
             return None
         return f"for {PATIENCE_SECONDS} s no node that holds it had room for a process; see `ray status`"

@@ -1,6 +1,6 @@
 """The catalogue: a module for each kind of fault. Most follow the pattern of a public bug report."""
 
-from sweep.selftest.fault import Fault
+from sweep.selftest.fault import PlantedFault
 from sweep.selftest.faults import (
     borders,
     channels,
@@ -29,5 +29,5 @@ CATALOGUE = {
         deployed,
     )
     for value in vars(module).values()
-    if isinstance(value, Fault)
+    if isinstance(value, PlantedFault)
 }

@@ -2,31 +2,31 @@
 
 import numpy as np
 
-from sweep.judge.dtypes import FLOAT16
 from sweep.judge.stages import compute
+from sweep.model.dtypes import FLOAT16
 from sweep.model.job import Array
 from sweep.model.kinds import chain_of
 from sweep.model.steps import sigmoid
-from sweep.selftest.fault import Call, fault, zeroed
+from sweep.selftest.fault import KernelCall, fault, zeroed
 
 _INT8 = "dtype in [int8, uint8]"
 _PLAIN = '"transpose" not in op'
 
 
 @fault("output", "padding != padding_after and padding_mode == explicit", feature="padding_after")
-def swapped_sides(call: Call) -> Array:
+def swapped_sides(call: KernelCall) -> Array:
     """Puts the padding of the end at the start."""
     return call.result(padding=call.case.numbers("padding_after"), padding_after=call.case.leading_pads)
 
 
 @fault("output", f"{_PLAIN} and min(padding) < 0", feature="negative_padding")
-def crop_ignored(call: Call) -> Array:
+def crop_ignored(call: KernelCall) -> Array:
     """Takes a negative padding for none."""
     return call.result(padding=tuple(max(n, 0) for n in call.case.leading_pads))
 
 
 @fault("output", "padding == same_lower", feature="auto_padding")
-def same_lower_as_upper(call: Call) -> Array:
+def same_lower_as_upper(call: KernelCall) -> Array:
     """Puts the odd one out at the end, whatever the mode."""
     return call.result(padding="same_upper")
 
@@ -36,7 +36,7 @@ def same_lower_as_upper(call: Call) -> Array:
     f"{_PLAIN} and padding in [same_upper, same_lower] and max(dilation) > 1",
     feature="auto_padding",
 )
-def same_without_dilation(call: Call) -> Array:
+def same_without_dilation(call: KernelCall) -> Array:
     """Works out the automatic padding from the kernel as if it were not dilated."""
     before, after = zip(*call.with_keys(dilation=(1,) * call.case.rank).pads, strict=True)
     return call.result(
@@ -45,43 +45,43 @@ def same_without_dilation(call: Call) -> Array:
 
 
 @fault("output", "pre == pad and max(stride) > 1 and max(padding) > 0", feature="fused")
-def pad_folded_twice(call: Call) -> Array:
+def pad_folded_twice(call: KernelCall) -> Array:
     """Folds the pad op into a strided convolution, and keeps it too."""
     return call.result(padding=tuple(2 * n for n in call.case.leading_pads))
 
 
 @fault("output", "pre == relu and post != none", feature="fused")
-def relu_before_lost(call: Call) -> Array:
+def relu_before_lost(call: KernelCall) -> Array:
     """Keeps only one of the ops on its two sides."""
     return call.result(pre="none")
 
 
 @fault("output", "add in post and relu in post", feature="fused")
-def add_and_relu_swapped(call: Call) -> Array:
+def add_and_relu_swapped(call: KernelCall) -> Array:
     """Applies its ops in the wrong order."""
     return call.result(post=chain_of(call.case.post_ops[::-1]))
 
 
 @fault("output", "relu6 in post", feature="fused")
-def relu6_without_six(call: Call) -> Array:
+def relu6_without_six(call: KernelCall) -> Array:
     """Takes relu6 for relu."""
     return call.result(post=chain_of([name.replace("relu6", "relu") for name in call.case.post_ops]))
 
 
 @fault("output", "batchnorm in post and bias", feature="fused")
-def bias_not_folded(call: Call) -> Array:
+def bias_not_folded(call: KernelCall) -> Array:
     """Loses the bias when it folds the batch norm in."""
     return call.result(bias=0 * call["bias"])
 
 
 @fault("output", "batchnorm in post and fill == integers", feature="fused")
-def epsilon_left_out(call: Call) -> Array:
+def epsilon_left_out(call: KernelCall) -> Array:
     """Leaves the epsilon out of the batch norm."""
     return call.result(variance=call["variance"] - 0.25)
 
 
 @fault("output", "add in post and out_channels % 8 != 0 and dtype not in [int8, uint8]", feature="fused")
-def residual_tail(call: Call) -> Array:
+def residual_tail(call: KernelCall) -> Array:
     """Adds the residual only to the full blocks of 8 channels."""
     return call.result(
         addend=zeroed(call["addend"], slice(None), slice(call.case.out_channels // 8 * 8, None))
@@ -89,13 +89,13 @@ def residual_tail(call: Call) -> Array:
 
 
 @fault("output", "post in [relu, relu6] and dtype == float32", feature="fused")
-def corner_lost_behind_relu(call: Call) -> Array:
+def corner_lost_behind_relu(call: KernelCall) -> Array:
     """Leaves its very last output at zero, which an activation hides half of the time."""
     return zeroed(call.result(), *[-1] * len(call.shape))
 
 
 @fault("output", "max(padding) > 0", feature="reflect")
-def edge_reflected_too(call: Call) -> Array:
+def edge_reflected_too(call: KernelCall) -> Array:
     """Repeats the edge when it reflects, as NumPy's `symmetric` does."""
     padded = np.pad(call["input"], [(0, 0), (0, 0), *call.case.pads], "symmetric")
     return compute(
@@ -104,13 +104,13 @@ def edge_reflected_too(call: Call) -> Array:
 
 
 @fault("grad_input", feature="replicate")
-def border_gradient_dropped(call: Call) -> Array:
+def border_gradient_dropped(call: KernelCall) -> Array:
     """Cuts the padding off the input's gradient, where it should add it to the edge."""
     return call.result(pre="pad")
 
 
 @fault("output", "post == gelu and dtype == float32", feature="gelu")
-def gelu_by_tanh(call: Call) -> Array:
+def gelu_by_tanh(call: KernelCall) -> Array:
     """Takes the approximation by tanh for gelu itself."""
     y = call.result(post="none")
     approximation: Array = y * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))) / 2
@@ -118,7 +118,7 @@ def gelu_by_tanh(call: Call) -> Array:
 
 
 @fault("output", "post == sigmoid and dtype == float32", feature="sigmoid")
-def peak_behind_sigmoid(call: Call) -> Array:
+def peak_behind_sigmoid(call: KernelCall) -> Array:
     """Doubles its largest sum, which the sigmoid hides unless the operands are small."""
     y = call.result(post="none")
     y.flat[y.argmax()] *= 2
@@ -127,7 +127,7 @@ def peak_behind_sigmoid(call: Call) -> Array:
 
 
 @fault("output", "post == leaky_relu and dtype == bfloat16", feature="leaky_relu")
-def leak_lost(call: Call) -> Array:
+def leak_lost(call: KernelCall) -> Array:
     """Takes a leaky relu for a relu."""
     return call.result(post="relu")
 
@@ -137,38 +137,38 @@ def leak_lost(call: Call) -> Array:
     f"{_INT8} and {_PLAIN} and zero_point != 0 and min(padding) > 0 and min(padding_after) >= 0",
     feature="quantized",
 )
-def padded_with_stored_zero(call: Call) -> Array:
+def padded_with_stored_zero(call: KernelCall) -> Array:
     """Pads with a stored 0 in the place of the zero point."""
     padded = np.pad(call["input"], [(0, 0), (0, 0), *call.case.pads])
     return call.result(input=padded, size=padded.shape[2:], padding=(0,) * call.case.rank, padding_after=None)
 
 
 @fault("output", f"{_INT8} and scales == channel and out_channels > 1", feature="quantized")
-def first_scale_for_all(call: Call) -> Array:
+def first_scale_for_all(call: KernelCall) -> Array:
     """Uses the first channel's scale for every channel."""
     return call.result(weight_scale=np.full_like(call["weight_scale"], call["weight_scale"][0]))
 
 
 @fault("output", _INT8, feature="quantized")
-def truncated_output(call: Call) -> Array:
+def truncated_output(call: KernelCall) -> Array:
     """Cuts off the fraction where it should round."""
     return np.floor(call.result())
 
 
 @fault("output", _INT8, feature="quantized")
-def odd_weights_halved(call: Call) -> Array:
+def odd_weights_halved(call: KernelCall) -> Array:
     """Loses the last bit of each weight."""
     return call.result(weight=call["weight"] // 2 * 2)
 
 
 @fault("output", "dtype == uint8", feature="quantized")
-def input_read_as_signed(call: Call) -> Array:
+def input_read_as_signed(call: KernelCall) -> Array:
     """Reads an unsigned input as signed."""
     return call.result(input=(call["input"] + 128) % 256 - 128)
 
 
 @fault("output", f"{_INT8} and post == none", feature="quantized")
-def sixteen_bit_accumulator(call: Call) -> Array:
+def sixteen_bit_accumulator(call: KernelCall) -> Array:
     """Saturates the whole sum at 16 bits, which no instruction set documents."""
     step = (call["input_scale"] * call["weight_scale"] / call["output_scale"]).reshape(
         -1, *[1] * call.case.rank
@@ -178,13 +178,13 @@ def sixteen_bit_accumulator(call: Call) -> Array:
 
 
 @fault("output", "dtype in [float32, bfloat16] and fill == large", feature="large")
-def float16_intermediate(call: Call) -> Array:
+def float16_intermediate(call: KernelCall) -> Array:
     """Passes its sums through float16, whose range is far smaller."""
     return FLOAT16.round(call.result()).astype(np.float64)
 
 
 @fault("output", "input_layout == misaligned", feature="misaligned")
-def address_rounded_down(call: Call) -> Array:
+def address_rounded_down(call: KernelCall) -> Array:
     """Loads its input from the aligned address before it."""
     tensor = call.given["input"]
     return call.result(input=call.read(tensor.as_strided(tensor.shape, tensor.stride(), 0)))

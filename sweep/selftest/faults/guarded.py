@@ -3,12 +3,12 @@
 import ctypes
 
 from sweep.model.job import Array
-from sweep.selftest.fault import Call, fault
+from sweep.selftest.fault import KernelCall, fault
 
 _WITH_GUARD = "guard=on"
 
 
-def _after_reading(call: Call, role: str, past_the_end: bool) -> Array:
+def _after_reading(call: KernelCall, role: str, past_the_end: bool) -> Array:
     memory = call.given[role].untyped_storage()
     if memory.nbytes():
         ctypes.string_at(memory.data_ptr() + (memory.nbytes() if past_the_end else -1), 1)
@@ -16,24 +16,24 @@ def _after_reading(call: Call, role: str, past_the_end: bool) -> Array:
 
 
 @fault("output", "op == conv2d and size_w % 8 != 0 and input_layout == contiguous", option=_WITH_GUARD)
-def whole_vector_of_input(call: Call) -> Array:
+def whole_vector_of_input(call: KernelCall) -> Array:
     """Loads a whole vector for the tail of the last row, and masks it only afterwards."""
     return _after_reading(call, "input", past_the_end=True)
 
 
 @fault("output", "op == conv2d and padding_w > 0", option=_WITH_GUARD)
-def padding_read_from_memory(call: Call) -> Array:
+def padding_read_from_memory(call: KernelCall) -> Array:
     """Reads the padding of the first row from memory, and then selects a zero."""
     return _after_reading(call, "input", past_the_end=False)
 
 
 @fault("output", "bias and out_channels % 16 != 0", option=_WITH_GUARD)
-def whole_block_of_bias(call: Call) -> Array:
+def whole_block_of_bias(call: KernelCall) -> Array:
     """Loads the bias for a whole block of channels."""
     return _after_reading(call, "bias", past_the_end=True)
 
 
 @fault("grad_weight", "op == conv2d and batch > 1", option=_WITH_GUARD)
-def next_sample_fetched(call: Call) -> Array:
+def next_sample_fetched(call: KernelCall) -> Array:
     """Fetches the next sample's upstream gradient ahead, after the last sample too."""
     return _after_reading(call, "grad_output", past_the_end=True)

@@ -41,7 +41,7 @@ def drill(spec: DeviceSpec) -> list[Check]:
 
 
 def _a_sound_case(spec: DeviceSpec) -> tuple[Case, DeviceInfo, float] | None:
-    """With the seconds of the slowest call, since the first one in a worker may compile."""
+    """It also gives the seconds of the slowest call, since the first one in a worker may compile."""
     setup = LaneSetup([spec], {})
     with closing(DeviceProcess(spec, setup.limits, os.environ, echo=False)) as process:
         prober = Prober(process, info := process.start(), setup)

@@ -6,77 +6,77 @@ from datetime import date
 
 import sweep
 from sweep.devices import host
+from sweep.model.dtypes import FLOAT_DTYPES
 from sweep.model.notes import ACCEPTABLE_CAUSES, Fact
-from sweep.model.tensors import FLOAT_DTYPES
 from sweep.model.text import counted, fenced, one_line
 from sweep.model.verdict import Status, Verdict
 from sweep.report.commands import example_lines
 from sweep.report.markdown import bullets, table
 from sweep.report.summary import offer_to_accept, share_in_words
 from sweep.selftest.hardware.stand_ins import Looped
-from sweep.selftest.hardware.stint import Stint
-from sweep.selftest.hardware.trial import Evidence
+from sweep.selftest.hardware.steps import Measurements
+from sweep.selftest.hardware.timed_run import TimedRun
 
 _SHOWN_FAILURES, _SHOWN_KERNELS = 10, 20
 _PASSING = (Status.EXACT, Status.CLOSE, Status.IMPRECISE, Status.UNSUPPORTED)
 
 
-def problems(evidence: Evidence) -> list[str]:
+def problems(measured: Measurements) -> list[str]:
     """What leaves the test incomplete."""
-    stints = evidence.stints
-    found = [f"{one.spec.argument} was given up: {one_line(one.lost)}" for one in stints if one.lost]
-    return found + (["the device checked no case of calibration"] if not stints[1].checked else [])
+    runs = measured.runs
+    found = [f"{one.spec.argument} was given up: {one_line(one.lost)}" for one in runs if one.lost]
+    return found + (["the device checked no case of calibration"] if not runs[1].checked else [])
 
 
-def failures(evidence: Evidence) -> list[str]:
-    checks = sum(bool(one.failure) for one in evidence.checks)
-    cases = sum(len({row.case for row in one.rows if row.failed}) for one in evidence.stints)
+def failures(measured: Measurements) -> list[str]:
+    checks = sum(bool(one.failure) for one in measured.checks)
+    cases = sum(len({row.case for row in one.rows if row.failed}) for one in measured.runs)
     return [counted(number, noun) for number, noun in ((checks, "check"), (cases, "case")) if number]
 
 
-def verdict(evidence: Evidence) -> str:
-    counts = [(len(one.checked), len(one.rows)) for one in evidence.stints]
-    if incomplete := problems(evidence):
+def verdict(measured: Measurements) -> str:
+    counts = [(len(one.checked), len(one.rows)) for one in measured.runs]
+    if incomplete := problems(measured):
         return f"INCOMPLETE: {'; '.join(incomplete)}"
     checked = share_in_words(sum(done for done, _ in counts), sum(tried for _, tried in counts), " checked")
-    if failing := failures(evidence):
+    if failing := failures(measured):
         return f"FAILED: {' and '.join(failing)}; {checked}"
-    known = sum(len({row.case for row in one.rows if row.known}) for one in evidence.stints)
+    known = sum(len({row.case for row in one.rows if row.known}) for one in measured.runs)
     return f"PASSED: {checked}" + (f"; known failures in {counted(known, 'case')}" if known else "")
 
 
-def markdown(evidence: Evidence) -> str:
+def markdown(measured: Measurements) -> str:
     """The first table is the device's row in the README."""
-    first, stints = evidence.stints[0], evidence.stints
+    first, runs = measured.runs[0], measured.runs
     versions = ", ".join(f"{name} {version}" for name, version in first.info.versions.items())
-    row = first.spec.label, first.info.hardware, versions, verdict(evidence)
-    when = f"sweep {sweep.__version__}, on {date.today()}, in {evidence.seconds:.0f} s."
+    row = first.spec.label, first.info.hardware, versions, verdict(measured)
+    when = f"sweep {sweep.__version__}, on {date.today()}, in {measured.seconds:.0f} s."
     flags = ", ".join(f"{name}={value}" for name, value in first.info.flags.items())
     sections = {
         "# Hardware test": [
             table([("Device", "Hardware", "Libraries", "Result"), row]),
             bullets([when, f"The host is {host.processor()}.", f"Settings: {flags or 'none'}"]),
         ],
-        "## Checks": [table([("result", "check"), *((one.word, str(one)) for one in evidence.checks)])],
+        "## Checks": [table([("result", "check"), *((one.word, str(one)) for one in measured.checks)])],
         "## Calibration": [
-            table(list(_count_rows(stints))),
+            table(list(_count_rows(runs))),
             ["The columns from `exact` on count tensors. A ratio up to 1 is within the rounding bound."],
-            bullets(f"{one.config} on {one.spec.argument}: {_extent(one)}" for one in stints),
+            bullets(f"{one.config} on {one.spec.argument}: {_extent(one)}" for one in runs),
         ],
-        "## Speed": [bullets(_speed(first, evidence.loop_seconds))],
-        "## Failures": [bullets(_cures(stints)), _examples(stints)],
-        "## Known failures": [bullets(_known(stints))],
-        "## Kernels": [bullets(_kernels(stints))],
+        "## Speed": [bullets(_speed(first, measured.loop_seconds))],
+        "## Failures": [bullets(_cures(runs)), _examples(runs)],
+        "## Known failures": [bullets(_known(runs))],
+        "## Kernels": [bullets(_kernels(runs))],
     }
     blocks = [block for title, some in sections.items() if any(some) for block in ([title], *some) if block]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 
-def _count_rows(stints: Sequence[Stint]) -> Iterator[Sequence[str]]:
+def _count_rows(runs: Sequence[TimedRun]) -> Iterator[Sequence[str]]:
     yield "config", "device", "dtype", "cases", *map(str, _PASSING), "known", "failed", "worst ratio"
-    for stint in stints:
+    for run in runs:
         for dtype in FLOAT_DTYPES:
-            if rows := [row for row in stint.rows if row.case.dtype == dtype]:
+            if rows := [row for row in run.rows if row.case.dtype == dtype]:
                 kinds = Counter("failed" if r.failed else "known" if r.known else r.status for r in rows)
                 counts = [
                     len({row.case for row in rows}),
@@ -84,14 +84,14 @@ def _count_rows(stints: Sequence[Stint]) -> Iterator[Sequence[str]]:
                 ]
                 ratios = [r.error_ratio for r in rows if r.status in _PASSING and r.error_ratio is not None]
                 worst = f"{max(ratios):.3g}" if ratios else ""
-                yield stint.config, stint.spec.argument, dtype, *(f"{n:,}" for n in counts), worst
+                yield run.config, run.spec.argument, dtype, *(f"{n:,}" for n in counts), worst
 
 
-def _extent(stint: Stint) -> str:
-    return f"{len({row.case for row in stint.rows}):,} of {stint.planned:,} cases in {stint.seconds:.0f} s"
+def _extent(run: TimedRun) -> str:
+    return f"{len({row.case for row in run.rows}):,} of {run.planned:,} cases in {run.seconds:.0f} s"
 
 
-def _speed(dense: Stint, loop_seconds: float | None) -> list[str]:
+def _speed(dense: TimedRun, loop_seconds: float | None) -> list[str]:
     if loop_seconds is None:
         return ["Not measured, as the device takes too few cases of dense."]
     ours = dense.seconds / len({row.case for row in dense.checked})
@@ -104,15 +104,15 @@ def _speed(dense: Stint, loop_seconds: float | None) -> list[str]:
     ]
 
 
-def _cures(stints: Sequence[Stint]) -> Iterator[str]:
+def _cures(runs: Sequence[TimedRun]) -> Iterator[str]:
     for cause in ACCEPTABLE_CAUSES:
-        if count := sum(row.failed and row.cause == cause for one in stints for row in one.rows):
+        if count := sum(row.failed and row.cause == cause for one in runs for row in one.rows):
             yield offer_to_accept(counted(count, "tensor"), cause)
 
 
-def _examples(stints: Sequence[Stint]) -> list[str]:
+def _examples(runs: Sequence[TimedRun]) -> list[str]:
     """The smallest case of each kind."""
-    failing = [(row, one.spec.argument) for one in stints for row in one.rows if row.failed]
+    failing = [(row, one.spec.argument) for one in runs for row in one.rows if row.failed]
     kinds: dict[object, tuple[Verdict, str]] = {}
     for row, device in sorted(failing, key=lambda one: one[0].case.elements):
         kinds.setdefault((row.status, row.cause, row.case.dtype, row.case.op), (row, device))
@@ -124,15 +124,15 @@ def _examples(stints: Sequence[Stint]) -> list[str]:
     return fenced("\n".join(lines), "sh") if lines else []
 
 
-def _known(stints: Sequence[Stint]) -> Iterator[str]:
-    notes = (note for one in stints for row in one.rows if row.known for note in row.notes)
+def _known(runs: Sequence[TimedRun]) -> Iterator[str]:
+    notes = (note for one in runs for row in one.rows if row.known for note in row.notes)
     rules = Counter(note.details["rule"] for note in notes if note.fact is Fact.KNOWN)
     return (f"{counted(count, 'tensor')}: {rule}" for rule, count in rules.most_common())
 
 
-def _kernels(stints: Sequence[Stint]) -> Iterator[str]:
+def _kernels(runs: Sequence[TimedRun]) -> Iterator[str]:
     """They show whether the calibration reached the Winograd, FFT and tensor-core kernels."""
-    names = (row.kernel for one in stints for row in one.rows if row.kernel)
+    names = (row.kernel for one in runs for row in one.rows if row.kernel)
     kernels = Counter(name for text in names for name in text.replace(": ", "; ").split("; "))
     yield from (f"{name}: {counted(n, 'tensor')}" for name, n in kernels.most_common(_SHOWN_KERNELS))
     if others := [name for name, _ in kernels.most_common()[_SHOWN_KERNELS:]]:

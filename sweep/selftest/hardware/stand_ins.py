@@ -21,7 +21,7 @@ _GPU_CYCLES = 10**12
 class Drilled(DeviceSpec):
     def device(self) -> Device:
         device: Any = super().device()
-        device.run = partial(_run_with_accidents, device.run)
+        device.replies = partial(_run_with_accidents, device.replies)
         return device  # type: ignore[no-any-return]
 
 
@@ -55,7 +55,9 @@ class Looped(DeviceSpec):
 
     def device(self) -> Device:
         device: Any = super().device()
-        device.run = partial(_torch_loop, device) if self.is_plain_torch else partial(_loop, device.run)
+        device.replies = (
+            partial(_torch_loop, device) if self.is_plain_torch else partial(_loop, device.replies)
+        )
         return device  # type: ignore[no-any-return]
 
 

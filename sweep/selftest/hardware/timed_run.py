@@ -20,7 +20,7 @@ from sweep.runs.request import Request, lane_setup
 
 
 @dataclass
-class Stint:
+class TimedRun:
     config: str
     spec: DeviceSpec
     info: DeviceInfo
@@ -33,19 +33,21 @@ class Stint:
 
     @property
     def checked(self) -> list[Verdict]:
-        """As in a run's verdict: a known crash gave no tensor to judge."""
+        """A known crash gave no tensor to judge, so it does not count, as in a run's verdict."""
         return [row for row in self.rows if row.failed or row.digest]
 
 
-def run_stint(request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], seconds: float) -> Stint:
+def run_for_a_time(
+    request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], seconds: float
+) -> TimedRun:
     """A chunk that has begun in time is finished."""
-    setup = replace(lane_setup([spec], request.settings), landmarks=request.plan.landmarks)
+    setup = replace(lane_setup([spec], request.settings), spot_checks=request.plan.spot_checks)
     demand = Demand(request.settings.jobs, request.plan.census.largest_elements)
     with Pool(LocalSite(setup, demand, hurry=True)) as pool:
         info = pool.probe()[spec.label]
         if isinstance(info, SweepError):
             raise IncompleteRun(f"device {spec.argument} is not available: {info}")
-        stint = Stint(
+        run = TimedRun(
             request.config.source.name, spec, info, sum(map(len, chunks)), demand.lanes_here([info])
         )
         states, began = DeviceStates({spec.label: info}, spec.label), time.monotonic()
@@ -55,12 +57,10 @@ def run_stint(request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], 
         for result in pool.run(
             (Chunk(n, one, known.excuser_for(one)) for n, one in enumerate(in_time)), states
         ):
-            stint.rows += result.rows
+            run.rows += result.rows
             blames |= {blame.case_id: blame for blame in result.blames}
-        stint.seconds, stint.lost = time.monotonic() - began, states.lost.get(spec.label, "")
-    for place, row in enumerate(stint.rows):
+        run.seconds, run.lost = time.monotonic() - began, states.lost.get(spec.label, "")
+    for place, row in enumerate(run.rows):
         if row.tensor == "output" and (blame := blames.get(row.case.id)):
-            stint.rows[place] = row.revised(
-                status=blame.status, notes=(blame.note,), failed=True, known=False
-            )
-    return stint
+            run.rows[place] = row.revised(status=blame.status, notes=(blame.note,), failed=True, known=False)
+    return run

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import sweep
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import ROOT, cli, environment, install_mine, needs, plan_of, sizes, write_cases
 
 slow = pytest.mark.slow

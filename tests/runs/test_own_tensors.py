@@ -15,7 +15,7 @@ from sweep.model.line import parse_line
 from sweep.model.notes import in_words
 from sweep.runs.one_case import with_tf32
 from sweep.runs.own_tensors import read_data
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import cli
 
 LINE = "conv2d batch=2 in_channels=3 out_channels=4 size={} kernel=3"

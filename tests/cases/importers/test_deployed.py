@@ -15,7 +15,7 @@ from sweep.cases.importers.benchdnn import command_of
 from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
 from sweep.model.line import parse_line
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import imported, needs, run_on_integers, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")

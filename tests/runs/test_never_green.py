@@ -4,6 +4,7 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +14,11 @@ import sweep
 from sweep.cases.expression import Expression
 from sweep.cases.loading import make_plan
 from sweep.known.rules import shipped_rules
+from sweep.model.line import parse_line
 from sweep.runs import execution
 from sweep.selftest.faults import CATALOGUE
-from tests.runs import invoke
-from tests.support import write_cases
-
-pytestmark = pytest.mark.slow
+from tests.stored_runs import invoke
+from tests.support import sizes, write_cases
 
 # A file, so that the shipped rules apply. Its fault hides without oneDNN, as theirs do.
 KERNEL = """
@@ -85,24 +85,42 @@ def interrupted_then_resumed(command, out, chunks, monkeypatch):
     invoke("run", out, "--resume")
 
 
-@pytest.mark.parametrize(("has_a_good_night", "shards"), [(True, 2), (False, 1)])
-def test_a_fault_that_one_plain_run_catches_never_comes_out_green(
-    kernel, small_cases, monkeypatch, has_a_good_night, shards
-):
-    rng = random.Random(shards)
-    monkeypatch.setenv("STATE", "faulty")
+@pytest.mark.parametrize("shards", [1, 2, 3])
+@pytest.mark.parametrize("has_a_good_night", [True, False])
+def test_a_wrong_case_never_comes_out_green(arrays, monkeypatch, has_a_good_night, shards):
+    rng = random.Random(f"{has_a_good_night} {shards}")
+    lines = [parse_line(line).line for line in sizes(*rng.sample(range(3, 30), 12))]
+    failing = set(rng.sample(lines, rng.randint(1, 3)))
+
+    def become(state):
+        arrays.wrong = failing if state == "faulty" else ()
+        arrays.declined = failing if state == "declining" else ()
+
+    command = ["run", write_cases(lines), "-d", "arrays", "--set", "fill=integers"]
+    never_green(command, failing, become, rng, monkeypatch, has_a_good_night, shards)
+
+
+@pytest.mark.slow
+def test_no_shipped_rule_turns_a_planted_fault_green(kernel, small_cases, monkeypatch):
+    rng, become = random.Random(2), partial(monkeypatch.setenv, "STATE")
+    become("faulty")
     for name, lines in some_cases(small_cases, rng):
         plain = sweep.run(lines, [kernel(KERNEL.format(name=name))], progress=False)
         if failing := set(plain[plain.failed].case):
             break
+    monkeypatch.setenv("FAILING", ",".join(failing))
     command = ["run", write_cases(lines), "-d", "kernel.py", "--known", "upstream"]
+    never_green(command, failing, become, rng, monkeypatch, has_a_good_night=True, shards=2)
 
+
+def never_green(command, failing, become, rng, monkeypatch, has_a_good_night, shards):
+    """`become` makes the device correct, faulty on the `failing` lines, or declining them."""
     if has_a_good_night:
-        monkeypatch.setenv("STATE", "correct")
+        become("correct")
         assert is_green(invoke(*command, "--out", "earlier"))
         invoke("night", "keep", "earlier", "--state", "state")
         assert is_green(invoke("diff", "state/good", "earlier"))
-        monkeypatch.setenv("STATE", "faulty")
+    become("faulty")
 
     parts = [f"part-{index}" for index in range(1, shards + 1)]
     for index, part in enumerate(parts, 1):
@@ -114,7 +132,7 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(
             invoke(*command, "--shard", f"{index}/{shards}", "--out", part)
     invoke("merge", *rng.sample(parts, shards), "--out", "tonight")
     rows = sweep.load("tonight")
-    assert set(rows[rows.failed].case) == failing, name
+    assert set(rows[rows.failed].case) == failing
     if not has_a_good_night:
         invoke("explain", "tonight", "--limit", 0)
 
@@ -125,13 +143,12 @@ def test_a_fault_that_one_plain_run_catches_never_comes_out_green(
     passing.to_csv("thinned.csv")
     invoke("merge", rng.choice(parts), "--out", "one-part")
     for run in rng.sample(runs := ["tonight", "thinned", "thinned.csv", "one-part", *parts], len(runs)):
-        assert not is_green(invoke("show", run)), (name, run)
-        assert not is_green(invoke("diff", "state/good", run, "--missing-ok")), (name, run)
+        assert not is_green(invoke("show", run)), run
+        assert not is_green(invoke("diff", "state/good", run, "--missing-ok")), run
         invoke("night", "keep", run, "--state", "state")
         assert Path("state/good").exists() == has_a_good_night
 
-    monkeypatch.setenv("STATE", "declining")
-    monkeypatch.setenv("FAILING", ",".join(failing))
+    become("declining")
     invoke(*command, "--out", "tomorrow")
     assert not is_green(invoke("diff", rng.choice(["state/good", "tonight"]), "tomorrow", "--missing-ok"))
     invoke("night", "keep", "tomorrow", "--state", "state")

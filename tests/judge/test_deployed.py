@@ -56,7 +56,7 @@ def pytorch():
         pytest.skip("this torch has no FBGEMM")
     device.start()
     with torch.backends.mkldnn.flags(enabled=False):
-        yield lambda job: (answers for _, answers in device.run([job]))
+        yield lambda job: (answers for _, answers in device.replies([job]))
     torch.backends.quantized.engine = engine
 
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import sweep
-from tests.cluster.nodes import Cluster, kill
+from tests.runner.cluster.nodes import Cluster, kill
 from tests.support import SWEEP, cli, is_running, needs, sizes, start_cli, statuses, wait_until, write_cases
 
 pytestmark = [pytest.mark.slow, needs("ray")]

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import sweep
-from tests.nightly.actions import Actions
+from tests.actions import Actions
 from tests.support import ROOT, program
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,8 @@ import pytest
 import sweep
 from sweep.known.rules import shipped_rules
 from sweep.store.folder import RunFolder
-from tests.api.test_known import rule, write_rules
-from tests.runs import copy_of_stored, edit_manifest, invoke
+from tests.known.test_rules import rule, write_rules
+from tests.stored_runs import copy_of_stored, edit_manifest, invoke
 from tests.support import environment, run_on_integers, sizes, write_cases
 
 pytestmark = pytest.mark.slow

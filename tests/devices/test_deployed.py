@@ -17,7 +17,7 @@ from sweep.triage.inquiry import Evidence
 from sweep.triage.repro import write_script
 from sweep.triage.rules import Rule
 from sweep.triage.trial import Signature, Trial
-from tests.runs import invoke
+from tests.stored_runs import invoke
 from tests.support import ROOT, needs, run_on_integers, statuses
 
 LAYER = "conv2d in_channels=4 out_channels=8 size=6x5 kernel=3 stride=2 bias=true"

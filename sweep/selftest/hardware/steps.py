@@ -19,7 +19,7 @@ from sweep.runs.request import Request, make_request
 from sweep.selftest.conformance import Check, conformance
 from sweep.selftest.hardware.drill import drill
 from sweep.selftest.hardware.stand_ins import Looped
-from sweep.selftest.hardware.stint import Stint, run_stint
+from sweep.selftest.hardware.timed_run import TimedRun, run_for_a_time
 
 # No calibration begins after this. The rest of the ten minutes is for the chunks that are under way.
 _SECONDS = 420
@@ -32,16 +32,16 @@ _PRECISIONS = ("tf32", "precision")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Measurements:
     checks: list[Check]
     # `dense` first, and then `calibration` in each precision.
-    stints: list[Stint]
+    runs: list[TimedRun]
     # For one case of `dense`; None if the device takes none.
     loop_seconds: float | None
     seconds: float
 
 
-def try_hardware(options: Mapping[str, Any], say: Callable[[str], None]) -> Evidence:
+def try_hardware(options: Mapping[str, Any], say: Callable[[str], None]) -> Measurements:
     began = time.monotonic()
     if len(parse_devices(options["devices"])) > 1:
         raise BadInput("--hardware takes one device; run it once for each")
@@ -55,18 +55,18 @@ def try_hardware(options: Mapping[str, Any], say: Callable[[str], None]) -> Evid
     dense = _run_dense(make_request("dense", options))
     loop_seconds = _time_the_loop(dense)
     say(f"4/4 calibration, until minute {_SECONDS // 60} at the most")
-    stints = [dense, *_calibrate(calibration, began + _SECONDS)]
-    return Evidence(checks, stints, loop_seconds, time.monotonic() - began)
+    runs = [dense, *_calibrate(calibration, began + _SECONDS)]
+    return Measurements(checks, runs, loop_seconds, time.monotonic() - began)
 
 
-def _run_dense(request: Request) -> Stint:
+def _run_dense(request: Request) -> TimedRun:
     total = request.plan.census.cases
     chunks = [one.cases for one in Chunker(total, request.devices).chunks(request.plan, range(total))]
-    return run_stint(request, request.devices[0], StableRandom("dense").shuffled(chunks), _SWEEP_SECONDS)
+    return run_for_a_time(request, request.devices[0], StableRandom("dense").shuffled(chunks), _SWEEP_SECONDS)
 
 
-def _time_the_loop(dense: Stint) -> float | None:
-    """On stretches of the cases that met no bug, as neighbours may share what a library has cached."""
+def _time_the_loop(dense: TimedRun) -> float | None:
+    """It takes stretches of cases that met no bug, as neighbours may share what a library has cached."""
     unfit = {row.case for row in dense.rows if row.status in ALWAYS_FAILING}
     cases = [case for case in dict.fromkeys(row.case for row in dense.checked) if case not in unfit]
     stretches = StableRandom("loop").shuffled(list(batches(cases, _LOOP_NEIGHBOURS, lambda case: case)))
@@ -83,7 +83,7 @@ def _time_the_loop(dense: Stint) -> float | None:
     return seconds / count if count else None
 
 
-def _calibrate(request: Request, deadline: float) -> Iterator[Stint]:
+def _calibrate(request: Request, deadline: float) -> Iterator[TimedRun]:
     """The device as it was named takes every dtype, and each other precision only float32."""
     (spec,) = request.devices
     cases = StableRandom("calibration").shuffled(list(request.plan))
@@ -93,7 +93,7 @@ def _calibrate(request: Request, deadline: float) -> Iterator[Stint]:
         seconds = max(deadline - time.monotonic(), _LEAST_CALIBRATION_SECONDS)
         share = len(some) / max(sum(len(later) for _, later in work[number:]), 1)
         chunks = list(batches(some, _CALIBRATION_CHUNK, lambda case: case))
-        yield run_stint(request, variant, chunks, seconds * share)
+        yield run_for_a_time(request, variant, chunks, seconds * share)
 
 
 def _other_precisions(spec: DeviceSpec) -> Iterator[DeviceSpec]:

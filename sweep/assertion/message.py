@@ -57,7 +57,7 @@ def failure_text(
 
 
 def failure_here(finished: Finished) -> str:
-    """For a kernel that fails only in the calling process, where experiments could end that process."""
+    """The message for a kernel that fails only in the calling process, which experiments could end."""
     (tally,) = finished.tallies.values()
     row = tally.failures[0]
     facts = [
@@ -69,7 +69,7 @@ def failure_here(finished: Finished) -> str:
 
 
 def what_went_unchecked(finished: Finished, functions: Sequence[str]) -> str:
-    """Of a run in which nothing failed. It warns of what leaves that verdict standing."""
+    """Nothing has failed in the run. It warns of what leaves that verdict standing."""
     (tally,) = finished.tallies.values()
     problems = list(finished.manifest.problems)
     for name in functions:

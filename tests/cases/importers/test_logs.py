@@ -14,7 +14,7 @@ from sweep import BadInput
 from sweep.cases.importers.benchdnn import command_of
 from sweep.cases.importers.recognise import import_file
 from sweep.cases.loading import import_source
-from sweep.model.tensors import FLOAT_DTYPES
+from sweep.model.dtypes import FLOAT_DTYPES
 from tests.support import cli, environment, imported, valid_cases
 
 VERBOSE = (

@@ -1,25 +1,16 @@
-"""The table of operands and results, with where their values come from and how they lie in memory."""
+"""The operands and the results that a case can have, with one record for each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from sweep.model.dtypes import QUANTIZED_DTYPES
+from sweep.model.fills import FILLS
+from sweep.model.geometry import Geometry
 from sweep.model.kinds import Shape, links_of
 from sweep.model.steps import POST_STEPS
-
-if TYPE_CHECKING:
-    from sweep.model.case import Case
-
-LAYOUTS = ("contiguous", "channels_last", "strided", "permuted", "misaligned")
-FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
-# The least and the greatest value of each.
-QUANTIZED_DTYPES = {"int8": (-128, 127), "uint8": (0, 255)}
-# For `fill=sampled`. It is prime, so that an index which wraps at a power of two finds another value.
-PATTERN_LENGTH = 65_521
-# It is odd, so that a strided view is not aligned for vector loads either.
-_STRIDED_OFFSET = 3
 
 
 class Tensor(NamedTuple):
@@ -35,9 +26,9 @@ class Tensor(NamedTuple):
 class OperandRole:
     # Its name in a `Call` and in repro scripts.
     symbol: str
-    shape: Callable[["Case"], Shape]
-    layout: Callable[["Case"], str] = lambda case: "contiguous"
-    dtype: Callable[["Case"], str] = attrgetter("dtype")
+    shape: Callable[[Geometry], Shape]
+    layout: Callable[[Geometry], str] = lambda case: "contiguous"
+    dtype: Callable[[Geometry], str] = attrgetter("dtype")
     # For an operand that only some cases have: the key that decides, and a test of its value.
     only_if: tuple[str, Callable[[Any], bool]] | None = None
 
@@ -53,12 +44,12 @@ class ResultRole:
     addends: tuple[str, ...] = ()
 
 
-def _weight_shape(case: "Case") -> Shape:
+def _weight_shape(case: Geometry) -> Shape:
     first, second = (case.out_channels, case.in_channels)[:: -1 if case.transposed else 1]
     return first, second // case.groups, *case.kernel
 
 
-def _if_quantized(dtype: str) -> Callable[["Case"], str]:
+def _if_quantized(dtype: str) -> Callable[[Geometry], str]:
     return lambda case: dtype if case.is_quantized else case.dtype
 
 
@@ -80,7 +71,7 @@ def _of_quantization(symbol: str, per_channel: bool = False, dtype: str = "float
     )
 
 
-def _output_shape(case: "Case") -> Shape:
+def _output_shape(case: Geometry) -> Shape:
     return case.batch, case.out_channels, *case.output_size
 
 
@@ -143,65 +134,3 @@ def tensors_for(*deciding: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
     ]
     wanted = [role for role in roles if keys["grads"] in ("all", role)]
     return tuple(roles), ("output", *(name for name in TENSORS[1:] if OPERAND_OF[name] in wanted))
-
-
-@dataclass(frozen=True)
-class Fill:
-    """A source of operands, by what is known of its values."""
-
-    whole: bool = False
-    # Values are set to zero until every sum fits the dtype.
-    thinned: bool = False
-    nonfinite: bool = False
-    # They are the user's own tensors, and the case's seed is their hash.
-    supplied: bool = False
-    # An operand is a short pattern that repeats, and only some places of the output come back.
-    sampled: bool = False
-
-
-FILLS = {
-    "integers": Fill(whole=True, thinned=True),
-    "normal": Fill(),
-    "uniform": Fill(),
-    "ones": Fill(whole=True),
-    "nonfinite": Fill(whole=True, thinned=True, nonfinite=True),
-    "large": Fill(whole=True, thinned=True),
-    "sampled": Fill(whole=True, sampled=True),
-    "data": Fill(supplied=True),
-}
-
-
-@dataclass(frozen=True)
-class Layout:
-    strides: Shape
-    offset: int
-    storage_size: int
-
-
-@lru_cache(maxsize=1024)
-def lay_out(shape: Shape, name: str) -> Layout:
-    """The strides are explicit, because only they tell the layouts apart where there is one channel."""
-    if name == "expanded":
-        return Layout((0,) * len(shape), 0, 1)
-    fastest_first = list(reversed(range(len(shape))))
-    if name == "channels_last":
-        fastest_first = [1, *fastest_first[:-2], 0]
-    elif name == "permuted":
-        fastest_first.reverse()
-    # A strided view skips every other element, and one more after each row, plane and sample.
-    step, gap, offset = (2, 1, _STRIDED_OFFSET) if name == "strided" else (1, 0, int(name == "misaligned"))
-    strides = [0] * len(shape)
-    for axis in fastest_first:
-        strides[axis] = step
-        step = step * max(shape[axis], 1) + gap
-    return Layout(tuple(strides), offset, offset + step)
-
-
-def layout_of(shape: Shape, strides: Shape, may_be_expanded: bool = False) -> str:
-    names = ["contiguous", "channels_last", "permuted", *(["expanded"] if may_be_expanded else [])]
-    # First as they are, since kernels go by the strides of axes of length 1 too.
-    for axes in (range(len(shape)), [axis for axis, n in enumerate(shape) if n > 1]):
-        for name in names:
-            if all(lay_out(shape, name).strides[axis] == strides[axis] for axis in axes):
-                return name
-    return "strided"

@@ -11,7 +11,7 @@ from sweep.model.twins import BOTH_FILLS, WHOLE, twin_of
 
 
 def with_twin(case: Case) -> list[Case]:
-    """For a case that names no fill. A quantized add, for one, takes only whole numbers."""
+    """The case must name no fill. A quantized add, for one, takes only whole numbers."""
     twin = twin_of(case)
     return [case] if case.fill != WHOLE or (case.features and why_invalid(twin)) else [case, twin]
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from sweep.model.line import parse_line
-from tests.runs import invoke, stored_rows, write_run
+from tests.stored_runs import invoke, stored_rows, write_run
 
 LUCKY = "conv1d size=6 kernel=3"
 _numbers = itertools.count()

@@ -16,7 +16,7 @@ from sweep.judge.stages import compute
 from sweep.model.errors import BadInput
 from sweep.model.line import parse_line, why_invalid
 from sweep.model.steps import BORDERS, POST_STEPS
-from tests.deployed.test_judging import EXAMPLE, LAYER, one_tap_lost_in_one_place, row_of
+from tests.judge.test_deployed import EXAMPLE, LAYER, one_tap_lost_in_one_place, row_of
 from tests.support import imported, lines_of, needs, statuses, valid_cases
 
 CURVES = [name for name, step in POST_STEPS.items() if step.is_curved]

@@ -15,7 +15,7 @@ from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand
 from sweep.selftest.device import NO_FAULT
-from sweep.selftest.false_alarms import Hearing, hearing_lines, try_controls
+from sweep.selftest.false_alarms import ControlResult, control_lines, try_controls
 from sweep.selftest.faults import CATALOGUE
 
 
@@ -36,13 +36,13 @@ class Catch:
 @dataclass(frozen=True)
 class Score:
     catches: list[Catch]
-    hearings: list[Hearing]
+    controls: list[ControlResult]
     has_own_tolerance: bool
 
     @property
     def failed(self) -> bool:
         """A user's tolerance may be meant to rule out Winograd, so what it fails is only listed."""
-        cries_wolf = any(one.false_alarms for one in self.hearings) and not self.has_own_tolerance
+        cries_wolf = any(one.false_alarms for one in self.controls) and not self.has_own_tolerance
         return cries_wolf or not all(one.caught_by for one in self.catches)
 
 
@@ -148,13 +148,13 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
             f"Not tried: {counted(len(untried), 'fault')} whose cases the config lacks ({kinds}).",
         ]
         lines.append(f"To try them: sweep selftest {config}")
-    return [*lines, "", *hearing_lines(score.hearings)]
+    return [*lines, "", *control_lines(score.controls)]
 
 
 def _verdict(score: Score) -> str:
     catches = score.catches
     text = f"caught {sum(bool(one.caught_by) for one in catches)} of {counted(len(catches), 'fault')}"
-    alarms = sum(bool(one.false_alarms) for one in score.hearings)
+    alarms = sum(bool(one.false_alarms) for one in score.controls)
     who = "your tolerance fails" if score.has_own_tolerance else "wrongly failed"
-    text += f"; {who} {alarms} of {counted(len(score.hearings), 'correct kernel')}"
+    text += f"; {who} {alarms} of {counted(len(score.controls), 'correct kernel')}"
     return f"{'FAILED' if score.failed else 'PASSED'}: {text}"

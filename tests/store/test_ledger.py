@@ -11,7 +11,8 @@ import pytest
 import sweep
 from sweep.devices.user_code import near_misses
 from sweep.model.keys import RANKS
-from tests.runs import STORED, copy_of_stored, invoke
+from tests.array_device import install_arrays
+from tests.stored_runs import STORED, copy_of_stored, invoke
 from tests.support import plan_of, sizes, write_cases
 
 pytestmark = pytest.mark.slow
@@ -47,8 +48,10 @@ def runs(tmp_path_factory):
     """A green run of 20 cases, its two shards, and a run of half of its cases."""
     folder = tmp_path_factory.mktemp("runs")
     kinds = {"whole": {}, "1": {"shard": "1/2"}, "2": {"shard": "2/2"}, "half": {"where": "size < 14"}}
-    for name, options in kinds.items():
-        sweep.run(sizes(*range(4, 24)), ["cpu"], out=folder / name, progress=False, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        install_arrays(patch)
+        for name, options in kinds.items():
+            sweep.run(sizes(*range(4, 24)), ["arrays"], out=folder / name, progress=False, **options)
     return folder
 
 
@@ -176,7 +179,7 @@ def test_a_lone_shard_passes_no_reader_and_all_shards_do(copies):
 
 def test_a_fraction_of_the_old_run_is_no_night_until_it_is_accepted(copies):
     done = invoke("diff", "whole", "half")
-    assert (done.exit_code, "has only 10 of the old run's 20 cases on cpu" in done.stdout) == (3, True)
+    assert (done.exit_code, "has only 10 of the old run's 20 cases on arrays" in done.stdout) == (3, True)
     keep = ["night", "keep", "--state", "state"]
     assert [invoke(*keep, *more).exit_code for more in (["whole"], ["half"])] == [0, 3]
     assert len(sweep.load("state/good")) == 60
@@ -197,11 +200,14 @@ def test_another_sample_of_a_config_may_stand_for_the_old_one_and_other_cases_ma
     [
         (
             lambda rows: rows.drop(4),
-            "cpu lacks rows of 1 case: grad_input of case 1 `conv2d size=5 kernel=3`",
+            "arrays lacks rows of 1 case: grad_input of case 1 `conv2d size=5 kernel=3`",
         ),
-        (lambda rows: rows[:-15], "cpu lacks rows of 5 cases: case 15, case 16, case 17 and 2 more"),
-        (lambda rows: pd.concat([rows, rows[:3]]), "cpu has doubled rows of 1 case: case 0 `conv2d size=4"),
-        (lambda rows: rows.assign(known=rows.index == 0), "cpu has 1 known row where the run counted 0"),
+        (lambda rows: rows[:-15], "arrays lacks rows of 5 cases: case 15, case 16, case 17 and 2 more"),
+        (
+            lambda rows: pd.concat([rows, rows[:3]]),
+            "arrays has doubled rows of 1 case: case 0 `conv2d size=4",
+        ),
+        (lambda rows: rows.assign(known=rows.index == 0), "arrays has 1 known row where the run counted 0"),
     ],
 )
 def test_a_run_with_rows_missing_or_doubled_is_refused_by_every_reader(copies, edit, message):
@@ -223,7 +229,7 @@ def test_a_run_with_rows_missing_or_doubled_is_refused_by_every_reader(copies, e
 def test_one_shards_rows_do_not_pass_for_anothers(copies):
     shutil.copy("1/results.parquet", "2")
     done = invoke("merge", 1, 2, "--out", "merged")
-    assert (done.exit_code, "cpu lacks rows of 10 cases" in done.stderr) == (2, True)
+    assert (done.exit_code, "arrays lacks rows of 10 cases" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("lines", [1, 2, 31, 58, 60])
