@@ -6,7 +6,8 @@ Each fault runs a part of `quick` (its first 40 cases, 300 at random and up to 3
 all of it where that part passes, and is explained. Its rules are then held against the plain cases of
 `nightly`, which neither step has seen: up to 1,000 that the fault touches are run, and the others
 pass by construction. A case that passes is run 8 more times, and counts as failing if any of those fails.
-Rules are right if they sort 95% of both kinds rightly, or if they hold just where the fault's own condition does.
+Rules are right if they sort 95% of both kinds rightly, or if they hold just where the fault's own
+condition does.
 """
 
 import contextlib
@@ -90,7 +91,7 @@ def run_of(out, name):
 
 @cache
 def held_out(out, name):
-    """The keys of the new cases, those that the fault touches, those of them that ran, and the failing lines."""
+    """The new cases' keys, those that the fault touches, those of them that ran, and the failing lines."""
     fault, kept = CATALOGUE[name], out / name / "failing.json"
     keys = {case: flat for case, flat in plans()[1].items() if fault.tensor in case.tensors}
     touched = [case for case in keys if fault.strikes(case, keys[case])]
@@ -101,7 +102,7 @@ def held_out(out, name):
 
 
 def agreement(out, name, texts):
-    """The shares of the failing and of the passing cases that the rules sort rightly, and whether that is enough."""
+    """The shares of failing and of passing cases that the rules sort rightly, and whether they suffice."""
     keys, touched, tried, failed = held_out(out, name)
     rules = [Expression(text, name) for text in texts if text]
     covered = {case for case in keys if any(rule.holds(keys[case]) for rule in rules)}
