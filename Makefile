@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALLER := $(if $(UV),$(BIN)/uv,$(BIN)/python tools/uv_as_pip.py)
 INSTALL := $(if $(filter 0,$(UV)),$(BIN)/python -m pip install,$(INSTALLER) pip install --python $(BIN)/python)
 
-.PHONY: run install lint check test format clean
+.PHONY: run install lint check test test-cuda format clean
 
 run: $(READY)
 	$(BIN)/sweep run $(ARGS)
@@ -43,6 +43,11 @@ check: lint
 
 test: $(COMPILERS) lint
 	SWEEP_REQUIRE_EXTRAS=$(HAS_XLA) $(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(if $(ARGS),,$(if $(HAS_XLA),$(MAKE) test-cuda))
+
+# The simulated driver needs gcc, and PyTorch's build for CUDA, which Linux on x86-64 gets.
+test-cuda: $(READY)
+	$(BIN)/python -m tests.simulated_cuda $(BIN)/pytest --numprocesses=2 --dist=worksteal -m cuda $(ARGS)
 
 format: $(READY)
 	$(BIN)/ruff format

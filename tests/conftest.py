@@ -4,10 +4,12 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from tests import warm
 from tests.array_device import install_arrays
+from tests.simulated_cuda import is_simulated
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,6 +27,14 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % len(cores) :][:1])
 
 _IMPORTS = "import os, signal, sys, time\nimport torch\nimport torch.nn.functional as F\n"
+
+
+def pytest_runtest_setup(item):
+    """Under the simulated driver nothing skips, so that a broken one is noticed."""
+    if is_simulated() or not item.get_closest_marker("cuda"):
+        return
+    if item.get_closest_marker("simulated") or not torch.cuda.is_available():
+        pytest.skip("`make test-cuda` runs it on a simulated driver")
 
 
 @pytest.fixture(scope="session")

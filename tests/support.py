@@ -9,7 +9,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import torch
 from hypothesis import strategies as st
 
 import sweep
@@ -21,7 +20,7 @@ from sweep.known.rules import shipped_rules
 from sweep.model.case import Case
 from sweep.model.keys import RANKS
 from sweep.model.line import why_invalid
-from tests.warm import ROOT, run_command
+from tests.warm import PYTHONPATH, ROOT, run_command
 
 SWEEP = [sys.executable, "-m", "sweep"]
 FAILING = {"wrong", "wrong_shape", "error", "crash", "timeout"}
@@ -34,7 +33,6 @@ def needs(module):
 
 
 needs_xla = needs("torch_xla")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU here")
 
 
 def program(*names):
@@ -48,7 +46,7 @@ def program(*names):
 
 
 def environment(**extra):
-    return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
+    return {**os.environ, "PYTHONPATH": PYTHONPATH, **extra}
 
 
 def cli(*arguments, env=None, **options):

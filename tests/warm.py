@@ -25,8 +25,10 @@ from sweep.runner import local, process
 from sweep.runner.child import Child
 from sweep.runner.memory import without_malloc_cache
 from sweep.runner.site import ONE_THREAD
+from tests.simulated_cuda import is_simulated
 
 ROOT = Path(__file__).parent.parent
+PYTHONPATH = os.environ["PYTHONPATH"] if is_simulated() else str(ROOT)
 _PRELOADED = ("pandas", "duckdb", "sweep.cli.app", "sweep.runner.lane", "sweep.report.summary")
 _PRELOADED += ("sweep.triage.explain", "sweep.selftest.device")
 _plain_launch = process.DeviceProcess.launch
@@ -59,7 +61,7 @@ class Fork:
 
 class _WarmChild(Child):
     def __init__(self, module, environment, output, python=None, scratch="", shared=()):
-        if python or shared or environment.get("PYTHONPATH", str(ROOT)) != str(ROOT):
+        if python or shared or environment.get("PYTHONPATH", PYTHONPATH) != PYTHONPATH:
             super().__init__(module, environment, output, python, scratch, shared)
             return
         with self._guarded(scratch) as theirs:
@@ -112,7 +114,7 @@ def start_server(folder):
     command = [sys.executable, "-u", "-c", f"from tests.warm import serve; serve({_address!r})"]
     pipe = subprocess.PIPE
     server = subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, env=variables | {"PYTHONPATH": str(ROOT)}, cwd=ROOT
+        command, stdin=pipe, stdout=pipe, env=variables | {"PYTHONPATH": PYTHONPATH}, cwd=ROOT
     )
     server.stdout.readline()
     return server

@@ -92,6 +92,7 @@ def case(
             raise
         rows = finished.rows()
     print_lines(case_lines(asked, rows, own_tolerance=given["atol"] is not None or given["rtol"] is not None))
+    print_lines(f"{one.label}: {remark}" for one in finished.manifest.devices for remark in one.remarks)
     print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest.problems)
     if finished.failed and not data:
         explain_it = (

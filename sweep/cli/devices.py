@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -131,17 +132,30 @@ def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
     from sweep.model.text import without_folders
     from sweep.runs.progress import Progress
     from sweep.selftest.hardware import report
-    from sweep.selftest.hardware.steps import try_hardware
+    from sweep.selftest.hardware.steps import Measurements, try_hardware
     from sweep.store.writer import RESULTS, check_report_paths, write_report
 
     path = path or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}-hardware.md"
     check_report_paths([path], reading=[])
-    measured = try_hardware(given, Progress(True).say)
-    spec = measured.runs[0].spec
-    text = without_folders(report.markdown(measured), [spec.target, spec.options.get("backward", "")])
-    # Printed first, so that a full disk does not cost the ten minutes.
-    print_lines([*text.splitlines(), "", report.verdict(measured)])
-    write_report(path, text)
+
+    def text_of(measured: Measurements) -> str:
+        paths = [measured.spec.target, measured.spec.options.get("backward", "")]
+        return without_folders(report.markdown(measured), paths)
+
+    def keep(measured: Measurements) -> None:
+        # A stream such as /dev/stdout cannot be rewritten.
+        if measured.checks and path.parent != Path("/dev"):
+            with suppress(SweepError):  # a full disk must not cost the ten minutes; the last write tells
+                write_report(path, text_of(measured))
+
+    try:
+        measured = try_hardware(given, Progress(True).say, keep)
+    except KeyboardInterrupt as interrupt:
+        if path.is_file():
+            interrupt.add_note(f"The report so far: {path}")
+        raise
+    print_lines([*text_of(measured).splitlines(), "", report.verdict(measured)])
+    write_report(path, text_of(measured))
     print_lines([f"Report: {path}"])
     return Exit.of(complete=not report.problems(measured), failed=bool(report.failures(measured)))
 

@@ -56,6 +56,10 @@ class Option:
 PROFILE = Option("profile", ON_OFF[::-1], "name each implementation that ran in the `kernel` column")
 
 
+# The meaning of a crash of any kind within a profiler's own code.
+PROFILER = "in the profiler"
+
+
 @dataclass(frozen=True)
 class Suspicion:
     """Within this block, a bad memory access means `meaning`."""
@@ -90,6 +94,8 @@ class Device(ABC):
     takes_twins: ClassVar[bool] = False
     # A pack's jobs run one after the other, as they would alone, and not as one compiled graph.
     packs_in_turn: ClassVar[bool] = False
+    # The option that turns its profiler off, if it has one that changes no result and that may crash.
+    without_profiler: ClassVar[str] = ""
     # The features of a case that it understands. It is never given a case that has any other.
     case_features: frozenset[str] = frozenset()
 

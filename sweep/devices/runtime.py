@@ -78,7 +78,7 @@ class Runtime(Device):
         self._on_cpu = platform == "cpu"
         on_gpu = platform in NVIDIA_PLATFORMS
         processes = 1 if platform == "tpu" else nvidia.processes_on() if on_gpu else None
-        return self.info(platform, hardware, versions, max_processes=processes)
+        return self.info(platform, hardware, versions, max_processes=processes, is_per_gpu=on_gpu)
 
     def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         # Each entry is a call with its job's index, or two if the second is the first one's twin.

@@ -65,6 +65,12 @@ class DeviceSpec:
         """Whether a failure may be the user's doing: it is a file, or has a function for `backward=`."""
         return self.back_end == registry.FILE or self.options.get(BACKWARD, DECOMPOSED) != DECOMPOSED
 
+    @property
+    def unprofiled(self) -> "DeviceSpec | None":
+        """The same device without its profiler, if that is on."""
+        option = self.device_class.without_profiler
+        return other if option and (other := self.with_option(option)) != self else None
+
     def with_option(self, item: str) -> "DeviceSpec":
         """The same device, under the same label, with one KEY=VALUE more."""
         key, _, value = (part.strip() for part in item.partition("="))

@@ -119,7 +119,7 @@ def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> As
     """They are NaN where the device gave no proper answer, which fails every comparison."""
     question = expected_of(Job(case, dict(operands), rerun_of=about.job.planned), about.tensor)
     answer = yield question
-    if not isinstance(answer, Computed) or answer.changed_operands:
+    if not isinstance(answer, Computed) or answer.changed_operands or answer.strayed:
         return np.full(question.values.shape, np.nan)
     if (answer.values.shape, answer.dtype) != (question.values.shape, question.dtype.name):
         return np.full(question.values.shape, np.nan)

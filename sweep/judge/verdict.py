@@ -40,8 +40,8 @@ def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
         verdict = verdict.revised(Fact.NEVER_WRITTEN(count=unwritten))
     if answer.changed_operands:
         note, cause = Fact.CHANGED_OPERANDS(roles=", ".join(answer.changed_operands)), CHANGED_OPERANDS
-    elif answer.overwrote:
-        note, cause = Fact.OVERWROTE(case=answer.overwrote), STRAY_WRITE
+    elif answer.strayed:
+        note, cause = Fact.STRAYED(where=answer.strayed), STRAY_WRITE
     else:
         return verdict
     notes = (note, *verdict.notes_without(*_DOUBTS))
@@ -71,9 +71,7 @@ def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
     return (
         answer.dtype == expected.dtype.name
-        and not (
-            answer.changed_operands or answer.overwrote or expected.has_nonfinite or _overflows(expected)
-        )
+        and not (answer.changed_operands or answer.strayed or expected.has_nonfinite or _overflows(expected))
         and answer.values.shape == expected.rounded.shape
         and not np.count_nonzero(answer.values != expected.rounded)
     )

@@ -60,8 +60,8 @@ class Computed:
     dtype: str
     kernel: str | None = None
     changed_operands: tuple[str, ...] = ()
-    # The line of another case in the pack, whose memory the call wrote to.
-    overwrote: str = ""
+    # Where the call wrote outside its own tensors, in words.
+    strayed: str = ""
     # Why the integer kernel did not run, for a quantized case.
     not_in_int8: str = ""
 
@@ -110,6 +110,8 @@ class DeviceInfo:
     narrow_float32: bool = False
     # How many processes may hold this platform's hardware at once.
     max_processes: int | None = None
+    # That number follows from the GPUs that the process sees, and is no limit of the whole machine.
+    is_per_gpu: bool = False
     # Its processor multiplies 8-bit pairs into 16-bit sums, so saturation is no failure.
     saturates: bool = False
     # Lines for the run's summary.

@@ -49,7 +49,7 @@ class Fact(Enum):
     CROSSED_GROUPS = (
         "a NaN crossed to its sample's other groups, as the zeros of a block-diagonal weight make it"
     )
-    OVERWROTE = "the call wrote outside its own tensors, to those of `{case}`"
+    STRAYED = "the call wrote outside its own tensors, {where}"
     SYMPTOM = "symptom: {symptom}\n{picture}"
     TRACEBACK = "{frames}"
     # Why the operands could have hidden a bug.
@@ -72,6 +72,9 @@ class Fact(Enum):
     RERUN_PASSED = "a rerun on {other}integers found no bug"
     PASSED_ALONE = "only sometimes, or only after other cases: it passed when rerun alone in a fresh process"
     SLOW_FIRST_CALL = "passed its reruns, after a slow first call: {text}"
+    PROFILER_CRASHED = (
+        "the profiler crashed here, so this process goes on without it and names no more kernels"
+    )
     FAILED_AFTER = "passes alone, but failed after `{case}`"
     SOMETIMES_ALONE = "only sometimes, even alone in a fresh process: "
     SOMETIMES = "only sometimes: it passed {count} reruns alone in a fresh process: "

@@ -2,7 +2,8 @@
 
 A kernel that corrupts memory can kill a later, innocent case, and the system can kill any. So a failing case
 is run again, alone in a fresh process. If it then passes, the fault goes to the earlier case that brings it
-on, or else stays where it showed, with a note. Only a kill from outside and a slow first call are forgiven.
+on, or else stays where it showed, with a note. Only a kill from outside, a slow first call and a crash of
+the profiler are forgiven.
 """
 
 from bisect import bisect_left
@@ -11,12 +12,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+from sweep.devices.base import PROFILER
 from sweep.judge.operands import OperandSource
 from sweep.model.case import Case
 from sweep.model.job import Job
 from sweep.model.notes import Fact
 from sweep.model.verdict import Blame, Status
-from sweep.runner.outcome import Outcome
+from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.process import DeviceProcess
 
 _RERUNS_ALONE = 3
@@ -61,6 +63,29 @@ def investigate(process: DeviceProcess, job: Job, first: Outcome, source: Operan
     accusation = Fact.BREAKS_CASE(case=job.case.line, text=fault.message)
     blame = Blame(culprit.id, process.spec.label, fault.status, accusation, fault.cause)
     return replace(again, note=Fact.FAILED_AFTER(case=culprit.line), blame=blame)
+
+
+def acquitted_of_profiler(process: DeviceProcess, pack: Sequence[Job], fault: Fault | None) -> list[Outcome]:
+    """The pack's outcomes without the profiler, if that caused its crash. The process then goes on without.
+
+    A crash within a call has to come with the profiler, and not without it, several times over. Or a kernel
+    that crashes only sometimes would be acquitted.
+    """
+    if not (fault and fault.is_own_crash and (unprofiled := process.spec.unprofiled)):
+        return []
+    for _ in range(_RERUNS_ALONE):
+        with process.acting_as(unprofiled):
+            ((first, *others),) = process.run_packs([pack])
+        if first.fault:
+            return []
+        if fault.ending == PROFILER:
+            break
+        again = process.run_packs([pack])[0][0].fault
+        if not (again and again.is_own_crash):
+            process.stop()
+            return []
+    process.spec = unprofiled
+    return [replace(first, note=Fact.PROFILER_CRASHED()), *others]
 
 
 def find_culprit(earlier: Cases, fails_after: Callable[[Cases], bool]) -> tuple[Cases, bool]:

@@ -62,7 +62,7 @@ class Checker:
     setup: LaneSetup
     run: Run
 
-    @np.errstate(invalid="ignore")  # a kernel's garbage holds signalling NaNs
+    @np.errstate(all="ignore")  # a kernel's garbage holds signalling NaNs, and values that overflow
     def check(self, questions: Sequence[Question], last_use: bool = False) -> list[Checked]:
         """A verdict on each tensor, in order. With `last_use`, each reference is freed once it has served."""
         checked = self._worst_of_repeats(questions, last_use)

@@ -23,6 +23,10 @@ class Fault(NoResult):
     # The latest cases that the worker had run before.
     earlier: tuple[Case, ...] = ()
 
+    @property
+    def is_own_crash(self) -> bool:
+        return self.status is Status.CRASH and not self.killed
+
 
 @dataclass(frozen=True)
 class Outcome:

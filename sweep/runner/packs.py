@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sweep.model.job import Job
+from sweep.runner.blame import acquitted_of_profiler
 from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.process import DeviceProcess
 
@@ -21,6 +22,7 @@ class PackRunner:
                 packs = [packs[0][:1], packs[0][1:], *packs[1:]]
             done = self._attempt(packs)
             for pack, some in zip(packs, done, strict=False):
+                some = acquitted_of_profiler(self.process, pack, some[0].fault) or some
                 if not (fault := some[0].fault):
                     outcomes += map(self._recorded, some)
                 elif len(pack) == 1:

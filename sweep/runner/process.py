@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
-from sweep.devices.base import Unavailable
+from sweep.devices.base import PROFILER, Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
@@ -40,6 +40,9 @@ _BLOAT_BYTES = 2**27
 _ACCELERATOR_BLOAT_BYTES = 2**31
 # Restart no more often than keeps start-up under 5% of the time.
 _LIVES_A_START = 20
+_PROFILER_CRASHES = (
+    "it crashed as it started with the profiler on, so the column `kernel` names no GPU kernels"
+)
 
 
 class _Ended(Exception):
@@ -62,6 +65,7 @@ class DeviceProcess:
         self._pid: int | None = None
         self._may_rest = False
         self._suspicion = ""
+        self._remarks: tuple[str, ...] = ()
         self._settled_bytes: int | None = None
         self._replaceable_at = 0.0
         self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
@@ -98,7 +102,9 @@ class DeviceProcess:
             except _Ended as ended:
                 if ended.fault.waited:
                     self.close()
-                if not (ended.fault.killed and tries_left):
+                if ended.fault.is_own_crash and tries_left and (unprofiled := self.spec.unprofiled):
+                    self.spec, self._remarks = unprofiled, (_PROFILER_CRASHES,)
+                elif not (ended.fault.killed and tries_left):
                     slow = ended.fault.status is Status.TIMEOUT
                     cure = "a longer --timeout gives it more time" if slow else "check its installation"
                     raise Unavailable(f"it does not start ({cure}): {ended.fault.message}") from None
@@ -108,7 +114,7 @@ class DeviceProcess:
         assert isinstance(greeting, DeviceInfo)
         if self.info and greeting.differs_from(self.info):
             raise Unavailable("its file, its library or its hardware changed during the run; start a new run")
-        self.info = greeting
+        self.info = greeting = replace(greeting, remarks=greeting.remarks + self._remarks)
         self._history.clear()
         self._settled_bytes = None
         self._output.forget()
@@ -249,7 +255,8 @@ class DeviceProcess:
         # The connection closes just before the exit code is known, and a kill now would replace that code.
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
-        meaning = self._suspicion if -code in (signal.SIGSEGV, signal.SIGBUS) else ""
+        is_explained = -code in (signal.SIGSEGV, signal.SIGBUS) or self._suspicion == PROFILER
+        meaning = self._suspicion if is_explained else ""
         self._suspicion = ""
         message = self._with_output((f"{meaning}: " if meaning else "") + f"the worker {describe_exit(code)}")
         return _Ended(

@@ -36,16 +36,24 @@ class Demand:
     jobs: int | None = None
     largest_elements: int = 0
 
-    def lanes(self, infos: Collection[DeviceInfo | None], cores: int, memory: int) -> int:
-        """Each core gets one by default, as far as memory goes and as the devices allow."""
+    def lanes(self, infos: Collection[DeviceInfo | None], cores: int, memory: int, gpus: int = 1) -> int:
+        """Each core gets one by default, as far as memory goes and as the devices allow.
+
+        Under Ray each process sees only one of its node's `gpus`.
+        """
         workers = (
             _BYTES_AN_ACCELERATOR if one and one.platform != "cpu" else _BYTES_A_DEVICE for one in infos
         )
         a_lane = sum(workers) + self.largest_elements * _BYTES_AN_ELEMENT
-        lanes = self.jobs or min(cores, _MOST_DEFAULT_LANES, memory // a_lane)
+        lanes = self.jobs or min(cores, max(_MOST_DEFAULT_LANES, gpus), memory // a_lane)
         # A lane has a worker for each device, so devices on the same hardware divide its places.
-        limits = [one.max_processes // one.sharers(infos) for one in infos if one and one.max_processes]
-        return max(1, min([lanes, *limits]))
+        for one in infos:
+            if one and one.max_processes:
+                lanes = min(
+                    lanes, max(1, one.max_processes // one.sharers(infos)) * (gpus if one.is_per_gpu else 1)
+                )
+        # Ray fills one GPU before the next, so only equal shares reach them all.
+        return max(1, lanes if self.jobs or lanes < gpus else lanes - lanes % gpus)
 
     def lanes_here(self, infos: Collection[DeviceInfo | None]) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -113,7 +113,7 @@ def encode(reply: Reply) -> tuple[int, dict[str, Any]]:
             one.dtype,
             one.kernel,
             one.changed_operands,
-            one.overwrote,
+            one.strayed,
             one.not_in_int8,
         )
         if isinstance(one, Computed) and type(one.values) is np.ndarray

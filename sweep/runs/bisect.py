@@ -32,6 +32,8 @@ _ALSO_NEEDS = {
     "torchax": ["flax", "orbax-checkpoint"],
     "xla": ["torch-xla"],
 }
+# These work only with the same minor release of each other, and neither says so to an installer.
+_COMPANIONS = (("torch", "torch-xla"), ("iree-base-compiler", "iree-base-runtime"))
 # A failure that comes and goes would lead the search astray.
 _REPEATS = 5
 
@@ -108,7 +110,6 @@ def bisect(
     for one in more:
         with _reading(f"--with {quote(one)}", "give one requirement, as in 'numpy<2'"):
             Requirement(one)
-    needs = [*_packages_of(spec, package), *more]
     outcomes: dict[str, ReleaseResult] = {}
 
     with _scratch() as folder:
@@ -122,7 +123,9 @@ def bisect(
 
         def attempt(release: str) -> ReleaseResult:
             try:
-                packages = environment.install([f"{package}=={release}", *needs], _plug_in_modules(spec))
+                packages = environment.install(
+                    requirements_for(spec, package, release, more), _plug_in_modules(spec)
+                )
                 outcome = _run_case(request, package, release, packages)
             except SweepError as error:
                 outcome = ReleaseResult(why_unchecked=shorten(one_line(str(error)), 400))
@@ -201,6 +204,19 @@ def _one_device(devices: list[str]) -> DeviceSpec:
     if meant and spec.back_end == registry.OTHER_TORCH:
         raise BadInput(f"there is no device {quote(spec.target)}; did you mean {meant[0]!r}?")
     return spec
+
+
+def requirements_for(spec: DeviceSpec, package: str, release: str, more: Sequence[str]) -> list[str]:
+    """A companion of the package gets the same release, unless the user has chosen another."""
+    needs = _packages_of(spec, package)
+    free = set(needs) - {canonicalize_name(Requirement(one).name) for one in more}
+    pins = [
+        f"{other}=={Version(release).major}.{Version(release).minor}.*"
+        for pair in _COMPANIONS
+        for own, other in (pair, pair[::-1])
+        if own == package and other in free
+    ]
+    return [f"{package}=={release}", *needs, *pins, *more]
 
 
 def _packages_of(spec: DeviceSpec, package: str) -> list[str]:

@@ -30,12 +30,13 @@ _PHRASES = {
     Fact.SPREAD: "non-finite values spread",
 }
 _LATER_TEXTS = {"layers", "library_bug"}
-# Both releases left these options out of a device's `flags` while they had their defaults.
+# Both releases lacked these options, or left them out of a device's `flags` while they had their defaults.
 _ISA, _GUARD, _PROFILE, _INT8 = {"isa": "native"}, {"guard": "off"}, {"profile": "off"}, {"int8": "qdq"}
 _UNRECORDED_DEFAULTS = {
-    **dict.fromkeys(("xla", "inductor", "iree", "jax", "torchax"), _ISA),
+    **dict.fromkeys(("xla", "iree", "jax", "torchax"), _ISA),
     **dict.fromkeys(("planted fault", "correct control"), _GUARD),
     "cpu": {"engine": "default", **_GUARD, **_ISA, **_PROFILE},
+    "inductor": _ISA | {"cudnn": "on"},
     "python file": _GUARD | _ISA,
     "onnxruntime": _INT8 | _PROFILE,
     "opencv": _INT8,

@@ -55,7 +55,7 @@ def write_script(
     evidence: Evidence, spec: DeviceSpec, info: DeviceInfo, prober: Prober | None, setup: LaneSetup
 ) -> Script:
     trial, device = evidence.trial, spec.device()
-    if trial.case.source.sampled:
+    if trial.case.source.sampled or _needs_our_allocator(evidence, info):
         return _by_sweep(trial.case, spec)
     checked, seed = _on_simple_data(evidence, prober)
     job = checked.job if checked else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
@@ -104,8 +104,15 @@ def write_script(
     return script
 
 
+def _needs_our_allocator(evidence: Evidence, info: DeviceInfo) -> bool:
+    if info.platform != "cuda" or evidence.trial.earlier or not evidence.checked:
+        return False
+    answer = evidence.checked.answer
+    return isinstance(answer, Computed) and bool(answer.strayed or count_poison(answer.values))
+
+
 def _by_sweep(case: Case, spec: DeviceSpec) -> Script:
-    """Plain loops would never finish on a sampled case."""
+    """Plain loops would never finish on a sampled case, and a GPU's memory is poisoned only under sweep."""
     command = ["-m", "sweep", "case", case.line, "-d", spec.argument]
     lines = ["import subprocess, sys", "", f"if subprocess.call([sys.executable, *{command!r}]):"]
     return Script("\n".join([*lines, f'    sys.exit("{BUG} see above")', ""]))

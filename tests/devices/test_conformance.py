@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from sweep.devices.registry import named_back_ends
-from tests.support import ROOT, cli, environment, install_entry_point, needs, needs_cuda
+from tests.support import ROOT, cli, environment, install_entry_point, needs
 
 pytestmark = pytest.mark.slow
 
 NEEDS = {
     "cpu": (),
-    "cuda": needs_cuda,
+    "cuda": pytest.mark.cuda,
     "xla,compile=fast": needs("torch_xla"),
     "inductor,compile=fast": needs("setuptools"),
     "iree": needs("iree"),

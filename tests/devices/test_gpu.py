@@ -1,20 +1,17 @@
-"""What can be told of the GPU's path without one, and a few tests that need one."""
+"""What can be told of the GPU's path with no driver at all."""
 
 import subprocess
 import sys
 
 import pytest
-import torch
 
-import sweep
 from sweep.devices import nvidia
 from sweep.devices.compilers.iree import CUDA_ARCHITECTURES, cuda_architecture
 from sweep.devices.pytorch import eager
-from sweep.devices.pytorch.gpu import is_usable_after
-from sweep.devices.pytorch.profiling import kernels_by_range
+from sweep.devices.pytorch.profiling import kernel_name, kernels_by_range
 from sweep.model.job import DeviceInfo
 from sweep.runner.site import Demand
-from tests.support import ROOT, cli, environment, needs, needs_cuda, program, run_on_integers, statuses
+from tests.support import ROOT, environment, needs, program, run_on_integers, statuses
 
 GIB = 2**30
 # Every way of PyTorch's to ask about a GPU goes through one of these two.
@@ -59,25 +56,11 @@ def test_lanes_follow_the_gpus_memory_and_mode(monkeypatch, memory, exclusive, d
     assert Demand().lanes(infos, 64, 512 * GIB) == Demand(jobs=16).lanes(infos, 64, 512 * GIB) == lanes
 
 
-@pytest.mark.parametrize(
-    ("error", "is_harmless"),
-    [
-        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"), True),
-        (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"), True),
-        (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
-        (RuntimeError("CUDA error: device-side assert triggered"), False),
-        (RuntimeError("CUDA error: unspecified launch failure"), False),
-    ],
-)
-def test_only_an_error_that_poisons_the_context_needs_a_fresh_worker(error, is_harmless):
-    assert is_usable_after(error, "cpu") == is_harmless
-
-
 def test_a_kernel_belongs_to_the_call_that_launched_it_however_late_it_runs():
     def launch(number, at, name):
         arguments = {"args": {"correlation": number}}
         return [
-            {"cat": "cuda_runtime", "ts": at, **arguments},
+            {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": at, **arguments},
             {"cat": "kernel", "ts": 90 + at, "name": name, **arguments},
         ]
 
@@ -89,11 +72,48 @@ def test_a_kernel_belongs_to_the_call_that_launched_it_however_late_it_runs():
         *launch(3, 15, "between_the_calls"),
         *launch(4, 21, "void cutlass::Kernel<cutlass_tensorop_s1688dgrad>(Params)"),
         *launch(5, 22, "sm90_xmma_wgrad"),
+        launch(6, 23, "never recorded")[0],
     ]
     assert kernels_by_range(events) == {
         "forward": "cudnn::winograd_nonfused::winogradForwardData4x4",
-        "backward": "cutlass::Kernel<cutlass_tensorop_s1688dgrad>; sm90_xmma_wgrad",
+        "backward": "cutlass::Kernel<cutlass_tensorop_s1688dgrad>; sm90_xmma_wgrad; "
+        "a kernel that the profiler lost",
     }
+
+
+@pytest.mark.parametrize(
+    ("signature", "name"),
+    [
+        (
+            "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, float, "
+            "cublasGemvParamsEx<int, cublasGemvTensor<float const> > >(cublasGemvParamsEx<int, float>)",
+            "internal::gemvx::kernel",
+        ),
+        (
+            "void at::native::(anonymous namespace)::conv_depthwise2d_forward_kernel<3, float, int>(int)",
+            "at::native::conv_depthwise2d_forward_kernel",
+        ),
+        (
+            "void cudnn::cnn::wgrad_alg1_engine<float, 128, (cudnnKernelDataType_t)0>(int)",
+            "cudnn::cnn::wgrad_alg1_engine",
+        ),
+        ("cudnn::ops::scalePackedTensor_kernel(long, float*)", "cudnn::ops::scalePackedTensor_kernel"),
+        (
+            "_ZN17cutlass__5x_cudnn6KernelINS_4conv6kernel23ImplicitGemmConvolutionINS1_11threadblock22Implicit",
+            "cutlass__5x_cudnn::Kernel",
+        ),
+        (
+            "_ZN7cutlass6KernelI27cutlass_tensorop_s1688fpropEEvNT_6ParamsE",
+            "cutlass::Kernel<cutlass_tensorop_s1688fprop>",
+        ),
+        (
+            "_5x_cudnn_ampere_scudnn_128x64_relu_interior_nn_v1",
+            "_5x_cudnn_ampere_scudnn_128x64_relu_interior_nn_v1",
+        ),
+    ],
+)
+def test_a_kernels_name_is_cut_out_of_its_signature(signature, name):
+    assert kernel_name(signature) == name
 
 
 def test_what_mps_lacks_is_a_limit_and_any_other_error_is_not():
@@ -129,24 +149,3 @@ def test_iree_runs_on_vulkan_and_has_no_float64_there(workdir):
     rows = run_on_integers([line, f"{line} dtype=float64"], "iree,target=vulkan")
     assert set(rows.platform) == {"vulkan"}
     assert statuses(rows) == ["exact"] * 3 + ["unsupported"] * 3
-
-
-@needs_cuda
-def test_the_driver_says_what_pytorch_says():
-    gpu, theirs = nvidia.ask_driver(), torch.cuda.get_device_properties(0)
-    assert (gpu.name, gpu.capability) == (theirs.name, (theirs.major, theirs.minor))
-    assert gpu.memory == pytest.approx(theirs.total_memory, rel=0.05)
-
-
-@needs_cuda
-def test_the_kernels_of_backward_are_named_too(workdir):
-    rows = sweep.run(["conv2d batch=8 in_channels=64 out_channels=64 size=14 kernel=3"], "cuda")
-    assert rows.kernel.str.startswith("Cudnn: ").all()
-    assert rows.kernel[0] != rows.kernel[1]
-
-
-@needs_cuda
-def test_cuda_passes_the_hardware_test(workdir):
-    done = cli("selftest", "-d", "cuda", "--hardware", "--sample", 200)
-    assert done.returncode == 0, done.stdout
-    assert "device-side assert" in done.stdout

@@ -20,7 +20,6 @@ from tests.support import (
     cli,
     environment,
     install_entry_point,
-    needs_cuda,
     sizes,
     statuses,
     write_cases,
@@ -36,7 +35,7 @@ LINES = [
     "conv3d size=3 kernel=3 grad_layout=expanded weight_layout=permuted grads=weight",
     "conv2d batch=2 size=4 kernel=2 fill=nonfinite grads=none",
 ]
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def jobs():

@@ -2,18 +2,20 @@ import importlib.util
 import json
 import platform
 import re
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 
 import sweep
+from sweep.devices.pytorch.deployed import on_engine
 from tests.support import (
     ROOT,
     cli,
     environment,
     install_entry_point,
-    needs_cuda,
+    install_mine,
     run_on_integers,
     sizes,
     statuses,
@@ -101,43 +103,47 @@ def test_the_cuda_options_reach_pytorchs_switches(on, monkeypatch):
     )
 
 
-@needs_cuda
-@pytest.mark.parametrize("device", ["cuda", "cuda:0,cudnn=off", "cuda,benchmark=on", "cuda,deterministic=on"])
-def test_cuda_passes_quick(workdir, device):
-    rows = sweep.run("quick", [device])
-    assert set(rows.platform) == {"cuda"}
-    assert not rows.failed.any()
-
-
-@needs_cuda
-def test_tf32_is_off_unless_asked_for(workdir):
-    if torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("this GPU has no TF32")
-    line = "conv2d batch=8 in_channels=64 out_channels=64 size=32 kernel=3 fill=normal"
-    rows = sweep.run([line], ["cuda", "cuda,tf32=on"])
-    assert set(statuses(rows, device="cuda")) <= {"exact", "close"}
-    assert "imprecise" in statuses(rows, device="cuda,tf32=on")
-    assert not rows.failed.any()
-
-
-@needs_cuda
-def test_output_that_was_never_written_shows_on_a_gpu(kernel):
-    source = """
-        DEVICE = "cuda"
-        def conv2d(x, w, *rest, **named):
-            return x.new_empty(1, 1, x.shape[-1] - 2, x.shape[-1] - 2)
-    """
-    rows = sweep.run(sizes(9), [kernel(source)], set={"grads": "none"})
-    assert "never written" in rows.message[0]
-
-
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the switch is for x86")
 @pytest.mark.parametrize("cap", ["sse41", "AVX512_CORE_AMX"])
 def test_the_manifest_has_the_instruction_set_that_onednn_really_used(workdir, cap):
     switches = {"ONEDNN_MAX_CPU_ISA": cap, "MIOPEN_FIND_MODE": "1", "ZE_AFFINITY_MASK": "0"}
+    switches |= {"TORCH_CUDNN_USE_HEURISTIC_MODE_B": "1", "CUDNN_ERRATA_JSON_FILE": "errata.json"}
     line = "conv2d batch=2 in_channels=8 out_channels=8 size=9 kernel=3 fill=integers"
     done = cli("case", line, "-d", "cpu", "--out", "run", env=environment(**switches, ONEDNN_VERBOSE="1"))
     (device,) = json.loads(Path("run/manifest.json").read_text())["devices"]
     used = re.sub("[-.]", "", re.search(r"isa:Intel ([\w.-]+)", done.stderr)[1])
     assert device["hardware"].endswith(f"({'AVX512' if used.startswith('AVX10') else used})")
     assert switches.items() <= device["flags"].items()
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [
+        "del torch._make_per_tensor_quantized_tensor, torch.backends.quantized",
+        "torch._make_per_tensor_quantized_tensor = lambda *_: torch.empty(-1)",
+    ],
+)
+def test_int8_is_unsupported_once_pytorch_has_no_quantized_tensors(workdir, monkeypatch, removal):
+    source = f"""
+from sweep.devices.pytorch.cpu import Cpu
+class Mine(Cpu):
+    def load(self):
+        super().load()
+        import torch
+        {removal}
+"""
+    install_mine(source, monkeypatch)
+    (line,) = sizes(5)
+    rows = sweep.run([f"{line} dtype=uint8 grads=none", f"{line} grads=none"], "mine")
+    assert statuses(rows) == ["unsupported", "exact"]
+    assert "has no quantized tensors" in rows.message[0]
+
+
+def test_pytorchs_warning_of_their_removal_is_not_shown(recwarn):
+    on_engine("default")
+    warnings.warn(
+        "torch.quantize_per_channel and other quantized tensor creation functions that produce tensors with "
+        "dtype torch.quint8, torch.qint8, and torch.qint32 are deprecated and will be removed",
+        stacklevel=1,
+    )
+    assert not recwarn

@@ -14,8 +14,9 @@ from packaging.version import Version
 from typer.testing import CliRunner
 
 from sweep.cli.app import app
+from sweep.devices.spec import parse_devices
 from sweep.model.errors import IncompleteRun
-from sweep.runs.bisect import ReleaseResult, search
+from sweep.runs.bisect import ReleaseResult, requirements_for, search
 from sweep.runs.releases import Environment
 from tests.support import install_entry_point
 
@@ -51,6 +52,22 @@ RELEASES = {
     "2.0": (RIGHT, ""),
     "3.0": (f"import os; os.kill(int(os.environ['TEST_PID']), {signal.SIGINT:d})", ""),
 }
+
+
+@pytest.mark.parametrize(
+    ("device", "package", "more", "pins"),
+    [
+        ("xla", "torch-xla", [], ["torch==2.6.*"]),
+        ("xla", "torch", [], ["torch-xla==2.6.*"]),
+        ("xla", "torch-xla", ["Torch==2.7"], ["Torch==2.7"]),
+        ("iree", "iree-base-compiler", [], ["iree-base-runtime==2.6.*"]),
+        ("iree", "iree-base-runtime", [], ["iree-base-compiler==2.6.*"]),
+        ("cpu", "torch", [], []),
+    ],
+)
+def test_a_packages_companion_gets_the_release_under_test(device, package, more, pins):
+    wanted = requirements_for(parse_devices([device])[0], package, "2.6.1", more)
+    assert [one for one in wanted if "==" in one] == [f"{package}==2.6.1", *pins]
 
 
 def searched(history):

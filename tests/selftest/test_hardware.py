@@ -1,4 +1,6 @@
 import re
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from sweep.devices.spec import parse_devices
 from sweep.selftest.hardware.drill import drill
 from tests.stored_runs import invoke
-from tests.support import ROOT, cli, environment, install_mine
+from tests.support import ROOT, SWEEP, cli, environment, install_mine, wait_until
 
 # Arrays only, so that its workers start at once. It flips kernels of 5.
 DEVICE = """
@@ -65,6 +67,19 @@ def test_the_report_has_every_step_and_a_bug_that_only_the_calibration_meets(ins
         assert text in report
     assert re.search(r"only \d+ of [\d,]+ tensors checked", report)
     assert re.search(r'^sweep case "conv2d .*kernel=(\dx)?5\b.*" -d mine$', report, re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, signal.SIGALRM])
+def test_an_interrupt_or_a_time_limit_leaves_a_report(installed, ending):
+    command = [*SWEEP, "selftest", "-d", "mine", "--hardware", "--markdown", report := Path("report.md")]
+    with subprocess.Popen(command, env=installed(DEVICE), stdout=subprocess.DEVNULL) as process:
+        wait_until(lambda: report.exists() and "step 2/4" in report.read_text())
+        process.send_signal(ending)
+    assert process.returncode == {signal.SIGTERM: 130, signal.SIGALRM: 3}.get(ending, -ending)
+    how = "ran out of its ten minutes in" if ending == signal.SIGALRM else "has got no further than"
+    assert f"INCOMPLETE: the test {how} step 2/4" in report.read_text()
+    assert "| ok | uneven padding |" in report.read_text()
 
 
 @pytest.mark.slow

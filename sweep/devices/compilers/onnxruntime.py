@@ -44,7 +44,9 @@ def open_session(model: Any, target: str, cpu_may_help: bool = False, optimized:
     options.add_session_config_entry("session.qdqisint8allowed", "1")
     if optimized:
         options.optimized_model_filepath, options.log_severity_level = optimized, 3
-    chosen = providers()[target], {"use_tf32": "0"} if target == "cuda" else {}
+    # By default it would time all of cuDNN's algorithms for each shape, and so vary from run to run.
+    of_cuda = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    chosen = providers()[target], of_cuda if target == "cuda" else {}
     return ort.InferenceSession(model.SerializeToString(), options, [chosen], enable_fallback=0)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from sweep.devices.base import PROFILE, Absent, Option
@@ -17,6 +17,20 @@ from sweep.model.job import Answer, DeviceInfo, Job
 ENGINE = Option("engine", ("default", "x86", "onednn", "fbgemm", "qnnpack"), "PyTorch's engine for int8")
 
 
+@cache
+def _why_no_quantized_tensors() -> str | None:
+    """PyTorch has announced that it will remove them."""
+    import torch
+
+    try:
+        on_engine(ENGINE.default)
+        torch.ops.quantized.conv2d_prepack  # noqa: B018
+        torch._make_per_tensor_quantized_tensor(torch.zeros(1, dtype=torch.uint8, device="cpu"), 1.0, 0)
+    except (AttributeError, RuntimeError):
+        return f"torch {torch.__version__} has no quantized tensors; check int8 on inductor, or with python="
+    return None
+
+
 class Cpu(TorchDevice):
     options = (ONEDNN, THREADS, ENGINE, GUARD, ISA, PROFILE)
     case_features = TorchDevice.case_features | {"quantized"}
@@ -24,13 +38,12 @@ class Cpu(TorchDevice):
 
     def start(self) -> DeviceInfo:
         import torch
-        from torch.backends import quantized
 
-        if (engine := self.settings["engine"]) not in (
-            present := [ENGINE.default, *quantized.supported_engines]
-        ):
+        engine, engines = self.settings["engine"], getattr(torch.backends, "quantized", None)
+        present = [ENGINE.default, *getattr(engines, "supported_engines", ())]
+        if engine not in present:
             raise Absent(f"this build of torch has no engine {engine}; use one of {', '.join(present)}")
-        self._engine = quantized.engine if engine == ENGINE.default else engine
+        self._engine = getattr(engines, "engine", engine) if engine == ENGINE.default else engine
         if self.settings[PROFILE.name] == "on" and torch.backends.mkldnn.is_available():
             from sweep.devices.pytorch.onednn_log import OnednnLog
 
@@ -40,6 +53,8 @@ class Cpu(TorchDevice):
     def declines(self, case: Case) -> str | None:
         if case.is_quantized and self._is_guarded:
             return "PyTorch copies quantized operands, so guard=on would guard nothing"
+        if case.is_quantized and (reason := _why_no_quantized_tensors()):
+            return reason
         return super().declines(case)
 
     def run_job(self, job: Job) -> Iterator[dict[str, Answer]]:

@@ -1,6 +1,7 @@
 """What models put around PyTorch's convolutions, and its quantized ones. Repro scripts copy this code."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,6 +82,7 @@ def on_engine(engine: str) -> Callable[..., Any]:
     """A quantized convolution on stored values, through the ops that `torch.ao.nn.quantized` calls."""
     import torch
 
+    warnings.filterwarnings("ignore", ".*quantized tensor.* deprecated")
     ops, as_quantized = torch.ops.quantized, torch._make_per_tensor_quantized_tensor
 
     def call(

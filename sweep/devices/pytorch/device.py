@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,9 +30,14 @@ from sweep.model.steps import features_of_steps
 ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels and NNPACK")
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
+CUDNN = Option("cudnn", ON_OFF, "use cuDNN; off leaves PyTorch's own kernels")
 GUARD = Option("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
 AUTO_THREADS = 2
+_NOT_OUR_MEMORY = (
+    "sweep cannot take the place of this CUDA allocator, so it may miss a write past a result, and an "
+    "element that was never written"
+)
 
 
 class TorchDevice(Device):
@@ -80,6 +85,11 @@ class TorchDevice(Device):
         """Set PyTorch's global switches."""
         import torch
 
+        from sweep.devices.pytorch.fresh_memory import prepare_allocator
+
+        prepare_allocator()
+        if CUDNN.name in self.settings:
+            torch.backends.cudnn.enabled = self.settings[CUDNN.name] == "on"
         torch.set_num_threads(self._threads)
         torch.backends.mkldnn.enabled = self.settings.get(ONEDNN.name) != "off"  # type: ignore[assignment]
         tf32 = self.settings.get(TF32.name) == "on"
@@ -95,6 +105,8 @@ class TorchDevice(Device):
         """Take hold of a torch device and find out which dtypes it holds."""
         import torch
 
+        from sweep.devices.pytorch.fresh_memory import own_the_memory
+
         try:
             self.device = torch.device(name)
         except (RuntimeError, TypeError):
@@ -109,18 +121,25 @@ class TorchDevice(Device):
         by_onednn = self.settings.get(ONEDNN.name) == "on" and host.onednn_instruction_set()
         instructions = by_onednn or (capability and capability[1])
         hardware = host.processor() + (f" ({instructions})" if instructions else "")
-        processes = None
+        of_a_gpu: dict[str, Any] = {}
         if self.device.type == "cuda":
             spread = self.spreads_over_gpus and self.device.index is None
             hardware, processes = take_gpu(self.device.index or 0, spread)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}
             versions |= {"cudnn": str(torch.backends.cudnn.version())}
+            remarks = () if own_the_memory(self.device) else (_NOT_OUR_MEMORY,)
+            of_a_gpu = {"max_processes": processes, "is_per_gpu": bool(processes), "remarks": remarks}
         self._refusals = {dtype: why for dtype in FLOAT_DTYPES if (why := self._refusal(dtype))}
         if "float32" in self._refusals:
             why = self._refusals["float32"]
             raise Absent(f"{why}; use a machine and a build of torch that have {self.device.type}")
         narrow = self.settings.get(TF32.name) == "on"
-        return self.info(self.device.type, hardware, versions, narrow_float32=narrow, max_processes=processes)
+        return self.info(self.device.type, hardware, versions, narrow_float32=narrow, **of_a_gpu)
+
+    def replies(self, pack: Sequence[Job]) -> Iterator[Reply]:
+        from sweep.devices.pytorch.fresh_memory import despite_the_allocator
+
+        return despite_the_allocator(partial(super().replies, pack), self.survives)
 
     def survives(self, error: BaseException) -> bool:
         # Elsewhere a fresh worker is cheap, and clears whatever the error left behind.

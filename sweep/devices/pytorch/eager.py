@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import torch
 
+from sweep.devices.pytorch.allocator import Margins
 from sweep.devices.pytorch.calling import (
     BACKWARD_ROLES,
     FORWARD_ROLES,
@@ -18,8 +20,9 @@ from sweep.devices.pytorch.calling import (
     needs_more_ops,
 )
 from sweep.devices.pytorch.deployed import as_deployed
+from sweep.devices.pytorch.fresh_memory import fresh_memory, stray_write
 from sweep.devices.pytorch.profiling import marked
-from sweep.devices.pytorch.tensors import Operand, computed, poison_next_blocks
+from sweep.devices.pytorch.tensors import Operand, computed
 from sweep.devices.user_code import describe, is_raised_on_purpose
 from sweep.model.case import Case
 from sweep.model.job import Answer, Job, NoResult, undeclared
@@ -153,6 +156,8 @@ class Placed:
             operand.storage = operand.storage.to(device)
         self.tensors = {role: operand.view() for role, operand in self.operands.items()}
         self.kernel: str | None = None
+        # Those of its latest call.
+        self.margins = Margins()
         if for_autograd:
             for name in job.case.tensors[1:]:
                 self.tensors[OPERAND_OF[name]].requires_grad_()
@@ -164,9 +169,8 @@ class Placed:
         case, tensors, gradients = self.case, self.tensors, self.case.tensors[1:]
         if forward is functional:
             forward = partial(functional, convolution=self._convolution)
-        poison_next_blocks([case.shapes["grad_output"]], tensors["input"])
         try:
-            with marked(case, "output"):
+            with self._calling(["output"]):
                 output = forward(case, tensors)
         except RuntimeError as error:
             output = refusal(error)
@@ -174,10 +178,15 @@ class Placed:
             raise TypeError(f"{case.op} returned {type(output).__name__}, not a tensor")
         yield ["output"], [output]
         if gradients:
-            poison_next_blocks([case.result(name).shape for name in gradients], tensors["input"])
-            with marked(case, gradients[0]):
+            with self._calling(gradients):
                 results = backward(case, tensors) if backward else by_autograd(case, tensors, output, refusal)
             yield gradients, results
+
+    @contextmanager
+    def _calling(self, names: Sequence[str]) -> Iterator[None]:
+        shapes = (self.case.result(name).shape for name in names)
+        with fresh_memory(shapes, self.tensors["input"]) as self.margins, marked(self.case, names[0]):
+            yield
 
     def _convolution(self, *operands: Any, **named: Any) -> Any:
         """Its operands and padding may be other than the case's by now, and they decide the kernel."""
@@ -192,7 +201,9 @@ class Placed:
 
     def answers(self, names: Sequence[str], results: Sequence[Any]) -> dict[str, Answer]:
         changed = tuple(role for role, operand in self.operands.items() if operand.changed())
-        return {name: answer(one, self.kernel, changed) for name, one in zip(names, results, strict=True)}
+        named = dict(zip(names, results, strict=True))
+        strayed = stray_write(self.margins, named)
+        return {name: answer(one, self.kernel, changed, strayed) for name, one in named.items()}
 
 
 def run_job(
@@ -208,9 +219,11 @@ def run_job(
         yield placed.answers(names, results)
 
 
-def answer(result: Any, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Answer:
+def answer(
+    result: Any, kernel: str | None = None, changed: tuple[str, ...] = (), strayed: str = ""
+) -> Answer:
     if isinstance(result, torch.Tensor):
-        return computed(result, kernel, changed)
+        return computed(result, kernel, changed, strayed)
     if isinstance(result, NoResult):
         return result
     # Autograd takes a missing gradient for zero, so this is a fault until the device declares a limit.

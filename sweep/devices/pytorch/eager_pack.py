@@ -5,15 +5,16 @@ that the jobs' tensors lie side by side, where a stray write of one job can hit 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
+from sweep.devices.pytorch.fresh_memory import stray_write
 from sweep.devices.pytorch.tensors import bytes_of
-from sweep.model.job import Answer, Computed, Job
+from sweep.model.job import POISON_BYTE, Job
 
 
 @dataclass(eq=False)
@@ -21,7 +22,7 @@ class _Held:
     """A tensor on the device that belongs to a job, and that nothing may write to."""
 
     owner: int
-    # The name of the operand or the result.
+    # The name of the operand or the result. A call's margins have none.
     role: str
     tensor: torch.Tensor
     # What it should hold, where the host knows. Else a twin on the device tells.
@@ -38,6 +39,8 @@ class _Stage:
     results: dict[str, Any]
     # What it wrote to.
     changed: list[_Held]
+    # Where it wrote into a margin, in words.
+    strayed: str
 
 
 def run_pack(jobs: Mapping[int, Job], device: torch.device) -> Iterator[Reply]:
@@ -45,17 +48,17 @@ def run_pack(jobs: Mapping[int, Job], device: torch.device) -> Iterator[Reply]:
     stages, is_intact = _run(jobs, device, watchful=False)
     if not is_intact:
         stages, _ = _run(jobs, device, watchful=True)
-        if not any(stage.changed for stage in stages):
-            raise RuntimeError("a call wrote to an operand or to another case's tensors, but only once")
+        if not any(stage.changed or stage.strayed for stage in stages):
+            raise RuntimeError("a call wrote to an operand or outside its own tensors, but only once")
     changed_so_far: dict[int, tuple[str, ...]] = dict.fromkeys(jobs, ())
     for stage in stages:
         own = [one.role for one in stage.changed if one.owner == stage.index]
         changed = changed_so_far[stage.index] = tuple(dict.fromkeys([*changed_so_far[stage.index], *own]))
         victim = next((jobs[one.owner].case.line for one in stage.changed if one.owner != stage.index), "")
-        answers: dict[str, Answer] = {}
-        for name, result in stage.results.items():
-            answer = eager.answer(result, stage.kernel, changed)
-            answers[name] = replace(answer, overwrote=victim) if isinstance(answer, Computed) else answer
+        strayed = stage.strayed or (victim and f"to those of `{victim}`")
+        answers = {
+            name: eager.answer(one, stage.kernel, changed, strayed) for name, one in stage.results.items()
+        }
         yield stage.index, answers
 
 
@@ -74,10 +77,13 @@ def _run(jobs: Mapping[int, Job], device: torch.device, watchful: bool) -> tuple
     for index, job in jobs.items():
         placed = eager.Placed(job, device, operands=operands[index])
         for names, results in placed.stages():
-            changed = _restore(held) if watchful else []
-            stages.append(
-                stage := _Stage(index, placed.kernel, dict(zip(names, results, strict=True)), changed)
-            )
+            named = dict(zip(names, results, strict=True))
+            changed, strayed = (_restore(held), stray_write(placed.margins, named)) if watchful else ([], "")
+            stages.append(stage := _Stage(index, placed.kernel, named, changed, strayed))
+            if not watchful:
+                held += [
+                    _Held(index, "", one, bytes([POISON_BYTE]) * len(one)) for one in placed.margins.copies
+                ]
             for name, result in stage.results.items():
                 if isinstance(result, torch.Tensor):
                     stage.results[name] = one = _Held(index, name, _dense(result), twin=_dense(result))

@@ -67,10 +67,10 @@ class FileDevice(TorchDevice):
         self.case_features = _features_of(self._module)
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
-        limit = min(filter(None, [limit, info.max_processes]), default=None)
-        return dataclasses.replace(
-            info, files=files, libraries=libraries, max_processes=limit, remarks=remarks
-        )
+        if limit:
+            limit = min(limit, info.max_processes or limit)
+            info = dataclasses.replace(info, max_processes=limit, is_per_gpu=False)
+        return dataclasses.replace(info, files=files, libraries=libraries, remarks=info.remarks + remarks)
 
     def declines(self, case: Case) -> str | None:
         if not hasattr(self._module, case.op) and not (self._backward_for(case) and case.tensors[1:]):

@@ -12,7 +12,7 @@ from sweep.devices.base import Absent, Unavailable
 # The errors after which CUDA refuses every further call of the process.
 _STICKY = re.compile(
     r"illegal (memory access|instruction|address)|misaligned address|launch (failure|timed out)"
-    r"|device-side assert|invalid program counter|hardware stack error|uncorrectable|EXECUTION_FAILED",
+    r"|assert triggered|invalid program counter|hardware stack error|uncorrectable|EXECUTION_FAILED",
     re.IGNORECASE,
 )
 

@@ -14,7 +14,7 @@ from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
 from sweep.devices.pytorch.deployed import as_deployed
-from sweep.devices.pytorch.device import ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.pytorch.device import CUDNN, ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
@@ -109,6 +109,7 @@ class Inductor(TorchDevice):
         Option("target", ("cpu", "cuda", "xpu", "mps"), "the torch device"),
         Option("compile", tuple(_SWITCHES), "fast keeps the layouts; autotune also tries its own kernels"),
         ONEDNN,
+        CUDNN,
         THREADS,
         TF32,
         ISA,

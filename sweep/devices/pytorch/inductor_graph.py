@@ -13,6 +13,7 @@ from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
 from sweep.devices.pytorch.calling import as_torch_takes, needs_more_ops
 from sweep.devices.pytorch.deployed import as_deployed
+from sweep.devices.pytorch.fresh_memory import fresh_memory, stray_write
 from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.roles import OPERAND_OF
@@ -64,15 +65,27 @@ def run_pack(taken: Mapping[int, Job], device: torch.device, compile: Compile) -
 
 
 def _run_together(placed: Mapping[int, eager.Placed], forward: Callable[..., Any]) -> Iterator[Reply]:
-    outputs = dict(zip(placed, forward([(one.case, one.tensors) for one in placed.values()]), strict=True))
+    like = next(iter(placed.values())).tensors["input"]
+
+    def checked(call: Callable[[], Any]) -> Any:
+        """The error has the pack split, until the write belongs to one case."""
+        with fresh_memory([], like) as margins:
+            results = call()
+        if where := stray_write(margins, {}):
+            raise RuntimeError(f"the compiled cases wrote {where}")
+        return results
+
+    work = [(one.case, one.tensors) for one in placed.values()]
+    outputs = dict(zip(placed, checked(partial(forward, work)), strict=True))
     yield from ((index, placed[index].answers(["output"], [y])) for index, y in outputs.items())
     wanted = [(index, name) for index, one in placed.items() for name in one.case.tensors[1:]]
     sources = list(dict.fromkeys(index for index, _ in wanted))
     if wanted:
-        gradients = torch.autograd.grad(
+        backward = partial(
+            torch.autograd.grad,
             [outputs[index] for index in sources],
             [placed[index].tensors[OPERAND_OF[name]] for index, name in wanted],
             [placed[index].tensors["grad_output"] for index in sources],
         )
-        for (index, name), gradient in zip(wanted, gradients, strict=True):
+        for (index, name), gradient in zip(wanted, checked(backward), strict=True):
             yield index, placed[index].answers([name], [gradient])

@@ -13,14 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import profiler
+from torch.autograd import profiler
 
-from sweep.devices.base import Reply
+from sweep.devices.base import PROFILER, Reply, Suspicion
 from sweep.model.case import Case
 from sweep.model.job import Computed, Job
 
-# With a template's argument where that is one long name, as CUTLASS calls every kernel `Kernel`.
-_NAME = re.compile(r"[\w:]*(<\w{16,}>)?")
+# CUTLASS calls every kernel `Kernel`, so a template's argument is kept where it is one long name.
+_TEMPLATE_ARGUMENTS = re.compile(r"<(?!\w{16,}>\()[^<>]*>")
+_LOST = "a kernel that the profiler lost"
+_TRIAL_KERNELS = 8
 # PyTorch's fills and copies around the convolution.
 _HELPERS = ("elementwise_kernel", "CatArrayBatchedCopy")
 
@@ -41,8 +43,10 @@ def naming_kernels(replies: Iterator[Reply], jobs: Mapping[int, Job]) -> Iterato
     """A pack has run by its first reply. A lone job's backward call runs only after that."""
     kernels: dict[str, str] = {}
     for number in itertools.count():
-        with _recording(kernels) if not number or number < _calls_of_a_lone_job(jobs) else nullcontext():
+        is_a_call = not number or number < _calls_of_a_lone_job(jobs)
+        with _recording() if is_a_call else nullcontext(list[Event]()) as events:
             reply = next(replies, None)
+        kernels |= kernels_by_range(events)
         if reply is None:
             return
         index, answers = reply
@@ -56,19 +60,30 @@ def _calls_of_a_lone_job(jobs: Mapping[int, Job]) -> int:
     return sum(1 + bool(job.case.tensors[1:]) for job in jobs.values()) if len(jobs) == 1 else 0
 
 
+def sees_kernels(device: torch.device) -> bool:
+    """A session may lose its first kernels, so it gets several."""
+    with _recording() as events:
+        for _ in range(_TRIAL_KERNELS):
+            torch.ones(2, device=device).cpu()
+    return any(event.get("cat") == "kernel" for event in events)
+
+
 @contextmanager
-def _recording(kernels: dict[str, str]) -> Iterator[None]:
-    """A profiler that fails, as it does beside Nsight, costs only the names."""
-    profile = profiler.profile(activities=profiler.supported_activities())
-    with suppress(RuntimeError, AssertionError):
-        profile.start()
+def _recording() -> Iterator[list[Event]]:
+    """The events are filled in when the block ends. A profiler that raises costs only those."""
+    # Unlike `torch.profiler`, this one does not import Dynamo, which takes seconds.
+    profile, events = profiler.profile(use_device="cuda", use_kineto=True), list[Event]()
+    with Suspicion(PROFILER), suppress(RuntimeError, AssertionError):
+        profile.__enter__()
     try:
-        yield
+        yield events
     finally:
-        with suppress(Exception), tempfile.TemporaryDirectory() as folder:
-            profile.stop()
+        with Suspicion(PROFILER), suppress(Exception), tempfile.TemporaryDirectory() as folder:
+            # Or it would first wait for the GPU, and stay on after an error of the call.
+            profile.use_device = None
+            profile.__exit__(None, None, None)
             profile.export_chrome_trace(path := f"{folder}/trace.json")
-            kernels.update(kernels_by_range(json.loads(Path(path).read_bytes())["traceEvents"]))
+            events += json.loads(Path(path).read_bytes())["traceEvents"]
 
 
 def kernels_by_range(events: Sequence[Event]) -> dict[str, str]:
@@ -77,18 +92,36 @@ def kernels_by_range(events: Sequence[Event]) -> dict[str, str]:
     for event in events:
         by_kind[event.get("cat", "")].append(event)
     ranges = sorted(by_kind["user_annotation"], key=lambda one: one["ts"])
-    launches = {
-        one["args"]["correlation"]: one["ts"] for one in by_kind["cuda_runtime"] + by_kind["cuda_driver"]
-    }
+    ran = {one["args"]["correlation"]: one["name"] for one in by_kind["kernel"]}
     names: dict[str, dict[str, None]] = defaultdict(dict)
-    for kernel in sorted(by_kind["kernel"], key=lambda one: one["ts"]):
-        launched = launches.get(kernel["args"]["correlation"], -1)
-        place = bisect_right(ranges, launched, key=lambda one: one["ts"]) - 1
-        is_inside = place >= 0 and launched <= ranges[place]["ts"] + ranges[place]["dur"]
-        if is_inside and not any(helper in kernel["name"] for helper in _HELPERS):
-            names[ranges[place]["name"]][_without_arguments(kernel["name"])] = None
+    for call in sorted(by_kind["cuda_runtime"] + by_kind["cuda_driver"], key=lambda one: one["ts"]):
+        place = bisect_right(ranges, call["ts"], key=lambda one: one["ts"]) - 1
+        is_inside = place >= 0 and call["ts"] <= ranges[place]["ts"] + ranges[place]["dur"]
+        signature = ran.get(call["args"]["correlation"])
+        if is_inside and signature and not any(helper in signature for helper in _HELPERS):
+            names[ranges[place]["name"]][kernel_name(signature)] = None
+        elif is_inside and not signature and "LaunchKernel" in call["name"]:
+            names[ranges[place]["name"]][_LOST] = None
     return {name: "; ".join(some) for name, some in names.items()}
 
 
-def _without_arguments(signature: str) -> str:
-    return next(_NAME.finditer(signature.removeprefix("void ").replace("(anonymous namespace)::", "")))[0]
+def kernel_name(signature: str) -> str:
+    """It drops the type of the result, the parameters and the arguments of templates."""
+    if signature.startswith("_Z"):
+        return _from_mangled(signature)
+    text, count = signature.replace("(anonymous namespace)::", ""), 1
+    while count:
+        text, count = _TEMPLATE_ARGUMENTS.subn("", text)
+    return text.partition("(")[0].strip().rpartition(" ")[2]
+
+
+def _from_mangled(symbol: str) -> str:
+    """CUTLASS's names are too long for the demangler. Each part of a name stands after its length."""
+    parts, rest = [], symbol.removeprefix("_Z").removeprefix("N")
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    argument = re.match(r"I(\d+)", rest)
+    name = rest[argument.end() :][: int(argument[1])] if argument else ""
+    return ("::".join(parts) or symbol) + (f"<{name}>" if name else "")

@@ -12,6 +12,8 @@ def switches(settings: Mapping[str, str], threads: int) -> list[str]:
     lines = [f"torch.set_num_threads({threads})"]
     if settings.get("onednn") == "off":
         lines.append("torch.backends.mkldnn.enabled = False")
+    if settings.get("cudnn") == "off":
+        lines.append("torch.backends.cudnn.enabled = False")
     if "tf32" in settings:
         on = settings["tf32"] == "on"
         lines += ["import warnings", 'warnings.filterwarnings("ignore", ".*TF32")']

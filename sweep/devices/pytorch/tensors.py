@@ -4,15 +4,12 @@ They meet in plain buffers: torch's own bridge fails where it was built for anot
 """
 
 import ctypes
-from collections.abc import Iterable
-from math import prod
 
 import numpy as np
 import torch
 
 from sweep.devices.pytorch.calling import GAP
-from sweep.model.job import POISON_BYTE, Array, Computed
-from sweep.model.kinds import Shape
+from sweep.model.job import Array, Computed
 from sweep.model.layouts import lay_out
 
 # By NumPy's letter for each, as its name takes longer to make than a small tensor does.
@@ -68,14 +65,8 @@ def bytes_of(dense: torch.Tensor) -> bytes:
     return bytes(_read_memory(dense.data_ptr(), dense.numel() * dense.element_size()))
 
 
-def computed(tensor: torch.Tensor, kernel: str | None = None, changed: tuple[str, ...] = ()) -> Computed:
+def computed(
+    tensor: torch.Tensor, kernel: str | None = None, changed: tuple[str, ...] = (), strayed: str = ""
+) -> Computed:
     values = as_array(tensor, "float64" if tensor.dtype == torch.float64 else "float32")
-    return Computed(values, str(tensor.dtype).removeprefix("torch."), kernel, changed)
-
-
-def poison_next_blocks(shapes: Iterable[Shape], like: torch.Tensor) -> None:
-    """An accelerator's allocator hands out the blocks that it got back last, so give it poisoned ones."""
-    if like.device.type not in ("cpu", "xla"):
-        sizes = [prod(shape) * like.element_size() for shape in shapes]
-        # Two of each, as a kernel may take one for a copy in another layout. All are held until the last.
-        [torch.full((size,), POISON_BYTE, dtype=torch.uint8, device=like.device) for size in 2 * sizes]
+    return Computed(values, str(tensor.dtype).removeprefix("torch."), kernel, changed, strayed)

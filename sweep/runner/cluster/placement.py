@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from sweep.devices.base import Absent
 from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo
-from sweep.runner.site import Found, Team
+from sweep.runner.site import Demand, Found, Team
 
 GPU, TPU = "GPU", "TPU"
 _WORDS = {
@@ -40,9 +40,9 @@ class Node:
     def cores(self) -> int:
         return math.ceil(self.resources.get("CPU", 0))
 
-    @property
-    def memory(self) -> int:
-        return int(self.resources.get("memory", 0))
+    def lanes(self, demand: Demand, infos: Collection[DeviceInfo], accelerators: Collection[str]) -> int:
+        gpus = int(self.resources.get(GPU, 0)) if GPU in accelerators else 0
+        return demand.lanes(infos, self.cores, int(self.resources.get("memory", 0)), max(gpus, 1))
 
     def holds(self, infos: Mapping[str, DeviceInfo]) -> bool:
         """All the rows of a device come from the same hardware and versions."""

@@ -164,9 +164,10 @@ class RaySite(Site):
                 shares[GPU] = _PROBES_SHARE * (GPU in shares)
                 self._actors.start(node, tuple(self._needs), shares, failures)
             elif team := self._team_of(node):
-                lanes = self._demand.lanes(self._teams[team].values(), node.cores, node.memory)
+                kinds = self._accelerators(team)
+                lanes = node.lanes(self._demand, self._teams[team].values(), kinds)
                 for _ in range(lanes - running[node]):
-                    self._actors.start(node, team, node.shares(lanes, self._accelerators(team)), failures)
+                    self._actors.start(node, team, node.shares(lanes, kinds), failures)
 
     def _accelerators(self, labels: Iterable[str]) -> set[str]:
         return {kind for label in labels for kind in self._needs[label]}

@@ -1,5 +1,6 @@
 """The hardware test as one small Markdown file."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -7,6 +8,7 @@ from datetime import date
 import sweep
 from sweep.devices import host
 from sweep.model.dtypes import FLOAT_DTYPES
+from sweep.model.job import DeviceInfo
 from sweep.model.notes import ACCEPTABLE_CAUSES, Fact
 from sweep.model.text import counted, fenced, one_line
 from sweep.model.verdict import Status, Verdict
@@ -25,6 +27,9 @@ def problems(measured: Measurements) -> list[str]:
     """What leaves the test incomplete."""
     runs = measured.runs
     found = [f"{one.spec.argument} was given up: {one_line(one.lost)}" for one in runs if one.lost]
+    if measured.step:
+        how = "ran out of its ten minutes in" if measured.is_out_of_time else "has got no further than"
+        return [f"the test {how} step {measured.step}", *found]
     return found + (["the device checked no case of calibration"] if not runs[1].checked else [])
 
 
@@ -37,7 +42,7 @@ def failures(measured: Measurements) -> list[str]:
 def verdict(measured: Measurements) -> str:
     counts = [(len(one.checked), len(one.rows)) for one in measured.runs]
     if incomplete := problems(measured):
-        return f"INCOMPLETE: {'; '.join(incomplete)}"
+        return f"INCOMPLETE: {'; '.join([*incomplete, *(f'{one} failed' for one in failures(measured))])}"
     checked = share_in_words(sum(done for done, _ in counts), sum(tried for _, tried in counts), " checked")
     if failing := failures(measured):
         return f"FAILED: {' and '.join(failing)}; {checked}"
@@ -47,15 +52,18 @@ def verdict(measured: Measurements) -> str:
 
 def markdown(measured: Measurements) -> str:
     """The first table is the device's row in the README."""
-    first, runs = measured.runs[0], measured.runs
-    versions = ", ".join(f"{name} {version}" for name, version in first.info.versions.items())
-    row = first.spec.label, first.info.hardware, versions, verdict(measured)
-    when = f"sweep {sweep.__version__}, on {date.today()}, in {measured.seconds:.0f} s."
-    flags = ", ".join(f"{name}={value}" for name, value in first.info.flags.items())
+    runs = measured.runs
+    info = runs[0].info if runs else DeviceInfo("", "", {})
+    versions = ", ".join(f"{name} {version}" for name, version in info.versions.items())
+    row = measured.spec.label, info.hardware, versions, verdict(measured)
+    when = f"sweep {sweep.__version__}, on {date.today()}, in {time.monotonic() - measured.began:.0f} s."
+    flags = ", ".join(f"{name}={value}" for name, value in info.flags.items())
     sections = {
         "# Hardware test": [
             table([("Device", "Hardware", "Libraries", "Result"), row]),
-            bullets([when, f"The host is {host.processor()}.", f"Settings: {flags or 'none'}"]),
+            bullets(
+                [when, f"The host is {host.processor()}.", f"Settings: {flags or 'none'}", *info.remarks]
+            ),
         ],
         "## Checks": [table([("result", "check"), *((one.word, str(one)) for one in measured.checks)])],
         "## Calibration": [
@@ -63,7 +71,7 @@ def markdown(measured: Measurements) -> str:
             ["The columns from `exact` on count tensors. A ratio up to 1 is within the rounding bound."],
             bullets(f"{one.config} on {one.spec.argument}: {_extent(one)}" for one in runs),
         ],
-        "## Speed": [bullets(_speed(first, measured.loop_seconds))],
+        "## Speed": [bullets(_speed(measured))],
         "## Failures": [bullets(_cures(runs)), _examples(runs)],
         "## Known failures": [bullets(_known(runs))],
         "## Kernels": [bullets(_kernels(runs))],
@@ -91,16 +99,17 @@ def _extent(run: TimedRun) -> str:
     return f"{len({row.case for row in run.rows}):,} of {run.planned:,} cases in {run.seconds:.0f} s"
 
 
-def _speed(dense: TimedRun, loop_seconds: float | None) -> list[str]:
-    if loop_seconds is None:
-        return ["Not measured, as the device takes too few cases of dense."]
-    ours = dense.seconds / len({row.case for row in dense.checked})
+def _speed(measured: Measurements) -> list[str]:
+    if not (loop_seconds := measured.loop_seconds) or not (
+        ours := (dense := measured.runs[0]).seconds_a_case
+    ):
+        return [] if measured.step else ["Not measured, as the device takes too few cases of dense."]
     is_plain = Looped(**vars(dense.spec)).is_plain_torch
     loop = "A plain PyTorch loop" if is_plain else "A loop that gives the device one case at a time"
     return [
         f"With --jobs {dense.lanes}, sweep takes {1e3 * ours:.2f} ms to check a case of dense.",
         f"{loop}, which checks nothing, takes {1e3 * loop_seconds:.2f} ms.",
-        f"So sweep is {loop_seconds / ours:.2f} times as fast.",
+        f"So sweep is {loop_seconds / ours:.2f} times as fast. Neither time includes the start of a process.",
     ]
 
 

@@ -1,9 +1,9 @@
 """Checking cases as a run does, but only for a given time and with the rows kept in memory."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from sweep.devices.spec import DeviceSpec
 from sweep.known.matching import Matcher
@@ -27,7 +27,9 @@ class TimedRun:
     planned: int
     lanes: int
     rows: list[Verdict] = field(default_factory=list)
+    # The time of all but the first `untimed` rows.
     seconds: float = 0
+    untimed: int = 0
     # Why the device was given up, if it was.
     lost: str = ""
 
@@ -36,11 +38,25 @@ class TimedRun:
         """A known crash gave no tensor to judge, so it does not count, as in a run's verdict."""
         return [row for row in self.rows if row.failed or row.digest]
 
+    @property
+    def seconds_a_case(self) -> float | None:
+        cases = len({row.case for row in self.rows[self.untimed :] if row.failed or row.digest})
+        return self.seconds / cases if cases else None
+
+    def add(self, rows: Iterable[Verdict], blames: Iterable[Blame]) -> None:
+        self.rows += rows
+        for blame in blames:
+            for place, row in enumerate(self.rows):
+                if row.tensor == "output" and row.case.id == blame.case_id:
+                    self.rows[place] = row.revised(
+                        status=blame.status, notes=(blame.note,), failed=True, known=False
+                    )
+
 
 def run_for_a_time(
     request: Request, spec: DeviceSpec, chunks: Sequence[list[Case]], seconds: float
-) -> TimedRun:
-    """A chunk that has begun in time is finished."""
+) -> Iterator[TimedRun]:
+    """Yields the same run each time it has grown. A chunk that has begun in time is finished."""
     setup = replace(lane_setup([spec], request.settings), spot_checks=request.plan.spot_checks)
     demand = Demand(request.settings.jobs, request.plan.census.largest_elements)
     with Pool(LocalSite(setup, demand, hurry=True)) as pool:
@@ -50,17 +66,22 @@ def run_for_a_time(
         run = TimedRun(
             request.config.source.name, spec, info, sum(map(len, chunks)), demand.lanes_here([info])
         )
-        states, began = DeviceStates({spec.label: info}, spec.label), time.monotonic()
+        states = DeviceStates({spec.label: info}, spec.label)
         known = Matcher(request.rules, [spec], states.infos)
-        in_time = takewhile(lambda _: time.monotonic() < began + seconds, chunks)
-        blames: dict[str, Blame] = {}
-        for result in pool.run(
-            (Chunk(n, one, known.excuser_for(one)) for n, one in enumerate(in_time)), states
-        ):
-            run.rows += result.rows
-            blames |= {blame.case_id: blame for blame in result.blames}
-        run.seconds, run.lost = time.monotonic() - began, states.lost.get(spec.label, "")
-    for place, row in enumerate(run.rows):
-        if row.tensor == "output" and (blame := blames.get(row.case.id)):
-            run.rows[place] = row.revised(status=blame.status, notes=(blame.note,), failed=True, known=False)
-    return run
+
+        def check(some: Iterable[list[Case]]) -> Iterator[TimedRun]:
+            for result in pool.run(
+                (Chunk(n, one, known.excuser_for(one)) for n, one in enumerate(some)), states
+            ):
+                run.add(result.rows, result.blames)
+                run.lost = states.lost.get(spec.label, "")
+                yield run
+
+        # Each lane starts its worker on one case before the clock does, as the plain loop's worker does.
+        first, later = chunks[: run.lanes], chunks[run.lanes :]
+        yield from check(one[:1] for one in first)
+        began, run.untimed = time.monotonic(), len(run.rows)
+        rest = filter(None, chain((one[1:] for one in first), later))
+        for _ in check(takewhile(lambda _: time.monotonic() < began + seconds, rest)):
+            run.seconds = time.monotonic() - began
+            yield run

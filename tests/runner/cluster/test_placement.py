@@ -9,6 +9,7 @@ from sweep.model.errors import BadInput
 from sweep.model.job import DeviceInfo
 from sweep.runner.cluster import bundle
 from sweep.runner.cluster.placement import Node, accelerators_of, form_teams, team_of
+from sweep.runner.site import Demand
 
 
 def node(name, cores, resources=(), **devices):
@@ -54,6 +55,23 @@ def test_a_node_that_holds_two_teams_serves_the_one_that_has_no_other():
 )
 def test_the_lanes_of_a_node_fit_on_it_and_spread_over_its_gpus(lanes, kind, shares):
     assert node("host", 8, {"GPU": 4, "TPU": 8}).shares(lanes, [kind]) == shares
+
+
+@pytest.mark.parametrize(
+    ("cores", "a_gpu", "is_per_gpu", "lanes", "gpus_used"),
+    [
+        (96, 1, True, 8, 8),
+        (96, 8, True, 16, 8),
+        (12, 8, True, 8, 8),
+        (4, 8, True, 4, 4),
+        (96, 2, False, 2, 2),
+    ],
+)
+def test_a_node_of_eight_gpus_gets_lanes_for_all_of_them(cores, a_gpu, is_per_gpu, lanes, gpus_used):
+    host = node("host", cores, {"GPU": 8, "memory": 2**40})
+    info = DeviceInfo("cuda", "h100", {}, max_processes=a_gpu, is_per_gpu=is_per_gpu)
+    assert host.lanes(Demand(), [info], ["GPU"]) == lanes
+    assert lanes * host.shares(lanes, ["GPU"])["GPU"] == gpus_used
 
 
 def test_a_lane_asks_only_for_what_its_devices_may_use(kernel):
