@@ -32,20 +32,13 @@ def without_weights(run, probes, anchor, wide=False):
 # Each with what stands in for it. These decide what the experiments on one failure are.
 WITHIN_AN_INQUIRY = {
     (boundary, "learn_with_probes"): without_weights,
-    (boundary, "_can_tell"): always(True),
-    (boundary.Explorer, "_at_thresholds"): always([]),
-    (rules, "_tightened"): lambda chosen, *_: chosen,
 }
 BETWEEN_INQUIRIES = {
     (grouping, "_is_one_region"): always(False),
     (grouping, "_is_unclear"): always(False),
-    (grouping, "_may_be_alike"): always(False),
     (grouping, "_tells_apart"): always(True),
-    (grouping, "_are_few"): always(False),
-    (grouping, "_is_a_region"): always(False),
     (grouping, "_is_too_long"): always(False),
     (grouping, "are_kin"): always(False),
-    (grouping, "_share_that_fails"): always(1),
     (grouping, "_claim_other_tensors"): always(None),
     (merging, "_accounts_for"): always(False),
     (merging, "_are_two_corners"): always(False),

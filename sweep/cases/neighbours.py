@@ -21,21 +21,6 @@ def work_of(case: Case) -> int:
     return max(positions * prod(case.shapes["weight"]) // 20, case.elements)
 
 
-def has_terms(case: Case) -> bool:
-    """It has none where every window lies in the padding, so that nearly any kernel passes."""
-    wide, narrow = case.sides
-    return all(
-        any(
-            0 <= window * stride + tap * dilation - pad < length
-            for window in range(count)
-            for tap in range(taps)
-        )
-        for length, count, taps, stride, dilation, pad in zip(
-            wide, narrow, case.kernel, case.stride, case.dilation, case.leading_pads, strict=True
-        )
-    )
-
-
 def in_other_ranks(case: Case) -> Iterator[Case]:
     """The case for the op's other ranks: without its first axes, or with more axes that change nothing."""
     axes = {name: old for name in AXIS_KEYS if isinstance(old := getattr(case, name), tuple)}
@@ -98,15 +83,13 @@ def one_step_from(case: Case) -> Iterator[Case]:
     )
 
 
-def along_each_key(case: Case, numbers: Sequence[int] = ()) -> Iterator[Case]:
-    """One key goes to each of its usual values. With `numbers`, it goes only to those and the ones beside."""
-    words = (
-        [] if numbers else [Knob(key).set(case, one) for key in _word_keys(case) for one in _words(key, case)]
-    )
+def along_each_key(case: Case) -> Iterator[Case]:
+    """One key goes to each of its usual values."""
+    words = (Knob(key).set(case, one) for key in _word_keys(case) for one in _words(key, case))
     others = (
         knob.set(case, number)
         for key in _numeric_keys(case)
-        for number in sorted({n + step for n in numbers for step in (-1, 0, 1)} or set(key.kind.usual))
+        for number in sorted(set(key.kind.usual))
         for knob in knobs_of(key, case)[-case.rank :]
     )
     return _distinct(case, itertools.chain(words, others))

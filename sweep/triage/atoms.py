@@ -69,8 +69,6 @@ class Atom:
     text: str
     # How much it lengthens a rule: 1 for the plainest.
     cost: float
-    # What it measures, so that like atoms can be told.
-    subject: str
 
 
 # An atom, and for each case whether it holds.
@@ -80,21 +78,21 @@ Marked = tuple[Atom, Array]
 def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) -> Iterator[Marked]:
     """The cases all have this rank, and thresholds are the values that they have."""
 
-    def plain(text: str, cost: float, subject: str) -> Marked:
-        return Atom(text, cost, subject), columns[text]
+    def plain(text: str, cost: float) -> Marked:
+        return Atom(text, cost), columns[text]
 
-    yield from (plain(text, cost, text) for text, cost in _RELATIONS.items())
+    yield from (plain(text, cost) for text, cost in _RELATIONS.items())
     for key in keys:
         name, kind = key.name, key.kind
         if isinstance(kind, Choice) and name != "op":
             for word in kind.words:
-                yield from (plain(f"{name} == {word}", 1, name), plain(f"{name} != {word}", 1.2, name))
+                yield from (plain(f"{name} == {word}", 1), plain(f"{name} != {word}", 1.2))
         elif isinstance(kind, Chain):
-            yield from (plain(f"{name} == {NONE}", 1.1, name), plain(f"{name} != {NONE}", 1.1, name))
+            yield from (plain(f"{name} == {NONE}", 1.1), plain(f"{name} != {NONE}", 1.1))
             for word in kind.words:
-                yield from (plain(f"{word} in {name}", 1, word), plain(f"{word} not in {name}", 1.2, word))
+                yield from (plain(f"{word} in {name}", 1), plain(f"{word} not in {name}", 1.2))
         elif isinstance(kind, Flag):
-            yield from (plain(name, 1, name), plain(f"not {name}", 1, name))
+            yield from (plain(name, 1), plain(f"not {name}", 1))
         elif isinstance(kind, Count) and kind.usual:
             yield from _thresholds(name, columns, 1)
             if kind.in_blocks:
@@ -106,26 +104,22 @@ def atoms_for(rank: int, columns: Columns, keys: Iterable[Key] = KEYS.values()) 
                 (name, key.follows),
                 *zip(key.columns(rank), KEYS[key.follows].columns(rank), strict=True),
             ]
-            yield from (plain(f"{own} {sign} {other}", 1, own) for own, other in pairs for sign in _SIGNS)
+            yield from (plain(f"{own} {sign} {other}", 1) for own, other in pairs for sign in _SIGNS)
     for width in _WIDTHS:
         yield from (*_thresholds(width, columns, 1.3), *_block_remainders(width, columns, 1.6))
     for length in _sum_lengths(rank):
         yield from _thresholds(length, columns, 1.5, (">", "<"), least=_LONG_SUM)
         yield from _block_remainders(length, columns, 1.9)
     yield from _on_axes("output_size", rank, columns, 1.2, in_blocks=True)
-    yield from (
-        plain(f"{key} % 2 == {rest}", 1.5, key) for key in ("kernel", "output_size") for rest in (0, 1)
-    )
+    yield from (plain(f"{key} % 2 == {rest}", 1.5) for key in ("kernel", "output_size") for rest in (0, 1))
     for axis in AXES[-rank:]:
         for left, right in _PAIRS_ON_AN_AXIS:
             for sign in (">", ">=", "==", "!=", "<", "<="):
-                yield plain(
-                    f"{left} {sign} {right}".format(axis), 1.6 if right == _REACH else 1.3, left.format(axis)
-                )
+                yield plain(f"{left} {sign} {right}".format(axis), 1.6 if right == _REACH else 1.3)
         for subject in (text.format(axis) for text in _REMAINDERS_ON_AN_AXIS):
             divides, cost = columns[subject] == 0, 1.3 + len(subject) / 150
-            yield Atom(f"{subject} == 0", cost, subject), divides
-            yield Atom(f"{subject} != 0", cost, subject), ~divides
+            yield Atom(f"{subject} == 0", cost), divides
+            yield Atom(f"{subject} != 0", cost), ~divides
 
 
 def _sum_lengths(rank: int) -> list[str]:
@@ -144,10 +138,10 @@ def _on_axes(name: str, rank: int, columns: Columns, cost: float, in_blocks: boo
         yield from _thresholds(f"max({name})", columns, cost + 0.1, (">",))
         yield from _thresholds(f"min({name})", columns, cost + 0.1, ("<",))
         for text in (f"{name}_h {sign} {name}_w" for sign in _SIGNS):
-            yield Atom(text, cost + 0.1, name), columns[text]
+            yield Atom(text, cost + 0.1), columns[text]
 
 
-def extremes(subject: str, columns: Columns) -> Array:
+def _extremes(subject: str, columns: Columns) -> Array:
     """Each case's least and greatest value over the axes, which differ only for a key of all axes."""
     if subject in PER_AXIS:
         return np.array([columns[f"min({subject})"], columns[f"max({subject})"]])
@@ -161,26 +155,24 @@ def _thresholds(
     signs: tuple[str, ...] = (">", "<", "=="),
     least: float = -np.inf,
 ) -> Iterator[Marked]:
-    low, high = values = extremes(subject, columns)
+    low, high = values = _extremes(subject, columns)
     numbers, counts = np.unique(values[values >= least], return_counts=True)
     for number in sorted(map(int, numbers[np.argsort(-counts, kind="stable")[:_MOST_THRESHOLDS]])):
         if "==" in signs:
             equal = (low == number) & (high == number)
-            yield Atom(f"{subject} == {number}", cost + 0.05 if number > 1 else cost, subject), equal
-            yield Atom(f"{subject} != {number}", cost + 0.6, subject), ~equal
+            yield Atom(f"{subject} == {number}", cost + 0.05 if number > 1 else cost), equal
+            yield Atom(f"{subject} != {number}", cost + 0.6), ~equal
         if ">" in signs and number:
             bound = f">= {number}" if number > 2 else f"> {number - 1}"
-            yield Atom(f"{subject} {bound}", cost, subject), low >= number
+            yield Atom(f"{subject} {bound}", cost), low >= number
         if "<" in signs:
-            yield Atom(f"{subject} <= {number}", cost + 0.1, subject), high <= number
+            yield Atom(f"{subject} <= {number}", cost + 0.1), high <= number
 
 
 def _block_remainders(subject: str, columns: Columns, cost: float) -> Iterator[Marked]:
     values = columns[subject]
     for block in _BLOCKS:
         rest, text = values % block, f"{subject} % {block}"
-        yield Atom(f"{text} == 0", cost, text), rest == 0
-        yield Atom(f"{text} != 0", cost, text), rest != 0
-        yield from (
-            (Atom(f"{text} == {n}", cost + 0.1, text), rest == n) for n in dict.fromkeys((1, block - 1))
-        )
+        yield Atom(f"{text} == 0", cost), rest == 0
+        yield Atom(f"{text} != 0", cost), rest != 0
+        yield from ((Atom(f"{text} == {n}", cost + 0.1), rest == n) for n in dict.fromkeys((1, block - 1)))

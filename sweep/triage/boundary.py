@@ -1,11 +1,8 @@
 """Learning where a failure ends, by trying new cases on both sides of a rule and learning it again."""
 
-import itertools
-import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
 
 import numpy as np
 import pandas as pd
@@ -14,10 +11,8 @@ from sweep.cases import neighbours
 from sweep.cases.expression import Expression
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
-from sweep.model.dtypes import DTYPES
 from sweep.runner.check import Checked
 from sweep.store.findings import RuleFit
-from sweep.triage.atoms import extremes
 from sweep.triage.columns import Columns, expression_of, frame_of
 from sweep.triage.probe import Prober
 from sweep.triage.rules import Rule, fit_of, learn_with_probes
@@ -26,7 +21,6 @@ from sweep.triage.trial import Trial
 _ROUNDS = 3
 _CASES_A_ROUND = 280
 _TRIES_FOR_A_STEP = 20
-_FEW_VALUES = 10
 _USUAL_WORK = 30_000
 
 
@@ -36,12 +30,6 @@ class Boundary:
     # On cases that it was not learnt from: half inside it, and half one change outside.
     tested: RuleFit | None = None
     failing: list[Case] = field(default_factory=list)
-
-
-def _can_tell(case: Case) -> bool:
-    """A pass says little if there is nothing to sum, or only a few values of 1 and -1."""
-    fewest = min(prod(case.shapes[role]) for role in ("input", "weight"))
-    return neighbours.has_terms(case) and not (DTYPES[case.dtype].is_half and fewest < _FEW_VALUES)
 
 
 class Explorer:
@@ -72,7 +60,7 @@ class Explorer:
         self._try(self._rng.shuffled(list(neighbours.along_each_key(self._trial.case))), share)
         rule = self._learn()
         for rounds_left in reversed(range(_ROUNDS + 1)):
-            new = self._frame(self._try([*self._at_thresholds(rule), *self._both_sides(rule, starts)], share))
+            new = self._frame(self._try(self._both_sides(rule, starts), share))
             tested = fit_of(Columns(new)[str(rule)], new["failing"].to_numpy(bool)) if len(new) else None
             # A rule that new cases leave as it was has passed its test.
             if not rounds_left or (better := self._learn()) == rule:
@@ -88,8 +76,7 @@ class Explorer:
         return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
 
     def _note(self, case: Case, checked: Checked) -> None:
-        passed = checked.verdict.passed and (_can_tell(case) or not _can_tell(self._trial.case))
-        self._seen[case] = self._trial.shows_in(checked) or (False if passed else None)
+        self._seen[case] = self._trial.shows_in(checked) or (False if checked.verdict.passed else None)
 
     def _is_new(self, case: Case) -> bool:
         wanted = case not in self._seen and self._trial.tensor in case.tensors
@@ -109,17 +96,6 @@ class Explorer:
         holds = expression_of(str(rule)).holds
         failing = [*(case for case, shows in self._seen.items() if shows), *starts]
         return [case for case in failing if holds(case.flat())]
-
-    def _at_thresholds(self, rule: Rule) -> list[Case]:
-        """Cases at and beside each number in the rule, which tell `batch >= 16` from `batch >= 15`."""
-        cases: list[Case] = []
-        for atom in rule.atoms:
-            if (found := re.search(r"[<>=] ([0-9]+)$", atom.text)) and (number := int(found[1])) > 2:
-                for start in (self._trial.case, self._rng.pick(self._inside(rule, []))):
-                    near = list(neighbours.along_each_key(start, [number]))
-                    values = extremes(atom.subject, Columns(frame_of(near)))
-                    cases += itertools.compress(near, abs(values - number).min(axis=0) <= 1)
-        return cases
 
     def _both_sides(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:
         """The ends of random walks: every other one inside the rule, and the rest just outside it."""

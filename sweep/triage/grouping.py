@@ -16,7 +16,7 @@ from sweep.store.findings import RuleFit
 from sweep.triage.columns import expression_of
 from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
-from sweep.triage.rules import FITS, Rule, can_tell, fit_of, learn_rule
+from sweep.triage.rules import FITS, Rule, can_tell, fit_of
 from sweep.triage.trial import Trial
 
 _MOST_INQUIRIES_IN_A_GROUP = 5
@@ -24,8 +24,6 @@ _MOST_INQUIRIES_IN_A_GROUP = 5
 _SAME_BUG = 0.8
 # Two bugs seldom fill this much of what one rule covers.
 _ONE_REGION = 0.7
-# Leftover failures below this share of a bug's are taken for part of it, and not for another bug.
-_STRAGGLERS = 0.02
 # So few passes of another op may be chance.
 _FEW_PASSES = 4
 # A wide rule must take in most failures, and some share of the new cases within it must fail.
@@ -116,26 +114,13 @@ def find_bugs(
                 kin.evidence.kin |= bug.evidence.kin
             else:
                 bugs.append(bug)
-            largest = max(bugs, key=lambda one: one.rows.sum())
-            if not failing.any() or (
-                _are_few(failing, largest.rows) and not _is_a_region(history, failing, scope)
-            ):
-                largest.rows = largest.rows | failing
+            if not failing.any():
                 break
         for bug in sorted(bugs, key=lambda one: bool(one.rules)):
             if bug in bugs and _is_unclear(bug):
-                others = [one.rows for one in bugs if one is not bug and not _may_be_alike(one, bug)]
-                _widen(
-                    replace(whole, failing=whole.failing & ~np.any([~whole.failing, *others], axis=0)),
-                    bug,
-                    investigate,
-                )
-                bugs = [
-                    one
-                    for one in bugs
-                    if one is bug
-                    or ((one.rows & ~bug.rows).any() and not _are_few(one.rows & ~bug.rows, one.rows))
-                ]
+                others = [one.rows for one in bugs if one is not bug]
+                _widen(replace(whole, failing=~np.any([~whole.failing, *others], axis=0)), bug, investigate)
+                bugs = [one for one in bugs if one is bug or (one.rows & ~bug.rows).any()]
             bug.drop_a_long_rule()
         for bug in bugs:
             history.open &= ~bug.rows
@@ -143,10 +128,6 @@ def find_bugs(
             _claim_other_ops(history, bug)
             _claim_other_tensors(history, bug)
             yield bug
-
-
-def _are_few(some: Array, whole: Array) -> bool:
-    return bool(some.sum() <= _STRAGGLERS * whole.sum())
 
 
 def _is_one_region(whole: Inquiry, bug: Bug) -> bool:
@@ -178,13 +159,6 @@ def _is_unclear(bug: Bug) -> bool:
     )
 
 
-def _may_be_alike(one: Bug, other: Bug) -> bool:
-    """A rule that missed many new failures has found only a corner of its bug."""
-    return (
-        not one.rules or (_is_unclear(one) and are_kin(one, other)) or (not other.rules and _is_unclear(one))
-    )
-
-
 def _widen(inquiry: Inquiry, bug: Bug, investigate: Callable[[Inquiry], Evidence]) -> None:
     """Give the bug one rule for all the inquiry's rows, if new cases confirm one that is no longer."""
     evidence = investigate(replace(inquiry, to_widen=bug.evidence))
@@ -198,16 +172,6 @@ def _widen(inquiry: Inquiry, bug: Bug, investigate: Callable[[Inquiry], Evidence
     if takes_all and right >= max(_SOME_FAIL * (right + tested.passes_covered), 1):
         evidence.kin |= bug.evidence.kin
         bug.evidence, bug.rules, bug.rows = evidence, [evidence.rule], bug.rows | hits
-
-
-def _is_a_region(history: History, failing: Array, scope: Array) -> bool:
-    """Whether a few leftovers have a rule of their own, as a small second bug would."""
-    if failing.sum() < 3:
-        return False
-    (place,) = history.smallest(failing, 1)
-    passing = scope & history.passing
-    covered = history.columns[str(learn_rule(history.examples(failing, passing), history.case_at(place)))]
-    return bool((covered & failing).sum() >= _SAME_BUG * (failing | covered & passing).sum())
 
 
 def _bug_of(inquiry: Inquiry, evidence: Evidence, op: str, takes_all: bool) -> Bug:
@@ -255,7 +219,7 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
             hits = scope & alike & covered
             passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
             # A handful of rows cannot be held to a share.
-            agrees = trial.is_flaky or hits.sum() + 1 >= FITS * _share_that_fails(bug) * (hits | passes).sum()
+            agrees = trial.is_flaky or hits.sum() + 1 >= FITS * (hits | passes).sum()
             is_kin = bool(bug.rules) and op in bug.evidence.kin
             if (hits.any() and agrees) or (
                 is_kin and (hits.any() or trial.is_flaky or passes.sum() < _FEW_PASSES)
@@ -263,11 +227,6 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
                 bug.ops, bug.rows = sorted([*bug.ops, op]), bug.rows | hits
     history.open &= ~bug.rows
     bug.on_run = fit_on_run(history, bug)
-
-
-def _share_that_fails(bug: Bug) -> float:
-    tested = bug.evidence.tested or RuleFit(0, 0, 0, 0)
-    return (tested.failures_covered + 1) / (tested.failures_covered + tested.passes_covered + 1)
 
 
 def fit_on_run(history: History, bug: Bug) -> RuleFit | None:
@@ -279,7 +238,7 @@ def tells_failures_from_passes(history: History, bug: Bug) -> bool:
     """Whether passing cases have tested the bug's rule, and most of them lie outside it."""
     tests = [one for one in (bug.on_run, bug.evidence.tested) if one and one.passes]
     if tests:
-        return all(2 * one.passes_covered <= one.passes for one in tests)
+        return 2 * sum(one.passes_covered for one in tests) <= sum(one.passes for one in tests)
     # A rule that names only the op is tested by the other ops.
     return not bug.length and bool((history.passing & ~history.of(bug.ops)).any())
 

@@ -1,10 +1,8 @@
 """Finding a short condition that holds for the failing cases and not for the passing ones."""
 
 import heapq
-import operator
 import re
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -25,7 +23,6 @@ _PRICE_OF_ALL_PASSES = 0.3
 # An atom must be worth this many cases, and this share of the failures. Even a bug's own cases pass now and
 # then, as when a flipped kernel meets only padding, and a rule that chased those would be long and narrow.
 _PRICE_OF_AN_ATOM = 0.7, 0.012
-_MANY_PASSES, _BY_CHANCE = 20, 0.001
 # A rule fits when it is right about this share of what it covers.
 FITS = 0.75
 
@@ -115,10 +112,6 @@ def learn_rule(cases: pd.DataFrame, anchor: Case, wide: bool = False) -> Rule:
         if value(better) <= value(chosen) + 1e-9:
             break
         chosen = better
-    if wide:
-        chosen = _tightened(
-            chosen, [bits for bits in by_bits if by_bits[bits].cost <= 1], everything, failing
-        )
     return Rule(tuple(sorted((by_bits[bits] for bits in chosen), key=_reading_order)))
 
 
@@ -131,19 +124,6 @@ def learn_with_probes(run: pd.DataFrame, probes: pd.DataFrame, anchor: Case, wid
     if covered.sum() >= FITS * len(covered):
         return rule
     return learn_rule(pd.concat([run] * (len(probes) // len(run)) + [probes]), anchor)
-
-
-def _tightened(chosen: tuple[int, ...], plain: list[int], everything: int, failing: int) -> tuple[int, ...]:
-    """A wide rule hardly minds passes, so it lacks plain atoms that drop many of them and no failure."""
-    covered = reduce(operator.and_, chosen, everything)
-    hits, passes = covered & failing, covered & ~failing
-    free = [bits for bits in plain if not hits & ~bits]
-    best = max(free, key=lambda bits: (passes & ~bits).bit_count(), default=everything)
-    dropped = (passes & ~best).bit_count()
-    # The chance that all the failures would meet an atom that has nothing to do with the bug.
-    if dropped < _MANY_PASSES or (1 - dropped / passes.bit_count()) ** hits.bit_count() > _BY_CHANCE:
-        return chosen
-    return _tightened((*chosen, best), plain, everything, failing)
 
 
 def _bits(marks: Array) -> int:

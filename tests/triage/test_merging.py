@@ -6,8 +6,9 @@ import pytest
 
 from sweep.judge.symptom import Symptom
 from sweep.model.line import parse_line
+from sweep.store.findings import RuleFit
 from sweep.triage.columns import Columns, frame_of
-from sweep.triage.grouping import find_bugs
+from sweep.triage.grouping import find_bugs, tells_failures_from_passes
 from sweep.triage.history import History
 from sweep.triage.merging import merged
 
@@ -63,3 +64,11 @@ def test_a_plain_and_a_transposed_op_with_one_symptom_and_kindred_rules_are_one_
     bugs, _ = explained(["conv2d", "conv_transpose2d"], failures, "wrong", resemblance)
     assert len(bugs) == count
     assert all(bug.on_run.failures_covered == bug.on_run.failures for bug in bugs)
+
+
+@pytest.mark.parametrize(("new_passes_covered", "tells"), [(5, True), (100, False)])
+def test_one_pass_of_the_run_does_not_outvote_the_new_cases(new_passes_covered, tells):
+    (bug,), history = explained(["conv2d"], {CORNERS[0]: ""}, "wrong")
+    bug.on_run = RuleFit(29, 29, 1, 1)
+    bug.evidence = replace(bug.evidence, tested=RuleFit(134, 134, 143, new_passes_covered))
+    assert tells_failures_from_passes(history, bug) == tells
