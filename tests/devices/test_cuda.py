@@ -47,6 +47,11 @@ def test_cuda_passes_quick(workdir):
     assert "allocator" not in remarks()
 
 
+def test_cuda_passes_a_part_of_deployed(workdir):
+    rows = sweep.run("deployed", ["cuda"], sample=80, where="dtype not in [int8, uint8]")
+    assert set(rows.status) <= {"exact", "close", "imprecise"}
+
+
 def test_its_options_pass_a_part_of_quick(workdir):
     devices = ["cuda:0,cudnn=off", "cuda,benchmark=on,deterministic=on"]
     rows = sweep.run("quick", devices, sample=40)
@@ -77,7 +82,9 @@ def test_tf32_is_off_unless_asked_for(workdir):
 @pytest.mark.parametrize(("fault", "words"), [("overrun", "past the end of"), ("unwritten", "")])
 def test_a_fault_of_memory_shows_in_every_tensor(plant, fault, words):
     plant(fault)
-    rows = sweep.run("quick", ["cuda"], sample=96, where="batch > 0 and fill != nonfinite")
+    # The last element may be a NaN by right, or be cropped from the gradient of a padded input.
+    where = "batch > 0 and fill != nonfinite and padding_mode != same"
+    rows = sweep.run("quick", ["cuda"], sample=96, where=where)
     assert len(rows) > 300
     assert set(rows.status) == {"wrong"}
     assert rows.message.str.contains(words).all()
@@ -105,13 +112,21 @@ def test_a_write_beside_the_output_convicts_only_its_own_case(kernel, offset, wo
 
 
 @simulated
-def test_a_stray_write_is_explained_with_a_script_that_shows_it(plant, monkeypatch):
+def test_inductor_has_margins_too(plant):
+    plant("overrun")
+    lines = [f"conv2d in_channels=2 size={size} kernel=3 grads=none" for size in (5, 6)]
+    rows = run_on_integers(lines, ["inductor,target=cuda,compile=fast"], jobs=1)
+    assert list(rows.cause) == ["stray_write"] * 2
+
+
+@simulated
+def test_a_stray_write_is_explained_with_a_script_that_shows_it(plant):
     plant("overrun")
     run_on_integers([f"{WHOLE_BLOCKS} post=relu grads=none"], ["cuda"], out="run")
     done = cli("explain", "run", "--budget", 3)
     assert "a write outside the call's own tensors" in done.stdout, done.stdout + done.stderr
-    (script,) = Path("run/repro").glob("*.py")
-    assert '-m", "sweep' in script.read_text().replace("'", '"')
+    (finding,) = json.loads(Path("run/findings.json").read_text())
+    assert finding["repro_fails"]
 
 
 def test_an_output_that_was_never_written_shows(kernel):

@@ -10,6 +10,7 @@ import torch
 
 import sweep
 from sweep.devices.pytorch.deployed import on_engine
+from sweep.model.job import DeviceInfo
 from tests.support import (
     ROOT,
     cli,
@@ -101,6 +102,15 @@ def test_the_cuda_options_reach_pytorchs_switches(on, monkeypatch):
     assert (
         (cudnn.conv.fp32_precision == "tf32") == (torch.backends.cuda.matmul.fp32_precision == "tf32") == on
     )
+
+
+def test_inductor_and_its_scripts_can_do_without_cudnn(monkeypatch):
+    from sweep.devices.pytorch.inductor import Inductor
+
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", True)
+    (device := Inductor("inductor", {"cudnn": "off"})).configure()
+    assert not torch.backends.cudnn.enabled
+    assert "torch.backends.cudnn.enabled = False" in device.script_setup(DeviceInfo("cuda", "", {}))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the switch is for x86")

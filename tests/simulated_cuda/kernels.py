@@ -21,6 +21,7 @@ from pathlib import Path
 
 import torch
 from torch.autograd.profiler import profile
+from torch.utils import _triton
 from torch.utils._pytree import tree_map
 
 from tests.simulated_cuda import SWITCH
@@ -30,8 +31,8 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 _DEVICE_SIDE_ASSERT = 710
 _CYCLES_A_SECOND = 10**9
 _PLAIN_OPS = """add.Tensor add_.Tensor cat fill_.Scalar gelu hardswish hardtanh index.Tensor leaky_relu
-    mul.Tensor native_batch_norm reflection_pad1d reflection_pad2d reflection_pad3d relu replication_pad1d
-    replication_pad2d replication_pad3d sigmoid silu sum.dim_IntList"""
+    mul.Tensor native_batch_norm relu sigmoid silu sum.dim_IntList"""
+_PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
 _CONVOLUTIONS = """cudnn_convolution cudnn_convolution_transpose _conv_depthwise2d conv_depthwise3d
     _slow_conv2d_forward slow_conv_dilated2d slow_conv_dilated3d slow_conv_transpose2d
     slow_conv_transpose3d"""
@@ -91,6 +92,11 @@ def _index_select(values, axis, places):
         fail_with(_DEVICE_SIDE_ASSERT, is_sticky=True)
         return values
     return on_device(on_host(values).index_select(axis, on_host(places)))
+
+
+def _cudnn_batch_norm(*arguments):
+    results = aten.native_batch_norm(*map(on_host, arguments))
+    return *map(on_device, results), torch.empty(0, dtype=torch.uint8, device="cuda")
 
 
 def _widened(tensor, tf32=False):
@@ -188,11 +194,15 @@ def _simulate_cupti():
 
 
 def install():
-    kernels = {name: _plain(_op(name)) for name in _PLAIN_OPS.split()}
+    plain = [*_PLAIN_OPS.split(), *_PADS, *(f"{name}_backward" for name in _PADS)]
+    kernels = {name: _plain(_op(name)) for name in plain}
     kernels |= {name: _convolution(_op(name)) for name in _CONVOLUTIONS.split()}
     kernels |= {"copy_": _copy, "index_select": _index_select, "convolution_backward": _convolution_backward}
+    kernels["cudnn_batch_norm"] = _cudnn_batch_norm
     with warnings.catch_warnings(action="ignore"):  # torch warns that its own are replaced
         for name, kernel in kernels.items():
             _LIBRARY.impl(name, kernel, "CUDA")
     torch.cuda._sleep = lambda cycles: time.sleep(cycles / _CYCLES_A_SECOND)
     _simulate_cupti()
+    # Inductor can then compile a graph that only calls PyTorch's kernels. Triton's need a real driver.
+    _triton.triton_hash_with_backend = lambda: "SIMULATED"
