@@ -160,6 +160,20 @@ def test_a_kernel_may_keep_blocks_take_many_raise_and_ask_for_pytorchs_allocator
     assert statuses(rows) == ["exact", "exact", "unsupported", "exact", "exact", "exact"], list(rows.message)
 
 
+def test_a_kernel_that_captures_a_graph_keeps_pytorchs_allocator_from_then_on(kernel):
+    source = """
+        import contextlib
+        def conv2d(x, *rest, **named):
+            if x.shape[-1] == 5:
+                with contextlib.suppress(RuntimeError):  # the default stream cannot be captured
+                    torch.cuda.CUDAGraph().capture_begin()
+            assert torch.cuda.get_allocator_backend() == ("pluggable" if x.shape[-1] == 4 else "native")
+            return torch.conv2d(x, *rest, **named)
+    """
+    rows = sweep.run(sizes(4, 5, 6), [kernel(ON_CUDA + textwrap.dedent(source))], jobs=1)
+    assert set(rows.status) == {"exact"}, list(rows.message)
+
+
 def test_the_allocator_gives_freed_blocks_back():
     source = """
         import torch

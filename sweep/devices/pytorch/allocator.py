@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -55,6 +56,20 @@ class Allocator:
         self._taken_blocks = self._taken_bytes = 0
         self._error: RuntimeError | None = None
         self._to_list_again: int | None = None
+        self._give_way_to_graphs()
+
+    def _give_way_to_graphs(self) -> None:
+        """A CUDA graph goes on using the blocks that it freed, and only PyTorch's allocator knows that."""
+        begin = torch.cuda.CUDAGraph.capture_begin
+
+        def capture_begin(*arguments: Any, **named: Any) -> None:
+            if self._current.value == self._ours:
+                self._current.value = self._theirs
+            self._in_calls = self._theirs
+            begin(*arguments, **named)
+
+        self._in_calls = self._ours
+        torch.cuda.CUDAGraph.capture_begin = capture_begin  # type: ignore[method-assign]
 
     def works(self, device: torch.device) -> bool:
         """A user's code may have put in another allocator, and some releases never tell of a freed block."""
@@ -69,7 +84,7 @@ class Allocator:
         """The margins are filled in when the block ends."""
         self._margins, self._fresh, self._error = Margins(), {}, None
         try:
-            with self._switched_to(self._ours):
+            with self._switched_to(self._in_calls):
                 yield self._margins
         finally:
             if isinstance(self._error, torch.OutOfMemoryError):
@@ -109,7 +124,7 @@ class Allocator:
         """Only then may the freed blocks go back to PyTorch's allocator."""
         if self._fresh:
             sides = [side for block in self._fresh.values() for side in (block[:MARGIN], block[-MARGIN:])]
-            self._margins.copies.append(torch.cat(sides))
+            self._margins.copies.append(torch.cat([side.to(sides[0].device) for side in sides]))
             self._margins.blocks += [(address, len(one) - 2 * MARGIN) for address, one in self._fresh.items()]
         with self._switched_to(self._ours):
             for address in list(filter(self._is_freed, self._held)):
