@@ -152,6 +152,12 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureSta
     return cudaSuccess;
 }
 
+// Later releases of PyTorch call this one, whose last parameters differ between those of CUDA.
+cudaError_t capture_info(cudaStream_t, enum cudaStreamCaptureStatus *) __asm__("cudaStreamGetCaptureInfo");
+cudaError_t capture_info(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
+    return cudaStreamIsCapturing(stream, status);
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
     *event = (cudaEvent_t)&starter;
     return cudaSuccess;
