@@ -78,7 +78,10 @@ def run_in_turn(workdir, body, *options):
     Path("packing.py").write_text(
         "import os\n"
         "from sweep.devices.pytorch.cuda import Cuda\n"
+        "from sweep.devices.pytorch.gpu import is_usable_after\n"
         "class Packing(Cuda):\n"
+        "    def survives(self, error):\n"
+        "        return is_usable_after(error, 'cpu')\n"
         "    def start(self):\n"
         "        import torch\n"
         "        def once(name):\n"

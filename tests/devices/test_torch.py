@@ -139,6 +139,7 @@ from sweep.devices.pytorch.cpu import Cpu
 class Mine(Cpu):
     def load(self):
         super().load()
+        self.target = 'cpu'
         import torch
         {removal}
 """
