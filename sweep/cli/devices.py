@@ -154,8 +154,9 @@ def _hardware(path: Path | None, given: dict[str, Any]) -> Exit:
         if path.is_file():
             interrupt.add_note(f"The report so far: {path}")
         raise
-    print_lines([*text_of(measured).splitlines(), "", report.verdict(measured)])
-    write_report(path, text_of(measured))
+    text = text_of(measured)
+    print_lines([*text.splitlines(), "", report.verdict(measured)])
+    write_report(path, text)
     print_lines([f"Report: {path}"])
     return Exit.of(complete=not report.problems(measured), failed=bool(report.failures(measured)))
 

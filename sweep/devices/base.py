@@ -121,11 +121,8 @@ class Device(ABC):
         taken = {}
         for index, job in enumerate(pack):
             unknown = ", ".join(sorted(job.case.features - frozenset(self.case_features)))
-            if (
-                reason := f"the device does not take cases with {unknown}"
-                if unknown
-                else self.declines(job.case)
-            ):
+            reason = f"the device does not take cases with {unknown}" if unknown else self.declines(job.case)
+            if reason:
                 yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, reason))
             else:
                 taken[index] = job
@@ -146,10 +143,8 @@ class Device(ABC):
 
     def info(self, platform: str, hardware: str, versions: dict[str, str], **more: Any) -> DeviceInfo:
         """What `start` returns, with the facts that are the same for every library."""
-        flags, saturates = (
-            self.settings | host.library_switches(),
-            platform == "cpu" and host.saturates_int8(),
-        )
+        flags = self.settings | host.library_switches()
+        saturates = platform == "cpu" and host.saturates_int8()
         return DeviceInfo(platform, hardware, versions, flags, saturates=saturates, **more)
 
     # Its part of a repro script. The script gets a copy of each of sweep's functions that these lines name.

@@ -108,7 +108,11 @@ def _needs_our_allocator(evidence: Evidence, info: DeviceInfo) -> bool:
     if info.platform != "cuda" or evidence.trial.earlier or not evidence.checked:
         return False
     answer = evidence.checked.answer
-    return isinstance(answer, Computed) and bool(answer.strayed or count_poison(answer.values))
+    return isinstance(answer, Computed) and (bool(answer.strayed) or _holds_poison(evidence.checked))
+
+
+def _holds_poison(checked: Checked | None) -> bool:
+    return bool(checked and isinstance(checked.answer, Computed) and count_poison(checked.answer.values))
 
 
 def _by_sweep(case: Case, spec: DeviceSpec) -> Script:
@@ -147,9 +151,8 @@ def _simple_job(seed: int, case: Case) -> Job:
 
 def _precautions(evidence: Evidence, checked: Checked | None) -> list[str]:
     lines = []
-    unwritten = checked and isinstance(checked.answer, Computed) and count_poison(checked.answer.values)
     if (
-        unwritten
+        _holds_poison(checked)
         or evidence.trial.case.is_quantized  # no value of its output marks it as never written
         or evidence.trial.is_flaky
         or (

@@ -50,7 +50,7 @@ def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case]
 
 
 def _changed(trial: Trial, changes: Changes) -> Trial | None:
-    """Its earlier changes along with it, in the keys that they share."""
+    """Its earlier cases change along with it, in the keys that they share."""
     case = replace(trial.case, **changes)
     earlier = tuple(
         replace(other, **{k: v for k, v in changes.items() if getattr(other, k) == getattr(trial.case, k)})

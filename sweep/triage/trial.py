@@ -15,7 +15,7 @@ from sweep.triage.probe import Prober
 _TRIES_ALONE = 4
 _REPEATS = 32
 _FRESH_PROCESSES = 6
-_LONGEST_COMPANY = 4
+_MOST_EARLIER_CASES = 4
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,6 @@ def reproduce(prober: Prober, trial: Trial, row: Any, ran_before: Callable[[], l
         return replace(trial.afresh(), earlier=tuple(earlier))
 
     suspects, first_suffices = find_culprit(ran_before(), lambda earlier: shows(after(earlier)))
-    if first_suffices or (0 < len(suspects) <= _LONGEST_COMPANY and shows(after(suspects))):
+    if first_suffices or (0 < len(suspects) <= _MOST_EARLIER_CASES and shows(after(suspects))):
         return after(suspects[:1] if first_suffices else suspects)
     return sometimes if shows(sometimes) else None

@@ -85,9 +85,6 @@ class TorchDevice(Device):
         """Set PyTorch's global switches."""
         import torch
 
-        from sweep.devices.pytorch.fresh_memory import prepare_allocator
-
-        prepare_allocator()
         if CUDNN.name in self.settings:
             torch.backends.cudnn.enabled = self.settings[CUDNN.name] == "on"
         torch.set_num_threads(self._threads)
@@ -105,7 +102,7 @@ class TorchDevice(Device):
         """Take hold of a torch device and find out which dtypes it holds."""
         import torch
 
-        from sweep.devices.pytorch.fresh_memory import own_the_memory
+        from sweep.devices.pytorch.fresh_memory import own_the_memory, prepare_allocator
 
         try:
             self.device = torch.device(name)
@@ -123,6 +120,7 @@ class TorchDevice(Device):
         hardware = host.processor() + (f" ({instructions})" if instructions else "")
         of_a_gpu: dict[str, Any] = {}
         if self.device.type == "cuda":
+            prepare_allocator()
             spread = self.spreads_over_gpus and self.device.index is None
             hardware, processes = take_gpu(self.device.index or 0, spread)
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip)}

@@ -42,8 +42,11 @@ class FileDevice(TorchDevice):
     case_features = frozenset()
 
     def start(self) -> DeviceInfo:
+        from sweep.devices.pytorch.fresh_memory import prepare_allocator
+
         # The options come first, so that switches which the file sets for itself stand.
         self.configure()
+        prepare_allocator()  # the file may start CUDA as it loads
         self._module, files, libraries = load_module(Path(self.target))
         defined = [name for name in (*FUNCTIONS, "supports") if hasattr(self._module, name)]
         for name in defined:

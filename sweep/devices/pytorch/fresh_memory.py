@@ -18,7 +18,7 @@ from sweep.devices.pytorch.tensors import bytes_of
 from sweep.model.job import POISON_BYTE
 from sweep.model.kinds import Shape
 
-# The allocator has to be there before a user's file starts CUDA, and a process can have only one.
+# The allocator has to be there before CUDA starts, and a process can have only one.
 prepare_allocator = cache(make_allocator)
 _in_use: Allocator | None = None
 

@@ -100,10 +100,11 @@ def _extent(run: TimedRun) -> str:
 
 
 def _speed(measured: Measurements) -> list[str]:
-    if not (loop_seconds := measured.loop_seconds) or not (
-        ours := (dense := measured.runs[0]).seconds_a_case
-    ):
+    loop_seconds = measured.loop_seconds
+    ours = measured.runs[0].seconds_a_case if measured.runs else None
+    if not (loop_seconds and ours):
         return [] if measured.step else ["Not measured, as the device takes too few cases of dense."]
+    dense = measured.runs[0]
     is_plain = Looped(**vars(dense.spec)).is_plain_torch
     loop = "A plain PyTorch loop" if is_plain else "A loop that gives the device one case at a time"
     return [

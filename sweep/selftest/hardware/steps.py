@@ -60,15 +60,15 @@ def try_hardware(
     if len(parse_devices(options["devices"])) > 1:
         raise BadInput("--hardware takes one device; run it once for each")
     calibration = make_request("calibration", options)
-    measured, kept = Measurements(calibration.devices[0]), (0.0, "")
+    measured, kept_step, kept_at = Measurements(calibration.devices[0]), "", 0.0
     try:
         with _time_limit(_MOST_SECONDS), closing(_steps(measured, calibration, options)) as steps:
             for _ in steps:
-                if measured.step != kept[1]:
+                if measured.step != kept_step:
                     say(measured.step)
-                if measured.step != kept[1] or time.monotonic() > kept[0] + _KEEPING_SECONDS:
+                if measured.step != kept_step or time.monotonic() > kept_at + _KEEPING_SECONDS:
                     keep(measured)
-                    kept = time.monotonic(), measured.step
+                    kept_step, kept_at = measured.step, time.monotonic()
         measured.step = ""
     except _OutOfTime:
         measured.is_out_of_time = True

@@ -19,6 +19,11 @@ from sweep.runner.site import Demand
 from sweep.runs.request import Request, lane_setup
 
 
+def _checked(rows: Iterable[Verdict]) -> list[Verdict]:
+    """A known crash gave no tensor to judge, so it does not count, as in a run's verdict."""
+    return [row for row in rows if row.failed or row.digest]
+
+
 @dataclass
 class TimedRun:
     config: str
@@ -35,12 +40,11 @@ class TimedRun:
 
     @property
     def checked(self) -> list[Verdict]:
-        """A known crash gave no tensor to judge, so it does not count, as in a run's verdict."""
-        return [row for row in self.rows if row.failed or row.digest]
+        return _checked(self.rows)
 
     @property
     def seconds_a_case(self) -> float | None:
-        cases = len({row.case for row in self.rows[self.untimed :] if row.failed or row.digest})
+        cases = len({row.case for row in _checked(self.rows[self.untimed :])})
         return self.seconds / cases if cases else None
 
     def add(self, rows: Iterable[Verdict], blames: Iterable[Blame]) -> None:
