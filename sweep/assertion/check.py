@@ -20,10 +20,12 @@ from sweep.assertion.message import failure_here, failure_text, replay_command, 
 from sweep.assertion.transport import FILE, handed_over, withdraw
 from sweep.cases.config import Source
 from sweep.devices.host import LANE
+from sweep.devices.isa import ISA
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.matching import Matcher
 from sweep.model.errors import BadInput, IncompleteRun, SweepError
 from sweep.model.files import expanded
+from sweep.model.notes import Fact
 from sweep.model.verdict import Status
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
@@ -119,7 +121,8 @@ class _Assertion:
         if not fresh.has_a_verdict or _has_failed_with(fresh, Status.ERROR, Status.CRASH, Status.TIMEOUT):
             cause = "This process cannot be forked, so the kernel ran in a fresh one"
             return f"{self._verdict(request, fresh)}\n{cause}; {_SET_IT_UP_INSIDE}."
-        here = self._run_here(failing_lines(fresh.folder) or _safe_lines(request, fresh))
+        failing = failing_lines(fresh.folder)
+        here = self._run_here(failing or _safe_lines(request, fresh), guard="auto" if failing else "off")
         if fresh.failed and not here.failed:
             raise BadInput(
                 "this process cannot be forked for the check, and a fresh one does not compute what this one "
@@ -139,9 +142,9 @@ class _Assertion:
     def _device_folder(self) -> Path:
         return self.scratch / "device"
 
-    def _spec(self, without: Sequence[str] = ()) -> DeviceSpec:
-        options = {**caller.switches(), **self.arguments.device_options, "name": FILE}
-        items = (f",{name}={value}" for name, value in options.items() if name not in without)
+    def _spec(self, **instead: str) -> DeviceSpec:
+        options = {**caller.switches(), **self.arguments.device_options, **instead, "name": FILE}
+        items = (f",{name}={value}" for name, value in options.items())
         (spec,) = parse_devices([f"{self._device_folder / FILE}{''.join(items)}"])
         return spec
 
@@ -160,10 +163,10 @@ class _Assertion:
         request = self._request(spec, defaults | given, ())
         return request, execute(request, self.progress)
 
-    def _run_here(self, lines: Sequence[str]) -> Finished:
+    def _run_here(self, lines: Sequence[str], guard: str) -> Finished:
         judging = {name: value for name, value in self.arguments.run_options.items() if name in _JUDGING}
         options = {"fail_fast": True, "no_csv": True, "no_known": True, **judging}
-        request = self._request(self._spec(without=("guard", "isa")), options, lines)
+        request = self._request(self._spec(guard=guard, isa=ISA.default), options, lines)
         with caller.left_as_it_was():
             return execute(replace(request, in_process=True), self.progress)
 
@@ -207,9 +210,10 @@ def _safe_lines(request: Request, finished: Finished) -> list[str]:
         request.devices,
         {FILE: finished.manifest.device(FILE)},
     )
-    rows = finished.rows("case", "known")
+    rows = finished.rows("case", "known", "message")
     cases = list(request.plan)
-    unsafe = {row["case"] for row in rows if row["known"]} | {line for line, _ in harmful.expectations(cases)}
+    unsafe = {row["case"] for row in rows if row["known"] or row["message"] == Fact.NEEDS_ALIGNMENT.value}
+    unsafe |= {line for line, _ in harmful.expectations(cases)}
     return [case.line for case in cases if case.line not in unsafe]
 
 

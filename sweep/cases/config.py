@@ -11,6 +11,7 @@ from typing import Any
 from sweep.cases import settings
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Alternatives
+from sweep.model.calls import ALL_CALLS
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded, open_text
@@ -25,6 +26,7 @@ DEFAULT_CONFIG = "quick"
 CANONICAL = "# canonical lines"
 # In a folder of captured tensors: a line for each convolution that has no file.
 UNSAVED = "unsaved.txt"
+_ABOUT_A_GRID = {"name": settings.TEXT, "share": settings.SHARE, "limit": settings.COUNT}
 _STARTS_AS_TOML = re.compile(r"""\[|(?!op\s*=\s*conv)["']?[\w.-]+["']?\s*=""")
 
 
@@ -100,6 +102,8 @@ class GridTable:
     name: str = ""
     # Its part of a sample, against the other grids'.
     share: float = 1
+    # The most cases that a sample takes of it, for a grid whose cases are slow.
+    limit: int | None = None
 
 
 @dataclass
@@ -113,6 +117,14 @@ class Config:
     # What an import found and skipped, in words and in counts.
     notes: list[str] = field(default_factory=list)
     imported: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def insisted(self) -> set[str]:
+        """The lines of the listed cases that ask for all the further calls."""
+        if ALL_CALLS not in self.source.text or _is_toml(self.source):
+            return set()
+        marked = (text.partition("#")[0] for text in self.source.text.split("\n") if ALL_CALLS in text)
+        return {parse_line(line).line for line in marked if line.strip()}
 
     @property
     def layers(self) -> dict[Case, list[str]]:
@@ -223,9 +235,9 @@ def _grid(table: object, origin: str) -> GridTable:
             if not isinstance(value, str):
                 raise BadInput(f'{written_at}: use one condition in quotes, as in "stride > 1 and bias"')
             where = Expression(value, written_at)
-        elif key in ("name", "share"):
+        elif key in _ABOUT_A_GRID:
             with located(written_at):
-                about[key] = settings.TEXT(value) if key == "name" else settings.SHARE(value)
+                about[key] = _ABOUT_A_GRID[key](value)
         elif key in (*settings.NAMES, "cases"):
             raise BadInput(
                 f"{written_at}: this belongs to the whole config; move it above the first [[grid]]"

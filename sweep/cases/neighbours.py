@@ -152,9 +152,12 @@ def repaired(old: Case, key: str, value: Any) -> Case | None:
         widths = {name: getattr(old, name) // old.groups for name in _CHANNELS}
         case = replace(case, **{name: width * case.groups for name, width in widths.items()})
     inputs, outputs = (-(-n // case.groups) * case.groups for n in (case.in_channels, case.out_channels))
-    case = replace(case, in_channels=inputs, out_channels=outputs, bias=case.bias or value == "bias")
-    if case.grads == "bias" and not case.bias:
-        case = replace(case, grads="all")
+    needs_a_bias = (key == "grads" and "bias" in value) or (key, value) == ("bias_layout", "strided")
+    case = replace(case, in_channels=inputs, out_channels=outputs, bias=case.bias or needs_a_bias)
+    if not case.bias:
+        case = replace(case, grads="all" if "bias" in case.grads else case.grads, bias_layout="contiguous")
+    if not (case.is_quantized and "add" in case.post_ops):
+        case = replace(case, addend_quantization="output")
     if key == "dtype" and case.dtype != old.dtype and old.is_quantized:
         # The same place in the other range, or no quantization at all.
         moved = old.zero_point + (128 if case.dtype == "uint8" else -128)

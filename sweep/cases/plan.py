@@ -68,7 +68,10 @@ class Plan:
         self._grids_with_a_case: set[Grid] = set()
         # Cases spread evenly over the plan, to tell a broken device from a bad stretch of cases.
         self.spot_checks: list[Case] = []
-        self._also = [case for name in settings.also for case in self._added(read_case_file(name))]
+        also = list(map(read_case_file, settings.also))
+        self._also = [case for one in also for case in self._added(one)]
+        self.insisted = config.insisted.union(*(one.insisted for one in also))
+        self.smallest_elements = MAX_SAMPLED_ELEMENTS
         self.layers = self._name_layers()
         self.shard = Shard.parse(settings.shard)
         self._sample = None
@@ -156,6 +159,7 @@ class Plan:
             self._tensors_of_cases.append(len(case.tensors))
             census.by_op[case.op] += 1
             census.largest_elements = max(census.largest_elements, case.elements)
+            self.smallest_elements = min(self.smallest_elements, case.elements)
             digest.update(f"{case.line}\n".encode())
         census.digest, census.tensors = digest.hexdigest(), sum(self._tensors_of_cases)
         if not census.cases:

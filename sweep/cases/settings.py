@@ -108,7 +108,7 @@ def _dimensions(value: object) -> list[str]:
     return texts(str(value) if type(value) is int else value)
 
 
-_COUNT = _checked(lambda value: type(value) is int and value > 0, "a whole number from 1 up")
+COUNT = _checked(lambda value: type(value) is int and value > 0, "a whole number from 1 up")
 _TOLERANCE = _checked(_is_number, "a number from 0 up")
 FLAG = _checked(lambda value: isinstance(value, bool), "true or false")
 TEXT = _checked(_is_text, "text in quotes, not empty")
@@ -152,14 +152,14 @@ class Settings:
         TEXT, None, "DIR", "Where the results go. Default: a new folder under results/."
     )
     jobs: int | None = _option(
-        _COUNT, None, "N", "How many cases are checked at once. Default: one for each core.", "--jobs", "-j"
+        COUNT, None, "N", "How many cases are checked at once. Default: one for each core.", "--jobs", "-j"
     )
     ray: str | None = _option(
         _ADDRESS, None, "ADDRESS", "Run on a Ray cluster: HOST:PORT, auto, or local for a new one."
     )
     no_csv: bool = _flag("--no-csv", "Write only results.parquet, without results.csv.")
     sample: int | None = _option(
-        _COUNT, None, "N", "Take N cases that cover the pairs of values, then the triples."
+        COUNT, None, "N", "Take N cases that cover the pairs of values, then the triples."
     )
     sample_seed: int = _option(_SEED, 0, "N", "Take another sample. Default: 0.")
     supported: bool = _flag("--supported", "Fill the sample with cases that all the devices support.")
@@ -173,7 +173,7 @@ class Settings:
     )
     around: bool = _flag("--around", "Add each case's neighbours: one key a step up or down.")
     max_elements: int | None = _option(
-        _COUNT, None, "N", "Cut batch and size until input and output have at most N elements."
+        COUNT, None, "N", "Cut batch and size until input and output have at most N elements."
     )
     deconv: bool = _flag("--deconv", "Read bare benchdnn descriptors as transposed ops.")
     dim: list[str] = _option(
@@ -192,7 +192,7 @@ class Settings:
         _TOLERANCE, None, "X", "Judge by this relative tolerance instead of the rounding bounds."
     )
     strict: bool = _flag("--strict/--no-strict", "Fail on `imprecise` in every dtype.")
-    repeat: int = _option(_COUNT, 1, "N", "Run each case N times; the worst verdict stands. Default: 1.")
+    repeat: int = _option(COUNT, 1, "N", "Run each case N times; the worst verdict stands. Default: 1.")
     fail_fast: bool = _flag("--fail-fast", "Stop at the first failure. The run can be resumed.")
     require_checked: float | None = _option(
         _PERCENT, None, "PERCENT", "Exit with 3 if a device checks less than this share of its tensors."

@@ -25,7 +25,7 @@ def run(
 ) -> Exit:
     """Run a sweep and write its results.
 
-    A case that names no fill runs on both integers and normal data.
+    A case that names no fill runs on both integers and real-valued data.
     """
     from sweep.report.summary import summary_of_a_run
     from sweep.runner.memory import collect_garbage_rarely
@@ -68,7 +68,7 @@ def case(
 ) -> Exit:
     """Run one case and explain the result.
 
-    With no fill in the line and no --data, it runs on both integers and normal data.
+    With no fill in the line and no --data, it runs on both integers and real-valued data.
     """
     text = " ".join(line or [])
     if benchdnn:

@@ -10,6 +10,7 @@ from sweep.devices import host
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
+from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.verdict import Status
 
 # A job's index in its pack, and some of its tensors.
@@ -58,6 +59,8 @@ PROFILE = Option("profile", ON_OFF[::-1], "name each implementation that ran in 
 
 # The meaning of a crash of any kind within a profiler's own code.
 PROFILER = "in the profiler"
+# The same within a call whose operands were only moved to where guard pages need them.
+MISALIGNED = "it cannot take operands at the addresses that guard pages need"
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ class Device(ABC):
         """The one way to ask a device. It would ignore a feature that it does not know, so it gets none."""
         taken = {}
         for index, job in enumerate(pack):
-            unknown = ", ".join(sorted(job.case.features - frozenset(self.case_features)))
+            unknown = ", ".join(sorted(job.case.features - OPERAND_FEATURES - frozenset(self.case_features)))
             reason = f"the device does not take cases with {unknown}" if unknown else self.declines(job.case)
             if reason:
                 yield index, dict.fromkeys(job.case.tensors, NoResult(Status.UNSUPPORTED, reason))
@@ -155,6 +158,10 @@ class Device(ABC):
 
     def script_call(self, case: Case, tensor: str) -> ScriptCall:
         return ScriptCall([])
+
+    def script_further_call(self, name: str, case: Case, tensor: str) -> ScriptCall:
+        """The same for one of the calls that its `DeviceInfo.calls` names."""
+        return self.script_call(case, tensor)
 
     def script_expression(self) -> str:
         """The expression that computes the Call named `call`, which `backward=` needs."""

@@ -14,7 +14,16 @@ from sweep.model.line import why_invalid
 _OPS = (*RANKS, *["conv2d"] * 3, *["conv_transpose2d"] * 2)
 _DTYPES = (*FLOAT_DTYPES, *QUANTIZED_DTYPES, "float32", "float32", "bfloat16", "uint8")
 # Integers give an exact verdict in one call. A sampled case takes minutes.
-_FILLS = (*["integers"] * 8, "normal", "uniform", "nonfinite", "large")
+_FILLS = (
+    *["integers"] * 8,
+    *["model_exact"] * 2,
+    "model",
+    "normal",
+    "uniform",
+    "nonfinite",
+    "large",
+    "zeros",
+)
 _CHANNELS = ("in_channels", "out_channels")
 # Kernels are seldom written for these, and a case that has only such numbers runs in no time.
 _TINY = 3

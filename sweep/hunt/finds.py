@@ -96,8 +96,8 @@ class Finder:
     def _inquire(self, explainer: DeviceExplainer, rows: list[Verdict]) -> tuple[Evidence, bool]:
         """The evidence on the first row, and whether its rule is tight."""
         row, history = rows[0], History(to_table(rows).to_pandas())
-        passing = history.passing & history.of([row.case.op], row.tensor)
         failing, signature = np.arange(len(rows)) == 0, Signature(row.status, row.cause)
+        passing = history.passing(signature) & history.of([row.case.op], row.tensor)
 
         def belongs_to_another(case: Case) -> bool:
             others = (one for one in self._finds if one.device == row.device and one.is_tight)

@@ -140,7 +140,7 @@ class _Hunter:
         graph = max(spec.graph_size for spec in self._work.request.devices)
         while time.monotonic() < self._began + 60 * self._state.minutes:
             cases = self._steering.next_cases(min(graph, _COMPILED_CHUNK) if graph > 1 else _CHUNK)
-            yield Chunk(0, cases, self._work.known.excuser_for(cases))
+            yield Chunk(0, cases, self._work.known.excuser)
 
     def _take(self, result: ChunkResult) -> list[Verdict]:
         """Cases are numbered as they come back, so that an interruption leaves no gap."""

@@ -63,9 +63,8 @@ def bounds_of(expected: Expected, part: slice) -> Bounds:
         narrow = close + BFLOAT16.unit * stored + _NARROWEST_PRODUCT * sums + FLOAT32.unit * summing
 
     if case.source.whole:
-        ceiling = np.where(
-            sums <= dtype.whole_numbers * expected.step, WHOLE_NUMBER_SLACK * expected.step, np.inf
-        )
+        step = expected.steps(part)
+        ceiling = np.where(sums <= dtype.whole_numbers * step, WHOLE_NUMBER_SLACK * step, np.inf)
         close, narrow = np.minimum(close, ceiling), np.minimum(narrow, ceiling)
     return Bounds(close, narrow)
 
@@ -75,7 +74,7 @@ def _curved_bounds(expected: Expected, part: slice) -> Bounds:
     head, dtype = expected.before_the_curve, expected.dtype
     before = bounds_of(head, part)
     if is_decisive(head):
-        before = Bounds(*[np.minimum(before.close, _SLACK_BEFORE_A_CURVE * head.step)] * 2)
+        before = Bounds(*[np.minimum(before.close, _SLACK_BEFORE_A_CURVE * head.steps(part))] * 2)
     wide = FLOAT64 if dtype is FLOAT64 else FLOAT32
     computing = _CURVE_ROUNDINGS * wide.unit
     narrow = computing + _NARROW_CURVE_ROUNDINGS * (dtype if dtype.is_half else BFLOAT16).unit
@@ -102,10 +101,7 @@ def _quantized_bounds(expected: Expected, sums: Array) -> Bounds:
 
 def is_decisive(expected: Expected) -> bool:
     """Whether every order of summation is exact, so that one misplaced term must show."""
-    return (
-        expected.job.case.source.whole
-        and expected.largest_sum <= expected.dtype.whole_numbers * expected.step
-    )
+    return expected.job.case.source.whole and expected.largest_sum <= expected.dtype.whole_numbers
 
 
 @dataclass
@@ -117,7 +113,7 @@ class Scan:
     as_large_as_a_term: int = 0
     worst_ratio: float = 0.0
     worst_at: int = 0
-    # Totals over the elements, to compare the usual bound with the usual term.
+    # Totals over the elements in steps, to compare the usual bound with the usual term.
     close_total: float = 0.0
     sums_total: float = 0.0
 
@@ -142,8 +138,8 @@ def scan_errors(actual: Array, expected: Expected) -> Scan:
         scan.past_narrow += int(np.count_nonzero((error > bounds.narrow) & ~excused))
         scan.overflows += int(np.count_nonzero((error > bounds.close) & excused))
         scan.as_large_as_a_term += int(np.count_nonzero(error > sums / (2 * max(expected.terms, 1))))
-        scan.close_total += float(bounds.close.sum())
-        scan.sums_total += float(sums.sum())
+        scan.close_total += float((bounds.close / expected.steps(part)).sum())
+        scan.sums_total += float((sums / expected.steps(part)).sum())
         worst = int(ratio.argmax())
         if ratio[worst] > scan.worst_ratio:
             scan.worst_ratio, scan.worst_at = float(ratio[worst]), part.start + worst

@@ -23,10 +23,11 @@ class Tolerance:
     def decides(self) -> bool:
         return self.atol is not None or self.rtol is not None
 
-    def allowance(self, wanted: Array, dtype: Dtype) -> Array:
+    def allowance(self, wanted: Array, dtype: Dtype, step: float | Array = 1) -> Array:
+        """`step` is the scale of generated operands, which an absolute tolerance has to follow."""
         atol = dtype.atol if self.atol is None else self.atol
         rtol = dtype.rtol if self.rtol is None else self.rtol
-        allowance: Array = atol + rtol * np.where(np.isfinite(wanted), np.abs(wanted), 0)
+        allowance: Array = atol * step + rtol * np.where(np.isfinite(wanted), np.abs(wanted), 0)
         return allowance
 
 
@@ -43,9 +44,12 @@ def parts(size: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, size, _BLOCK))
 
 
-def compare(actual: Array, wanted: Array, tolerance: Tolerance, dtype: Dtype) -> Diff:
+def compare(
+    actual: Array, wanted: Array, tolerance: Tolerance, dtype: Dtype, step: float | Array = 1
+) -> Diff:
     """NaN equals NaN here, and is infinitely far from any number."""
     diff = Diff()
+    steps = np.broadcast_to(step, actual.shape).reshape(-1)
     actual, wanted = actual.reshape(-1), wanted.reshape(-1)
     for part in parts(actual.size):
         differs = actual[part] != wanted[part]
@@ -57,7 +61,9 @@ def compare(actual: Array, wanted: Array, tolerance: Tolerance, dtype: Dtype) ->
             distance = nan_to_inf(np.abs(actual[part][differs] - target))
             relative = nan_to_inf(distance / np.abs(target))
         diff.n_diff += distance.size
-        diff.n_over_tolerance += int(np.count_nonzero(distance > tolerance.allowance(target, dtype)))
+        diff.n_over_tolerance += int(
+            np.count_nonzero(distance > tolerance.allowance(target, dtype, steps[part][differs]))
+        )
         diff.max_abs_diff = float(distance.max(initial=diff.max_abs_diff))
         diff.max_rel_diff = float(relative.max(initial=diff.max_rel_diff))
     return diff

@@ -5,6 +5,7 @@ the floating-point operations that IEEE 754 fixes to the bit: + - * and the squa
 """
 
 import hashlib
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -22,6 +23,7 @@ _LARGEST_CACHED = 2**16
 # Gives Tukey's lambda distribution, at lambda = 1/8, a variance of 1.
 _NORMAL_SCALE = 5.3867
 _NONFINITE_ROLES = (("input", "grad_output"), ("weight",))  # for an even seed, and for an odd one
+_ZERO_ROLES = ("weight", "input", "grad_output")  # by the seed
 
 
 def largest_integer(dtype: Dtype) -> int:
@@ -31,18 +33,27 @@ def largest_integer(dtype: Dtype) -> int:
 
 def fill_array(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
     """A read-only operand in which about one value in `thinning`, a power of two, is not zero."""
-    key = (role, shape, fill, dtype, thinning, seed)
+    return shared(_generate, shape, role, fill, dtype, thinning, seed)
+
+
+def shared(make: Callable[..., Array], shape: Shape, *more: Hashable) -> Array:
+    """The read-only result of `make(shape, *more)`. Equal operands are one array, which a compiler needs."""
     if prod(shape) <= _LARGEST_CACHED:
-        return _cached(*key)
-    if (values := _in_use.get(key)) is None:
-        values = _in_use[key] = _generate(*key)
+        return _cached(make, shape, *more)
+    if (values := _in_use.get(key := (make, shape, *more))) is None:
+        values = _in_use[key] = _read_only(make, shape, *more)
     return values
 
 
-def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, seed: int) -> Array:
+def _read_only(make: Callable[..., Array], *arguments: Any) -> Array:
+    values = make(*arguments)
+    values.flags.writeable = False
+    return values
+
+
+def _generate(shape: Shape, role: str, fill: str, dtype: str, thinning: int, seed: int) -> Array:
     assert not FILLS[fill].supplied
-    # `nonfinite` is `integers` with a few values replaced.
-    base = "integers" if FILLS[fill].thinned or FILLS[fill].sampled else fill
+    base = FILLS[fill].drawn_as or fill
     name = f"{role} {'x'.join(map(str, shape))} {base} {seed}"
     stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16], "little"))
     values = np.empty(prod(shape), DTYPES[dtype].carrier)
@@ -52,14 +63,15 @@ def _generate(role: str, shape: Shape, fill: str, dtype: str, thinning: int, see
         if base == "integers":
             block[:] = _integers(bits, largest_integer(DTYPES[dtype]), thinning)
         else:
-            block[:] = 1 if fill == "ones" else DTYPES[dtype].round(_reals(bits, fill))
+            block[:] = 1 if fill == "ones" else DTYPES[dtype].round(_reals(bits, base))
     if fill == "nonfinite" and role in _NONFINITE_ROLES[seed % 2] and len(shape) > 1 and values.size:
         _plant_nonfinite(values.reshape(*shape[:2], -1))
-    values.flags.writeable = False
+    elif fill == "zeros" and role == _ZERO_ROLES[seed % 3]:
+        values[:] = 0
     return values.reshape(shape)
 
 
-_cached = lru_cache(maxsize=256)(_generate)
+_cached = lru_cache(maxsize=512)(_read_only)
 # A large operand is shared too, but not kept for the purpose.
 _in_use: WeakValueDictionary[tuple[Any, ...], Array] = WeakValueDictionary()
 

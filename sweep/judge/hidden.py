@@ -65,12 +65,14 @@ def _with_gain(job: Job, gain: float) -> Job:
         "bias": sign,
         "weight_scale": abs(gain),
         "output_scale": abs(gain),
+        "addend_scale": abs(gain),
         "mean": gain,
         "beta": gain,
     }
     changed = {role: factor * given[role] for role, factor in factors.items() if role in given}
     if "addend" in given:
-        changed["addend"] = case.zero_point + sign * (given["addend"] - case.zero_point)
+        zero_point = given.get("addend_zero_point", case.zero_point)
+        changed["addend"] = zero_point + sign * (given["addend"] - zero_point)
     return _with(job, changed)
 
 

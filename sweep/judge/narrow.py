@@ -56,9 +56,9 @@ def is_past_excusing(actual: Array, expected: Expected) -> bool:
 def unlike_rounding(actual: Array, expected: Expected, close: Array) -> Note | None:
     """For a tensor whose error is too large or too one-sided. `close` is what correct arithmetic may give."""
     errors = _Errors(actual, expected)
-    values, underflow = errors.values, expected.dtype.smallest_normal
-    excess = np.maximum(errors.beyond_noise - close - underflow, 0)
-    sizes = np.maximum(np.abs(values), errors.coherence() * expected.spread)
+    values, underflow = errors.values, expected.dtype.smallest_normal / expected.step
+    excess = np.maximum(errors.beyond_noise - close / expected.step - underflow, 0)
+    sizes = np.maximum(np.abs(values), errors.coherence() * errors.spread)
     # Roundings add up like a random walk, except that equal terms are rounded the same way.
     roundings = expected.terms * (1 + expected.terms * expected.repetition)
     usual = max(errors.unit * sqrt(roundings), _SHORT_SUMS)
@@ -67,7 +67,7 @@ def unlike_rounding(actual: Array, expected: Expected, close: Array) -> Note | N
     if outliers := int(np.count_nonzero(excess > min(_OUTLIER * usual, _OF_A_PART) * sizes)):
         return Fact.OUTLIERS(elements=outliers)
     # Cutting off digits biases each term a little. A sum of one sign also loses its smallest terms.
-    bias = 4 * errors.unit + usual * _ratio(_rms(values), _rms(expected.sums))
+    bias = 4 * errors.unit + usual * _ratio(_rms(values), _rms(expected.sums / expected.step))
     for pattern in (values, sizes):
         leaning = np.where(errors.beyond_noise > underflow, errors.signed, 0) * pattern
         share = _ratio(abs(leaning.sum()), np.sum(np.abs(pattern) * sizes))
@@ -77,28 +77,34 @@ def unlike_rounding(actual: Array, expected: Expected, close: Array) -> Note | N
 
 
 class _Errors:
+    """All in steps, so that channels of every scale weigh the same."""
+
     def __init__(self, actual: Array, expected: Expected) -> None:
         dtype, self._expected = expected.dtype, expected
         # Of the narrowest accumulator and the narrowest factors that the dtype may meet.
         self.unit = FLOAT16.unit if dtype is FLOAT16 else BFLOAT16.unit
         # The bounds have judged the infinities.
         finite = np.isfinite(actual)
-        self.values = np.where(finite, expected.values, 0)
-        self.signed = np.where(finite, actual, 0) - self.values
+        self.values = np.where(finite, expected.values, 0) / expected.step
+        self.signed = np.where(finite, actual, 0) / expected.step - self.values
         scale, flushed = expected.noise(slice(0, actual.size))
         noise = np.broadcast_to(256 * FLOAT32.unit * scale + flushed + dtype.smallest_subnormal, actual.size)
-        self.beyond_noise = np.maximum(np.abs(self.signed) - noise.reshape(actual.shape), 0)
+        self.beyond_noise = np.maximum(np.abs(self.signed) - noise.reshape(actual.shape) / expected.step, 0)
+
+    @property
+    def spread(self) -> Array:
+        return self._expected.spread / self._expected.step
 
     def coherence(self) -> float:
         """Neighbouring terms of one sign make the sums, and the partial sums, this many times as large."""
-        return max(_ratio(_rms(self.values), _rms(self._expected.spread)), 1)
+        return max(_ratio(_rms(self.values), _rms(self.spread)), 1)
 
     def lost(self, axes: tuple[int, ...] | None, allowed: float) -> Array:
         """The error of each stretch along `axes` as a share of its size, or 0 where that is `allowed`."""
         error, size = _rms(self.beyond_noise, axes), _rms(self.values, axes)
         if (error <= allowed * size).all():
             return np.zeros_like(error)
-        spread = _rms(self._expected.spread, axes)
+        spread = _rms(self.spread, axes)
         # Sums that cancel down to the rounding of their terms have no digits to lose, and an activation may
         # have cut them off. A few sums may be small by chance.
         is_capped = any(step.is_capped for step in self._expected.job.case.post_steps)

@@ -6,13 +6,14 @@ from math import frexp, gcd, prod
 import numpy as np
 
 from sweep.judge.fills import fill_array, largest_integer
+from sweep.judge.like_a_model import operand_of_a_model
 from sweep.judge.quantized import BATCHNORM_GAIN, batchnorm_operand, most_terms, quantized_operands
 from sweep.judge.stages import border_sources
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES, FLOAT16
 from sweep.model.fills import PATTERN_LENGTH
 from sweep.model.job import Array, Job
-from sweep.model.roles import FACTORS
+from sweep.model.roles import FACTORS, PLAIN_ROLES
 from sweep.model.steps import BORDERS
 
 # Thinning is random, so a thinned sum aims below the limit: in bfloat16 by over five standard deviations.
@@ -36,8 +37,11 @@ def make_job(case: Case, thinning: Mapping[str, int] | None = None) -> Job:
             continue
         expanded = layout == "expanded"
         shape = (min(prod(shape), PATTERN_LENGTH),) if case.source.sampled else shape
-        array = fill_array(role, (1,) if expanded else shape, case.fill, dtype, thinning[role], case.seed)
-        operands[role] = np.full(shape, array[0]) if expanded else array
+        if case.source.like_a_model and role in PLAIN_ROLES:
+            array = operand_of_a_model(case, role, thinning[role])
+        else:
+            array = fill_array(role, (1,) if expanded else shape, case.fill, dtype, thinning[role], case.seed)
+        operands[role] = np.full(shape, array.flat[0]) if expanded else array
     return _enlarged(case, operands) if case.fill == "large" else Job(case, operands)
 
 

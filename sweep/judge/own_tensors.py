@@ -56,7 +56,7 @@ class ExpectedOfOwn(Expected):
     def plane_scales(self) -> Array:
         """The `scale` of each plane of the tensor, from only the operands' planes that reach it."""
         products = self._reaching(FACTORS[self.tensor])
-        return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale)
+        return np.clip(products, _largest_of_planes(self.sums).reshape(-1), self.scale * self.step)
 
     @once
     def plane_factors(self) -> Array:

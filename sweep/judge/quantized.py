@@ -5,6 +5,7 @@ from math import prod, sqrt
 import numpy as np
 
 from sweep.judge.fills import fill_array
+from sweep.judge.like_a_model import pruned, rectified
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES, QUANTIZED_DTYPES
 from sweep.model.job import Array
@@ -63,9 +64,9 @@ def _exact(case: Case, thinning: int) -> dict[str, Array]:
     """In real values the input is 4i and the weight j/8, for i and j of ±1 and ±2."""
     least, greatest = QUANTIZED_DTYPES[case.dtype]
 
-    def stored(steps: Array, reach: int) -> Array:
-        fits = least <= case.zero_point - reach, case.zero_point + reach <= greatest
-        return case.zero_point + (steps if all(fits) else np.abs(steps) if fits[1] else -np.abs(steps))
+    def stored(steps: Array, reach: int, zero_point: int = case.zero_point) -> Array:
+        fits = least <= zero_point - reach, zero_point + reach <= greatest
+        return zero_point + (steps if all(fits) else np.abs(steps) if fits[1] else -np.abs(steps))
 
     # The channels' stored weights and scales differ, and their products do not. Even weights lose nothing
     # where a library halves them against saturation.
@@ -85,7 +86,9 @@ def _exact(case: Case, thinning: int) -> dict[str, Array]:
         "output_zero_point": np.array(case.zero_point),
     }
     if "add" in case.post_ops:
-        made["addend"] = stored(_draw(case, "addend", "integers"), 4)
+        zero_point = _another_zero_point(case) if "addend_zero_point" in case.roles else case.zero_point
+        made["addend"] = stored(_draw(case, "addend", "integers"), 4, zero_point)
+        made |= {"addend_scale": np.array(3 * _STEP), "addend_zero_point": np.array(zero_point)}
     if "batchnorm" in case.post_ops:
         made |= {role: batchnorm_operand(case, role) for role in ("variance", "gamma")}
         made |= {role: _STEP * _ones_and_twos(case, role) for role in ("mean", "beta")}
@@ -100,7 +103,7 @@ def by_filter(values: Array, case: Case) -> Array:
 
 
 def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
-    """`normal` is like a real model's values and scales. `large` lies at the ends of the stored range."""
+    """`model` and `large` use all 8 bits of the weight, and `large` lies at the ends of the stored range."""
     least, greatest = QUANTIZED_DTYPES[case.dtype]
     x, w, spread = _draw(case, "input", "normal"), _draw(case, "weight", "normal"), 24.0 * _SPREAD
     scales = _draw(case, "weight_scale", "uniform")
@@ -112,6 +115,15 @@ def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
         # Powers of two, so that only the last rounding is inexact.
         spread, scales = 2.0**14, np.where(scales < 0.5, 2.0**-10, 2.0**-9)
         steps = 2.0 ** (terms.bit_length() // 2) * spread / _SPREAD
+    elif case.fill == "model":
+        # After a relu the values lie on one side of the zero point: the side that has room for them.
+        room = max(greatest - case.zero_point, least - case.zero_point, key=abs)
+        made = {
+            "input": case.zero_point + room / 3 * (x if case.pre == "relu" else rectified(x)),
+            "weight": np.clip(56 * pruned(w, "weight", 2 * case.seed), -127, 127),
+        }
+        spread = abs(room) / 3 * 28
+        scales, steps = (scales + 0.5) * 0.004, sqrt(terms) * spread / _SPREAD
     else:
         made = {"input": case.zero_point + _SPREAD * x, "weight": np.clip(24 * w, -SEVEN_BITS, SEVEN_BITS)}
         scales, steps = (scales + 0.5) * 0.004, sqrt(terms) * spread / _SPREAD
@@ -122,6 +134,11 @@ def _to_be_rounded(case: Case, terms: int) -> dict[str, Array]:
         "input_scale": np.array(step / (usual * steps)),
         "weight_scale": scales,
         "output_scale": np.array(step),
-        # In a model it is seldom the input's.
-        "output_zero_point": np.array(least + 117 + (case.zero_point == least + 117)),
+        "output_zero_point": np.array(_another_zero_point(case)),
     }
+
+
+def _another_zero_point(case: Case) -> int:
+    """In a model it is seldom the input's."""
+    usual = QUANTIZED_DTYPES[case.dtype][0] + 117
+    return usual + (case.zero_point == usual)

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from sweep.judge.like_a_model import LARGEST_UNSCALED, scales_of_result
 from sweep.judge.operands import count_terms
 from sweep.judge.stages import along_channels, compute, operands_of, spread_of_terms, sum_of_terms
 from sweep.model.caching import once
@@ -74,13 +75,26 @@ class Expected:
         return self.job.case.result(self.tensor).shape
 
     @once
-    def step(self) -> float:
-        """Where the operands are whole numbers times a gain: what every term is a multiple of."""
-        return prod(self.job.gains.get(role, 1) for role in FACTORS[self.tensor])
+    def step(self) -> float | Array:
+        """The power of two by which each element's terms were scaled. It broadcasts to the tensor."""
+        gain = prod(self.job.gains.get(role, 1) for role in FACTORS[self.tensor])
+        return gain * scales_of_result(self.job.planned, self.tensor) if self._has_scales else gain
+
+    @property
+    def _has_scales(self) -> bool:
+        return self.job.case.source.like_a_model and not self.job.case.is_quantized
+
+    def steps(self, part: slice) -> float | Array:
+        """The `step` of a stretch of the flattened tensor."""
+        return self._flat_steps[part] if self._has_scales else self.step
+
+    @once
+    def _flat_steps(self) -> Array:
+        return np.broadcast_to(self.step, self.shape).reshape(-1)
 
     def release(self) -> None:
         """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
-        for name in ("values", "rounded", "sums", "spread", "before_the_curve"):
+        for name in ("values", "rounded", "sums", "spread", "before_the_curve", "_flat_steps"):
             vars(self).pop(name, None)
 
     @once
@@ -96,7 +110,7 @@ class Expected:
 
     def noise(self, part: slice) -> tuple[float | Array, float | Array]:
         """The size of the values whose rounding reaches these elements, and what may underflow."""
-        return self.scale, 0
+        return self.scale * self.steps(part), 0
 
     @once
     def operands(self) -> Mapping[str, Array]:
@@ -136,7 +150,8 @@ class Expected:
     def before_the_curve(self) -> "Expected":
         case = replace(self.job.case.before_the_curve, grads="none")
         operands = {role: self.job.operands[role] for role in case.roles}
-        return type(self)(replace(self.job, case=case, operands=operands), self.tensor)
+        job = replace(self.job, case=case, operands=operands, rerun_of=self.job.planned)
+        return type(self)(job, self.tensor)
 
     def carried(self, error: Array, part: slice, of_result: float = 0, of_inner: float = 0) -> Array:
         """How far an error before the first curved step can move some elements of the flattened output.
@@ -158,7 +173,8 @@ class Expected:
 
     @once
     def largest_sum(self) -> float:
-        return float(self.sums.max(initial=0))
+        """In steps."""
+        return float((self.sums / self.step).max(initial=0))
 
     @once
     def largest_factors(self) -> list[float]:
@@ -166,8 +182,10 @@ class Expected:
 
     @once
     def scale(self) -> float:
-        """The largest sum, or product of two values of the factors, whether or not they meet in a term."""
-        return max(self.largest_sum, prod(self.largest_factors))
+        """The largest sum in steps, or product of two values of the factors, even if they never meet."""
+        if self._has_scales:
+            return max(self.largest_sum, LARGEST_UNSCALED ** len(FACTORS[self.tensor]))
+        return max(self.largest_sum, prod(self.largest_factors) / float(self.step))
 
     @once
     def terms(self) -> int:

@@ -36,14 +36,16 @@ class Rerun:
     @classmethod
     def of(cls, case: Case, tensor: str) -> "Rerun | None":
         """Returns None where the case's own operands are the best there are."""
-        if case.source.sampled:
+        if case.source.sampled or case.fill == "zeros":
             return None
         thinning = thinning_of(_on_integers(case), focus=tensor)
         thinned = [role for role in FACTORS[tensor] if thinning[role] > 1]
         at_edges = None
         if thinned and tensor in SUMMED_OVER_POSITIONS:
             at_edges = thinned[0], count_terms(case, tensor) // thinning[thinned[0]]
-        elif case.fill == "integers" and thinning == thinning_of(case) and not hides_upstream(case, tensor):
+        elif (
+            case == _on_integers(case) and thinning == thinning_of(case) and not hides_upstream(case, tensor)
+        ):
             return None
         return cls(case, tuple(thinning.items()), at_edges)
 
@@ -69,7 +71,9 @@ class Rerun:
 
 
 def _on_integers(case: Case) -> Case:
-    return dataclasses.replace(case, fill="integers")
+    """A model's signs and zeros stay, since they may be what picks the kernel."""
+    is_like_a_model = case.source.like_a_model and not case.is_quantized
+    return dataclasses.replace(case, fill="model_exact" if is_like_a_model else "integers")
 
 
 def _nearness_to_edges(shape: Shape) -> Array:

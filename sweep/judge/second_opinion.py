@@ -60,13 +60,13 @@ def second_opinion(actual: Array, expected: Expected) -> Asking[Opinion]:
     if expected.job.case.is_quantized:
         return (yield from _ask_about_saturation(actual, expected))
     with np.errstate(invalid="ignore"):
-        errors = actual - expected.values
+        errors = (actual - expected.values) / expected.step
     aside = np.isinf(actual) & (actual == expected.rounded)
     if expected.has_nonfinite:
         aside |= expected.taint.allowed & ~np.isfinite(actual)
     errors = errors[~aside]
     fits = np.isfinite(errors)
-    is_of_whole_terms = expected.job.case.source.whole and fits.all() and not (errors % expected.step).any()
+    is_of_whole_terms = expected.job.case.source.whole and fits.all() and not (errors % 1).any()
     # A bias gradient is a plain sum, which no kernel transforms.
     if len(FACTORS[expected.tensor]) == 1 or is_of_whole_terms or expected.job.case.source.sampled:
         return Opinion.UNEXPLAINED
@@ -117,7 +117,8 @@ def _ask_about_saturation(actual: Array, expected: Expected) -> Asking[Opinion]:
 
 def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> Asking[Array]:
     """They are NaN where the device gave no proper answer, which fails every comparison."""
-    question = expected_of(Job(case, dict(operands), rerun_of=about.job.planned), about.tensor)
+    job = Job(case, dict(operands), rerun_of=about.job.planned, call=about.job.call)
+    question = expected_of(job, about.tensor)
     answer = yield question
     if not isinstance(answer, Computed) or answer.changed_operands or answer.strayed:
         return np.full(question.values.shape, np.nan)
@@ -128,7 +129,7 @@ def _errors_on(case: Case, operands: Mapping[str, Array], about: Expected) -> As
 
 
 def _errors_when_scaled(scales: Sequence[float], expected: Expected) -> Asking[Array]:
-    """The errors with each factor scaled, and the result scaled back. NaNs and infinities are left out."""
+    """The errors in steps, with each factor scaled and the result scaled back, on finite operands."""
     case, tensor = expected.job.case, expected.tensor
     by_role = dict(zip(FACTORS[tensor], scales, strict=True))
     by_role |= dict.fromkeys(case.addends(tensor), prod(scales))
@@ -137,7 +138,7 @@ def _errors_when_scaled(scales: Sequence[float], expected: Expected) -> Asking[A
         for role, _, dtype, _ in case.operands
     }
     finite = replace(case, fill="integers") if case.source.nonfinite else case
-    return (yield from _errors_on(finite, operands, expected)) / prod(scales)
+    return (yield from _errors_on(finite, operands, expected)) / prod(scales) / expected.step
 
 
 def _without_overflow(errors: Array, judged: Array, expected: Expected) -> Asking[Array]:

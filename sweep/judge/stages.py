@@ -107,7 +107,8 @@ def _real(case: Case, operands: Operands) -> Operands:
     if "bias" in real:
         real["bias"] *= real["input_scale"] * scales
     if "addend" in real:
-        real["addend"] = (real["addend"] - real["output_zero_point"]) * real["output_scale"]
+        whose = "addend" if "addend_scale" in real else "output"
+        real["addend"] = (real["addend"] - real[f"{whose}_zero_point"]) * real[f"{whose}_scale"]
     return real
 
 

@@ -41,7 +41,11 @@ def diagnose(actual: Array, expected: Expected, tolerance: Tolerance) -> Symptom
     close, narrow = (bound.reshape(actual.shape) for bound in (bounds.close, bounds.narrow))
     with np.errstate(all="ignore"):
         distance = np.where(actual == expected.rounded, 0, np.abs(actual - expected.values))
-        limit = tolerance.allowance(expected.rounded, expected.dtype) if tolerance.decides else close
+        limit = (
+            tolerance.allowance(expected.rounded, expected.dtype, expected.step)
+            if tolerance.decides
+            else close
+        )
         errors = ~(distance <= limit)
         if expected.has_nonfinite:
             finite = np.isfinite(actual)

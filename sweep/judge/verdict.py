@@ -8,6 +8,7 @@ import numpy as np
 
 from sweep.judge.bounds import Scan, bounds_of, is_decisive, scan_errors
 from sweep.judge.diff import Diff, Tolerance, compare, digest
+from sweep.judge.lean import LEAST_ERRORS, one_sided_rounding
 from sweep.judge.mistakes import find_reordering
 from sweep.judge.narrow import lost_digits, unlike_rounding
 from sweep.judge.operands import fits_whole, thinning_of
@@ -15,7 +16,15 @@ from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.dtypes import BFLOAT16, DTYPES, FLOAT32, QUANTIZED_DTYPES
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
-from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS, NAN_ACROSS_GROUPS, STRAY_WRITE, Fact, Note
+from sweep.model.notes import (
+    CHANGED_OPERANDS,
+    LOST_DIGITS,
+    NAN_ACROSS_GROUPS,
+    ONE_SIDED,
+    STRAY_WRITE,
+    Fact,
+    Note,
+)
 from sweep.model.roles import FACTORS
 from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 
@@ -167,7 +176,7 @@ def _worst(index: Sequence[Any], expected: float, actual: float) -> dict[str, An
 
 
 def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
-    diff = compare(actual, expected.rounded, tolerance, expected.dtype)
+    diff = compare(actual, expected.rounded, tolerance, expected.dtype, expected.step)
     if not diff.n_diff:
         return _exact(expected, actual)
 
@@ -189,6 +198,8 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         if garbage:
             wrong = wrong.revised(garbage, cause=LOST_DIGITS)
         return wrong if actual.any() else wrong.revised(Fact.ALL_ZERO())
+    if lean := diff.n_diff >= LEAST_ERRORS and one_sided_rounding(actual, expected):
+        return verdict.revised(lean, status=Status.WRONG, cause=ONE_SIDED)
     if scan.past_close:
         verdict = errors(Status.IMPRECISE, Fact.IMPRECISE, scan.past_close)
     hides_a_term = scan.close_total > 0.5 * scan.sums_total / max(expected.terms, 1)
@@ -215,7 +226,7 @@ def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:
 
 def _thinning_doubt(expected: Expected) -> Fact | None:
     case = expected.job.case
-    if not case.batch or fits_whole(case):
+    if not case.batch or fits_whole(case) or case.fill == "zeros":
         return None
     thinning = thinning_of(case)
     if max(thinning.values()) == 1:

@@ -27,13 +27,13 @@ _started: set[str] = set()
 class KnownFailures:
     def __init__(
         self,
-        expectations: Expectations,
+        rules_of: Callable[[Case, str], dict[int, KnownRule]],
         only_named: Callable[[Sequence[Case]], Expectations] | None,
         device: Supervisor,
         info: DeviceInfo,
         setup: LaneSetup,
     ) -> None:
-        self._expectations, self._only_named = expectations, only_named
+        self._rules_of, self._only_named = rules_of, only_named
         self._device = device
         self._spec = device.process.spec
         self._checker = Checker(self._spec.label, info, replace(setup, repeat=1), device.run)
@@ -42,7 +42,7 @@ class KnownFailures:
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         """It works as `Supervisor.run` does, but a case that may corrupt its process gets one of its own."""
-        alone = [self._runs_alone(job.planned) for job in jobs]
+        alone = [self._runs_alone(job) for job in jobs]
         together = [job for job, own in zip(jobs, alone, strict=True) if not own]
         others = iter(self._device.run(together, self._may_fault))
         outcomes = []
@@ -57,7 +57,7 @@ class KnownFailures:
         met: set[tuple[int, str, Case]] = set()
         result = []
         for one in checked:
-            verdict, rules = one.verdict, self._rules(one.verdict.case)
+            verdict, rules = one.verdict, self._rules(one.job)
             for number, rule in rules.items():
                 if rule.concerns(verdict) and verdict.status is not Status.UNSUPPORTED:
                     met.add((number, "covered", verdict.case))
@@ -74,30 +74,31 @@ class KnownFailures:
         return result, RuleCounts((number, self._spec.label, kind) for number, kind, _ in met)
 
     def _naming_its_bug(self, failure: Checked) -> Checked:
-        case = failure.verdict.case
-        rules = self._only_named([case]).get((case.line, self._spec.label), {}) if self._only_named else {}
+        found = self._only_named(_cases_of(failure.job)) if self._only_named else {}
+        label = self._spec.label
+        rules = {n: rule for (_, own), some in found.items() if own == label for n, rule in some.items()}
         if (number := self._excuse(failure, rules)) is None:
             return failure
         return failure.revised(Fact.LIBRARY_BUG(rule=str(rules[number])), library_bug=str(rules[number]))
 
-    def _rules(self, case: Case) -> dict[int, KnownRule]:
-        return self._expectations.get((case.line, self._spec.label), {})
+    def _rules(self, job: Job) -> dict[int, KnownRule]:
+        return {
+            n: rule for case in _cases_of(job) for n, rule in self._rules_of(case, self._spec.label).items()
+        }
 
     def _may_fault(self, job: Job) -> bool:
-        return any(rule.covers_faults for rule in self._rules(job.planned).values())
+        return any(rule.covers_faults for rule in self._rules(job).values())
 
-    def _runs_alone(self, case: Case) -> bool:
-        return any(rule.alone for rule in self._rules(case).values())
+    def _runs_alone(self, job: Job) -> bool:
+        return any(rule.alone for rule in self._rules(job).values())
 
     def _run_alone(self, job: Job) -> Outcome | None:
-        limits = [rule.timeout for rule in self._rules(job.planned).values() if rule.timeout]
+        limits = [rule.timeout for rule in self._rules(job).values() if rule.timeout]
         outcome = self._device.run_apart(job, min(limits, default=None))
         # A rule's short time limit or a kill from outside must not fail the run, so try once more.
         if outcome and outcome.fault and (outcome.fault.waited or outcome.fault.killed):
             seen = self._checker.judge(question_on(job), outcome)
-            if any(
-                one.verdict.failed and self._excuse(one, self._rules(job.planned)) is None for one in seen
-            ):
+            if any(one.verdict.failed and self._excuse(one, self._rules(job)) is None for one in seen):
                 return self._device.run_apart(job)
         return outcome
 
@@ -122,9 +123,7 @@ class KnownFailures:
         if not all(self._always_passes(cure, failure) for cure in cures):
             return False
         # A fresh process alone would cure a stale cache, so the uncured device must fail in one too.
-        needs_control = (
-            cures and spec.runs_own_code and not (rule.alone or self._runs_alone(failure.verdict.case))
-        )
+        needs_control = cures and spec.runs_own_code and not (rule.alone or self._runs_alone(failure.job))
         return not needs_control or any(one.verdict.failed for one in self._calls(spec, failure))
 
     def _always_passes(self, variant: DeviceSpec, failure: Checked) -> bool:
@@ -165,6 +164,11 @@ class KnownFailures:
             with self._device.process.acting_as(variant):
                 self._tried[key] = self._checker.check([question_on(job)] * calls)
         return [one for one in self._tried[key] if one.verdict.tensor == tensor]
+
+
+def _cases_of(job: Job) -> list[Case]:
+    """A further call may ask for other gradients than the planned case does, and so meet other rules."""
+    return [job.planned, job.case] if job.call and job.case != job.planned else [job.planned]
 
 
 def _status_and_bits(checked: Checked) -> tuple[Status, str]:

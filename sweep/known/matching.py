@@ -66,8 +66,9 @@ class Matcher:
     def expectations(self, cases: Sequence[Case]) -> Expectations:
         return _expectations(self._pickled, cases)
 
-    def excuser_for(self, cases: Sequence[Case]) -> "_Excusers | None":
-        return _Excusers(self._pickled, cases, self._named) if self._in_force or self._named else None
+    @property
+    def excuser(self) -> "_Excusers | None":
+        return _Excusers(self._pickled, self._named) if self._in_force or self._named else None
 
     def idle_rules(self) -> list[KnownRule]:
         """The user's own that are about no device of the run, as a misspelt one would be."""
@@ -98,7 +99,7 @@ class Matcher:
             (number, replace(one, cured_by="", same_as="", in_library=False), labels)
             for number, one, labels in self._in_force
         ]
-        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven), cases), only=met.device)
+        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven)), only=met.device)
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
             # Use a copy, so that a device which an example kills does not make the finished run incomplete.
             results = pool.run([chunk], copy.deepcopy(states))
@@ -140,17 +141,21 @@ class _Excusers:
     """The lane does the matching, which would take the parent longer than all else that it does."""
 
     pickled: bytes
-    cases: Sequence[Case]
     named: bytes = b""
 
     @cached_property
-    def _found(self) -> Expectations:
-        return _expectations(self.pickled, self.cases)
+    def _by_line(self) -> dict[str, Expectations]:
+        return {}
 
-    def __call__(self, *device: Any) -> KnownFailures | None:
+    def _rules_of(self, case: Case, label: str) -> dict[int, KnownRule]:
+        if case.line not in self._by_line:
+            self._by_line[case.line] = _expectations(self.pickled, [case])
+        return self._by_line[case.line].get((case.line, label), {})
+
+    def __call__(self, *device: Any) -> KnownFailures:
         # The rules that are only named are matched to failures alone, which spares a green run that work.
         named = partial(_expectations, self.named) if self.named else None
-        return KnownFailures(self._found, named, *device) if self._found or named else None
+        return KnownFailures(self._rules_of, named, *device)
 
 
 def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:

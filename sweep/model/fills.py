@@ -10,6 +10,8 @@ PATTERN_LENGTH = 65_521
 class Fill:
     """A source of operands, by what is known of its values."""
 
+    # The fill whose values it starts from, if that is another.
+    drawn_as: str = ""
     whole: bool = False
     # Values are set to zero until every sum fits the dtype.
     thinned: bool = False
@@ -18,6 +20,8 @@ class Fill:
     supplied: bool = False
     # An operand is a short pattern that repeats, and only some places of the output come back.
     sampled: bool = False
+    # Each role has the signs, zeros and scales that it has in a model.
+    like_a_model: bool = False
 
 
 FILLS = {
@@ -25,8 +29,11 @@ FILLS = {
     "normal": Fill(),
     "uniform": Fill(),
     "ones": Fill(whole=True),
-    "nonfinite": Fill(whole=True, thinned=True, nonfinite=True),
-    "large": Fill(whole=True, thinned=True),
-    "sampled": Fill(whole=True, sampled=True),
+    "nonfinite": Fill("integers", whole=True, thinned=True, nonfinite=True),
+    "large": Fill("integers", whole=True, thinned=True),
+    "sampled": Fill("integers", whole=True, sampled=True),
+    "model_exact": Fill("integers", whole=True, thinned=True, like_a_model=True),
+    "model": Fill("normal", like_a_model=True),
+    "zeros": Fill("integers", whole=True, thinned=True),
     "data": Fill(supplied=True),
 }

@@ -40,6 +40,8 @@ class Job:
     origin: str = ""
     # By role: the power of two by which the whole numbers of a factor were multiplied, where that is not 1.
     gains: Mapping[str, float] = field(default_factory=dict)
+    # The way in which the device is to call it, by its name in model/calls.py. Empty for a plain call.
+    call: str = ""
 
     @property
     def planned(self) -> Case:
@@ -49,7 +51,7 @@ class Job:
     def forward(self) -> "Job":
         """The same without its gradients."""
         case = replace(self.case, grads="none")
-        return Job(case, {role: self.operands[role] for role in case.roles})
+        return replace(self, case=case, operands={role: self.operands[role] for role in case.roles})
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,11 @@ class DeviceInfo:
     remarks: tuple[str, ...] = ()
     # The SHA-256 of each shared library that those files load. None in a run that did not record them.
     libraries: dict[str, str] | None = field(default_factory=dict)
+    # The groups of further calls that it takes, and whether each of those costs a compilation.
+    calls: tuple[str, ...] = ()
+    compiles_each_call: bool = False
+    # It is a user's kernel that has not declared misaligned operands, so it may refuse them or crash.
+    may_need_alignment: bool = False
 
     def differs_from(self, earlier: "DeviceInfo") -> bool:
         """A library that only one of them has may be one that the file builds when it is first called."""

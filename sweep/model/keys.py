@@ -15,6 +15,7 @@ RANKS = {f"conv{kind}{rank}d": rank for kind in ("", "_transpose") for rank in (
 AUTO_PADDINGS = ("same_upper", "same_lower")
 PADDING_WORDS = ("same", "valid", *AUTO_PADDINGS)
 OWN_DATA = "data"
+SOME_GRADS = ("input", "weight", "bias", "weight_bias", "input_weight", "input_bias")
 
 _AROUND_BLOCKS = (7, 8, 9, 12, 15, 16, 17, 20, 23, 24, 25, 31, 32, 33, 40, 48, 63, 64, 65, 96, 128, 129)
 _CHANNELS = Count(usual=(1, 2, 3, 4, 5, 6, 1, 2, 3, 4, *_AROUND_BLOCKS), in_blocks=True)
@@ -37,6 +38,8 @@ class Key:
     feature: str = ""
     # The same for values that were added to the key later: each feature with a test for its values.
     later_values: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
+    # Some stored runs lack its columns, as they do those of a key with a feature.
+    is_later: bool = False
 
     @property
     def is_required(self) -> bool:
@@ -101,7 +104,7 @@ class KeyValues:
         Choice((*LAYOUTS, "expanded")), "contiguous", "of the upstream gradient", later_values=_MISALIGNED
     )
     grads: str = _key(
-        Choice(("all", "none", "input", "weight", "bias")),
+        Choice(("all", "none", *SOME_GRADS)),
         "all",
         "libraries pick kernels by what is asked for",
     )
@@ -109,7 +112,7 @@ class KeyValues:
         Choice(
             tuple(name for name in FILLS if name != OWN_DATA),
             # Ones hide most bugs, so a pass on them would tell `explain` nothing.
-            usual=("integers", "normal", "uniform", "nonfinite"),
+            usual=("integers", "normal", "uniform", "nonfinite", "model_exact", "model"),
             reserved=(OWN_DATA,),
         ),
         "integers",
@@ -149,6 +152,13 @@ class KeyValues:
         feature="fused",
         later_values=_each_a_feature(POST_STEPS),
     )
+    bias_layout: str = _key(Choice(("contiguous", "strided")), "contiguous", is_later=True)
+    addend_quantization: str = _key(
+        Choice(("output", "own")),
+        "output",
+        "whose scale and zero point an int8 addend has",
+        feature="own_addend",
+    )
 
 
 KEYS = {one.name: Key(one.name, **one.metadata) for one in fields(KeyValues)}
@@ -159,10 +169,10 @@ AXIS_KEYS = tuple(name for name, key in KEYS.items() if isinstance(key.kind, Per
 ONE_AXIS_KEYS = {column: name for name in AXIS_KEYS for column in axis_names(name)}
 FOLLOWERS = {name: key.follows for name, key in KEYS.items() if key.follows}
 FEATURES = frozenset(name for key in KEYS.values() for name in (key.feature, *key.later_values) if name)
-# These change only the operands, so the call is still PyTorch's.
+# These change only the operands, so the call is still PyTorch's, and every device gets them.
 OPERAND_FEATURES = frozenset({"large", "misaligned"})
 # What a device has that builds a graph of ops, besides the features of its steps.
-GRAPH_FEATURES = OPERAND_FEATURES | {"padding_after", "auto_padding"}
+GRAPH_FEATURES = frozenset({"padding_after", "auto_padding"})
 # The names that have a column for each axis.
 PER_AXIS = (*AXIS_KEYS, "output_size")
 # The columns of `Case.flat`, with their types.

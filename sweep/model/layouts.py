@@ -5,9 +5,14 @@ from functools import lru_cache
 
 from sweep.model.kinds import Shape
 
-LAYOUTS = ("contiguous", "channels_last", "strided", "permuted", "misaligned")
+# The slices, each with the layout of the tensor that it is cut from.
+_SLICED = {"offset": "contiguous", "channel_slice": "contiguous", "channels_last_slice": "channels_last"}
+LAYOUTS = ("contiguous", "channels_last", "strided", "permuted", "misaligned", *_SLICED)
 # It is odd, so that a strided view is not aligned for vector loads either.
 _STRIDED_OFFSET = 3
+# A slice has this many elements on each side, which keeps it aligned in every dtype.
+_AROUND_A_SLICE = 256
+_OTHER_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,10 @@ def lay_out(shape: Shape, name: str) -> Layout:
     """The strides are explicit, because only they tell the layouts apart where there is one channel."""
     if name == "expanded":
         return Layout((0,) * len(shape), 0, 1)
+    if name in _SLICED:
+        wider = (shape[0], shape[1] + _OTHER_CHANNELS * (name != "offset"), *shape[2:])
+        whole = lay_out(wider, _SLICED[name])
+        return Layout(whole.strides, _AROUND_A_SLICE, whole.storage_size + 2 * _AROUND_A_SLICE)
     fastest_first = list(reversed(range(len(shape))))
     if name == "channels_last":
         fastest_first = [1, *fastest_first[:-2], 0]

@@ -17,7 +17,7 @@ from sweep.model.steps import BORDERS, PAD_STEPS, needs_rounding_first
 EXAMPLE = "conv2d size=8 kernel=3"
 _NUMERIC = [name for kind in (PerAxis, Count) for name, key in KEYS.items() if isinstance(key.kind, kind)]
 # The keys that `_bad_deployment` reads together.
-DEPLOYMENT_KEYS = ("dtype", "fill", "scales", "zero_point", "pre", "post", "grads")
+DEPLOYMENT_KEYS = ("dtype", "fill", "scales", "zero_point", "pre", "post", "grads", "addend_quantization")
 _numbers_of = attrgetter(*_NUMERIC)
 
 
@@ -45,8 +45,10 @@ def _bad_combination(case: Case) -> str | None:
         return "in_channels must be a multiple of groups"
     if case.out_channels % case.groups:
         return "out_channels must be a multiple of groups"
-    if case.grads == "bias" and not case.bias:
+    if "bias" in case.grads and not case.bias:
         return "grads=bias needs bias=true"
+    if case.bias_layout != "contiguous" and not case.bias:
+        return "bias_layout needs bias=true"
     if case.transposed and case.padding in ("same", "valid"):
         return "a transposed op takes its padding as numbers"
     if not case.transposed and any(case.output_padding):
@@ -66,8 +68,10 @@ def _bad_deployment(case: Case) -> str | None:
         return "zero_point must lie within the dtype's range"
     if case.grads not in ("all", "none") and is_forward_only(case.dtype, case.pre, case.post, case.fill):
         return "a fused, quantized or sampled case has no gradients"
-    if case.is_quantized and case.fill not in ("integers", "normal", "large", OWN_DATA):
-        return "a quantized case takes fill=integers, normal or large"
+    if case.is_quantized and case.fill not in ("integers", "normal", "model", "large", OWN_DATA):
+        return "a quantized case takes fill=integers, normal, model or large"
+    if case.addend_quantization == "own" and not (case.is_quantized and "add" in case.post_ops):
+        return "addend_quantization needs a quantized case with post=add"
     # Libraries may round the convolution's result before these, which only whole numbers survive.
     if case.is_quantized and case.fill != "integers" and needs_rounding_first(case.post_ops):
         return "a quantized case needs fill=integers for any step after it but relu and relu6"
@@ -110,7 +114,7 @@ def _without_negative_padding(length: int, pads: tuple[int, int]) -> int:
 def tied_columns(rank: int) -> list[tuple[str, ...]]:
     """No rule reads the keys of two of these sets, as long as the padding is in numbers."""
     each_axis = zip(*(axis_names(key, rank) for key in AXIS_KEYS), strict=True)
-    return [("in_channels", "out_channels", "groups"), ("grads", "bias"), *each_axis]
+    return [("in_channels", "out_channels", "groups"), ("grads", "bias", "bias_layout"), *each_axis]
 
 
 def read_keys(line: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, unique
 from typing import Any, NamedTuple
 
+from sweep.model.calls import CALLS, TRAINING
 from sweep.model.text import counted, printable
 
 _NUMBERS = re.compile(
@@ -37,6 +38,7 @@ class Fact(Enum):
     TOO_LARGE = "the error is {share:.1%} of the values, where narrow arithmetic stays below {usual:.1%}"
     OUTLIERS = "{elements} err by far more than narrow arithmetic does"
     BIASED = "the errors lean to one side by {share:.1%} of the values, which rounding does not"
+    ONE_SIDED = "its values are rounded {direction} and not to the nearest, by {share:.2%} on average"
     LAYER_OVERFLOWS = (
         "the layer overflows {dtype}, which is no bug of the device: {count:,} of {total:,} elements are "
         "past {largest:.5g}, up to {reached:.3g}; scale the layer down, or give it a wider dtype"
@@ -61,6 +63,10 @@ class Fact(Enum):
     MOSTLY_HIDDEN = "an activation or the range of the dtype hides most elements, on other operands too"
     # What further calls showed.
     SATURATION = "further calls show that only sums of two products saturate at 16 bits, {whether}"
+    CALLED = "{how}, "
+    NEEDS_ALIGNMENT = (
+        'it needs aligned operands; if it should not, write CASE_FEATURES = ["misaligned"] to have this fail'
+    )
     UNHIDDEN = "on operands that show what was clipped or set to zero, "
     WINOGRAD = (
         "further calls show rounding and no misplaced term, as from a Winograd or FFT algorithm whose tiles "
@@ -111,7 +117,7 @@ TAGGED = (Fact.CHANGED_OPERANDS, Fact.NEVER_WRITTEN, Fact.OVERFLOW, Fact.LEAKED,
 CHANGED_OPERANDS = "the call changed its operands"
 # The other causes of a tensor that is wrong or imprecise, with their words in a finding.
 WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
-SATURATION, LOST_DIGITS = "saturation", "lost_digits"
+SATURATION, LOST_DIGITS, ONE_SIDED = "saturation", "lost_digits", "one_sided_rounding"
 NAMED_CAUSES = {
     CHANGED_OPERANDS: CHANGED_OPERANDS,
     WINOGRAD: "the rounding of a Winograd or FFT algorithm",
@@ -119,6 +125,8 @@ NAMED_CAUSES = {
     SATURATION: "the saturation of 16-bit sums",
     LOST_DIGITS: "a loss of more digits than rounding takes",
     STRAY_WRITE: "a write outside the call's own tensors",
+    ONE_SIDED: "rounding that always goes one way",
+    **{name: way.words for name, way in CALLS.items() if way.group == TRAINING},
 }
 # The causes of an unsupported tensor: a gradient of a device that has none, and a limit that nobody declared.
 FORWARD_ONLY, UNDECLARED = "forward_only", "undeclared"

@@ -1,7 +1,7 @@
 """The operands and the results that a case can have, with one record for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -75,11 +75,16 @@ def _output_shape(case: Geometry) -> Shape:
     return case.batch, case.out_channels, *case.output_size
 
 
+_IF_THE_ADDENDS_OWN = "addend_quantization", "own".__eq__
 OPERANDS = {
     "input": OperandRole("x", lambda c: (c.batch, c.in_channels, *c.size), attrgetter("input_layout")),
     "weight": OperandRole("w", _weight_shape, attrgetter("weight_layout"), _if_quantized("int8")),
     "bias": OperandRole(
-        "b", lambda c: (c.out_channels,), dtype=_if_quantized("int32"), only_if=("bias", bool)
+        "b",
+        lambda c: (c.out_channels,),
+        attrgetter("bias_layout"),
+        _if_quantized("int32"),
+        only_if=("bias", bool),
     ),
     "grad_output": OperandRole(
         "gy",
@@ -99,6 +104,8 @@ OPERANDS = {
     "weight_scale": _of_quantization("sw", per_channel=True),
     "output_scale": _of_quantization("sy"),
     "output_zero_point": _of_quantization("zy", dtype=""),
+    "addend_scale": replace(_of_quantization("sa"), only_if=_IF_THE_ADDENDS_OWN),
+    "addend_zero_point": replace(_of_quantization("za", dtype=""), only_if=_IF_THE_ADDENDS_OWN),
 }
 # Those of a convolution as PyTorch has it.
 PLAIN_ROLES = ("input", "weight", "bias", "grad_output")
@@ -132,5 +139,5 @@ def tensors_for(*deciding: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
     roles = [
         role for role, one in OPERANDS.items() if not one.only_if or one.only_if[1](keys[one.only_if[0]])
     ]
-    wanted = [role for role in roles if keys["grads"] in ("all", role)]
+    wanted = [role for role in roles if keys["grads"] == "all" or role in keys["grads"].split("_")]
     return tuple(roles), ("output", *(name for name in TENSORS[1:] if OPERAND_OF[name] in wanted))

@@ -7,7 +7,7 @@ from typing import TypeVar
 from sweep.model.case import Case
 
 # Whole numbers show a misplaced term, and real values a loss of precision.
-WHOLE, REAL = BOTH_FILLS = ("integers", "normal")
+WHOLE, REAL = BOTH_FILLS = ("integers", "model")
 
 Item = TypeVar("Item")
 

@@ -68,6 +68,8 @@ class Verdict(NamedTuple):
     cause: str = ""
     layers: str = ""
     library_bug: str = ""
+    calls: str = ""
+    failed_call: str = ""
 
     @property
     def message(self) -> str:

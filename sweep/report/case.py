@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from sweep.model.calls import GROUPS
 from sweep.model.case import Case
 from sweep.model.notes import FORWARD_ONLY, Fact
 from sweep.model.text import format_table
@@ -97,6 +98,8 @@ def _conclusion(rows: Rows, own_tolerance: bool) -> str:
             parts.append("correct: it equals the reference")
         if weak := _tensors(row for row in rows if row["weak"]):
             parts.append(f"on this data a small bug could hide in {weak}")
+        if made := [words for group, words in GROUPS.items() if any(group in row["calls"] for row in rows)]:
+            parts.append(f"it also passes when called {' and '.join(made)}")
     if any(row["unstable"] for row in rows):
         parts.append("reruns differed")
     unsupported = [row for row in rows if row["status"] == Status.UNSUPPORTED]

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from sweep.model.calls import GROUPS
 from sweep.model.keys import CHOICES
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
@@ -137,6 +138,10 @@ class Summary:
                 lines.append(
                     f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed."
                 )
+        if further := [
+            f"{words} ({self._cases(group)})" for group, words in GROUPS.items() if self._cases(group)
+        ]:
+            lines.append(f"Also called {' and '.join(further)}.")
         if weak := self._cases("weak"):
             lines.append(
                 f"A small bug could hide in the data of {weak}; `sweep show RUN --where weak` says why."

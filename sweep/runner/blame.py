@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 
-from sweep.devices.base import PROFILER
+from sweep.devices.base import MISALIGNED, PROFILER
 from sweep.judge.operands import OperandSource
 from sweep.model.case import Case
 from sweep.model.job import Job
@@ -36,7 +36,7 @@ def investigate(process: DeviceProcess, job: Job, first: Outcome, source: Operan
     """Find out why a job failed that had a pack to itself. `first` is the outcome with that fault."""
     fault = first.fault
     assert fault is not None
-    if not fault.earlier and fault.status is Status.ERROR:
+    if (not fault.earlier and fault.status is Status.ERROR) or fault.ending == MISALIGNED:
         return first
     # A GPU's worker is slow to start, so an error that did it no harm is tried again in the same one.
     if fault.survived and (repeated := process.run(job).fault) and repeated.cause == fault.cause:

@@ -5,12 +5,14 @@ The first call gives a verdict. Each later step takes verdicts and returns new o
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sweep.devices.base import MISALIGNED
 from sweep.judge.hidden import can_hide, other_views
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
@@ -18,8 +20,10 @@ from sweep.judge.rerun import Rerun, hides_upstream
 from sweep.judge.second_opinion import Opinion, second_opinion
 from sweep.judge.symptom import diagnose
 from sweep.judge.verdict import fails, judge
+from sweep.model.calls import GUARDED_ALIGNED
+from sweep.model.case import Case
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
-from sweep.model.notes import LOST_DIGITS, SATURATION, WINOGRAD, Fact, Note
+from sweep.model.notes import LOST_DIGITS, ONE_SIDED, SATURATION, WINOGRAD, Fact, Note
 from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 from sweep.runner.chunks import batches
 from sweep.runner.orders import LaneSetup
@@ -30,7 +34,15 @@ Question = list[Expected]
 # Gives an outcome for each job, or for the first ones if the device is lost on the way.
 Run = Callable[[Sequence[Job]], list[Outcome]]
 # What an acquittal takes back.
-_SUSPICIONS = (Fact.WIDE_BOUND, Fact.SYMPTOM, Fact.OVERFLOW, Fact.TOO_LARGE, Fact.OUTLIERS, Fact.BIASED)
+_SUSPICIONS = (
+    Fact.WIDE_BOUND,
+    Fact.SYMPTOM,
+    Fact.OVERFLOW,
+    Fact.TOO_LARGE,
+    Fact.OUTLIERS,
+    Fact.BIASED,
+    Fact.ONE_SIDED,
+)
 
 
 def question_on(job: Job, tensors: Sequence[str] = ()) -> Question:
@@ -68,7 +80,11 @@ class Checker:
         checked = self._worst_of_repeats(questions, last_use)
         for step in (self._with_second_opinions, self._with_reruns_on_integers, self._with_what_is_hidden):
             checked = step(checked, len(questions))
-        return list(map(_discounted_if_not_in_int8, checked))
+        return [self._excused_if_it_needs_alignment(_discounted_if_not_in_int8(one)) for one in checked]
+
+    def check_briefly(self, questions: Sequence[Question]) -> list[Checked]:
+        """The same without other operands, for a further call of a case that has passed."""
+        return self._with_second_opinions(self._worst_of_repeats(questions, last_use=True), len(questions))
 
     def judge(self, question: Question, outcome: Outcome) -> list[Checked]:
         """The verdicts on one call, without repeats or reruns. Only `check` may say that a case passes."""
@@ -112,7 +128,33 @@ class Checker:
                         expected.release()
             # Do not repeat a case that broke its process, as it has been rerun already.
             sound = [number for number, outcome in outcomes.items() if not outcome.fault]
+        for number, some in seen.items():
+            if any(one.verdict.cause == MISALIGNED for one in some):
+                seen[number] = self._guarded_with_alignment(some)
         return list(chain.from_iterable(seen.values()))
+
+    def _guarded_with_alignment(self, of_a_job: list[Checked]) -> list[Checked]:
+        """Guard pages then miss an access that stays within the operand's last line of the cache."""
+        job = of_a_job[0].job
+        if job.call == GUARDED_ALIGNED:
+            refusal = {"status": Status.UNSUPPORTED, "failed": False, "notes": (Fact.SAID(text=MISALIGNED),)}
+            return [one.revised(**refusal, cause="") for one in of_a_job]
+        question = question_on(replace(job, call=GUARDED_ALIGNED), [one.verdict.tensor for one in of_a_job])
+        return self._worst_of_repeats([question], last_use=True) or of_a_job
+
+    def _excused_if_it_needs_alignment(self, checked: Checked) -> Checked:
+        """Silently wrong values are never excused."""
+        is_loud = checked.verdict.status in (Status.ERROR, Status.CRASH)
+        if (
+            is_loud
+            and self.info.may_need_alignment
+            and (case := _aligned(checked.job.case)) != checked.job.case
+        ):
+            question = question_on(replace(checked.job, case=case), [checked.verdict.tensor])
+            if any(one.verdict.passed for one in self.check_briefly([question])):
+                notes = (Fact.NEEDS_ALIGNMENT(),)
+                return checked.revised(status=Status.UNSUPPORTED, failed=False, cause="", notes=notes)
+        return checked
 
     def _with_second_opinions(
         self, checked: Sequence[Checked], batch_size: int, only_if_wrong: bool = False
@@ -204,6 +246,23 @@ class Checker:
         return result
 
 
+def _aligned(case: Case) -> Case:
+    """A strided view of one element counts as contiguous, and is as misaligned as any."""
+    keys = {
+        "input": "input_layout",
+        "weight": "weight_layout",
+        "bias": "bias_layout",
+        "grad_output": "grad_layout",
+    }
+    misaligned = [
+        keys[role]
+        for role, shape, _, layout in case.operands
+        if role in keys and (layout == "misaligned" or (layout == "strided" and prod(shape) <= 1))
+    ]
+    changes: dict[str, Any] = dict.fromkeys(misaligned, "contiguous")
+    return replace(case, **changes)
+
+
 def _values_of(checked: Checked) -> Any:
     assert isinstance(checked.answer, Computed)
     return checked.answer.values
@@ -218,9 +277,9 @@ def _needs_other_operands(verdict: Verdict) -> bool:
 
 def _is_past_a_bound(verdict: Verdict) -> bool:
     """Whether it fails for the size of its errors, and for nothing else."""
-    if not verdict.failed or verdict.cause not in ("", LOST_DIGITS):
+    if not verdict.failed or verdict.cause not in ("", LOST_DIGITS, ONE_SIDED):
         return False
-    return any(one.fact in (Fact.WRONG, Fact.IMPRECISE) for one in verdict.notes)
+    return any(one.fact in (Fact.WRONG, Fact.IMPRECISE, Fact.ONE_SIDED) for one in verdict.notes)
 
 
 def _notes_after_acquittal(checked: Checked, expected: Expected, weak: bool) -> Iterator[Note]:
@@ -235,7 +294,7 @@ def _notes_after_acquittal(checked: Checked, expected: Expected, weak: bool) -> 
 
 
 def _reconsidered(first: Checked, second: Checked) -> Checked:
-    other = "other " if first.verdict.case.fill == "integers" else ""
+    other = "other " if first.job.case == second.job.case else ""
     # Rounding on integers must not explain away a failure that its own second opinion did not.
     if second.verdict.status in ALWAYS_FAILING or (
         second.verdict.cause == WINOGRAD and not first.verdict.failed

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from sweep.judge.diff import compare
+from sweep.judge.own_tensors import expected_of
 from sweep.model.chunk_result import ChunkResult
-from sweep.model.dtypes import DTYPES
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.notes import Fact
-from sweep.model.verdict import Verdict
+from sweep.model.verdict import Status, Verdict
 from sweep.runner.check import Checked, Checker, Question, question_on
+from sweep.runner.check_further import called_further
 from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, Excuser
 from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.outcome import Outcome
@@ -53,11 +54,32 @@ class ChunkRun:
         known = self._chunk.known(device, info, self._setup) if self._chunk.known else None
         checker = Checker(label, info, self._setup, partial(self._run_jobs, device, known))
         checked = checker.check(questions, last_use)
+        if info.calls:
+            checked = self._with_further_calls(checked, checker, device)
         if known:
             checked, counts = known.excused(checked)
             self._result.rule_counts += counts
         cases = groupby(checked, lambda one: id(one.asked))
         return [one for _, some in cases for one in _rechecked_alone(list(some), device, checker)]
+
+    def _with_further_calls(
+        self, checked: list[Checked], checker: Checker, device: Supervisor
+    ) -> list[Checked]:
+        result, further, label = [], self._chunk.further, checker.label
+        # A crash would end the command there.
+        if device.process.is_our_own:
+            further.needs_alignment.add(label)
+        for _, group in groupby(checked, lambda one: id(one.asked)):
+            some = list(group)
+            if all(one.verdict.status is Status.UNSUPPORTED for one in some):
+                further.note_a_refusal(label)
+            elif not any(one.verdict.failed for one in some):
+                names = further.calls_for(some[0].verdict.case, label, checker.info)
+                some, needed_alignment = called_further(some, names, checker)
+                if needed_alignment:
+                    further.needs_alignment.add(label)
+            result += some
+        return result
 
     def _make_room_for(self, label: str) -> None:
         """Devices take turns on hardware that cannot hold them all."""
@@ -81,20 +103,23 @@ class ChunkRun:
         if verdict.device == self._states.baseline:
             self._baseline[line, verdict.tensor] = answer
         else:
-            distance = self._distance(verdict, answer, self._baseline.get((line, verdict.tensor)))
+            distance = self._distance(checked, answer, self._baseline.get((line, verdict.tensor)))
         layers = self._chunk.layers.get(line, "")
         return verdict._replace(case_number=self._numbers.get(line), layers=layers, **distance)
 
-    def _distance(self, verdict: Verdict, ours: Answer, theirs: Answer | None) -> dict[str, Any]:
+    def _distance(self, checked: Checked, ours: Answer, theirs: Answer | None) -> dict[str, Any]:
         if not (isinstance(ours, Computed) and isinstance(theirs, Computed)):
             return {}
-        case, first, second = verdict.case, ours.values, theirs.values
+        verdict, first, second = checked.verdict, ours.values, theirs.values
+        case = verdict.case
         if first.shape != second.shape:
             return {}
         if case.source.nonfinite or case.source.supplied:
             # Correct kernels may differ in which non-finite value they give.
             first, second = (np.where(np.isfinite(one), one, np.nan) for one in (first, second))
-        diff = compare(first, second, self._setup.tolerance, DTYPES[case.result(verdict.tensor).dtype])
+        expected = expected_of(checked.asked, verdict.tensor)
+        step = expected.step if first.shape == case.result(verdict.tensor).shape else 1
+        diff = compare(first, second, self._setup.tolerance, expected.dtype, step)
         return {
             "baseline": self._states.baseline,
             "baseline_n_diff": diff.n_diff,

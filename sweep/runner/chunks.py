@@ -13,6 +13,7 @@ from sweep.model.chunk_result import ChunkResult
 from sweep.model.job import DeviceInfo, Job
 from sweep.model.twins import paired
 from sweep.model.verdict import RuleCounts, Verdict
+from sweep.runner.further import Slice
 from sweep.runner.orders import LaneSetup
 from sweep.runner.outcome import Outcome
 from sweep.runner.supervisor import Supervisor
@@ -44,8 +45,7 @@ class Excuser(Protocol):
 class Chunk:
     index: int
     cases: list[Case]
-    # It gives None where no rule for known failures is about any of its cases.
-    known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser | None] | None = None
+    known: Callable[[Supervisor, DeviceInfo, LaneSetup], Excuser] | None = None
     # A device to run, in a fresh worker, in the place of the one with the same label.
     stand_in: DeviceSpec | None = None
     # The places of the cases in the plan, where the rows are kept.
@@ -56,6 +56,8 @@ class Chunk:
     only: str | None = None
     # Turns the rows into what is stored, which spares the parent that work.
     to_batch: Callable[[list[Verdict]], Any] | None = None
+    # Which of its cases get further calls.
+    further: Slice = field(default_factory=Slice)
 
     @property
     def cut(self) -> int:

@@ -24,6 +24,8 @@ from sweep.runner.worker import refusal_of
 class OwnProcess(DeviceProcess):
     """It has no time limit, and no fresh worker: the device is started once."""
 
+    is_our_own = True
+
     def __init__(self, spec: DeviceSpec, limits: object, environment: object, echo: bool) -> None:
         """Only with `echo` does a person watch, and may the process keep the hooks for debugging."""
         self._is_watched = echo

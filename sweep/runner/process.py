@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
-from sweep.devices.base import PROFILER, Unavailable
+from sweep.devices.base import MISALIGNED, PROFILER, Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
@@ -51,6 +51,9 @@ class _Ended(Exception):
 
 
 class DeviceProcess:
+    # Whether its kernels run in the process that made it.
+    is_our_own = False
+
     def __init__(
         self, spec: DeviceSpec, limits: TimeLimits, environment: Mapping[str, str], echo: bool
     ) -> None:
@@ -255,7 +258,7 @@ class DeviceProcess:
         # The connection closes just before the exit code is known, and a kill now would replace that code.
         self._template.connection.poll(_EXIT_SECONDS)
         code = self.stop() or 0
-        is_explained = -code in (signal.SIGSEGV, signal.SIGBUS) or self._suspicion == PROFILER
+        is_explained = -code in (signal.SIGSEGV, signal.SIGBUS) or self._suspicion in (PROFILER, MISALIGNED)
         meaning = self._suspicion if is_explained else ""
         self._suspicion = ""
         message = self._with_output((f"{meaning}: " if meaning else "") + f"the worker {describe_exit(code)}")

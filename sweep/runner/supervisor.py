@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 from operator import attrgetter
 
-from sweep.devices.base import Unavailable
+from sweep.devices.base import MISALIGNED, Unavailable
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
 from sweep.model.job import Computed, Job, NoResult
@@ -152,7 +152,7 @@ def _fault_of(outcome: Outcome) -> Fault | None:
     output = outcome.answers["output"]
     if not outcome.fault and isinstance(output, NoResult) and output.status is Status.ERROR:
         return Fault(Status.ERROR, output.message)
-    return outcome.fault
+    return None if outcome.fault and outcome.fault.ending == MISALIGNED else outcome.fault
 
 
 def _far_apart_first(cases: Sequence[Case]) -> list[Case]:

@@ -9,6 +9,7 @@ from typing import Any
 from sweep.cases.config import CANONICAL
 from sweep.cases.loading import make_plan
 from sweep.devices.spec import find_label, parse_devices
+from sweep.model.calls import ALL_CALLS
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
@@ -83,7 +84,7 @@ def extra_lines(config: str, state: NightState, options: Mapping[str, Any]) -> l
         f"# new tonight, by seed {options['sample_seed']}",
         *new,
         "# carried forward",
-        *carried,
+        *(f"{line}  {ALL_CALLS}" for line in carried),
     ]
 
 

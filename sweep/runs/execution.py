@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sweep.cases.plan import Plan
 from sweep.judge.own_tensors import OwnTensors
 from sweep.known.matching import Matcher
 from sweep.known.rules import shipped_rules
@@ -14,6 +15,7 @@ from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
 from sweep.runner.chunks import Chunk, Chunker
 from sweep.runner.cluster import open_cluster
+from sweep.runner.further import Slicer
 from sweep.runner.local import LocalSite
 from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
@@ -215,10 +217,12 @@ def _run_chunks(work: Work) -> bool:
         devices = [spec for spec in request.devices if spec.label in states.infos]
         planned = Chunker(total, devices).chunks(request.plan, shard.numbers(census.cases))
         to_batch = batch_in_a_lane if total >= _WORTH_ARROW_IN_LANES else None
+        slicer = slicer_for(request.plan)
+        planned = (replace(chunk, further=slicer.slice_of(chunk.cases)) for chunk in planned)
         chunks = (
             replace(
                 chunk,
-                known=known.excuser_for(chunk.cases),
+                known=known.excuser,
                 layers=request.plan.layers_of(chunk.cases),
                 to_batch=to_batch,
             )
@@ -245,6 +249,11 @@ def _run_chunks(work: Work) -> bool:
     for label, count in kills.items():
         display.say(f"{label} lost {counted(count, 'worker')} to SIGKILL; unless you sent it, memory ran out")
     return True
+
+
+def slicer_for(plan: Plan) -> Slicer:
+    total = plan.shard.size(plan.census.cases)
+    return Slicer(total, plan.smallest_elements, plan.insisted, bool(plan.census.twins))
 
 
 def _still_to_run(

@@ -8,6 +8,7 @@ from typing import Any
 from sweep.cases.config import Source
 from sweep.cases.settings import read_options
 from sweep.devices.spec import find_label
+from sweep.model.calls import ALL_CALLS
 from sweep.model.errors import BadInput, IncompleteRun
 from sweep.model.files import expanded
 from sweep.model.layers import with_layers
@@ -26,14 +27,19 @@ _EARLIER_CASES, _REPEATS = 64, 32
 
 def _lines_to_run(run: RunResults) -> tuple[list[str], int]:
     """The lines in the order of the plan, and how many of their cases failed only sometimes."""
-    rows = run.source("case", "case_number", "layers", "failed", "unstable", "breaks_case")
+    rows = run.source("case", "case_number", "layers", "failed", "unstable", "breaks_case", "calls")
     unstable = f"{rows} WHERE failed AND unstable"
     found = run.records(f"""
-        SELECT "case", layers FROM {rows} WHERE failed
+        SELECT "case", layers, bool_or(failed AND calls <> '') AS insisted FROM {rows} WHERE failed
             OR "case" IN (SELECT breaks_case FROM {unstable})
             OR case_number IN (SELECT case_number - unnest(range({_EARLIER_CASES} + 1)) FROM {unstable})
         GROUP BY ALL ORDER BY min(place)""")
-    lines = [with_layers(naming_its_fill(row["case"]), row["layers"]) for row in found]
+    lines = [
+        with_layers(
+            naming_its_fill(row["case"]) + (f"  {ALL_CALLS}" if row["insisted"] else ""), row["layers"]
+        )
+        for row in found
+    ]
     return lines, run.value(f"SELECT count(DISTINCT case_number) FROM {unstable}")
 
 

@@ -29,6 +29,8 @@ from sweep.store.folder import RunFolder
 from sweep.store.manifest import Failures, Manifest
 from sweep.store.writer import check_destination
 
+# Of the cases that are picked from a config, the first ones get all the further calls.
+_MOST_INSISTED = 50
 _CHOOSING = ("sample", "supported", "set", "where", "also", "shard", "around", "max_elements")
 
 
@@ -132,6 +134,7 @@ def make_request(
         settings = replace(settings, **{name: getattr(Settings(), name) for name in _CHOOSING})
     with support_of(devices) if settings.supported else nullcontext() as is_supported:
         plan = Plan(parsed, settings, is_supported, not stored or stored.plan.has_twins)
+    plan.insisted |= set(only[:_MOST_INSISTED])
     return Request(
         parsed, given, settings, plan, devices, named, baseline, folder, stored, rules, is_a_part=bool(only)
     )

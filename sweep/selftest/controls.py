@@ -11,6 +11,7 @@ from sweep.model.case import Case
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Array
 from sweep.model.notes import NAN_ACROSS_GROUPS
+from sweep.selftest.habits import HABITS
 
 # Rounds a torch tensor, and keeps its dtype.
 Rounding = Callable[[Any], Any]
@@ -28,6 +29,8 @@ class Control:
     narrow: bool = False
     # The named cause with which it is rightly called wrong.
     finding: str = ""
+    # What it does with memory and between calls: it gets the convolution and its three operands.
+    habit: Callable[..., Any] | None = None
 
     def limit(self, case: Case) -> str | None:
         is_square = case.kernel in [(side, side) for side in self.kernels]
@@ -37,15 +40,20 @@ class Control:
         return f"it takes only undilated {sizes} kernels at stride 1, in {self.dtype}, and no empty batch"
 
     def forward(self, case: Case, tensors: Any) -> Any:
+        operands = tensors["input"], tensors["weight"], tensors.get("bias")
+        convolve = partial(self._convolve, case)
+        return self.habit(convolve, *operands) if self.habit else convolve(*operands)
+
+    def _convolve(self, case: Case, given: Any, weight: Any, bias: Any) -> Any:
         """All that the algorithm does not round is float32. Autograd then runs the transposed algorithm."""
         from torch.nn.functional import pad
 
-        x, w = tensors["input"].float(), tensors["weight"].float().unflatten(0, (case.groups, -1))
+        x, w = given.float(), weight.float().unflatten(0, (case.groups, -1))
         sides = [side for both in reversed(case.pads) for side in both]
         if case.transposed:
             w, sides = w.transpose(1, 2).flip(3, 4), [case.kernel[0] - 1 - side for side in sides]
         y = self.algorithm(pad(x, sides).unflatten(1, (case.groups, -1)), w).flatten(1, 2)
-        return (y + tensors["bias"].float()[:, None, None] if case.bias else y).to(tensors["input"].dtype)
+        return (y + bias.float()[:, None, None] if case.bias else y).to(given.dtype)
 
 
 def _to(dtype: str, tensor: Any) -> Any:
@@ -192,6 +200,7 @@ CONTROLS = {
     "block_diagonal": Control(
         "all groups as one dense op", _block_diagonal, (3, 5), finding=NAN_ACROSS_GROUPS
     ),
+    **{habit.__name__: Control(habit.__doc__ or "", direct, (3,), habit=habit) for habit in HABITS},
 }
 
 

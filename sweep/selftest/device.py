@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sweep.devices.base import Device
-from sweep.devices.pytorch.device import GUARD, TorchDevice
+from sweep.devices.pytorch import script
+from sweep.devices.pytorch.device import OWN_GUARD, TorchDevice
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES
 from sweep.model.errors import BadInput, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.keys import FEATURES
-from sweep.model.roles import OPERAND_OF, SYMBOLS
+from sweep.model.roles import ATEN_GRADIENTS, SYMBOLS
 from sweep.selftest.controls import control_named
 from sweep.selftest.fault import KernelCall
 from sweep.selftest.faults import CATALOGUE
@@ -30,7 +31,9 @@ class PlantedKernel:
         self._cache: dict[Any, Any] = {}
 
     def forward(self, case: Case, tensors: Mapping[str, Any]) -> Any:
-        return self._compute(case, tensors, "output")
+        output = self._compute(case, tensors, "output")
+        self._cache["last_forward"] = tensors
+        return output
 
     def backward(self, case: Case, tensors: Mapping[str, Any]) -> list[Any]:
         return [self._compute(case, tensors, name) for name in case.tensors[1:]]
@@ -43,28 +46,23 @@ class PlantedKernel:
         with np.errstate(invalid="ignore"):
             struck = fault and fault.tensor == name and fault.strikes(case, case.flat())
             values = fault.kernel(call) if fault and struck else call.result()
+            if not isinstance(values, np.ndarray):
+                return values
             rounded = np.ascontiguousarray(DTYPES[case.result(name).dtype].round(values))
         return as_tensor(rounded).to(tensors["input"].dtype)
 
 
 class ControlKernel:
+    # Autograd gives its gradients.
+    backward = None
+
     def __init__(self, name: str) -> None:
         self.control = control_named(name)
-
-    def forward(self, case: Case, tensors: Mapping[str, Any]) -> Any:
-        for name in case.tensors[1:]:
-            tensors[OPERAND_OF[name]].requires_grad_()
-        self._output = self.control.forward(case, tensors)
-        return self._output
-
-    def backward(self, case: Case, tensors: Mapping[str, Any]) -> list[Any]:
-        from sweep.devices.pytorch.eager import by_autograd
-
-        return list(by_autograd(case, tensors, self._output)) if case.tensors[1:] else []
+        self.forward = self.control.forward
 
 
 class Planted(TorchDevice):
-    options = (GUARD,)
+    options = (OWN_GUARD,)
     case_features = FEATURES - {"sampled"}
     kernel_class: ClassVar[type[PlantedKernel | ControlKernel]] = PlantedKernel
 
@@ -91,12 +89,21 @@ class Planted(TorchDevice):
         return Device.script_expression(self)  # a planted kernel takes whole cases, not calls
 
     def script_lines(self, case: Case, tensor: str) -> list[str]:
-        tensors = ", ".join(f'"{role}": {SYMBOLS[role]}_' for role in case.roles)
         return [
-            f'arguments = parse_line("{case}"), {{{tensors}}}',
+            f'arguments = parse_line("{case}"), {_by_role(case)}',
             "results = [kernel.forward(*arguments), *kernel.backward(*arguments)]",
             f"result = results[{case.tensors.index(tensor)}]",
         ]
+
+    def script_convolve(self, case: Case) -> list[str]:
+        arguments = f'parse_line("{case}"), {_by_role(case)}'
+        named = f"dict(zip({case.tensors[1:]}, kernel.backward({arguments})))"
+        backward = f"lambda gy_, x_, w_, b_: map({named}.get, {ATEN_GRADIENTS})"
+        return [f"convolve = with_backward(lambda x_, w_, b_: kernel.forward({arguments}), {backward})"]
+
+
+def _by_role(case: Case) -> str:
+    return "{" + ", ".join(f'"{role}": {SYMBOLS[role]}_' for role in case.roles) + "}"
 
 
 class ControlDevice(Planted):
@@ -104,7 +111,16 @@ class ControlDevice(Planted):
     kernel_class = ControlKernel
 
     def start(self) -> DeviceInfo:
-        return replace(super().start(), narrow_float32=self._kernel.control.narrow)
+        return replace(super().start(), narrow_float32=self._kernel.control.narrow, may_need_alignment=True)
+
+    def script_lines(self, case: Case, tensor: str) -> list[str]:
+        operands = "dict(input=x, weight=w, bias=b)"
+        return script.by_autograd(
+            case, tensor, f'(lambda x, w, b, **_: kernel.forward(parse_line("{case}"), {operands}))'
+        )
+
+    def script_convolve(self, case: Case) -> list[str]:
+        return TorchDevice.script_convolve(self, case)
 
     def declines(self, case: Case) -> str | None:
         reason: str | None = self._kernel.control.limit(case)

@@ -13,6 +13,7 @@ from sweep.model.notes import ACCEPTABLE_CAUSES, WINOGRAD
 from sweep.model.text import counted, format_table
 from sweep.model.verdict import Status, Verdict
 from sweep.runner.chunks import Chunk
+from sweep.runner.further import Slice
 from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
 from sweep.selftest.controls import CONTROLS, Control
@@ -21,6 +22,7 @@ from sweep.selftest.controls import CONTROLS, Control
 _LAYERS = (
     "conv2d batch=2 in_channels=16 out_channels=8 size=13x11 padding=1 bias=true",
     "conv_transpose2d batch=2 in_channels=4 out_channels=6 size=7x10 fill=normal",
+    "conv2d batch=3 in_channels=8 out_channels=7 size=9 bias=true fill=model",
     "conv2d batch=3 in_channels=8 out_channels=12 size=10 padding=2 groups=4 fill=nonfinite",
 )
 
@@ -53,7 +55,7 @@ def try_controls(pool: Pool, spec: DeviceSpec, info: DeviceInfo) -> list[Control
     for narrow in (False, True):
         own = replace(info, narrow_float32=narrow)
         chunks = [
-            Chunk(number, cases_for(control), stand_in=_standing_in(name, spec))
+            Chunk(number, cases_for(control), stand_in=_standing_in(name, spec), further=_slice_for(control))
             for number, (name, control) in enumerate(CONTROLS.items())
             if control.narrow == narrow
         ]
@@ -66,12 +68,16 @@ def try_controls(pool: Pool, spec: DeviceSpec, info: DeviceInfo) -> list[Control
     return controls
 
 
+def _slice_for(control: Control) -> Slice:
+    return Slice(insisted={case.line for case in cases_for(control)} if control.habit else ())
+
+
 def _standing_in(name: str, spec: DeviceSpec) -> DeviceSpec:
     return replace(parse_devices([f"control:{name}"])[0], label=spec.label)
 
 
 def control_lines(controls: Sequence[ControlResult]) -> Iterator[str]:
-    yield "Correct kernels that round as accelerators do:"
+    yield "Correct kernels, which round or use memory as real ones do:"
     rows = [("", one.name, _outcome(one), CONTROLS[one.name].description) for one in controls]
     yield from format_table(rows, left=range(4))
     if failed := [(one.name, one.false_alarms[0]) for one in controls if one.false_alarms]:

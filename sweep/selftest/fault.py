@@ -1,6 +1,6 @@
 """What a planted fault is, and what it has to work with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,7 @@ from sweep.cases.expression import Expression
 from sweep.judge.mistakes import compute_with
 from sweep.model.case import Case
 from sweep.model.job import Array
+from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.kinds import Shape
 
 
@@ -43,6 +44,9 @@ class KernelCall:
         tensor = self.given[role]
         return self.read(tensor.as_strided([tensor.numel()], [1])).reshape(tensor.shape)
 
+    def as_tensor(self, values: Array) -> Any:
+        return self.given["input"].new_tensor(values.tolist()).reshape(values.shape)
+
     def unwritten(self) -> Array:
         return self.read(self.given["input"].new_empty(self.shape))
 
@@ -52,7 +56,8 @@ def zeroed(values: Array, *index: Any) -> Array:
     return values
 
 
-Kernel = Callable[[KernelCall], Array]
+# It gives the values, or a torch tensor where its memory matters.
+Kernel = Callable[[KernelCall], Any]
 
 
 @dataclass(frozen=True)
@@ -64,8 +69,8 @@ class PlantedFault:
     where: str
     # It is tried only on a config that has cases with this feature; if empty, cases with none.
     feature: str
-    # The device option without which it does not show.
-    option: str
+    # It shows only in one of the further calls that a few cases of a run get.
+    needs_further_calls: bool
 
     @property
     def name(self) -> str:
@@ -85,11 +90,16 @@ class PlantedFault:
 
     def strikes(self, case: Case, keys: Mapping[str, Any]) -> bool:
         """`keys` are the case's flat ones."""
-        is_its_kind = self.feature in (case.features or [""])
+        is_its_kind = self.feature in kinds_of(case)
         return is_its_kind and self.tensor in case.tensors and self._condition.holds(keys)
 
 
+def kinds_of(case: Case) -> Collection[str]:
+    """The features of the faults that may strike it."""
+    return case.features - OPERAND_FEATURES or [""]
+
+
 def fault(
-    tensor: str, where: str = "true", feature: str = "", option: str = ""
+    tensor: str, where: str = "true", feature: str = "", needs_further_calls: bool = False
 ) -> Callable[[Kernel], PlantedFault]:
-    return lambda kernel: PlantedFault(kernel, tensor, where, feature, option)
+    return lambda kernel: PlantedFault(kernel, tensor, where, feature, needs_further_calls)

@@ -1,6 +1,7 @@
 """Running a plan on each planted fault, and then the controls, with the lanes and judge of a real run."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from sweep.cases.plan import Plan
@@ -14,8 +15,10 @@ from sweep.runner.local import LocalSite
 from sweep.runner.orders import DeviceStates, LaneSetup
 from sweep.runner.pool import Pool
 from sweep.runner.site import Demand
+from sweep.runs.execution import slicer_for
 from sweep.selftest.device import NO_FAULT
 from sweep.selftest.false_alarms import ControlResult, control_lines, try_controls
+from sweep.selftest.fault import kinds_of
 from sweep.selftest.faults import CATALOGUE
 
 
@@ -64,7 +67,7 @@ def run_selftest(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callab
 def _try_faults(
     pool: Pool, spec: DeviceSpec, info: DeviceInfo, plan: Plan, advance: Callable[[int], None]
 ) -> list[Catch]:
-    kinds = {kind for case in plan for kind in case.features or [""]}
+    kinds = {kind for case in plan for kind in kinds_of(case)}
     faults = {name: one for name, one in CATALOGUE.items() if one.feature in kinds}
     catches = {
         name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}") for name, f in faults.items()
@@ -73,16 +76,21 @@ def _try_faults(
 
     def chunks() -> Iterator[Chunk]:
         # Each chunk gets a fresh worker, so a stale cache is caught only if any real run would catch it.
+        slicer = slicer_for(plan)
         for chunk in Chunker(plan.census.cases, [spec]).chunks(plan, range(plan.census.cases)):
             keyed = [(case, case.flat()) for case in chunk.cases]
             work = {NO_FAULT: chunk.cases}
             for name, fault in faults.items():
                 if not catches[name].caught_by:
                     work[name] = [case for case, keys in keyed if fault.strikes(case, keys)]
+            further = slicer.slice_of(chunk.cases)
             for name, cases in work.items():
                 if cases:
                     sent.append(name)
-                    yield Chunk(len(sent) - 1, cases, stand_in=_stand_in(spec, name))
+                    one = Chunk(len(sent) - 1, cases, stand_in=replace(spec, target=f"planted:{name}"))
+                    # Which cases get the further calls depends on all those of the chunk.
+                    is_whole = name == NO_FAULT or faults[name].needs_further_calls
+                    yield replace(one, cases=chunk.cases, further=deepcopy(further)) if is_whole else one
 
     # Lanes finish out of order, and the first case in the plan is to be named.
     firsts: dict[tuple[str, str], int] = {}
@@ -93,7 +101,9 @@ def _try_faults(
             _check_no_alarm(result.rows)
             advance(result.cases)
             continue
-        catches[name].tried += result.cases
+        catches[name].tried += sum(
+            faults[name].strikes(case, case.flat()) for case in {row.case for row in result.rows}
+        )
         failed = [row for row in result.rows if row.failed]
         imprecise = [row for row in result.rows if row.status is Status.IMPRECISE]
         for field, rows in (("caught_by", failed), ("strict_by", imprecise)):
@@ -101,15 +111,6 @@ def _try_faults(
                 firsts[name, field] = result.index
                 setattr(catches[name], field, (rows[0].case.line, rows[0].status.value))
     return list(catches.values())
-
-
-def _stand_in(spec: DeviceSpec, name: str) -> DeviceSpec:
-    planted = replace(spec, target=f"planted:{name}")
-    return planted.with_option(option) if (option := _option_of(name)) else planted
-
-
-def _option_of(name: str) -> str:
-    return CATALOGUE[name].option if name in CATALOGUE else ""
 
 
 def _check_no_alarm(rows: list[Verdict]) -> None:
@@ -128,8 +129,7 @@ def selftest_lines(heading: str, score: Score) -> list[str]:
     missed = [one for one in catches if not one.strict_by and not one.caught_by]
     lines = [heading, _verdict(score)]
     if caught:
-        names = {one.name: f"{one.name},{_option_of(one.name)}".rstrip(",") for one in caught}
-        rows = [("", one.kind, names[one.name], *one.caught_by[::-1]) for one in caught if one.caught_by]
+        rows = [("", one.kind, one.name, *one.caught_by[::-1]) for one in caught if one.caught_by]
         lines += ["", "Caught, with the first case that fails:", *format_table(rows, left=range(5))]
     if strict:
         lines += ["", "Caught only with --strict:"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweep.model.calls import GUARDED, TRAINING
 from sweep.model.fills import FILLS
 from sweep.model.notes import ACCEPTABLE_CAUSES, FORWARD_ONLY, UNDECLARED
 from sweep.model.text import counted, percent
@@ -35,6 +36,7 @@ _KINDS_OF_CASE = {
     "unstable": "unstable",
     "weak": "weak AND NOT (failed OR known)",
     **{cause: f"failed AND cause = '{cause}'" for cause in ACCEPTABLE_CAUSES},
+    **{group: f"contains(calls, '{group}')" for group in (TRAINING, GUARDED)},
     "narrow": _NARROW,
     # On these fills a loss of precision would show.
     "rounded": f"{_NARROW} OR {_CHECKED} AND fill IN {literals(n for n in FILLS if not FILLS[n].whole)}",
@@ -52,7 +54,7 @@ _COLUMNS = (
     "failed",
     "known",
 )
-_COLUMNS_OF_NOTES = ("unstable", "weak", "message", "library_bug", "cause")
+_COLUMNS_OF_NOTES = ("unstable", "weak", "message", "library_bug", "cause", "calls")
 
 
 @dataclass

@@ -29,15 +29,16 @@ _PHRASES = {
     Fact.LEAKED: "non-finite values leaked",
     Fact.SPREAD: "non-finite values spread",
 }
-_LATER_TEXTS = {"layers", "library_bug"}
+_LATER_TEXTS = {"layers", "library_bug", "calls", "failed_call"}
 # Both releases lacked these options, or left them out of a device's `flags` while they had their defaults.
 _ISA, _GUARD, _PROFILE, _INT8 = {"isa": "native"}, {"guard": "off"}, {"profile": "off"}, {"int8": "qdq"}
+_OWN_GUARD = {"guard": "auto"}
 _UNRECORDED_DEFAULTS = {
     **dict.fromkeys(("xla", "iree", "jax", "torchax"), _ISA),
-    **dict.fromkeys(("planted fault", "correct control"), _GUARD),
+    **dict.fromkeys(("planted fault", "correct control"), _OWN_GUARD),
     "cpu": {"engine": "default", **_GUARD, **_ISA, **_PROFILE},
-    "inductor": _ISA | {"cudnn": "on"},
-    "python file": _GUARD | _ISA,
+    "inductor": _ISA | {"cudnn": "on", "training": "off"},
+    "python file": _OWN_GUARD | _ISA,
     "onnxruntime": _INT8 | _PROFILE,
     "opencv": _INT8,
     "openvino": _INT8 | _ISA | _PROFILE,

@@ -32,13 +32,15 @@ _WORSENED = "old.status = 'imprecise' AND new.badness > old.badness"
 _UNCHANGED = "old.status = new.status AND old.digest IS NOT DISTINCT FROM new.digest"
 # Another order of summation moves the worst error by less, except in the smallest tensors.
 _ERROR_GREW = "old.error_ratio > 0 AND new.error_ratio / 4 > old.error_ratio"
+# A failure in a further call is fixed only if that call was made again.
+_CALLED_ALIKE = "list_has_all(new.calls, old.calls)"
 # The first that holds names the change. A side that lacks the row has nulls.
 _CHANGES = {
     Change.STILL_FAILING: f"new.failed AND (old.failed AND NOT ({_WORSENED}) OR old.known AND {_UNCHANGED})",
     Change.NEW_FAILURE: "new.failed",
     Change.STILL_KNOWN: "new.known AND old.is_bad",
     Change.NEW_KNOWN: "new.known",
-    Change.FIXED: "old.is_bad AND new.checked",
+    Change.FIXED: f"old.is_bad AND new.checked AND {_CALLED_ALIKE}",
     Change.FAILURE_UNCHECKED: "old.is_bad",
     Change.NOW_UNSUPPORTED: "old.checked AND NOT new.checked",
     Change.UNCHECKED: "old.checked AND new.place IS NULL",
@@ -109,8 +111,13 @@ def _side(results: Results) -> str:
     if results.origin and not results.lacks_for_an_audit:
         columns.append("case_number")
         is_own = f"case_number < {results.origin.plan.cases - results.origin.plan.added}"
+    calls = "''"
+    if "calls" in results.columns:
+        columns.append(calls := "calls")
     return f"""
-        SELECT {CASE_KEY} AS key, tensor, place, status, failed, known, error_ratio, {is_own} AS is_own,
+        SELECT list_filter(string_split({calls}, ' '), word -> word <> '') AS calls,
+            {CASE_KEY} AS key, tensor, place, status, failed, known, error_ratio,
+            {is_own} AS is_own,
             ('0x' || digest)::UBIGINT AS digest, list_position({literals(Status)}, status) AS badness,
             status <> 'unsupported' AS checked, failed OR known AS is_bad
         FROM {results.source(*columns)}"""

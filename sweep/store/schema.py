@@ -30,13 +30,15 @@ _FIELDS = {
 FACT_COLUMNS = ("cause", "notes", "breaks_case")
 _VERDICT = _schema(_FIELDS | dict.fromkeys(FACT_COLUMNS, str))
 _KEYS = _schema(KEY_COLUMNS)
-LATER_KEYS = [key for key in KEYS.values() if key.feature]
+LATER_KEYS = [key for key in KEYS.values() if key.feature or key.is_later]
 # The size of the plan stands in every row, so that a file which has left its folder can tell what it lacks.
 _ALL = pa.schema(
     [("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS, ("case_count", pa.int64())]
 )
 # Columns that were added later go last, so that the others keep their places in the CSV.
-_LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns()), "layers", "library_bug"]
+_NEWEST = ["layers", "library_bug", "calls", "failed_call", "bias_layout", "addend_quantization"]
+_LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns() if name not in _NEWEST)]
+_LATER += _NEWEST
 SCHEMA = pa.schema(map(_ALL.field, [*(name for name in _ALL.names if name not in _LATER), *_LATER]))
 # The whole numbers that are never missing.
 PLAIN_INTEGERS = [name for name, kind in KEY_COLUMNS.items() if kind is int and name in KEYS]

@@ -10,7 +10,7 @@ from typing import Any
 # The modules whose top-level names a script may use. The parent reads them, and need not import them.
 _FOR_SCRIPTS = (
     *("sweep.model.steps", "sweep.judge.plain_loops", "sweep.devices.call"),
-    *(f"sweep.devices.pytorch.{name}" for name in ("calling", "deployed", "guard", "inductor")),
+    *(f"sweep.devices.pytorch.{name}" for name in ("calling", "deployed", "guard", "inductor", "loop")),
     *(f"sweep.devices.backward.{name}" for name in ("recipe", "routing")),
 )
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)

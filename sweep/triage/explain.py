@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from sweep.cases.settings import Settings
 from sweep.devices.spec import DeviceSpec
 from sweep.known.matching import Matcher
+from sweep.model.calls import CALLS
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, SweepError
 from sweep.model.job import DeviceInfo
@@ -222,7 +223,9 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
     if bug.rules and evidence.tested and evidence.tested.failures + evidence.tested.passes < _FEW_CASES:
         notes.append("Few new cases fitted in the time; a larger --budget may give a better rule.")
     tensors = set(history.rows["tensor"][bug.rows])
+    way = CALLS[trial.signature.call].words if trial.signature.call else ""
     words = [NAMED_CAUSES.get(trial.signature.cause), str(evidence.symptom or "")]
+    words = [way, *words] if any(words) and way not in words else words
     # A compiler follows its diagnostic with pages of IR.
     gist = evidence.message.partition("\n")[0] if trial.signature.status is Status.ERROR else evidence.message
     return Finding(

@@ -90,7 +90,8 @@ def find_bugs(
         op, tensor, signature = group
         scope = history.of([op], tensor)
         failing = scope & history.open & history.showing(signature)
-        whole = Inquiry(history, failing, scope & history.passing, tensor, signature, avoid)
+        passing = scope & history.passing(signature)
+        whole = Inquiry(history, failing, passing, tensor, signature, avoid)
         bugs: list[Bug] = []
         for left in reversed(range(_MOST_INQUIRIES_IN_A_GROUP)):
             taken = [expression_of(bug.condition) for bug in bugs if bug.rules]
@@ -98,7 +99,7 @@ def find_bugs(
             def is_taken(case: Case, taken: list[Expression] = taken) -> bool:
                 return avoid(case) or any(rule.holds(case.flat()) for rule in taken)
 
-            inquiry = Inquiry(history, failing, scope & history.passing, tensor, signature, is_taken)
+            inquiry = Inquiry(history, failing, passing, tensor, signature, is_taken)
             # When no rule fits twice, all the remaining failures join the first bug that has none.
             ruleless = next((other for other in bugs if not other.rules), None)
             bug = _bug_of(inquiry, investigate(inquiry), op, takes_all=not left)
@@ -217,7 +218,7 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
         if op != bug.op and ("transpose" in op) == trial.case.transposed:
             scope = history.of([op], trial.tensor)
             hits = scope & alike & covered
-            passes = scope & history.passing & covered & can_tell(history.rows, trial.case)
+            passes = scope & history.passing(trial.signature) & covered & can_tell(history.rows, trial.case)
             # A handful of rows cannot be held to a share.
             agrees = trial.is_flaky or hits.sum() + 1 >= FITS * (hits | passes).sum()
             is_kin = bool(bug.rules) and op in bug.evidence.kin
@@ -230,7 +231,8 @@ def _claim_other_ops(history: History, bug: Bug) -> None:
 
 
 def fit_on_run(history: History, bug: Bug) -> RuleFit | None:
-    judged = history.of(bug.ops, bug.evidence.trial.tensor) & (bug.rows | history.passing)
+    trial = bug.evidence.trial
+    judged = history.of(bug.ops, trial.tensor) & (bug.rows | history.passing(trial.signature))
     return fit_of(history.columns[bug.condition][judged], bug.rows[judged]) if bug.rules else None
 
 
@@ -240,7 +242,9 @@ def tells_failures_from_passes(history: History, bug: Bug) -> bool:
     if tests:
         return 2 * sum(one.passes_covered for one in tests) <= sum(one.passes for one in tests)
     # A rule that names only the op is tested by the other ops.
-    return not bug.length and bool((history.passing & ~history.of(bug.ops)).any())
+    return not bug.length and bool(
+        (history.passing(bug.evidence.trial.signature) & ~history.of(bug.ops)).any()
+    )
 
 
 def _claim_other_tensors(history: History, bug: Bug) -> None:
@@ -252,7 +256,7 @@ def _claim_other_tensors(history: History, bug: Bug) -> None:
         alike = (history.rows["status"] == trial.signature.status.value).to_numpy()
     for tensor in TENSORS:
         failing = history.open & alike & history.of(tensor=tensor)
-        passing = history.passing & history.of(tensor=tensor)
+        passing = history.passing(trial.signature) & history.of(tensor=tensor)
         follows = (failing & same).sum() >= _SAME_BUG * ((failing | passing) & same).sum()
         # Or it lies wholly within this bug, and fills a good part of it.
         nested = (failing & inside).sum() == (failing & history.of(bug.ops)).sum() >= (passing & same).sum()

@@ -1,11 +1,13 @@
 """What a run saw on one device, and which of its failures no finding has claimed yet."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sweep.model.calls import CALLS, asking_for
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.kinds import axis_names
@@ -20,7 +22,16 @@ from sweep.triage.trial import Signature
 
 _REMEMBERED_CASES = 256
 _VERDICT_COLUMNS = ("status", "failed", "known", "unstable", "message", "cause", "breaks_case", "library_bug")
-_COLUMNS = ("case_number", "device", "tensor", "layers", *_VERDICT_COLUMNS, *FRAME_COLUMNS)
+_COLUMNS = (
+    "case_number",
+    "device",
+    "tensor",
+    "layers",
+    "calls",
+    "failed_call",
+    *_VERDICT_COLUMNS,
+    *FRAME_COLUMNS,
+)
 _MOST_FAILING, _MOST_PASSING = 700, 1500
 
 
@@ -31,14 +42,15 @@ class History:
         self, rows: pd.DataFrame, with_known: bool = False, ran_after: Mapping[int, int | None] | None = None
     ) -> None:
         """`ran_after` has the cases that did not run right after the one before them in the plan."""
-        self.rows, self._ran_after = rows, ran_after or {}
+        self.rows = rows = _with_the_gradients_asked_for(rows)
+        self._ran_after = ran_after or {}
         self.columns = Columns(rows)
         failing = rows["failed"] | rows["known"]
-        self.passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
+        self._passing: Array = (~failing & (rows["status"] != Status.UNSUPPORTED.value)).to_numpy()
         self.open: Array = (failing if with_known else rows["failed"]).to_numpy(copy=True)
         self._signatures = np.full(len(rows), None)
-        for place, status, cause in rows.loc[self.open, ["status", "cause"]].itertuples():
-            self._signatures[place] = Signature(Status(status), cause)
+        for place, status, *more in rows.loc[self.open, ["status", "cause", "failed_call"]].itertuples():
+            self._signatures[place] = Signature(Status(status), *more)
         lengths = [name for key in ("size", "kernel", "output_size") for name in axis_names(key)]
         sizes = rows[lengths].astype(float).sum(axis=1).to_numpy()
         self._bulk = (
@@ -50,6 +62,15 @@ class History:
         rows = pa.concat_tables(run.tables(_COLUMNS, "device = $label", label=label)).to_pandas()
         jumps = (one for some in read_order(run.folder) for one in some)
         return cls(rows, with_known, {number: last for device, number, last in jumps if device == label})
+
+    def passing(self, signature: Signature) -> Array:
+        """The passing rows that were called as it takes to show this symptom."""
+        if not signature.call:
+            return self._passing
+        mask: Array = self._passing & self.rows["calls"].str.contains(CALLS[signature.call].group).to_numpy(
+            bool
+        )
+        return mask
 
     def next_group(self) -> tuple[str, str, Signature] | None:
         """The op, tensor and symptom to explain next: outputs first, as their faults reach the gradients."""
@@ -106,6 +127,19 @@ class History:
         """Some of the run's cases. More would outweigh the new cases that are tried near a boundary."""
         places = np.concatenate([_spread(failing, _MOST_FAILING), _spread(passing, _MOST_PASSING)])
         return self.rows.iloc[places][FRAME_COLUMNS].assign(failing=failing[places])
+
+
+def _with_the_gradients_asked_for(rows: pd.DataFrame) -> pd.DataFrame:
+    """A call that only asks for fewer gradients is a case of its own, which a plain call shows."""
+    if not (places := rows.index[rows["failed_call"].str.startswith(asking_for(""))].tolist()):
+        return rows
+    rows = rows.copy()
+    for place in places:
+        line, cause, name = rows.loc[place, ["case", "cause", "failed_call"]]
+        case = replace(parse_line(line), grads=CALLS[name].grads)
+        values = [case.line, case.grads, "" if cause == name else cause, ""]
+        rows.loc[place, ["case", "grads", "cause", "failed_call"]] = values
+    return rows
 
 
 def _spread(mask: Array, count: int) -> Array:

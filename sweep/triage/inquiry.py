@@ -199,4 +199,8 @@ def _room(case: Case) -> tuple[bool, int, int]:
     room -= sum(
         (pad >= kernel) + (stride > kernel) + (dilation > 1) for pad, stride, dilation, kernel in axes
     )
-    return case.fill not in ("ones", "nonfinite") and case.grad_layout != "expanded", room, -work_of(case)
+    return (
+        case.fill not in ("ones", "zeros", "nonfinite") and case.grad_layout != "expanded",
+        room,
+        -work_of(case),
+    )

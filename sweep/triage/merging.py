@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from sweep.model.calls import CALLS
+from sweep.model.notes import ONE_SIDED
 from sweep.model.verdict import Status
 from sweep.triage.grouping import Bug, are_kin, fit_on_run
 from sweep.triage.history import History
@@ -35,6 +37,9 @@ def merged(history: History, bugs: Iterable[Bug]) -> list[Bug]:
 
 def _accounts_for(history: History, one: Bug, other: Bug) -> bool:
     first, second = one.evidence.trial, other.evidence.trial
+    # A stale cache that an earlier case brings on is also stale after an update in place.
+    if first.earlier and second.signature.call and CALLS[second.signature.call].updates:
+        return True
     if not (one.rules and other.rules) or first.is_flaky != second.is_flaky or _look_unlike(one, other):
         return False
     if first.case.transposed != second.case.transposed:
@@ -56,6 +61,9 @@ def _accounts_for(history: History, one: Bug, other: Bug) -> bool:
 def _are_two_corners(one: Bug, other: Bug) -> bool:
     """Whether two inquiries have each shown a part of one bug."""
     first, second = one.evidence.trial, other.evidence.trial
+    # Only some cases can show these, so the rules of their parts tell little.
+    if first.signature == second.signature and (first.signature.call or first.signature.cause == ONE_SIDED):
+        return True
     if (first.signature, first.tensor) != (second.signature, second.tensor):
         return False
     if one.ops == other.ops and _NAMES_A_LINE.search(first.signature.cause):
@@ -86,7 +94,10 @@ def _fits(history: History, one: Bug, other: Bug) -> bool:
     """Whether the first one's rule tells the other's cases about as well as the other's own rule does."""
     trial = other.evidence.trial
     scope = history.of(other.ops, trial.tensor)
-    failing, passing = scope & other.rows, scope & history.passing & can_tell(history.rows, trial.case)
+    failing, passing = (
+        scope & other.rows,
+        scope & history.passing(trial.signature) & can_tell(history.rows, trial.case),
+    )
     ours, theirs = (history.columns[bug.condition] for bug in (one, other))
     surplus = (ours & passing).sum() - (theirs & passing).sum()
     # Within the ops that it has already, the rule has been tried on its passes.

@@ -8,6 +8,7 @@ from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner.check import Checked, Checker, question_on
+from sweep.runner.check_further import called_further
 from sweep.runner.orders import LaneSetup, seconds_of_work
 from sweep.runner.outcome import Outcome
 from sweep.runner.packs import Pack, PackRunner
@@ -32,11 +33,20 @@ class Prober(PackRunner):
         # A trial asks for its repeats one by one, since its script must make as many calls.
         self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
-    def look(self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job) -> Iterator[Checked]:
+    def look(
+        self, cases: Sequence[Case], tensor: str, make: OperandSource = make_job, call: str = ""
+    ) -> Iterator[Checked]:
         """Checks one tensor of each case as it is asked for, in the worker that is there."""
+        if call:
+            yield from (self._look_further(make(case), tensor, call) for case in cases)
+            return
         for start in range(0, len(cases), self.pack_size):
             questions = [question_on(make(case), [tensor]) for case in cases[start : start + self.pack_size]]
             yield from self._checker.check(questions)
+
+    def _look_further(self, job: Job, tensor: str, call: str) -> Checked:
+        checked, place = self._checker.check([question_on(job)]), job.case.tensors.index(tensor)
+        return called_further(checked, [call], self._checker)[0][place]
 
     def look_at_all(self, case: Case) -> list[Checked]:
         """Every tensor of one case."""

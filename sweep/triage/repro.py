@@ -10,16 +10,19 @@ import numpy as np
 
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
+from sweep.judge.lean import MOST_LEAN
 from sweep.judge.operands import make_job
 from sweep.judge.reference import Expected
+from sweep.model.calls import CALLS
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES
 from sweep.model.job import Array, Computed, DeviceInfo, Job, count_poison
-from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS
+from sweep.model.notes import CHANGED_OPERANDS, LOST_DIGITS, ONE_SIDED
 from sweep.model.roles import SYMBOLS
 from sweep.model.text import indented, one_line
 from sweep.model.verdict import Status
 from sweep.runner.check import Checked
+from sweep.runner.further import job_for
 from sweep.runner.memory import M_PERTURB, PERTURBATION
 from sweep.runner.orders import LaneSetup
 from sweep.triage.copied_source import copies_for
@@ -59,6 +62,8 @@ def write_script(
         return _by_sweep(trial.case, spec)
     checked, seed = _on_simple_data(evidence, prober)
     job = checked.job if checked else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
+    if trial.signature.call and not job.call:
+        job = job_for(trial.signature.call, job) or job
     script = Script("")
     sizes = [values.size for values in job.operands.values()]
     is_inline = (
@@ -75,11 +80,20 @@ def write_script(
             ]
         else:
             data = simple_data(one.case, seed)[1]
-        call = device.script_call(one.case, trial.tensor if one is job else one.case.tensors[-1])
+            data += [
+                f"{SYMBOLS[role]} *= -1"
+                for role in one.case.roles
+                if one.call and role == CALLS[one.call].updates
+            ]
+        if one.call:
+            call = device.script_further_call(one.call, one.case, trial.tensor)
+        else:
+            call = device.script_call(one.case, trial.tensor if one is job else one.case.tensors[-1])
         return ["", f"# {one.case}", *data, *run_case_lines(one.case, call)]
 
     head = [
         f"# {one_line(spec.label)}: {trial.tensor} of {trial.case.op}: {trial.signature.status}",
+        *([f"# It shows {CALLS[job.call].words}."] if job.call else []),
         "# Exits with 0 once the bug is fixed.",
         "import sys",
         "",
@@ -123,13 +137,18 @@ def _by_sweep(case: Case, spec: DeviceSpec) -> Script:
 
 
 def _literal(values: Array) -> str:
-    numbers = [int(n) if n.is_integer() and abs(n) < 1e9 else n for n in values.ravel().tolist()]
-    return f"np.array({numbers}, float).reshape({values.shape})"
+    numbers = [repr(n) if str(n) == "-0.0" else repr(n).removesuffix(".0") for n in values.ravel().tolist()]
+    return f"np.array([{', '.join(numbers)}], float).reshape({values.shape})"
 
 
 def _needs_own_operands(case: Case) -> bool:
     """Their recipes are too long for a script."""
-    return case.is_quantized or bool(case.post_ops) or case.fill == "large"
+    return (
+        case.is_quantized
+        or bool(case.post_ops)
+        or case.fill in ("large", "zeros")
+        or case.source.like_a_model
+    )
 
 
 def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Checked | None, int | None]:
@@ -140,9 +159,14 @@ def _on_simple_data(evidence: Evidence, prober: Prober | None) -> tuple[Checked 
         return None, 0
     for seed in range(_SEEDS_TRIED if isinstance(evidence.checked.answer, Computed) else 1):
         checked = evidence.trial.afresh().run(prober, partial(_simple_job, seed))
-        if evidence.trial.shows_in(checked) and checked.job is checked.asked:
+        if evidence.trial.shows_in(checked) and _is_as_asked(checked):
             return checked, seed
     return evidence.checked, None
+
+
+def _is_as_asked(checked: Checked) -> bool:
+    """Whether it failed on the operands that it was given, and not on those of a rerun."""
+    return checked.job is checked.asked or bool(checked.verdict.failed_call)
 
 
 def _simple_job(seed: int, case: Case) -> Job:
@@ -189,6 +213,13 @@ def _comparison(evidence: Evidence, job: Job, checked: Checked | None, setup: La
         f'    sys.exit(f"{BUG} expected {dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
         f"wrong = ~(np.abs(actual - expected) <= {limit:.3g}){element}",
     ]
+    if trial.signature.cause == ONE_SIDED:
+        checks += [
+            f"errors = np.ldexp(actual - expected, {expected.dtype.precision} - np.frexp(expected)[1])",
+            "lean = [np.mean((np.clip(errors, -1, 1) * way)[errors != 0]) for way in (1, np.sign(expected))]",
+            f"if max(np.abs(lean)) > {MOST_LEAN}:",
+            f'    sys.exit(f"{BUG} its errors lean one way, by {{max(np.abs(lean)):.2f}} of the last digit")',
+        ]
     if case.source.nonfinite:
         space = tuple(range(2, expected.values.ndim))
         checks += [
@@ -225,7 +256,7 @@ def _limit(expected: Expected, checked: Checked | None, setup: LaneSetup) -> tup
     lenient = (expected.dtype.is_half or expected.job.case.is_quantized) and not setup.strict
     limits = bounds.narrow if lenient else bounds.close
     if setup.tolerance.decides:
-        limits = setup.tolerance.allowance(expected.rounded, expected.dtype).reshape(-1)
+        limits = setup.tolerance.allowance(expected.rounded, expected.dtype, expected.step).reshape(-1)
         limits = limits + np.abs(expected.rounded - expected.values).reshape(-1)
     if (
         checked

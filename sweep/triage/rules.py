@@ -43,8 +43,9 @@ def fit_of(covered: Array, failing: Array) -> RuleFit:
 
 
 def can_tell(cases: pd.DataFrame, anchor: Case) -> Array:
-    """An empty batch and all-ones data hide most bugs, so their passes say nothing about the anchor's."""
-    blind = (cases["batch"] == 0) & (anchor.batch > 0) | (cases["fill"] == "ones") & (anchor.fill != "ones")
+    """An empty batch, ones and zeros hide most bugs, so their passes say nothing about the anchor's."""
+    is_plain_data = cases["fill"].isin(["ones", "zeros"]) & (cases["fill"] != anchor.fill)
+    blind = (cases["batch"] == 0) & (anchor.batch > 0) | is_plain_data
     return ~blind.to_numpy(bool)
 
 

@@ -61,6 +61,8 @@ def _after_the_sums(case: Case) -> list[str]:
     def operand(role: str) -> str:
         if role != "addend":
             return each(SYMBOLS[role])
+        if "addend_scale" in case.roles:
+            return "(addend - za) * sa"
         return "(addend - zy) * sy" if case.is_quantized else "addend"
 
     bias = [f"expected += {each('b')}"] if case.bias else []

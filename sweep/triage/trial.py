@@ -24,6 +24,8 @@ class Signature:
 
     status: Status
     cause: str
+    # The further call in which it shows, if not in a plain one.
+    call: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Trial:
         for _ in range(max(self.processes, 1)):
             if self.processes:
                 prober.refresh([make(case) for case in self.earlier])
-            for checked in prober.look([self.case] * self.repeats, self.tensor, make):
+            for checked in prober.look([self.case] * self.repeats, self.tensor, make, self.signature.call):
                 seen.append(checked)
                 if self.shows_in(checked):
                     return checked
@@ -57,13 +59,13 @@ class Trial:
 
     def shows_in(self, checked: Checked) -> bool:
         row = checked.verdict
-        return row.failed and Signature(row.status, row.cause) == self.signature
+        return row.failed and Signature(row.status, row.cause, row.failed_call) == self.signature
 
     def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Checked]:
         """Trials like this one, packed where nothing stands against that."""
         if self.processes or self.is_flaky:
             return (trial.run(prober) for trial in trials)
-        return prober.look([trial.case for trial in trials], self.tensor)
+        return prober.look([trial.case for trial in trials], self.tensor, call=self.signature.call)
 
     def afresh(self) -> "Trial":
         return replace(self, processes=max(self.processes, 1))

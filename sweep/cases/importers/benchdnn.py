@@ -168,10 +168,9 @@ def _dtypes(written: str) -> list[str]:
 
 def command_of(case: Case) -> tuple[str, list[str]]:
     """The command, and the words of the case that it cannot hold."""
-    weights = "BWD_WB" if case.bias and case.grads != "weight" else "BWD_W"
-    backward = {"none": [], "input": ["BWD_D"], "all": ["BWD_D", weights]}.get(
-        case.grads if case.tensors[1:] else "none", [weights]
-    )
+    backward = ["BWD_D"] if "grad_input" in case.tensors else []
+    if "grad_bias" in case.tensors or "grad_weight" in case.tensors:
+        backward.append("BWD_WB" if "grad_bias" in case.tensors else "BWD_W")
     words = ["benchdnn", "--deconv" if case.transposed else "--conv"]
     words += [f"--dir={','.join(['FWD_B' if case.bias else 'FWD_D', *backward])}"]
     words += [f"--dt={_SHORT_DTYPES[case.dtype]}"]

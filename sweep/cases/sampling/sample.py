@@ -41,6 +41,7 @@ class _Source:
     cases: Iterator[Case]
     taken: list[Case] = field(default_factory=list)
     declined_in_a_row: int = 0
+    limit: int | None = None
 
     @property
     def turn(self) -> tuple[bool, float]:
@@ -70,8 +71,8 @@ def take_sample(
         if spaces := [space for space in spaces if space.found]:
             sample.grids.update(space.grid for space in spaces)
             # A declined case would count as covering its values, so the triples are not worth their time.
-            cases = Covering(spaces, rng, with_triples=not admits)
-            sources.append(_Source(table.name or f"grid {number}", table.share, cases))
+            cases = Covering(spaces, rng, with_triples=not (admits or table.limit))
+            sources.append(_Source(table.name or f"grid {number}", table.share, cases, limit=table.limit))
     sample.declined = _take_turns(sources, size, admits)
 
     chosen = set(sources[0].taken)
@@ -80,7 +81,7 @@ def take_sample(
         if isinstance(source.cases, Covering):
             sample.cases += sorted(source.taken, key=_neighbours_together)
             covered = {"grid": source.name, "cases": len(source.taken), **source.cases.report()}
-            sample.coverage += [] if sample.declined else [covered]
+            sample.coverage += [] if sample.declined or source.limit else [covered]
     return sample
 
 
@@ -93,7 +94,7 @@ def _take_turns(sources: Sequence[_Source], size: int, admits: Admission) -> int
         _, number = heapq.heappop(queue)
         source = sources[number]
         is_hopeless = source.declined_in_a_row >= _PATIENCE and isinstance(source.cases, Covering)
-        if is_hopeless or (case := next(source.cases, None)) is None:
+        if is_hopeless or len(source.taken) == source.limit or (case := next(source.cases, None)) is None:
             continue
         if case not in seen:
             seen.add(case)

@@ -27,7 +27,7 @@ class Rewritten(Device):
         self.inner.load()
 
     def start(self) -> DeviceInfo:
-        return self.inner.start()
+        return replace(self.inner.start(), calls=())
 
     def survives(self, error: BaseException) -> bool:
         return self.inner.survives(error)

@@ -19,6 +19,7 @@ from sweep.devices.user_code import Loaded, failure_of, load_module
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import DeviceInfo, Job, NoResult
+from sweep.model.roles import ATEN_GRADIENTS
 from sweep.model.verdict import Status
 
 
@@ -120,7 +121,8 @@ class ByFunction(Rewritten):
         return [*lines, f"rewrite = importlib.import_module({self._source!r})"]
 
     def script_gradient(self, case: Case, tensor: str) -> ScriptCall:
-        call = script.by_function(case, tensor, f"rewrite.{self._name}")
+        gradients = script.by_function(case, f"rewrite.{self._name}")
+        call = f"result = {gradients}[{ATEN_GRADIENTS.index(tensor)}]"
         return ScriptCall(
             [f"with Routed(lambda call: {self.inner.script_expression()}):", f"    {call}"], '"cpu"'
         )

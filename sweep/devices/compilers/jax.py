@@ -60,7 +60,8 @@ def forward(call: Call, layout: str, x: Any, w: Any, b: Any = None, **more: Any)
     if call.is_quantized:
         y, zero = y * by_channel(more["sx"] * more["sw"]), more["zy"].astype("float32")
         if "addend" in more:
-            more["addend"] = (more["addend"] - zero) * more["sy"]
+            of_addend = more.get("za", zero).astype("float32"), more.get("sa", more["sy"])
+            more["addend"] = (more["addend"] - of_addend[0]) * of_addend[1]
     given = {name: by_channel(one) if one.ndim == 1 else one for name, one in more.items()}
     for name in call.post:
         y = JAX_STEPS[name](jax, y, given)
@@ -190,5 +191,7 @@ class Jax(OnJax):
     options = (TARGET, Option("layout", ("nchw", "nhwc"), "of the input and the output"), ISA)
     compute = run_on_jax
     case_features = (
-        GRAPH_FEATURES | features_of_steps([*JAX_PADS, *JAX_STEPS]) | {"negative_padding", "quantized"}
+        GRAPH_FEATURES
+        | features_of_steps([*JAX_PADS, *JAX_STEPS])
+        | {"negative_padding", "quantized", "own_addend"}
     )

@@ -7,7 +7,6 @@ import numpy as np
 
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import WEIGHTS, Shipped
-from sweep.model.keys import OPERAND_FEATURES
 
 
 def flat_table(builder: Any, fields: dict[int, Any]) -> int:
@@ -86,7 +85,7 @@ class Mnn(Shipped):
     packages = {"MNN": "MNN", "flatbuffers": "flatbuffers"}
     compute = run_on_mnn
     forward_only = True
-    case_features = OPERAND_FEATURES | {"padding_after"}
+    case_features = frozenset({"padding_after"})
 
     def limit(self, call: Call) -> str | None:
         if call.dtype != "float32":

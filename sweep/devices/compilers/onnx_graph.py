@@ -31,7 +31,9 @@ ONNX_STEPS: dict[str, Callable[[Any, str, dict[str, str]], str]] = {
 }
 ONNX_PADS = {"pad": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 ONNX_FEATURES = (
-    GRAPH_FEATURES | features_of_steps([*ONNX_PADS, *ONNX_STEPS]) | {"negative_padding", "quantized"}
+    GRAPH_FEATURES
+    | features_of_steps([*ONNX_PADS, *ONNX_STEPS])
+    | {"negative_padding", "quantized", "own_addend"}
 )
 
 
@@ -71,7 +73,7 @@ class OnnxGraph:
             if name in ("x", "addend") or (name in ("w", "b") and self.weights == "input"):
                 self.feed[given.setdefault(name, f"{name}{self.number}")] = array
             else:
-                is_scalar = name in ("sx", "sw", "sy", "zy") and array.size == 1
+                is_scalar = name in ("sx", "sw", "sy", "zy", "sa", "za") and array.size == 1
                 given[name] = self.constant(array.reshape(()) if is_scalar else array)
         if call.is_quantized:
             self.quantized(call, given, rounds_first)
@@ -150,7 +152,8 @@ class OnnxGraph:
             if call.post and (rounds_first or of_sum != of_y):
                 y = self.node("DequantizeLinear", self.node("QuantizeLinear", y, *of_sum), *of_sum)
         if "addend" in given:
-            given["addend"] = self.node("DequantizeLinear", given["addend"], *of_y)
+            of_addend = (given["sa"], given["za"]) if "sa" in given else of_y
+            given["addend"] = self.node("DequantizeLinear", given["addend"], *of_addend)
         self.node("QuantizeLinear", self.after(call, y, given), *of_y)
 
 

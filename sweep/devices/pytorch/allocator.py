@@ -30,10 +30,12 @@ _MOST_BLOCKS, _MOST_BYTES = 1024, 2**28
 class Margins:
     """The margins of the blocks that one call took, as it left them."""
 
-    # The address and the size of each block.
-    blocks: list[tuple[int, int]] = field(default_factory=list)
+    # The address of each block.
+    blocks: list[int] = field(default_factory=list)
     # They stay on the device, and hold the margin before and the one after each of those blocks.
     copies: list[torch.Tensor] = field(default_factory=list)
+    # On the CPU, in the place of those two: the side of each block that was written to, by its address.
+    hit: dict[int, str] = field(default_factory=dict)
 
 
 class Allocator:
@@ -125,7 +127,7 @@ class Allocator:
         if self._fresh:
             sides = [side for block in self._fresh.values() for side in (block[:MARGIN], block[-MARGIN:])]
             self._margins.copies.append(torch.cat([side.to(sides[0].device) for side in sides]))
-            self._margins.blocks += [(address, len(one) - 2 * MARGIN) for address, one in self._fresh.items()]
+            self._margins.blocks += self._fresh
         with self._switched_to(self._ours):
             for address in list(filter(self._is_freed, self._held)):
                 del self._held[address]

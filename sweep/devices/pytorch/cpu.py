@@ -33,7 +33,7 @@ def _why_no_quantized_tensors() -> str | None:
 
 class Cpu(TorchDevice):
     options = (ONEDNN, THREADS, ENGINE, GUARD, ISA, PROFILE)
-    case_features = TorchDevice.case_features | {"quantized"}
+    case_features = TorchDevice.case_features | {"quantized", "own_addend"}
     _log: Any = None
 
     def start(self) -> DeviceInfo:

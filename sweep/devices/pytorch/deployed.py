@@ -78,6 +78,13 @@ def with_any_padding(
     return y + b.view(-1, *[1] * len(even)) if late else y
 
 
+def own_quantization(named: dict[str, Any]) -> tuple[Any, ...]:
+    """Takes an addend's scale and zero point out of the keywords, if it has its own."""
+    if not named.pop("addend_quantization", None):
+        return ()
+    return named.pop("addend_scale").item(), named.pop("addend_zero_point").item()
+
+
 def on_engine(engine: str) -> Callable[..., Any]:
     """A quantized convolution on stored values, through the ops that `torch.ao.nn.quantized` calls."""
     import torch
@@ -102,6 +109,7 @@ def on_engine(engine: str) -> Callable[..., Any]:
         )
         more = {name: named.pop(name, None) for name in ("mean", "variance", "gamma", "beta", "addend")}
         is_transposed, of_y = "output_padding" in named, (sy.item(), zy.item())
+        of_addend = own_quantization(named) or of_y
         if scales == "tensor":
             weight = as_quantized(w, sw.item(), 0)
         elif is_transposed and named["groups"] > 1:
@@ -133,7 +141,7 @@ def on_engine(engine: str) -> Callable[..., Any]:
                 raise NotImplementedError(str(error)) from error
             raise
         rest = tuple(post[takes_relu:])
-        addend = None if more["addend"] is None else as_quantized(more["addend"], *of_y)
+        addend = None if more["addend"] is None else as_quantized(more["addend"], *of_addend)
         if rest in (("add",), ("add", "relu")):
             y = getattr(ops, "_".join(rest))(y, addend, *of_y)
         elif rest:

@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,8 @@ from sweep.devices.pytorch.calling import (
 from sweep.devices.pytorch.deployed import TORCH_PADS, TORCH_STEPS
 from sweep.devices.pytorch.gpu import is_usable_after, take_gpu, without_starting_cuda
 from sweep.devices.pytorch.guard import guarded
+from sweep.devices.pytorch.loop import LOOPS
+from sweep.model.calls import GUARDED, GUARDED_ALIGNED, TRAINING
 from sweep.model.case import Case
 from sweep.model.dtypes import FLOAT_DTYPES
 from sweep.model.errors import BadInput, quote, suggest
@@ -31,7 +34,8 @@ ONEDNN = Option("onednn", ON_OFF, "use oneDNN; off leaves PyTorch's own kernels 
 THREADS = Option("threads", ("auto",), "PyTorch's threads; auto is 2, whatever the machine", counts=True)
 TF32 = Option("tf32", ON_OFF[::-1], "let float32 multiply in TF32; `imprecise` then passes")
 CUDNN = Option("cudnn", ON_OFF, "use cuDNN; off leaves PyTorch's own kernels")
-GUARD = Option("guard", ON_OFF[::-1], "put each operand beside a page that cannot be touched")
+GUARD = Option("guard", ON_OFF[::-1], "catch each access outside the call's own tensors")
+OWN_GUARD = Option("guard", ("auto", *ON_OFF), f"{GUARD.help}; auto does so in some of the cases")
 # More than one, so that threaded code is tested; fixed, so that results do not follow the machine or --jobs.
 AUTO_THREADS = 2
 _NOT_OUR_MEMORY = (
@@ -132,7 +136,9 @@ class TorchDevice(Device):
             why = self._refusals["float32"]
             raise Absent(f"{why}; use a machine and a build of torch that have {self.device.type}")
         narrow = self.settings.get(TF32.name) == "on"
-        return self.info(self.device.type, hardware, versions, narrow_float32=narrow, **of_a_gpu)
+        guards_some = self.settings.get(GUARD.name) == "auto" and self.device.type == "cpu"
+        calls = (TRAINING, GUARDED) if guards_some else (TRAINING,)
+        return self.info(self.device.type, hardware, versions, narrow_float32=narrow, calls=calls, **of_a_gpu)
 
     def replies(self, pack: Sequence[Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.fresh_memory import despite_the_allocator
@@ -168,7 +174,8 @@ class TorchDevice(Device):
         from sweep.devices.pytorch import eager
 
         run = partial(eager.run_job, job, self.device, *functions)
-        return guarded(job, run) if self._is_guarded else run()
+        is_guarded = job.call in (GUARDED, GUARDED_ALIGNED) or (self._is_guarded and not job.call)
+        return guarded(job, run) if is_guarded else run()
 
     def script_setup(self, info: DeviceInfo) -> list[str]:
         lines = host.script_environment(info.flags, self.settings)
@@ -180,8 +187,21 @@ class TorchDevice(Device):
         return [f"device = {self.target!r}"]
 
     def script_call(self, case: Case, tensor: str) -> ScriptCall:
-        lines = self.script_lines(case, tensor)
-        return ScriptCall(script.on_both_sides(case, lines) if self._is_guarded else lines, "device")
+        if self._is_guarded:
+            return self.script_further_call(GUARDED, case, tensor)
+        return ScriptCall(self.script_lines(case, tensor), "device")
+
+    def script_further_call(self, name: str, case: Case, tensor: str) -> ScriptCall:
+        if name in (GUARDED, GUARDED_ALIGNED):
+            lines = script.under_guard(case, self.script_lines(case, tensor), name == GUARDED_ALIGNED)
+            return ScriptCall(lines, "device")
+        if name not in LOOPS:
+            return self.script_call(case, tensor)
+        return ScriptCall([*self.script_convolve(case), *script.in_a_loop(name, case, tensor)], "device")
+
+    def script_convolve(self, case: Case) -> list[str]:
+        """The lines that define `convolve`, a function of the input, weight and bias."""
+        return script.as_a_function(self.script_lines(replace(case, grads="none"), "output"))
 
     def script_lines(self, case: Case, tensor: str) -> list[str]:
         function = f"{self.script_module}.{case.op}"

@@ -21,6 +21,7 @@ from sweep.devices.pytorch.calling import (
 )
 from sweep.devices.pytorch.deployed import as_deployed
 from sweep.devices.pytorch.fresh_memory import fresh_memory, stray_write
+from sweep.devices.pytorch.loop import LOOPS, with_backward
 from sweep.devices.pytorch.profiling import marked
 from sweep.devices.pytorch.tensors import Operand, computed
 from sweep.devices.user_code import describe, is_raised_on_purpose
@@ -136,6 +137,42 @@ def by_autograd(case: Case, tensors: Tensors, output: Any, refusal: Refusal = un
         return [refusal(error)] * len(gradients)
 
 
+def run_loop(
+    loop: Callable[..., list[Any]],
+    case: Case,
+    tensors: Tensors,
+    forward: Forward = functional,
+    backward: Backward | None = None,
+    refusal: Refusal = unsupported,
+) -> Sequence[Any]:
+    """All the results of the case, from one of the functions of loop.py."""
+
+    def replaced(operands: Sequence[Any]) -> Tensors:
+        return {
+            **tensors,
+            **{role: one for role, one in zip(FORWARD_ROLES, operands, strict=True) if role in tensors},
+        }
+
+    def convolve(*operands: Any) -> Any:
+        output = forward(case, replaced(operands))
+        # A file may have only a backward.
+        return torch.zeros_like(tensors["grad_output"]) if isinstance(output, NoResult) else output
+
+    def gradients(upstream: Any, *operands: Any) -> list[Any]:
+        assert backward is not None
+        results = backward(case, {**replaced(operands), "grad_output": upstream})
+        named = {
+            name: one for name, one in zip(case.tensors[1:], results, strict=True) if torch.is_tensor(one)
+        }
+        return list(map(named.get, ATEN_GRADIENTS))
+
+    function = with_backward(convolve, gradients) if backward else convolve
+    try:
+        return loop(function, list(map(tensors.get, FORWARD_ROLES)), tensors.get("grad_output"))
+    except RuntimeError as error:
+        return [refusal(error)] * len(case.tensors)
+
+
 def operands_of(job: Job) -> dict[str, Operand]:
     return {one.role: Operand(job.operands[one.role], one.dtype, one.layout) for one in job.case.operands}
 
@@ -149,8 +186,9 @@ class Placed:
         device: torch.device,
         for_autograd: bool = True,
         operands: dict[str, Operand] | None = None,
+        with_margins: bool = False,
     ) -> None:
-        self.case = job.case
+        self.case, self._loop, self._with_margins = job.case, LOOPS.get(job.call), with_margins
         self.operands = operands or operands_of(job)
         for operand in self.operands.values():
             operand.storage = operand.storage.to(device)
@@ -158,7 +196,7 @@ class Placed:
         self.kernel: str | None = None
         # Those of its latest call.
         self.margins = Margins()
-        if for_autograd:
+        if for_autograd or self._loop:
             for name in job.case.tensors[1:]:
                 self.tensors[OPERAND_OF[name]].requires_grad_()
 
@@ -169,6 +207,11 @@ class Placed:
         case, tensors, gradients = self.case, self.tensors, self.case.tensors[1:]
         if forward is functional:
             forward = partial(functional, convolution=self._convolution)
+        if self._loop:
+            with self._calling(case.tensors):
+                in_all = run_loop(self._loop, case, tensors, forward, backward, refusal)
+            yield case.tensors, in_all
+            return
         try:
             with self._calling(["output"]):
                 output = forward(case, tensors)
@@ -185,7 +228,8 @@ class Placed:
     @contextmanager
     def _calling(self, names: Sequence[str]) -> Iterator[None]:
         shapes = (self.case.result(name).shape for name in names)
-        with fresh_memory(shapes, self.tensors["input"]) as self.margins, marked(self.case, names[0]):
+        memory = fresh_memory(shapes, self.tensors["input"], self._with_margins)
+        with memory as self.margins, marked(self.case, names[0]):
             yield
 
     def _convolution(self, *operands: Any, **named: Any) -> Any:
@@ -212,9 +256,9 @@ def run_job(
     forward: Forward = functional,
     backward: Backward | None = None,
     refusal: Refusal = unsupported,
-    operands: dict[str, Operand] | None = None,
+    **placing: Any,
 ) -> Iterator[dict[str, Answer]]:
-    placed = Placed(job, device, backward is None, operands)
+    placed = Placed(job, device, backward is None, **placing)
     for names, results in placed.stages(forward, backward, refusal):
         yield placed.answers(names, results)
 

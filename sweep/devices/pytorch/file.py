@@ -9,18 +9,23 @@ from typing import Any
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_it_takes, needs_more_ops
-from sweep.devices.pytorch.device import GUARD, ONEDNN, TF32, THREADS, TorchDevice
+from sweep.devices.pytorch.device import ONEDNN, OWN_GUARD, TF32, THREADS, TorchDevice
 from sweep.devices.user_code import load_module, near_misses
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.job import NO_GRADIENTS, Answer, DeviceInfo, Job, NoResult, undeclared
 from sweep.model.keys import FEATURES, RANKS
+from sweep.model.roles import ATEN_GRADIENTS
 from sweep.model.text import indented
 from sweep.model.verdict import Status
 
 FUNCTIONS = (*RANKS, "convolution_backward")
 CONSTANTS = ("CASE_FEATURES", "DEVICE", "FORWARD_ONLY", "MAX_PROCESSES")
 _FEATURES = sorted(FEATURES - {"sampled"})
+_BACKWARD, _IF_IT_HAS_A_BACKWARD = (
+    "kernel.convolution_backward",
+    'if hasattr(kernel, "convolution_backward"):',
+)
 
 
 def _features_of(module: Any) -> frozenset[str]:
@@ -37,7 +42,7 @@ def _features_of(module: Any) -> frozenset[str]:
 
 
 class FileDevice(TorchDevice):
-    options = (ONEDNN, THREADS, TF32, GUARD, ISA)
+    options = (ONEDNN, THREADS, TF32, OWN_GUARD, ISA)
     script_module = "kernel"
     case_features = frozenset()
 
@@ -70,6 +75,11 @@ class FileDevice(TorchDevice):
         self.case_features = _features_of(self._module)
         with located("DEVICE"):
             info = self.open(getattr(self._module, "DEVICE", "cpu"))
+        info = dataclasses.replace(
+            info,
+            may_need_alignment="misaligned" not in self.case_features,
+            compiles_each_call=self.device.type == "xla",
+        )
         if limit:
             limit = min(limit, info.max_processes or limit)
             info = dataclasses.replace(info, max_processes=limit, is_per_gpu=False)
@@ -133,5 +143,13 @@ class FileDevice(TorchDevice):
             return ['if not getattr(kernel, "FORWARD_ONLY", False):', f"    {leaves}", result]
         if tensor == "output" or needs_more_ops(case):
             return by_autograd
-        own = script.by_function(case, tensor, "kernel.convolution_backward")
-        return ['if hasattr(kernel, "convolution_backward"):', f"    {own}", "else:", *indented(by_autograd)]
+        own = f"result = {script.by_function(case, _BACKWARD)}[{ATEN_GRADIENTS.index(tensor)}]"
+        return [_IF_IT_HAS_A_BACKWARD, f"    {own}", "else:", *indented(by_autograd)]
+
+    def script_convolve(self, case: Case) -> list[str]:
+        if needs_more_ops(case) or not case.tensors[1:]:
+            return super().script_convolve(case)
+        forward = f'convolve if hasattr(kernel, "{case.op}") else lambda *_: torch.zeros_like(gy_)'
+        backward = f"lambda gy_, x_, w_, b_: {script.by_function(case, _BACKWARD)}"
+        joined = f"    convolve = with_backward({forward}, {backward})"
+        return [*super().script_convolve(case), _IF_IT_HAS_A_BACKWARD, joined]

@@ -1,4 +1,4 @@
-"""The memory that a call takes on an accelerator: poisoned before, and on CUDA checked after.
+"""The memory that a call takes: poisoned before on an accelerator, and checked after on CUDA and under guard.
 
 Only device processes import this.
 """
@@ -14,6 +14,7 @@ import torch
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch.allocator import MARGIN, NAME, Allocator, Margins, make_allocator
+from sweep.devices.pytorch.guard import with_margins
 from sweep.devices.pytorch.tensors import bytes_of
 from sweep.model.job import POISON_BYTE
 from sweep.model.kinds import Shape
@@ -32,8 +33,14 @@ def own_the_memory(device: torch.device) -> bool:
 
 
 @contextmanager
-def fresh_memory(shapes: Iterable[Shape], like: torch.Tensor) -> Iterator[Margins]:
+def fresh_memory(
+    shapes: Iterable[Shape], like: torch.Tensor, on_the_cpu_too: bool = False
+) -> Iterator[Margins]:
     """The block holds one call, whose results have these shapes."""
+    if on_the_cpu_too:
+        with with_margins() as hit:
+            yield Margins(hit=hit)
+        return
     if _in_use and like.is_cuda:
         with _in_use.in_use() as margins:
             yield margins
@@ -47,17 +54,19 @@ def fresh_memory(shapes: Iterable[Shape], like: torch.Tensor) -> Iterator[Margin
 
 def stray_write(margins: Margins, results: Mapping[str, Any]) -> str:
     """Where the call wrote into a margin, in words, if it did."""
-    if not margins.blocks:
+    if not (hit := margins.hit or _hit_on_the_device(margins)):
         return ""
-    found = np.frombuffer(b"".join(bytes_of(one.cpu()) for one in margins.copies), np.uint8)
-    written = np.argwhere(found.reshape(-1, 2, MARGIN) != POISON_BYTE)
-    if not len(written):
-        return ""
-    number, is_after, _ = written[0]
-    address, size = margins.blocks[number]
     names = {one.untyped_storage().data_ptr(): name for name, one in results.items() if torch.is_tensor(one)}
-    block = names.get(address) or f"a block of {size:,} bytes that it allocated"
-    return f"{'past the end' if is_after else 'before the start'} of {block}"
+    address, side = next(iter(hit.items()))
+    return f"{side} of {names.get(address) or 'a block that it allocated'}"
+
+
+def _hit_on_the_device(margins: Margins) -> dict[int, str]:
+    if not margins.blocks:
+        return {}
+    found = np.frombuffer(b"".join(bytes_of(one.cpu()) for one in margins.copies), np.uint8)
+    written = np.argwhere((found.reshape(-1, 2, MARGIN) != POISON_BYTE).any(axis=2))
+    return {margins.blocks[n]: "past the end" if is_after else "before the start" for n, is_after in written}
 
 
 def despite_the_allocator(

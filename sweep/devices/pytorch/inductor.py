@@ -4,18 +4,20 @@ import importlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sweep.devices import host
-from sweep.devices.base import Absent, Option, Reply, Unavailable
+from sweep.devices.base import ON_OFF, Absent, Option, Reply, Unavailable
 from sweep.devices.compilers import install_extra, require_release
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
-from sweep.devices.pytorch.deployed import as_deployed
+from sweep.devices.pytorch.deployed import as_deployed, own_quantization
 from sweep.devices.pytorch.device import CUDNN, ONEDNN, TF32, THREADS, TorchDevice
 from sweep.devices.pytorch.gpu import without_starting_cuda
+from sweep.model.calls import TRAINING
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo, Job
 
@@ -83,6 +85,7 @@ def frozen_in_int8(function: Callable[..., Any], switches: dict[str, Any]) -> Ca
         )
         limits = torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max, x.dtype
         of_x, of_y = (sx.item(), zero_point, *limits), (sy.item(), zy.item(), *limits)
+        of_addend = *(own_quantization(named) or of_y[:2]), *limits
 
         def convolve(real: Any, *operands: Any, **given: Any) -> Any:
             return function(
@@ -91,7 +94,7 @@ def frozen_in_int8(function: Callable[..., Any], switches: dict[str, Any]) -> Ca
 
         def graph(x: Any, w: Any, b: Any, addend: Any, sw: Any, zw: Any, **given: Any) -> Any:
             weight = ops.dequantize_per_channel(w, sw, zw, 0, -128, 127, torch.int8)
-            addend = None if addend is None else ops.dequantize_per_tensor(addend, *of_y)
+            addend = None if addend is None else ops.dequantize_per_tensor(addend, *of_addend)
             return ops.quantize_per_tensor(
                 layer(ops.dequantize_per_tensor(x, *of_x), weight, b, addend=addend, **given), *of_y
             )
@@ -108,6 +111,9 @@ class Inductor(TorchDevice):
     options = (
         Option("target", ("cpu", "cuda", "xpu", "mps"), "the torch device"),
         Option("compile", tuple(_SWITCHES), "fast keeps the layouts; autotune also tries its own kernels"),
+        Option(
+            TRAINING, ON_OFF[::-1], "also make the calls of a training loop, each with its own compilation"
+        ),
         ONEDNN,
         CUDNN,
         THREADS,
@@ -117,7 +123,7 @@ class Inductor(TorchDevice):
     pack_size = 16
     takes_twins = True
     spreads_over_gpus = True
-    case_features = TorchDevice.case_features - {"sampled"} | {"quantized"}
+    case_features = TorchDevice.case_features - {"sampled"} | {"quantized", "own_addend"}
 
     @property
     def _switches(self) -> dict[str, Any]:
@@ -149,7 +155,9 @@ class Inductor(TorchDevice):
             cpp_builder.get_cpp_compiler()
         except exc.InvalidCxxCompiler:
             raise Absent("it finds no C++ compiler; install g++, or name one in CXX") from None
-        return info
+        return replace(
+            info, calls=info.calls if self.settings[TRAINING] == "on" else (), compiles_each_call=True
+        )
 
     def declines(self, case: Case) -> str | None:
         if case.is_quantized and (case.transposed or case.dtype == "int8"):
@@ -159,9 +167,14 @@ class Inductor(TorchDevice):
     def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.inductor_graph import run_frozen, run_pack
 
-        others = {index: job for index, job in jobs.items() if not _is_frozen(job.case)}
-        yield from run_pack(others, self.device, lambda function: compiled(function, self._switches))
-        for index in sorted(jobs.keys() - others.keys()):
+        frozen_ones = [index for index, job in jobs.items() if _is_frozen(job.case)]
+        plain = {index: job for index, job in jobs.items() if index not in frozen_ones and not job.call}
+        for pack in [
+            plain,
+            *({index: jobs[index]} for index in sorted(jobs.keys() - {*plain, *frozen_ones})),
+        ]:
+            yield from run_pack(pack, self.device, lambda function: compiled(function, self._switches))
+        for index in frozen_ones:
             freeze = frozen_in_int8 if jobs[index].case.is_quantized else frozen
             yield index, run_frozen(jobs[index], self.device, partial(freeze, switches=self._switches))
 

@@ -35,7 +35,8 @@ def _function_of(case: Case) -> Any:
 def run_frozen(job: Job, device: torch.device, freeze: Compile) -> dict[str, Answer]:
     """Its kernel is the rewrites that Inductor made."""
     counters["inductor"].clear()
-    placed = eager.Placed(replace(job, case=as_torch_takes(job.case)), device)
+    # Its weights are constants by design, so a training loop is none of its business.
+    placed = eager.Placed(replace(job, case=as_torch_takes(job.case), call=""), device)
     ((names, results),) = placed.stages(partial(eager.forward_by, freeze(_function_of(job.case))))
     rewrites = sorted(
         name.removesuffix("_matcher_count") for name, count in counters["inductor"].items() if count

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from sweep.devices.pytorch.calling import BACKWARD_ROLES, FORWARD_ROLES, aten_numbers
+from sweep.devices.pytorch.guard import ALIGNMENT
 from sweep.model.case import Case
-from sweep.model.roles import ATEN_GRADIENTS, OPERAND_OF, PLAIN_ROLES, SYMBOLS
+from sweep.model.roles import OPERAND_OF, PLAIN_ROLES, SYMBOLS
 from sweep.model.text import indented
 
 
@@ -38,16 +39,35 @@ def by_autograd(case: Case, tensor: str, function: str) -> list[str]:
     return [*lines, f"output = {call}", "gradients = torch.autograd.grad(output, leaves, gy_)", gradient]
 
 
-def by_function(case: Case, tensor: str, function: str) -> str:
-    """The line that sets `result`, from a function with the signature of `aten.convolution_backward`."""
+def by_function(case: Case, function: str) -> str:
+    """The expression for the three gradients, from a function like `aten.convolution_backward`."""
     given = [*(f"{SYMBOLS[role]}_" for role in BACKWARD_ROLES), *map(str, aten_numbers(case, case.tensors))]
-    return f"result = like_aten({function}, {', '.join(given)})[{ATEN_GRADIENTS.index(tensor)}]"
+    return f"like_aten({function}, {', '.join(given)})"
 
 
-def on_both_sides(case: Case, call: Sequence[str]) -> list[str]:
-    """The call twice: with a closed page after each operand, and with one before it."""
-    moves = [f"{SYMBOLS[role]}_ = beside_a_page({SYMBOLS[role]}_, at_end)" for role in case.roles]
-    return ["for at_end in (True, False):", *indented([*moves, *call])]
+def under_guard(case: Case, call: Sequence[str], aligned: bool) -> list[str]:
+    """The call with margins around its results, then with a closed page after each operand, and before it."""
+    place = f"at_end, alignment={ALIGNMENT if aligned else 1}"
+    moves = [f"{SYMBOLS[role]}_ = beside_a_page({SYMBOLS[role]}_, {place})" for role in case.roles]
+    return [
+        "with with_margins() as hit:",
+        *indented(call),
+        "for side in hit.values():",
+        '    sys.exit(f"BUG: the call wrote {side} of a block that it allocated")',
+        "for at_end in (True, False):",
+        *indented([*moves, *call]),
+    ]
+
+
+def as_a_function(forward: Sequence[str]) -> list[str]:
+    return ["def convolve(x_, w_, b_):", *indented([*forward, "return result"])]
+
+
+def in_a_loop(name: str, case: Case, tensor: str) -> list[str]:
+    """Lines that set `result`, from `convolve` and the function of loop.py that has this name."""
+    leaves = [f"{SYMBOLS[OPERAND_OF[one]]}_.requires_grad_()" for one in case.tensors[1:]]
+    given = f"[x_, w_, {'b_' if case.bias else None}], {'gy_' if leaves else None}"
+    return [*leaves, f"result = {name}(convolve, {given})[{case.tensors.index(tensor)}]"]
 
 
 def file_module(name: str, path: str) -> list[str]:

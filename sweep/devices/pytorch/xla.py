@@ -88,6 +88,7 @@ class Xla(TorchDevice):
             hardware=torch_xla.core.xla_model.xla_device_kind() if on_tpu else info.hardware,
             versions=info.versions | {"torch-xla": torch_xla.__version__},
             narrow_float32=self.settings["precision"] != "highest",
+            compiles_each_call=True,
             max_processes=1 if on_tpu else None,
         )
 
@@ -112,6 +113,9 @@ class Xla(TorchDevice):
             f"torch_xla._XLAC._xla_set_mat_mul_precision({self.settings['precision']!r})",
             f"device = torch_xla.device({int(self.target.partition(':')[2] or 0)})",
         ]
+
+    def script_further_call(self, name: str, case: Case, tensor: str) -> ScriptCall:
+        return super().script_further_call(name, case, tensor)._replace(has_strides=False)
 
     def script_call(self, case: Case, tensor: str) -> ScriptCall:
         # A fault may lie in any of the results that were compiled together.

@@ -9,6 +9,7 @@ from torch_xla.debug import metrics
 
 from sweep.devices.base import Reply
 from sweep.devices.pytorch import eager
+from sweep.devices.pytorch.loop import LOOPS
 from sweep.devices.pytorch.tensors import as_tensor
 from sweep.model.job import Answer, Job, NoResult, undeclared
 from sweep.model.roles import OPERAND_OF
@@ -45,8 +46,16 @@ def run_pack(jobs: Mapping[int, Job], device: torch.device) -> Iterator[Reply]:
         traced: dict[int, dict[str, Any]] = {}
         for index, pair in zip(turn, pairs, strict=True):
             case = jobs[index].case
-            tensors = inputs.of(jobs[index], [jobs[one] for one in pair])
+            loop = LOOPS.get(jobs[index].call)
+            # A loop writes to its operands, so it shares none.
+            tensors = (_Inputs(device) if loop else inputs).of(jobs[index], [jobs[one] for one in pair])
             metrics.clear_counters()
+            if loop:
+                in_all = eager.run_loop(loop, case, tensors)
+                traced[index] = {
+                    name: _fallback() or one for name, one in zip(case.tensors, in_all, strict=True)
+                }
+                continue
             output = eager.functional(case, tensors)
             results = traced[index] = {"output": _fallback() or output}
             if len(jobs) == 1:

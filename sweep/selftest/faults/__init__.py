@@ -3,7 +3,9 @@
 from sweep.selftest.fault import PlantedFault
 from sweep.selftest.faults import (
     borders,
+    calls,
     channels,
+    data,
     deployed,
     gradients,
     guarded,
@@ -24,6 +26,8 @@ CATALOGUE = {
         gradients,
         precision,
         special,
+        data,
+        calls,
         memory,
         guarded,
         deployed,

@@ -3,7 +3,6 @@
 import numpy as np
 
 from sweep.judge.stages import compute
-from sweep.model.dtypes import FLOAT16
 from sweep.model.job import Array
 from sweep.model.kinds import chain_of
 from sweep.model.steps import sigmoid
@@ -177,14 +176,13 @@ def sixteen_bit_accumulator(call: KernelCall) -> Array:
     return np.clip(call.result(), zero - 2**15 * step, zero + 2**15 * step)
 
 
-@fault("output", "dtype in [float32, bfloat16] and fill == large", feature="large")
-def float16_intermediate(call: KernelCall) -> Array:
-    """Passes its sums through float16, whose range is far smaller."""
-    return FLOAT16.round(call.result()).astype(np.float64)
+@fault("output", "addend_quantization == own", feature="own_addend")
+def addend_in_the_outputs_steps(call: KernelCall) -> Array:
+    """Takes the addend to have the output's scale."""
+    return call.result(addend_scale=call["output_scale"])
 
 
-@fault("output", "input_layout == misaligned", feature="misaligned")
-def address_rounded_down(call: KernelCall) -> Array:
-    """Loads its input from the aligned address before it."""
-    tensor = call.given["input"]
-    return call.result(input=call.read(tensor.as_strided(tensor.shape, tensor.stride(), 0)))
+@fault("output", f"{_INT8} and fill in [model, normal]", feature="quantized")
+def seven_bit_weights(call: KernelCall) -> Array:
+    """Clips a model's weights to seven bits, to keep pairs of products from saturating."""
+    return call.result(weight=np.clip(call["weight"], -64, 63))

@@ -60,3 +60,32 @@ def expanded_gradient(call: KernelCall) -> Array:
 def strided_pointwise(call: KernelCall) -> Array:
     """Mixes up the samples of a narrow, strided, channels-last 1x1 layer."""
     return call.result(input=np.roll(call["input"], 1, 0))
+
+
+@fault("output", "input_layout == misaligned")
+def address_rounded_down(call: KernelCall) -> Array:
+    """Loads its input from the aligned address before it."""
+    return _from_the_start_of_its_memory(call, "input")
+
+
+@fault("grad_input", "weight_layout == offset")
+def storage_offset_ignored(call: KernelCall) -> Array:
+    """Reads a contiguous slice from the start of the tensor that it was cut from."""
+    return _from_the_start_of_its_memory(call, "weight")
+
+
+def _from_the_start_of_its_memory(call: KernelCall, role: str) -> Array:
+    tensor = call.given[role]
+    return call.result(**{role: call.read(tensor.as_strided(tensor.shape, tensor.stride(), 0))})
+
+
+@fault("grad_weight", "grad_layout == channel_slice and batch > 1")
+def sample_stride_assumed(call: KernelCall) -> Array:
+    """Takes a gradient whose planes are dense for contiguous, as the backward of `cat` disproves."""
+    return call.result(grad_output=call.misread("grad_output"))
+
+
+@fault("output", "bias_layout == strided and out_channels > 1")
+def strided_bias_misread(call: KernelCall) -> Array:
+    """Makes the input and the weight contiguous, but not the bias."""
+    return call.result(bias=call.misread("bias"))

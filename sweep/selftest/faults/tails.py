@@ -63,3 +63,22 @@ def batch_tail(call: KernelCall) -> Array:
 def three_blocks_depthwise(call: KernelCall) -> Array:
     """Skips the first row of a strided depthwise layer of exactly three blocks of 8."""
     return call.result(grad_output=zeroed(call["grad_output"], ..., 0, slice(None)))
+
+
+@fault("output", "op == conv2d and groups == 1 and in_channels > 48 and out_channels > 32 and min(size) > 24")
+def large_tile_kernel(call: KernelCall) -> Array:
+    """Has a kernel for large layers, which skips the rows after the last full tile of 8."""
+    return zeroed(call.result(), ..., slice(call.shape[2] // 8 * 8, None), slice(None))
+
+
+@fault("grad_bias", "out_channels >= 96 and batch * output_size_h * output_size_w > 2048")
+def second_level_of_a_reduction(call: KernelCall) -> Array:
+    """Sums a wide and long bias gradient in two levels, and loses the last channel in the second."""
+    return zeroed(call.result(), -1)
+
+
+@fault("output", "op == conv2d and bias and out_channels >= 16 and output_size == out_channels")
+def bias_along_the_wrong_axis(call: KernelCall) -> Array:
+    """Finds the bias's axis by its length, which fails where the image is as wide as it has channels."""
+    output: Array = call.result(bias=0 * call["bias"]) + call["bias"]
+    return output

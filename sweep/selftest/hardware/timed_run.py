@@ -74,9 +74,7 @@ def run_for_a_time(
         known = Matcher(request.rules, [spec], states.infos)
 
         def check(some: Iterable[list[Case]]) -> Iterator[TimedRun]:
-            for result in pool.run(
-                (Chunk(n, one, known.excuser_for(one)) for n, one in enumerate(some)), states
-            ):
+            for result in pool.run((Chunk(n, one, known.excuser) for n, one in enumerate(some)), states):
                 run.add(result.rows, result.blames)
                 run.lost = states.lost.get(spec.label, "")
                 yield run
