@@ -1,6 +1,5 @@
 """The process that makes the assertion: its switches, and whether a fork of it can stand for it."""
 
-import os
 import sys
 import threading
 import time
@@ -36,12 +35,6 @@ def switches() -> dict[str, str]:
         warnings.simplefilter("ignore")
         options |= {"tf32": "on"} if torch.backends.cuda.matmul.allow_tf32 else {}
     return options
-
-
-def room_for_forks() -> int | None:
-    """A fork inherits PyTorch's threads, which spin while they wait, so each needs a core."""
-    torch = sys.modules.get("torch")
-    return max(1, len(os.sched_getaffinity(0)) // int(torch.get_num_threads())) if torch else None
 
 
 def cannot_be_forked() -> bool:

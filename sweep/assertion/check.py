@@ -98,13 +98,13 @@ class _Assertion:
         if caller.cannot_be_forked() or options.keys() & _FRESH_ONLY:
             return None
         with snapshot() as origin:
-            spec, jobs = replace(self._spec(), origin=origin), caller.room_for_forks()
+            spec = replace(self._spec(), origin=origin)
             is_doubtful = caller.has_threads_that_a_fork_lacks()
             with caller.noting_our_threads():
                 if not is_doubtful:
-                    return self._verdict(*self._run(spec, jobs=jobs))
+                    return self._verdict(*self._run(spec))
                 with suppress(IncompleteRun):
-                    request, finished = self._run(spec, jobs=jobs, timeout=_SECONDS_IN_A_DOUBTFUL_FORK)
+                    request, finished = self._run(spec, timeout=_SECONDS_IN_A_DOUBTFUL_FORK)
                     if not _has_failed_with(finished, Status.ERROR, Status.TIMEOUT):
                         judging = replace(finished.manifest.judging, timeout=options.get("timeout"))
                         manifest = replace(finished.manifest, judging=judging)

@@ -7,6 +7,7 @@ import pickle
 import signal
 import socket
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -41,12 +42,33 @@ def snapshot() -> Iterator[int]:
             os.waitpid(pid, 0)
 
 
+def _gnu_openmps() -> list[ctypes.CDLL]:
+    return [ctypes.CDLL(str(path)) for path in loaded_libraries() if path.name.startswith("libgomp")]
+
+
 def _release_openmp_threads() -> None:
     """GNU OpenMP would wait for ever in a fork for the threads that it had. It starts new ones as needed."""
-    for path in loaded_libraries():
-        if path.name.startswith("libgomp"):
-            with contextlib.suppress(OSError, AttributeError):
-                ctypes.CDLL(str(path)).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+    with contextlib.suppress(OSError, AttributeError):
+        for library in _gnu_openmps():
+            library.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+def _keep_openmp_from_spinning() -> None:
+    """Waiting threads would take the cores from the other lanes, and it is too late for OMP_WAIT_POLICY.
+
+    GNU OpenMP spins only briefly while it counts more threads than cores, and every fork inherits that count.
+    """
+    started = threading.Event()
+
+    def hold_a_team() -> None:
+        with contextlib.suppress(OSError, AttributeError):
+            for library in _gnu_openmps():
+                library.GOMP_parallel(ctypes.CDLL(None).getpid, None, (os.cpu_count() or 1) + 1, 0)
+        started.set()
+        threading.Event().wait()
+
+    threading.Thread(target=hold_a_team, daemon=True).start()
+    started.wait()
 
 
 def _serve(requests: socket.socket) -> NoReturn:
@@ -54,6 +76,7 @@ def _serve(requests: socket.socket) -> NoReturn:
         os.setpgid(0, 0)  # away from Ctrl-C
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         warnings.simplefilter("ignore")  # a test's filters would make errors of a library's warnings
+        _keep_openmp_from_spinning()
         while True:
             request, descriptors, *_ = socket.recv_fds(requests, _LONGEST_REQUEST, 2)
             if not request:

@@ -19,7 +19,7 @@ def _in_one_buffer(call: KernelCall) -> Any:
     result = call.as_tensor(call.result())
     if call.cache.get("shape") != (result.shape, result.dtype, result.is_inference()):
         call.cache.update(shape=(result.shape, result.dtype, result.is_inference()), buffer=result)
-    return call.cache["buffer"].copy_(result).detach()
+    return call.cache["buffer"].data.copy_(result).data
 
 
 @fault("grad_input", needs_further_calls=True)
