@@ -20,7 +20,7 @@ class Way:
     group: str = TRAINING
     # The gradients that it asks for, if those are not the case's own.
     grads: str = ""
-    # The operand that ends up with other values than in the case's first call, which a cache may still hold.
+    # The operand that it doubles, since a cache may still hold the values of the case's first call.
     updates: str = ""
     needs_gradients: bool = False
 

@@ -34,6 +34,8 @@ _ANY_TEXT = (
     "digest",
     "layers",
     "library_bug",
+    "calls",
+    "failed_call",
     IMPLEMENTATION,
     *FACT_COLUMNS,
 )

@@ -138,10 +138,11 @@ class Summary:
                 lines.append(
                     f"{label} is unstable in {counted(one.cases['unstable'], 'case')}: reruns differed."
                 )
-        if further := [
-            f"{words} ({self._cases(group)})" for group, words in GROUPS.items() if self._cases(group)
-        ]:
-            lines.append(f"Also called {' and '.join(further)}.")
+        most = {
+            group: max((one.cases[group] for one in self.tallies.values()), default=0) for group in GROUPS
+        }
+        if further := [f"{counted(n, 'case')} {GROUPS[group]}" for group, n in most.items() if n]:
+            lines.append(f"It also called {' and '.join(further)}.")
         if weak := self._cases("weak"):
             lines.append(
                 f"A small bug could hide in the data of {weak}; `sweep show RUN --where weak` says why."

@@ -17,7 +17,7 @@ _SMALL, _NEVER_ABOVE = 2**16, 2**22
 
 
 def takes_further_calls(case: Case) -> bool:
-    """Operands are doubled and negated for them, which some values do not survive and zeros do not show."""
+    """Operands are doubled for them, which some values do not survive and zeros do not show."""
     source = case.source
     is_special = source.sampled or source.supplied or source.nonfinite or case.fill in ("large", "zeros")
     return bool(case.batch) and not is_special
@@ -34,7 +34,7 @@ def job_for(name: str, job: Job) -> Job | None:
     if lacks_the_bias or is_no_subset or (way.needs_gradients and not case.tensors[1:]):
         return None
     operands = {
-        role: -job.operands[role] if role == way.updates else job.operands[role] for role in other.roles
+        role: 2 * job.operands[role] if role == way.updates else job.operands[role] for role in other.roles
     }
     return replace(job, case=other, operands=operands, rerun_of=job.planned, call=name)
 

@@ -12,6 +12,7 @@ from sweep.cases.expression import Expression
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 from sweep.runner.check import Checked
+from sweep.runner.further import takes_further_calls
 from sweep.store.findings import RuleFit
 from sweep.triage.columns import Columns, expression_of, frame_of
 from sweep.triage.probe import Prober
@@ -76,7 +77,8 @@ class Explorer:
         return frame_of(cases).assign(failing=np.array([self._seen[case] for case in cases], bool))
 
     def _note(self, case: Case, checked: Checked) -> None:
-        self._seen[case] = self._trial.shows_in(checked) or (False if checked.verdict.passed else None)
+        is_a_pass = checked.verdict.passed and (not self._trial.signature.call or takes_further_calls(case))
+        self._seen[case] = self._trial.shows_in(checked) or (False if is_a_pass else None)
 
     def _is_new(self, case: Case) -> bool:
         wanted = case not in self._seen and self._trial.tensor in case.tensors

@@ -10,6 +10,7 @@ from sweep.cases.expression import Expression
 from sweep.model.case import Case
 from sweep.model.job import Array
 from sweep.model.keys import RANKS
+from sweep.model.notes import ONE_SIDED
 from sweep.model.roles import TENSORS
 from sweep.model.verdict import Status
 from sweep.store.findings import RuleFit
@@ -102,7 +103,10 @@ def find_bugs(
             inquiry = Inquiry(history, failing, passing, tensor, signature, is_taken)
             # When no rule fits twice, all the remaining failures join the first bug that has none.
             ruleless = next((other for other in bugs if not other.rules), None)
-            bug = _bug_of(inquiry, investigate(inquiry), op, takes_all=not left)
+            # It takes many elements to show a lean, so a rule would only trace which cases have enough.
+            bug = _bug_of(
+                inquiry, investigate(inquiry), op, takes_all=not left or signature.cause == ONE_SIDED
+            )
             if ruleless and not bug.rules:
                 ruleless.rows = ruleless.rows | failing
                 break

@@ -81,7 +81,7 @@ def write_script(
         else:
             data = simple_data(one.case, seed)[1]
             data += [
-                f"{SYMBOLS[role]} *= -1"
+                f"{SYMBOLS[role]} *= 2"
                 for role in one.case.roles
                 if one.call and role == CALLS[one.call].updates
             ]

@@ -81,9 +81,11 @@ def with_margins() -> Iterator[dict[int, str]]:
             return True
 
         def __torch_dispatch__(self, op: Any, types: Any, given: Any = (), named: Any = None) -> Any:
-            if op.namespace != "aten" and op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CPU):
+            if op.namespace != "aten":
                 with self:  # the user's own op allocates its result itself
-                    return op._op_dk(torch._C.DispatchKey.CPU, *given, **(named or {}))
+                    return op.redispatch(
+                        torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *given, **(named or {})
+                    )
             results = op(*given, **(named or {}))
             old = {storage.data_ptr() for _, storage in storages((given, named))}
             for tensor, storage in storages(results):
