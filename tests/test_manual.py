@@ -120,4 +120,4 @@ def test_the_readme_captures_a_model(workdir):
     names = {"model": layers(), "x": torch.ones(1, 3, 16, 16)}
     exec(code, names)
     assert set(names["rows"].layers) == {"0", "1"}
-    assert set(names["rows"].fill) == {"integers", "normal"}
+    assert set(names["rows"].fill) == {"integers", "model"}

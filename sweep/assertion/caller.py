@@ -1,5 +1,6 @@
 """The process that makes the assertion: its switches, and whether a fork of it can stand for it."""
 
+import os
 import sys
 import threading
 import time

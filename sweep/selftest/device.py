@@ -58,7 +58,9 @@ class ControlKernel:
 
     def __init__(self, name: str) -> None:
         self.control = control_named(name)
-        self.forward = self.control.forward
+
+    def forward(self, case: Case, tensors: Mapping[str, Any]) -> Any:
+        return self.control.forward(case, tensors)
 
 
 class Planted(TorchDevice):

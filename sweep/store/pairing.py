@@ -115,7 +115,7 @@ def _side(results: Results) -> str:
     if "calls" in results.columns:
         columns.append(calls := "calls")
     return f"""
-        SELECT list_filter(string_split({calls}, ' '), word -> word <> '') AS calls,
+        SELECT regexp_extract_all({calls}, '[a-z]+') AS calls,
             {CASE_KEY} AS key, tensor, place, status, failed, known, error_ratio,
             {is_own} AS is_own,
             ('0x' || digest)::UBIGINT AS digest, list_position({literals(Status)}, status) AS badness,

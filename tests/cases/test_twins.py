@@ -13,7 +13,7 @@ from sweep.runner.chunks import Chunker
 from tests.support import environment, lines_of, needs, needs_xla, plan_of
 
 LINE = "conv2d size=5 kernel=3"
-TWIN = f"{LINE} fill=normal"
+TWIN = f"{LINE} fill=model"
 GRID = '[[grid]]\nop = "conv2d"\nsize = 5\nkernel = 3\n'
 
 
@@ -28,16 +28,16 @@ GRID = '[[grid]]\nop = "conv2d"\nsize = 5\nkernel = 3\n'
         (f'{GRID}fill = "integers"', {}, [LINE]),
         (GRID, {"set": "fill=integers"}, [LINE]),
         (LINE, {"set": "fill=integers"}, [LINE]),
-        (LINE, {"set": "bias=true"}, [f"{LINE} bias=true", f"{LINE} bias=true fill=normal"]),
+        (LINE, {"set": "bias=true"}, [f"{LINE} bias=true", f"{LINE} bias=true fill=model"]),
         (f"{LINE}\n{TWIN}", {}, [LINE, TWIN]),
         (f"{LINE} fill=integers\n{LINE}", {}, [LINE, TWIN]),
         (f'{GRID}fill = "integers"\n{GRID}', {}, [LINE, TWIN]),
-        (f'{GRID}{GRID}fill = "normal"', {}, [LINE, TWIN]),
+        (f'{GRID}{GRID}fill = "model"', {}, [LINE, TWIN]),
         (f'cases = ["{LINE} fill=integers"]\n{GRID}', {}, [LINE, TWIN]),
-        (GRID, {"where": "fill == normal"}, [TWIN]),
-        (LINE, {"where": "fill == normal"}, [TWIN]),
+        (GRID, {"where": "fill == model"}, [TWIN]),
+        (LINE, {"where": "fill == model"}, [TWIN]),
         (LINE, {"where": "fill == integers"}, [LINE]),
-        (f'{GRID}seed = "1 if fill == normal else 0"', {}, [LINE, f"{TWIN} seed=1"]),
+        (f'{GRID}seed = "1 if fill == model else 0"', {}, [LINE, f"{TWIN} seed=1"]),
         (f"{LINE} dtype=int8 post=add", {}, [f"{LINE} dtype=int8 post=add"]),
     ],
 )
@@ -62,21 +62,21 @@ def test_so_does_a_table(workdir, text, lines):
 def test_added_lines_and_layers_get_their_twins(workdir):
     Path("also.txt").write_text("conv1d size=4 kernel=1\nconv1d size=5 kernel=1 fill=integers")
     plan = plan_of(f"{LINE}  # layers: stem", twins=True, also=["also.txt"])
-    assert [case.fill for case in plan] == ["integers", "normal", "integers", "normal", "integers"]
+    assert [case.fill for case in plan] == ["integers", "model", "integers", "model", "integers"]
     assert {case.line: names for case, names in plan.layers.items()} == {LINE: "stem", TWIN: "stem"}
 
 
 def test_a_compilers_chunks_keep_each_case_beside_its_twin():
     plan = make_plan("dense", {"sample": 300})[2]
     for chunk in Chunker(600, parse_devices(["xla"])).chunks(plan, range(600)):
-        assert [f"{case} fill=normal" for case in chunk.cases[::2]] == list(map(str, chunk.cases[1::2]))
+        assert [f"{case} fill=model" for case in chunk.cases[::2]] == list(map(str, chunk.cases[1::2]))
 
 
 @pytest.mark.slow
 def test_a_kernel_that_cuts_its_input_to_integers_fails(kernel):
     device = kernel("def conv2d(x, *rest): return F.conv2d(x + (x.trunc() - x).detach(), *rest)")
     rows = sweep.run([LINE], [device])
-    assert set(rows[rows.failed].fill) == {"normal"}
+    assert set(rows[rows.failed].fill) == {"model"}
 
 
 COUNTERS = {

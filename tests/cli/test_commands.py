@@ -70,14 +70,14 @@ def test_case_runs_both_fills_and_tells_rounding_from_a_bug(workdir):
     assert done.returncode == 1
     assert "cpu: correct: only rounding" in done.stdout
     assert "mine: a bug" in done.stdout
-    assert list(sweep.load("run").fill.unique()) == ["integers", "normal"]
+    assert list(sweep.load("run").fill.unique()) == ["integers", "model"]
 
 
 def test_case_keeps_a_stated_fill_shows_prints_and_leaves_no_files(kernel):
     device = kernel("def conv2d(*arguments, **named): print('hello'); return F.conv2d(*arguments, **named)")
     done = cli("case", "conv2d", "size=4", "kernel=3", "fill=integers", "-d", device)
     assert done.returncode == 0
-    assert "fill=normal" not in done.stdout
+    assert "fill=model" not in done.stdout
     assert done.stderr == "hello\n"
     assert [path.name for path in Path().iterdir()] == [device]
 

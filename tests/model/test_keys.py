@@ -18,13 +18,23 @@ FIRST_RELEASE = {
     "fill": "integers normal uniform ones nonfinite",
 }
 
+# These came later, but change only the operands and ask nothing new of a function's signature.
+ONLY_OPERANDS = {
+    **dict.fromkeys(
+        ["input_layout", "weight_layout", "grad_layout"], "offset channel_slice channels_last_slice"
+    ),
+    "bias_layout": "contiguous strided",
+    "grads": "weight_bias input_weight input_bias",
+    "fill": "model_exact model zeros",
+}
+
 
 @pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
-def test_just_what_came_after_the_first_release_needs_a_feature(key):
-    assert bool(key.feature) == (key.name not in FIRST_RELEASE)
+def test_just_what_asks_for_a_new_argument_needs_a_feature(key):
+    assert bool(key.feature) == (key.name not in FIRST_RELEASE | ONLY_OPERANDS)
     if not key.feature:
-        old = [str(word) for word in key.kind.words if not key.features_of(word)]
-        assert old == FIRST_RELEASE[key.name].split()
+        plain = {str(word) for word in key.kind.words if not key.features_of(word)}
+        assert plain == {*FIRST_RELEASE.get(key.name, "").split(), *ONLY_OPERANDS.get(key.name, "").split()}
     if isinstance(key.kind, PerAxis) and key.kind.may_be_negative:
         assert key.features_of((1, -1)) > key.features_of((1, 2))
 

@@ -23,7 +23,7 @@ def explained(ops, failures, status, resemblance=lambda case: None):
     causes = np.select([Columns(rows)[where] for where in failures], list(failures.values()), "passes")
     failed = causes != "passes"
     verdicts = {"status": np.where(failed, status, "exact"), "cause": causes, "failed": failed}
-    history = History(rows.assign(tensor="output", known=False, message="", **verdicts))
+    history = History(rows.assign(tensor="output", known=False, message="", failed_call="", **verdicts))
 
     def investigate(inquiry):
         evidence = inquiry.from_rows("")

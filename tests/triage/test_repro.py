@@ -2,6 +2,7 @@ import runpy
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,6 +42,7 @@ def test_a_script_passes_on_a_right_kernel_and_fails_on_a_wrong_one(tmp_path_fac
     evidence = Evidence(Trial(case, tensor, Signature(Status.WRONG, "")), "", Rule(()))
     script = write_script(evidence, spec, DeviceInfo("cpu", "", {}), None, LaneSetup([spec], {}))
     (folder / "repro.py").write_text(script.text)
+    np.savez(folder / "repro.npz", **script.arrays)
 
     def run(source):
         kernel.write_text(source)

@@ -32,7 +32,7 @@ def test_a_model_is_captured_and_checked(workdir):
     assert len(cases) == 2
     rows = sweep.run(cases, ["cpu"])
     assert (list(rows.case.unique()[::2]), rows.failed.any()) == (cases, False)
-    assert set(rows.fill) == {"integers", "normal"}
+    assert set(rows.fill) == {"integers", "model"}
 
 
 def test_backward_adds_the_layout_of_the_upstream_gradient():
