@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,9 @@ from sweep.model.files import expanded
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sweep.networks.result import Comparison
+    from sweep.runs.execution import Finished
 
 
 def run(
@@ -29,17 +32,65 @@ def run(
     Raises BadInput before any work, and IncompleteRun when something went unchecked; the rows so far are then
     still in the run's folder.
     """
+    finished = _run("run", config, {"devices": devices, **options}, progress)
+    if not finished.has_a_verdict:
+        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest.problems)}")
+    return _rows_of(finished)
+
+
+def compare(
+    model: Any,
+    inputs: Any = None,
+    devices: str | Sequence[str | os.PathLike[str]] | None = None,
+    *,
+    loss: Callable[[Any], Any] | None = None,
+    grad_output: Any = None,
+    progress: bool = True,
+    **options: Any,
+) -> "Comparison":
+    """Say whether a model's outputs differ between devices, from which layer on, and why.
+
+    `model` is a torch module, whose `inputs` are a tuple or a dict, or an ONNX file, whose `inputs` are an
+    .npz file. With `loss`, a function of the module's result, or with `grad_output`, the gradients are
+    compared too. The options are those of `run`. The result prints as the summary, and is true if it passed.
+    """
+    from sweep.networks.result import Comparison, compare_a_module
+
+    options, backward = {"devices": devices, **options}, grad_output if loss is None else loss
+    if loss is not None and grad_output is not None:
+        raise BadInput("loss and grad_output both give the upstream gradient; leave one out")
+    if isinstance(model, str | os.PathLike):
+        if backward is not None or not isinstance(inputs, str | os.PathLike | None):
+            raise BadInput("an ONNX file runs forward only, on inputs in an .npz file; give just that path")
+        finished = _run("compare", model, {"input": inputs, **options}, progress)
+        return Comparison(finished, _rows_of(finished))
+    _check_options("compare", options)
+    finished, tensors = compare_a_module(
+        model, inputs, backward, options, progress, sys._getframe(1).f_globals
+    )
+    return Comparison(finished, _rows_of(finished), tensors)
+
+
+def _check_options(function: str, options: Iterable[str]) -> None:
     from sweep.cases.settings import NAMES
+
+    for name in {*options} - {*NAMES}:
+        raise TypeError(f"sweep.{function} takes no {name!r}; {suggest(name, NAMES)}")
+
+
+def _run(function: str, config: Any, options: dict[str, Any], progress: bool) -> "Finished":
+    from sweep.networks.files import run_if_a_model
     from sweep.runs.execution import execute
     from sweep.runs.request import make_request, source_of
 
-    for name in options.keys() - NAMES:
-        raise TypeError(f"sweep.run takes no {name!r}; {suggest(name, NAMES)}")
-    finished = execute(make_request(source_of(config), {"devices": devices, **options}), progress=progress)
-    if not finished.has_a_verdict:
-        raise IncompleteRun(f"{finished.folder.path}: {'; '.join(finished.manifest.problems)}")
+    _check_options(function, options)
+    source = source_of(config)
+    return run_if_a_model(source, options, progress) or execute(make_request(source, options), progress)
+
+
+def _rows_of(finished: "Finished") -> "pd.DataFrame":
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the run in .* is incomplete")  # the caller asked for fail_fast
+        warnings.filterwarnings("ignore", "the run in .* is incomplete")  # the caller is told otherwise
         return load(finished.folder.path)
 
 
@@ -98,21 +149,9 @@ def capture(save: str | os.PathLike[str] | None = None) -> Iterator[list[str]]:
 
     With `save`, each call's tensors and results go to a file in that folder, which `sweep run` takes.
     """
-    from sweep.cases.config import UNSAVED, Captured
-    from sweep.cases.importers.live_model import Recorder
+    from sweep.cases.importers.live_model import capturing
 
-    folder = None if save is None else expanded(save)
-    if folder:
-        if any(folder.glob("[0-9]*_conv*.npz")):
-            raise BadInput(f"{folder} holds captured tensors already; remove them, or name another folder")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BadInput(f"{folder}: {error.strerror}; name a folder that can be written") from None
-    with Recorder(lines := Captured(), folder) as recorder:
+    with capturing(None if save is None else expanded(save)) as lines:
         yield lines
-    lines.notes, lines.imported = recorder.imported.notes(), recorder.imported.counts()
-    if folder and recorder.unsaved:
-        (folder / UNSAVED).write_text("".join(f"{reason}\n" for reason in recorder.unsaved))
     if not lines.imported["problems"]:
         warnings.warn("sweep.capture saw no convolution; run the model itself, in this thread", stacklevel=3)

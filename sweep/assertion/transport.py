@@ -9,10 +9,8 @@ import hashlib
 import importlib.util
 import io
 import pickle
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -21,7 +19,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from sweep.devices.user_code import is_users_file
+from sweep.devices.surroundings import surroundings, take_over
 
 FILE, _PICKLE = "kernel.py", "kernel.pickle"
 _TEXT = f'''\
@@ -106,39 +104,8 @@ def withdraw(folder: Path) -> None:
 
 
 def _pickle_of(members: Mapping[str, Any], namespace: Mapping[str, Any]) -> bytes:
-    """Beside the functions it holds only names and paths of code, and no value of any module."""
     _Pickler(buffer := io.BytesIO()).dump(dict(members))
-    files = {name: _file_of(one) for name, one in list(sys.modules.items()) if name != "__main__"}
-    torch = sys.modules.get("torch")
-    return pickle.dumps(
-        {
-            "path": [str(Path(entry).absolute()) for entry in sys.path],
-            "files": {name: (path,) for name, path in files.items() if path},
-            "imports": [one.__name__ for one in namespace.values() if type(one) is ModuleType],
-            "libraries": sorted(torch.ops.loaded_libraries) if torch else [],
-            "members": buffer.getvalue(),
-        }
-    )
-
-
-def _file_of(module: object) -> str:
-    """Empty unless the module is the user's."""
-    path = vars(module).get("__file__") if type(module) is ModuleType else None
-    is_theirs = isinstance(path, str) and is_users_file(path) and Path(path).is_absolute()
-    return str(path) if is_theirs and Path(str(path)).is_file() else ""
-
-
-class _ByFile:
-    """Finds the modules that no entry of sys.path leads to, as under pytest's `--import-mode=importlib`."""
-
-    def __init__(self, files: Mapping[str, tuple[str, ...]]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name in self._files:
-            return importlib.util.spec_from_file_location(name, self._files[name][0])
-        is_a_parent = any(other.startswith(f"{name}.") for other in self._files)
-        return ModuleSpec(name, None, is_package=True) if is_a_parent else None
+    return pickle.dumps(surroundings(namespace) | {"members": buffer.getvalue()})
 
 
 def restore(file: str, name: str) -> Mapping[str, Any]:
@@ -146,12 +113,6 @@ def restore(file: str, name: str) -> Mapping[str, Any]:
     if file in _handed_over:
         return _handed_over[file]
     stored = pickle.loads(Path(file).with_name(name).read_bytes())
-    sys.path[:] = dict.fromkeys([*stored["path"], *sys.path[1:]])
-    sys.meta_path.append(_ByFile(stored["files"]))
-    for module in stored.get("imports", ()):
-        with suppress(ImportError):
-            importlib.import_module(module)
-    for library in stored.get("libraries", ()):
-        _torch_op("ops").load_library(library)
+    take_over(stored)
     members: dict[str, Any] = pickle.loads(stored["members"])
     return members

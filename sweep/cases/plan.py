@@ -44,7 +44,8 @@ class Plan:
             )
         if config.source.files and (settings.set or settings.around or settings.max_elements):
             raise BadInput(
-                "--set, --around and --max-elements would change cases whose tensors are fixed; use --where"
+                "--around, --max-elements and any --set but dtype would change cases whose tensors are "
+                "fixed; use --where"
             )
         if config.grids and (settings.around or settings.max_elements):
             cure = f"list its cases with `sweep import {config.source.name}` and the same option"

@@ -180,7 +180,7 @@ class Settings:
         _dimensions, [], "[NAME=]N", "The size of an ONNX model's dynamic dimension, or of all but the batch."
     )
     input: str | None = _option(
-        TEXT, None, "FILE.npz", "Inputs for an ONNX model, by name, on which it is run to learn its shapes."
+        TEXT, None, "FILE.npz", "Inputs for an ONNX model, by name. Default: plausible ones are made up."
     )
     timeout: float | None = _option(
         SECONDS, None, "SECONDS", "The time limit for one case. Default: 30 s, and more for a large case."

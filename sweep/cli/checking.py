@@ -27,6 +27,7 @@ def run(
 
     A case that names no fill runs on both integers and real-valued data.
     """
+    from sweep.networks.files import run_if_a_model
     from sweep.report.summary import summary_of_a_run
     from sweep.runner.memory import collect_garbage_rarely
     from sweep.runs.execution import execute
@@ -35,11 +36,14 @@ def run(
     from sweep.runs.request import make_request
 
     collect_garbage_rarely()
-    request = request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
-    if request is None:
-        print_lines([f"PASSED: no case of {config} failed, so there is nothing to run again"])
-        return Exit.OK
-    finished = execute(request)
+    if not (finished := run_if_a_model(config, given, True, failed)):
+        request = (
+            request_failures(config, given, Progress(True).say) if failed else make_request(config, given)
+        )
+        if request is None:
+            print_lines([f"PASSED: no case of {config} failed, so there is nothing to run again"])
+            return Exit.OK
+        finished = execute(request)
     print_lines(summary_of_a_run(finished.folder, finished.manifest, finished.tallies))
     return Exit.of(finished.has_a_verdict, finished.failed)
 
@@ -94,7 +98,7 @@ def case(
     print_lines(case_lines(asked, rows, own_tolerance=given["atol"] is not None or given["rtol"] is not None))
     print_lines(f"{one.label}: {remark}" for one in finished.manifest.devices for remark in one.remarks)
     print_lines(f"INCOMPLETE: {problem}" for problem in finished.manifest.problems)
-    if finished.failed and not data:
+    if finished.failed:
         explain_it = (
             f"sweep explain {shlex.quote(out)}" if out else "add --out DIR, then run sweep explain DIR"
         )
@@ -133,6 +137,7 @@ def explain(
 ) -> Exit:
     """Turn a run's failures into findings, each with a rule, a smallest case and a repro script."""
     from sweep.devices.spec import find_label
+    from sweep.networks.files import tensors_of
     from sweep.report.findings import findings_lines
     from sweep.runs.progress import Progress
     from sweep.runs.request import stored_devices
@@ -142,11 +147,11 @@ def explain(
     if not 0 < budget < float("inf"):
         raise BadInput(f"--budget {budget}: use a number of seconds above 0")
     folder = RunFolder(expanded(run))
-    specs = stored_devices(folder.read_manifest())
+    specs = stored_devices(manifest := folder.read_manifest())
     labels = [find_label(name, specs, "device") for name in devices or []] or [spec.label for spec in specs]
-    result = explanation.explain(
-        folder, labels, explanation.Effort(budget, limit, with_known), Progress(True).say
-    )
+    with tensors_of(manifest) as tensors:
+        effort = explanation.Effort(budget, limit, with_known)
+        result = explanation.explain(folder, labels, effort, Progress(True).say, tensors=tensors)
     print_lines(findings_lines(folder, result.findings, result.cases, labels))
     print_lines(f"INCOMPLETE: {problem}" for problem in result.problems)
     return Exit.of(complete=not result.problems, failed=False)

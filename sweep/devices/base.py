@@ -99,6 +99,9 @@ class Device(ABC):
     packs_in_turn: ClassVar[bool] = False
     # The option that turns its profiler off, if it has one that changes no result and that may crash.
     without_profiler: ClassVar[str] = ""
+    # For a library that may narrow float32 by default: the option that lets it, and how a user stops it.
+    as_deployed: ClassVar[str] = ""
+    how_to_pin: ClassVar[str] = ""
     # The features of a case that it understands. It is never given a case that has any other.
     case_features: frozenset[str] = frozenset()
 

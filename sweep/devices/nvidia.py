@@ -3,6 +3,8 @@
 import ctypes
 from typing import NamedTuple
 
+# The compute capability from which a GPU has TF32.
+FIRST_WITH_TF32 = (8, 0)
 # A context with cuDNN's kernels and workspace takes up to a third of this. The rest is for large cases.
 _BYTES_A_PROCESS = 3 * 2**30
 # Processes take turns on a GPU, so more of them only keep the processor's side busy.

@@ -1,5 +1,6 @@
 """The user's own tensors as a source of operands. Nothing is known of their values in advance."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -22,6 +23,14 @@ class OwnTensors:
 
     def __call__(self, case: Case) -> Job:
         return Job(case, {role: self.arrays[role] for role in case.roles})
+
+
+def seed_of(operands: Mapping[str, Array]) -> int:
+    """Their hash, in 48 bits, which a spreadsheet and JSON keep whole."""
+    digest = hashlib.sha256()
+    for array in operands.values():
+        digest.update(np.ascontiguousarray(array, "<f8").data)
+    return int.from_bytes(digest.digest()[:6])
 
 
 def expected_of(job: Job, tensor: str) -> Expected:

@@ -30,7 +30,7 @@ from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
-_NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
+_NO_DIFF = {**vars(Diff()), "error_ratio": 0.0, "relative_error": 0.0}
 
 
 _DOUBTS = (Fact.WIDE_BOUND, Fact.MOSTLY_ZERO, Fact.FEW_POSITIONS, Fact.NOTHING_FINITE)
@@ -40,6 +40,10 @@ def judge(answer: Answer, expected: Expected, tolerance: Tolerance) -> Verdict:
     """The verdict names no device yet, so it does not say whether the tensor fails the run."""
     if isinstance(answer, NoResult):
         return _verdict(expected, answer.status, Fact.SAID(text=answer.message), cause=answer.cause)
+    for role, reached in expected.job.too_large.items():
+        if role in (*FACTORS[expected.tensor], *expected.job.case.addends(expected.tensor)):
+            note = Fact.OPERAND_OVERFLOWS(role=role, dtype=expected.dtype.name, reached=reached)
+            return _verdict(expected, Status.OVERFLOW, note)
     if _is_plainly_exact(answer, expected):
         return _exact(expected, answer.values, digest=digest(answer.values, has_nan=False))
     by_values = _judge_nonfinite if expected.has_nonfinite else _judge_values
@@ -183,6 +187,7 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     scan = scan_errors(actual, expected)
     index = np.unravel_index(scan.worst_at, actual.shape)
     figures = vars(diff) | _worst(index, expected.rounded[index], actual[index])
+    figures["relative_error"] = _relative_error(actual, expected)
     verdict = _verdict(expected, Status.CLOSE, elements=actual.size, error_ratio=scan.worst_ratio, **figures)
 
     def errors(status: Status, fact: Fact, count: int) -> Verdict:
@@ -209,6 +214,17 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     if is_decisive(expected):
         return _doubted(verdict, _thinning_doubt(expected))
     return _doubted(verdict, Fact.WIDE_BOUND if scan.past_close or hides_a_term else None)
+
+
+def _relative_error(actual: Array, expected: Expected) -> float:
+    """The norm of the errors as a share of that of the values. Quantized values count from their zero."""
+    zero = expected.operands["output_zero_point"].item() if expected.job.case.is_quantized else 0
+    with np.errstate(all="ignore"):
+        errors = np.where(actual == expected.rounded, 0, actual - expected.values) / expected.step
+        share = np.linalg.norm(errors.ravel()) / np.linalg.norm(
+            ((expected.values - zero) / expected.step).ravel()
+        )
+    return float(np.inf if np.isnan(share) else share)
 
 
 def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:

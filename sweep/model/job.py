@@ -42,6 +42,8 @@ class Job:
     gains: Mapping[str, float] = field(default_factory=dict)
     # The way in which the device is to call it, by its name in model/calls.py. Empty for a plain call.
     call: str = ""
+    # By role: the largest value of an operand of the user's that had to be clipped to the case's dtype.
+    too_large: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def planned(self) -> Case:
@@ -125,6 +127,8 @@ class DeviceInfo:
     compiles_each_call: bool = False
     # It is a user's kernel that has not declared misaligned operands, so it may refuse them or crash.
     may_need_alignment: bool = False
+    # The type that its library would compute float32 in on this hardware, if it were left to its defaults.
+    narrow_default: str = ""
 
     def differs_from(self, earlier: "DeviceInfo") -> bool:
         """A library that only one of them has may be one that the file builds when it is first called."""

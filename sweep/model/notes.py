@@ -43,6 +43,14 @@ class Fact(Enum):
         "the layer overflows {dtype}, which is no bug of the device: {count:,} of {total:,} elements are "
         "past {largest:.5g}, up to {reached:.3g}; scale the layer down, or give it a wider dtype"
     )
+    OPERAND_OVERFLOWS = (
+        "its {role} overflows {dtype}, which is no bug of the device: it reaches {reached:.3g}; scale the "
+        "model down, or give this layer a wider dtype"
+    )
+    IN_THE_MODEL = (
+        "it passes alone, but in the whole model, as the library reads the file, the device first parts "
+        "from the reference here{more}"
+    )
     LOST = (
         "{count:,} of {total:,} elements are finite but depend on a NaN or an infinity: {index} is {actual!s}"
     )
@@ -118,7 +126,9 @@ CHANGED_OPERANDS = "the call changed its operands"
 # The other causes of a tensor that is wrong or imprecise, with their words in a finding.
 WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
 SATURATION, LOST_DIGITS, ONE_SIDED = "saturation", "lost_digits", "one_sided_rounding"
+IN_THE_MODEL = "in_the_model"
 NAMED_CAUSES = {
+    IN_THE_MODEL: "a fault that shows only in the whole model",
     CHANGED_OPERANDS: CHANGED_OPERANDS,
     WINOGRAD: "the rounding of a Winograd or FFT algorithm",
     NAN_ACROSS_GROUPS: "a NaN that crosses groups",

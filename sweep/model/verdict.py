@@ -70,6 +70,7 @@ class Verdict(NamedTuple):
     library_bug: str = ""
     calls: str = ""
     failed_call: str = ""
+    relative_error: float | None = None
 
     @property
     def message(self) -> str:
@@ -89,7 +90,7 @@ class Verdict(NamedTuple):
 
 
 class Blame(NamedTuple):
-    """A case that passed but broke its process for a later one. Its verdict may be stored already."""
+    """A case that passed, but broke its process for a later one or is wrong within its model."""
 
     case_id: str
     device: str

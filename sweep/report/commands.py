@@ -29,14 +29,19 @@ def case_options(label: str, manifest: Manifest | None) -> str:
 
 
 def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
-    data = f" --data {shlex.quote(_file_of(row, manifest))}" if needs_own_tensors(row["case"]) else ""
+    """A run keeps no tensors of a model, so one of its layers has a command only once it is explained."""
+    data = ""
+    if needs_own_tensors(row["case"]):
+        if manifest and manifest.network and "data" not in row:
+            return ""
+        data = f" --data {shlex.quote(row.get('data') or _file_of(row, manifest))}"
     return f"sweep case {quote_line(row['case'])}{data} {case_options(row['device'], manifest)}"
 
 
 def _file_of(row: Mapping[str, Any], manifest: Manifest | None) -> str:
     """In a run of a folder, each layer's name ends in that of its file."""
-    layers, folder = layer_names(row.get("layers") or ""), manifest and manifest.config.path
-    return f"{folder}/{layers[0].rpartition(' in ')[2]}" if layers and folder else "FILE.npz"
+    layers, path = layer_names(row.get("layers") or ""), manifest and manifest.config.path
+    return f"{path}/{layers[0].rpartition(' in ')[2]}" if layers and path else path or "FILE.npz"
 
 
 def quote_line(line: str) -> str:
@@ -50,4 +55,4 @@ def example_lines(row: Mapping[str, Any], manifest: Manifest | None, was: str = 
     comment = (
         f"# {row['tensor']}{layers} {was}{row['status']}{': ' if row['message'] else ''}{row['message']}"
     )
-    return [f"  {case_command(row, manifest)}", f"    {shorten(one_line(comment), WIDTH - 4)}"]
+    return [f"  {case_command(row, manifest) or row['case']}", f"    {shorten(one_line(comment), WIDTH - 4)}"]

@@ -41,6 +41,12 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
     summary = overview.summary
     yield from _verdict("sweep", summary.verdict())
     yield [code(summary.title)]
+    if network := summary.on_real_tensors:
+        if outputs := network.output_rows():
+            yield [f"### Outputs, against {network.network.reference}", "", *table(outputs)]
+        yield bullets(network.cures())
+        if layers := network.layer_rows(_MOST_ROWS):
+            yield _folded("Relative error of each layer against float64", layers)
     yield table(summary.status_rows())
     yield ["The columns from `exact` on count tensors."]
     yield bullets(summary.remarks())

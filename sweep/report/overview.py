@@ -82,7 +82,11 @@ class Overview:
         """The findings of `sweep explain`, each with the `command` for its smallest case."""
         findings = read_findings(self.results.folder, self.results.labels) if self.results.folder else []
         rows = [asdict(one) | {"case": one.minimal_case} for one in findings]
-        return [row | {"command": case_command(row, self.results.manifest)} for row in rows]
+        for row in rows:
+            data = (self.summary.path / row["repro"]).with_suffix(".npz")
+            about = {**row, "layers": "", **({"data": str(data)} if data.exists() else {})}
+            row["command"] = case_command(about, self.results.manifest) or row["case"]
+        return rows
 
     @cached_property
     def failures(self) -> list[FailingCases]:
@@ -96,7 +100,9 @@ class Overview:
             row = min((group.examples[0] for group in groups), key=lambda row: len(row["case"]))
             cases = sum(group.rows for group in groups)
             failures.append(
-                FailingCases(*key, cases, case_command(row, self.results.manifest), row["message"])
+                FailingCases(
+                    *key, cases, case_command(row, self.results.manifest) or row["case"], row["message"]
+                )
             )
         return sorted(failures, key=lambda one: -one.cases)
 

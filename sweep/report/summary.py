@@ -18,6 +18,7 @@ from sweep.model.text import counted, format_table, one_line, percent, shorten
 from sweep.model.verdict import Status
 from sweep.report.agreement import HEADING, agreement_rows
 from sweep.report.commands import WIDTH, example_lines
+from sweep.report.network import NetworkReport
 from sweep.report.plan import describe_cases, emptied_lines
 from sweep.store import agreement
 from sweep.store.folder import RunFolder
@@ -62,17 +63,31 @@ class Summary:
         path = results.folder.path if results.folder else results.path
         return cls(path, results.manifest, tally(results), results.problems, results)
 
+    @cached_property
+    def network(self) -> NetworkReport | None:
+        if not (self.manifest and self.manifest.network):
+            return None
+        return NetworkReport(self.manifest.network, self.manifest.labels, self.rows)
+
+    @property
+    def on_real_tensors(self) -> NetworkReport | None:
+        return self.network if self.network and self.network.network.data else None
+
     def lines(self) -> list[str]:
         rows = self.status_rows()
         tensors = rows[0].index(Status.EXACT.value)
         rows = [[*row[:tensors], "| tensors:" if row is rows[0] else "|", *row[tensors:]] for row in rows]
+        if network := self.on_real_tensors:
+            first = network.first_bad_layers().items()
+            middle = [[shorten(one_line(f"{label}: {row['message']}"), 2 * WIDTH) for label, row in first]]
+            middle += [*network.sections(), self.remarks()]
+        else:
+            left = (0, tensors) if self.manifest is None else (0, 1, tensors)
+            middle = [self._failures(), _listing(f"{NARROWED}:", self.narrowed(), WIDTH)]
+            middle += [format_table(rows, left) + self.remarks(), self._against()]
         sections = [
             [self.title, *map(str, self.verdict())],
-            self._failures(),
-            _listing(f"{NARROWED}:", self.narrowed(), WIDTH),
-            format_table(rows, left=(0, tensors) if self.manifest is None else (0, 1, tensors))
-            + self.remarks(),
-            self._against(),
+            *middle,
             _listing("Skipped:", self.skipped(), WIDTH),
             [line for heading, rules in self.known().items() for line in _listing(heading, rules, 2 * WIDTH)],
             [*self.next_steps(), f"Results: {self.path}"],
@@ -84,6 +99,8 @@ class Summary:
         if not self.manifest:
             rows = sum(one.tensors.total() for one in self.tallies.values())
             return f"{self.path.name}: {counted(rows, 'row')}"
+        if self.on_real_tensors:
+            return self.on_real_tensors.title(self.manifest.config.name)
         shard, hunt = Shard(self.manifest.shard.index, self.manifest.shard.of), self.manifest.hunt
         text = describe_cases(self.manifest.config.name, self.manifest.plan, shard)
         return f"{text} in {hunt.seconds / 60:.1f} minutes, with --seed {hunt.seed}" if hunt else text
@@ -95,6 +112,10 @@ class Summary:
     def verdict(self) -> list[VerdictLine]:
         problems = incomplete(self.problems)
         checked = [how_much_was_checked(self.manifest, self.ledger)] if self.manifest and self.ledger else []
+        if self.network:
+            checked = ["; ".join([*checked, *self.network.reservations()])]
+        if self.on_real_tensors and (failures := self.on_real_tensors.failures()):
+            return [VerdictLine("FAILED", "; ".join([*failures, *checked])), *problems]
         if failing := self._cases("failed"):
             if overflowing := self._cases("overflow"):
                 checked.insert(
@@ -232,14 +253,21 @@ class Summary:
 
     def next_steps(self) -> list[str]:
         lines, folder = [], RunFolder(self.path)
-        if self.manifest and self._cases("failed") and not needs_own_tensors(self.manifest.config.text):
-            if folder.findings.exists():
+        if self.manifest and self._cases("failed"):
+            if needs_own_tensors(self.manifest.config.text) and not self.manifest.config.path:
+                lines.append("To shrink the first bad layer: explain() on what sweep.compare returns")
+            elif folder.findings.exists():
                 lines.append(f"After a fix: {shlex.join(['sweep', 'run', str(self.path), '--failed'])}")
             else:
                 lines.append(
                     f"To find the bugs behind them: {shlex.join(['sweep', 'explain', str(self.path)])}"
                 )
-        if pair := next((pair for pair, kinds in self.agreements.items() if kinds), None):
+        if self.on_real_tensors:
+            columns = "layers,device,status,relative_error"
+            lines.append(
+                f"Every layer: {shlex.join(['sweep', 'show', str(self.path), '--columns', columns])}"
+            )
+        elif pair := next((pair for pair, kinds in self.agreements.items() if kinds), None):
             command = ["sweep", "diff", str(self.path), "-d", pair[0], "-d", pair[1]]
             lines.append(f"To compare two devices in full: {shlex.join(command)}")
         if self.manifest and self.manifest.hunt:

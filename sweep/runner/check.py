@@ -33,6 +33,8 @@ from sweep.runner.outcome import Outcome
 Question = list[Expected]
 # Gives an outcome for each job, or for the first ones if the device is lost on the way.
 Run = Callable[[Sequence[Job]], list[Outcome]]
+# A relative error of several times what rounding to 8 bits leaves.
+_RUINED = 0.05
 # What an acquittal takes back.
 _SUSPICIONS = (
     Fact.WIDE_BOUND,
@@ -192,8 +194,11 @@ class Checker:
             )
         if opinion is Opinion.SATURATION:
             note = Fact.SATURATION(whether="as is documented for x86 without VNNI")
+            # Generated operands provoke it on purpose, but a model's own can ruin the model.
+            is_ruined = expected.is_arbitrary and (checked.verdict.relative_error or 0) > _RUINED
+            failed = self.setup.strict or is_ruined
             return checked.revised(
-                note, status=Status.IMPRECISE, cause=SATURATION, failed=self.setup.strict, weak=True
+                note, status=Status.IMPRECISE, cause=SATURATION, failed=failed, weak=not failed
             )
         weak = opinion is not Opinion.ROUNDING
         return checked.revised(

@@ -6,14 +6,14 @@ import select
 import signal
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
 
-from sweep.devices.base import MISALIGNED, PROFILER, Unavailable
+from sweep.devices.base import MISALIGNED, PROFILER, Device, Unavailable
 from sweep.devices.spec import DeviceSpec
 from sweep.model.case import Case
 from sweep.model.errors import SweepError
@@ -163,6 +163,23 @@ class DeviceProcess:
             # Remember the planned case and not its rerun, as only that has rows to blame.
             self._history.extend(job.planned for job in pack)
         return outcomes
+
+    def ask(self, task: Callable[[Device], Any], limit: float) -> Any:
+        """Runs the task in the worker, and returns its result or a Fault. Its SweepError is raised here."""
+        self.start_if_stopped()
+        assert self._worker is not None
+        with contextlib.suppress(OSError):
+            wire.send(self._worker, task)
+        try:
+            message = self._receive(self._worker, time.monotonic() + limit, limit)
+        except _Ended as ended:
+            return ended.fault
+        if isinstance(message, Raised):
+            self.stop()
+            return Fault(**vars(message.failure))
+        if message.error:
+            raise message.error
+        return message.result
 
     def start_if_stopped(self) -> None:
         if self._worker is None:

@@ -99,6 +99,14 @@ class Raised:
 
 
 @dataclass(frozen=True)
+class Done:
+    """What a function of the device returned, or the error that it raised for the caller to see."""
+
+    result: Any = None
+    error: Exception | None = None
+
+
+@dataclass(frozen=True)
 class Suspected:
     """What a bad memory access would mean from now on."""
 

@@ -26,7 +26,7 @@ from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo, Job
 from sweep.runner import wire
 from sweep.runner.memory import keep_freed_memory, poison_fresh_memory, return_freed_memory
-from sweep.runner.wire import PACK_DONE, Raised, Suspected, encode
+from sweep.runner.wire import PACK_DONE, Done, Raised, Suspected, encode
 
 
 def main(control: Connection) -> None:
@@ -85,7 +85,7 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
             keep_freed_memory()
             poison_fresh_memory()
             needed = 0
-            while _serve(device, connection, wire.receive(connection)):
+            while (_do if callable(order := wire.receive(connection)) else _serve)(device, connection, order):
                 if spec.graph_size > 1:
                     needed = return_freed_memory(needed)
         connection.poll(None)  # the lane ends a worker, so that an exit always means a crash
@@ -93,6 +93,17 @@ def _live(device: Device, spec: DeviceSpec, connection: Connection, refusal: Swe
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _do(device: Device, connection: Connection, task: Callable[[Device], object]) -> bool:
+    try:
+        wire.send(connection, Done(task(device)))
+    except SweepError as error:
+        wire.send(connection, Done(error=error))
+    except BaseException as error:
+        wire.send(connection, Raised(failure_of(error), survived=False))
+        return False
+    return True
 
 
 def _serve(device: Device, connection: Connection, packs: list[list[Job]]) -> bool:

@@ -162,7 +162,7 @@ def execute(
                         return Finished(folder, manifest, tally(results))
             states = DeviceStates(infos, manifest.judging.baseline)
             return _carry_out(
-                Work(request, pool, states, known, folder, manifest, display), fill or _run_chunks
+                Work(request, pool, states, known, folder, manifest, display), fill or run_chunks
             )
 
 
@@ -206,7 +206,7 @@ def _present_devices(request: Request, found: Mapping[str, DeviceInfo | SweepErr
     return infos
 
 
-def _run_chunks(work: Work) -> bool:
+def run_chunks(work: Work) -> bool:
     """Returns False if --fail-fast has left some cases."""
     request, states, known, folder, display = work.request, work.states, work.known, work.folder, work.display
     census, shard = request.plan.census, request.plan.shard

@@ -15,7 +15,7 @@ from sweep.model.layers import with_layers
 from sweep.model.line import needs_own_tensors
 from sweep.model.text import counted
 from sweep.model.twins import naming_its_fill
-from sweep.runs.own_tensors import npz_files, read_folder
+from sweep.runs.own_tensors import dtypes_to_try, npz_files, read_folder
 from sweep.runs.request import Request, make_request, stored_devices
 from sweep.store.failures import failures_in, joined
 from sweep.store.folder import RunFolder
@@ -63,7 +63,11 @@ def request_failures(
         judging |= {"repeat": max(judging["repeat"], _REPEATS), "jobs": 1}
     source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
     if needs_own_tensors(source.text) and (kept := manifest.config.path) and npz_files(Path(kept)):
-        source = replace(read_folder(Path(kept), kept).source, name=source.name, text=source.text)
+        source = replace(
+            read_folder(Path(kept), kept, dtypes_to_try(manifest.options)).source,
+            name=source.name,
+            text=source.text,
+        )
     request = make_request(source, judging | given | {"baseline": None})
     if "devices" not in given:
         wanted = failures.keys() | (

@@ -59,6 +59,7 @@ def describe_run(request: Request, found: Mapping[str, DeviceInfo | SweepError])
         ray=settings.ray,
         devices=devices,
         failed_before=request.failed_before,
+        network=request.network,
         notes=request.config.notes,
         absent_devices={label: str(one) for label, one in errors.items() if isinstance(one, Absent)},
         broken_devices={label: str(one) for label, one in errors.items() if not isinstance(one, Absent)},

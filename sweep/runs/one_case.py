@@ -32,7 +32,7 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
     with located(f"--data {data}"):
         own = read_data(data, line)
     source = Source(
-        "case", own.case.line, data=own.operands, results=data.absolute() if own.results else None
+        "case", own.case.line, data.absolute(), own.operands, results=data.absolute() if own.results else None
     )
     request = make_request(source, {**options, "baseline": None})
     devices = with_tf32(request.devices, own.case)

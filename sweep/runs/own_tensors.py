@@ -2,9 +2,10 @@
 
 import difflib
 import hashlib
+import itertools
 import re
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,10 @@ from typing import Any
 import numpy as np
 
 from sweep.cases.config import UNSAVED, Config, Source
+from sweep.cases.overrides import read_overrides
 from sweep.cases.plan import MAX_CASE_ELEMENTS
+from sweep.judge.operands import make_job
+from sweep.judge.own_tensors import seed_of
 from sweep.judge.quantized import by_filter
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES, FLOAT_DTYPES, QUANTIZED_DTYPES
@@ -50,6 +54,7 @@ class OwnData:
     results: str
     notes: list[str]
     layer: str
+    too_large: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -59,26 +64,45 @@ class OwnFiles:
     files: Mapping[str, Path]
 
     def __call__(self, case: Case) -> Job:
+        if not case.source.supplied:
+            return make_job(case)
         path = self.files[case.line]
         with located(str(path)):
-            return Job(case, read_data(path, case.line).operands, origin=str(path))
+            own = read_data(path, case.line, case.dtype)
+        return Job(case, own.operands, origin=str(path), too_large=own.too_large)
 
 
-def read_folder(folder: Path, name: str) -> Config:
-    """Reads the .npz files that `sweep.capture` wrote, or others that hold their case."""
+def dtypes_to_try(options: Mapping[str, Any]) -> list[str]:
+    """Those of `--set dtype`, which asks what would happen to the user's tensors in them."""
+    asked = read_overrides({"dtype": options["set"]["dtype"]}) if "dtype" in options.get("set", {}) else {}
+    dtypes = [str(one) for one in asked["dtype"].items] if asked else []
+    if not {*dtypes} <= {*FLOAT_DTYPES}:
+        raise BadInput(f"--set dtype: real tensors can be tried only in {', '.join(FLOAT_DTYPES)}; name one")
+    return dtypes
+
+
+def read_folder(folder: Path, name: str, dtypes: Sequence[str] = (), of_a_model: bool = False) -> Config:
+    """Reads the .npz files that `sweep.capture` wrote, or others that hold their case.
+
+    The files of a model are ours and will be gone, so neither their names nor their results count.
+    """
     owners: dict[Case, tuple[Path, str]] = {}
     layers: dict[Case, list[str]] = defaultdict(list)
     notes, paths = [], npz_files(folder)
-    for path in paths:
+    for path, dtype in itertools.product(paths, dtypes or [""]):
         with located(str(path)):
-            own = read_data(path, "")
-            first, results = owners.setdefault(own.case, (path.absolute(), own.results))
-            if results != own.results:
+            own = read_data(path, "", dtype)
+            results = "" if dtype or of_a_model else own.results
+            first, earlier = owners.setdefault(own.case, (path.absolute(), results))
+            if earlier != results:
                 raise BadInput(
                     f"it has the operands of {first.name} and other results; run them from two folders"
                 )
-        layers[own.case].append(f"{own.layer} in {path.name}" if own.layer else path.name)
-        notes += [f"{path.name}: {note}" for note in own.notes]
+        if of_a_model:
+            layers[own.case].append(own.layer or f"convolution {int(path.stem.partition('_')[0])}")
+        else:
+            layers[own.case].append(f"{own.layer} in {path.name}" if own.layer else path.name)
+            notes += [f"{path.name}: {note}" for note in own.notes if not dtype]
     text = "\n".join(with_layers(case.line, layers_text(names)) for case, names in layers.items())
     has_results = any(results for _, results in owners.values())
     files = {case.line: path for case, (path, _) in owners.items()}
@@ -88,25 +112,30 @@ def read_folder(folder: Path, name: str) -> Config:
     unsaved = (
         (folder / UNSAVED).read_text(errors="replace").splitlines() if (folder / UNSAVED).exists() else []
     )
-    if unsaved:
+    if of_a_model:
+        notes += [f"It skipped {counted(n, 'convolution')}: {why}" for why, n in Counter(unsaved).items()]
+    elif unsaved:
         notes.insert(
             0, f"{UNSAVED} says why some convolutions have no file. Remove it to check only the others."
         )
     counts = {
         "problems": len(paths) + len(unsaved),
         "skipped": len(unsaved),
-        "repeated": len(paths) - len(owners),
+        "repeated": len(paths) - len({path for path, _ in owners.values()}),
     }
-    found = f"Read {name} as your own tensors: {counted(len(paths), 'file')}."
-    return Config(source, list(owners), notes=[found, *notes[:_MOST_NOTES]], imported=counts)
+    found = [] if of_a_model else [f"Read {name} as your own tensors: {counted(len(paths), 'file')}."]
+    return Config(source, list(owners), notes=[*found, *notes[:_MOST_NOTES]], imported=counts)
 
 
 def npz_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*.[nN][pP][zZ]") if not path.name.startswith("."))
 
 
-def read_data(path: Path, line: str) -> OwnData:
-    """What the line leaves out of dtype, bias and grads follows the file. So does an empty line."""
+def read_data(path: Path, line: str, dtype: str = "") -> OwnData:
+    """What the line leaves out of dtype, bias and grads follows the file. So does an empty line.
+
+    A float case is tried in `dtype`, if that is given, and may then have operands that overflow it.
+    """
     notes: list[str] = []
     arrays = _arrays(path, notes)
     stored, layer = arrays.pop("case", None), str(arrays.pop("layer", ""))
@@ -119,6 +148,13 @@ def read_data(path: Path, line: str) -> OwnData:
     case = _case(line, arrays)
     if case.is_quantized:
         arrays = _without_zero_points(case, arrays)
+    too_large = {}
+    if dtype and not case.is_quantized:
+        case, largest = replace(case, dtype=dtype), DTYPES[dtype].largest
+        for role in (one for one in case.roles if one in arrays and arrays[one].dtype.kind == "f"):
+            values = arrays[role]
+            if (reached := float(np.abs(values[np.isfinite(values)]).max(initial=0))) > largest:
+                too_large[role], arrays[role] = reached, np.clip(values, -largest, largest)
     operands = {role: _operand(case, role, arrays, notes) for role in case.roles}
     if case.grad_layout == "expanded" and len(np.unique(operands.get("grad_output", []))) > 1:
         raise BadInput("grad_layout=expanded is one number, and grad_output has several; leave that key out")
@@ -127,14 +163,12 @@ def read_data(path: Path, line: str) -> OwnData:
     if unused := [name for name in arrays if name not in (*case.roles, *case.tensors)]:
         _check_left_out_on_purpose(unused, read_keys(line))
         notes.append(f"The case does not use the file's {', '.join(unused)}.")
-    digest = hashlib.sha256(b"".join(array.astype("<f8").tobytes() for array in operands.values())).digest()
-    # 48 bits, which a spreadsheet and JSON keep whole.
-    seed = int.from_bytes(digest[:6])
+    seed = seed_of(operands)
     if case.source.supplied and case.seed != seed:
         raise BadInput("these are not the tensors that the line's seed stands for; leave out fill and seed")
     results = b"".join(arrays[name].tobytes() + b"." for name in case.tensors if name in arrays)
     results_hash = hashlib.sha256(results).hexdigest() if results else ""
-    return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, results_hash, notes, layer)
+    return OwnData(replace(case, fill=OWN_DATA, seed=seed), operands, results_hash, notes, layer, too_large)
 
 
 def _without_zero_points(case: Case, arrays: Mapping[str, Array]) -> dict[str, Array]:

@@ -22,8 +22,9 @@ from sweep.model.files import expanded
 from sweep.model.known_rule import KnownRule
 from sweep.model.layers import with_layers
 from sweep.model.line import parse_line
+from sweep.model.network import Network
 from sweep.runner.orders import LaneSetup, TimeLimits
-from sweep.runs.own_tensors import npz_files, read_folder
+from sweep.runs.own_tensors import dtypes_to_try, npz_files, read_folder
 from sweep.runs.support import support_of
 from sweep.store.folder import RunFolder
 from sweep.store.manifest import Failures, Manifest
@@ -51,6 +52,7 @@ class Request:
     in_process: bool = False
     # It has only some cases that were picked from the config.
     is_a_part: bool = False
+    network: Network | None = None
 
 
 def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | Source | None:
@@ -66,7 +68,7 @@ def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | So
 
 
 def make_request(
-    config: str | Source | None,
+    config: str | Source | Config | None,
     options: Mapping[str, Any],
     only: Sequence[str] = (),
     specs: Sequence[DeviceSpec] = (),
@@ -99,12 +101,16 @@ def make_request(
         raise BadInput(
             f"{out} was made by `sweep merge`; resume the runs that it joins, and merge them again"
         )
-    parsed = parsed or _parse(_stored_source(stored) if stored else DEFAULT_CONFIG, {})
+    parsed = parsed or _parse(
+        _stored_source(stored) if stored else DEFAULT_CONFIG, stored.options if stored else {}
+    )
     inherits_devices = stored is not None and "devices" not in given
     if stored:
         # A resuming command may leave options out. Those that it gives are checked against the run later.
         given = {"fail_fast": False, **stored.options, **given}
     settings = combine(parsed.options, given)
+    if parsed.source.files:  # their cases were read in those dtypes
+        settings = replace(settings, set={key: one for key, one in settings.set.items() if key != "dtype"})
 
     if stored and inherits_devices and parsed.options.get("devices") == stored.config.devices:
         devices = stored_devices(stored)
@@ -161,12 +167,12 @@ def _asks_for_the_same(rules: list[KnownRule], stored: list[KnownRule]) -> bool:
     )
 
 
-def _parse(config: str | Source, given: Mapping[str, Any]) -> Config:
+def _parse(config: str | Source | Config, given: Mapping[str, Any]) -> Config:
     if not isinstance(config, str):
-        return parse_config(config)
+        return config if isinstance(config, Config) else parse_config(config)
     has_tensors = bool(npz_files(expanded(config)))
     if has_tensors and config not in shipped_configs():
-        return read_folder(expanded(config), config)
+        return read_folder(expanded(config), config, dtypes_to_try(given))
     parsed = load_config(config, given)
     if has_tensors:
         parsed.notes.append(f"This is the shipped config. To run your folder of tensors, write ./{config}")

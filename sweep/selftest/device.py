@@ -65,6 +65,7 @@ class ControlKernel:
 
 class Planted(TorchDevice):
     options = (OWN_GUARD,)
+    deployed = None  # type: ignore[assignment]  # a planted kernel takes whole cases, and no module's calls
     case_features = FEATURES - {"sampled"}
     kernel_class: ClassVar[type[PlantedKernel | ControlKernel]] = PlantedKernel
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.model.chunk_result import ChunkResult
-from sweep.model.verdict import RanAfter, RuleCounts
+from sweep.model.verdict import Blame, RanAfter, RuleCounts
 from sweep.store.batch import Batch, as_bytes
 from sweep.store.migration import facts_in, todays_rows
 from sweep.store.schema import FACT_COLUMNS, SCHEMA, columns_of_notes, with_case_count
@@ -75,15 +75,20 @@ class Journal:
                 "INSERT INTO rule_counts VALUES (?, ?, ?, ?, ?)",
                 [(number, *key, n) for key, n in result.rule_counts.items()],
             )
-            database.executemany(
-                "INSERT OR IGNORE INTO blames VALUES "
-                "(:case_id, :device, :status, :message, :cause, :notes, :breaks_case)",
-                [
-                    one._asdict() | {"status": one.status.value} | columns_of_notes([one.note])
-                    for one in result.blames
-                ],
-            )
+            self._add_blames(result.blames)
             self._pass_on_blames(self._numbers_from_the_last() if result.blames else [number])
+
+    def blame(self, blames: Sequence[Blame]) -> None:
+        with self._database:
+            self._add_blames(blames)
+            self._pass_on_blames(self._numbers_from_the_last())
+
+    def _add_blames(self, blames: Sequence[Blame]) -> None:
+        self._database.executemany(
+            "INSERT OR IGNORE INTO blames VALUES "
+            "(:case_id, :device, :status, :message, :cause, :notes, :breaks_case)",
+            [one._asdict() | {"status": one.status.value} | columns_of_notes([one.note]) for one in blames],
+        )
 
     def _numbers_from_the_last(self) -> list[int]:
         return [
@@ -168,5 +173,5 @@ def _blamed(row: dict[str, Any], blame: Sequence[str] | None) -> dict[str, Any]:
     facts = dict(zip(FACT_COLUMNS, stored, strict=True)) if any(stored) else facts_in(status, message)
     own = row if row["failed"] else row | {"status": status, "cause": facts["cause"]}
     message = "; ".join(filter(None, [message, row["message"]]))
-    flags = {"failed": True, "known": False, "unstable": True}
+    flags = {"failed": True, "known": False, "unstable": bool(facts["breaks_case"])}
     return own | flags | {"breaks_case": facts["breaks_case"], "message": message}

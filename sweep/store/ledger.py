@@ -173,6 +173,7 @@ def _account(tally: DeviceTally, manifest: Manifest) -> DeviceLedger:
 
 def shortfalls(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Iterator[str]:
     """A problem for each thing that was asked for, and that went unchecked with no declared limit."""
+    yield from manifest.network.problems if manifest.network else ()
     if skipped := manifest.plan.imported.get("skipped"):
         found = counted(manifest.plan.imported["problems"], "convolution")
         yield (

@@ -6,6 +6,7 @@ from typing import Any
 from sweep.model.census import Census
 from sweep.model.job import DeviceInfo
 from sweep.model.known_rule import KnownRule
+from sweep.model.network import Network
 
 FORMAT_VERSION = 2
 
@@ -145,7 +146,8 @@ class Manifest:
     notes: list[str] = field(default_factory=list)
     absent_devices: dict[str, str]
     broken_devices: dict[str, str] = field(default_factory=dict)
-    # The file has these three keys only where they have a value.
+    # The file has these keys only where they have a value.
+    network: Network | None = None
     ledger: Ledger | None = None
     hunt: Hunt | None = None
     merged_from: list[RunPart] | None = None

@@ -39,9 +39,9 @@ _UNRECORDED_DEFAULTS = {
     "cpu": {"engine": "default", **_GUARD, **_ISA, **_PROFILE},
     "inductor": _ISA | {"cudnn": "on", "training": "off"},
     "python file": _OWN_GUARD | _ISA,
-    "onnxruntime": _INT8 | _PROFILE,
+    "onnxruntime": _INT8 | _PROFILE | {"tf32": "off"},
     "opencv": _INT8,
-    "openvino": _INT8 | _ISA | _PROFILE,
+    "openvino": _INT8 | _ISA | _PROFILE | {"precision": "pinned"},
 }
 # How the reasons of the rules begin that format 1 shipped for any file.
 _SHIPPED_FOR_FILES = ("oneDNN ", "PyTorch's own CPU kernels ")
@@ -106,6 +106,7 @@ def todays_rows(table: pa.Table) -> pa.Table:
             added |= columns_from_lines(key, table)
     if "case" in present:
         added |= {name: pa.chunked_array([pa.repeat("", len(table))]) for name in _LATER_TEXTS - present}
+        added["relative_error"] = pa.chunked_array([pa.nulls(len(table), pa.float64())])
     for name in added.keys() - present:
         table = table.append_column(name, added[name])
     return table.select([name for name in SCHEMA.names if name in present or name in added])

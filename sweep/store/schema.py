@@ -36,7 +36,15 @@ _ALL = pa.schema(
     [("case_id", pa.string()), ("case", pa.string()), *_VERDICT, *_KEYS, ("case_count", pa.int64())]
 )
 # Columns that were added later go last, so that the others keep their places in the CSV.
-_NEWEST = ["layers", "library_bug", "calls", "failed_call", "bias_layout", "addend_quantization"]
+_NEWEST = [
+    "layers",
+    "library_bug",
+    "calls",
+    "failed_call",
+    "bias_layout",
+    "addend_quantization",
+    "relative_error",
+]
 _LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns() if name not in _NEWEST)]
 _LATER += _NEWEST
 SCHEMA = pa.schema(map(_ALL.field, [*(name for name in _ALL.names if name not in _LATER), *_LATER]))

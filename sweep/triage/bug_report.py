@@ -74,6 +74,7 @@ def title(finding: Finding) -> str:
         "wrong": "is wrong",
         "imprecise": "is imprecise",
         "wrong_shape": f"has the wrong {finding.cause}",
+        "overflow": "overflows its dtype",
         "error": "raises an error",
         "crash": "crashes",
         "timeout": "hangs",
@@ -144,9 +145,8 @@ def write_repro(
     if script.arrays:
         np.savez_compressed(buffer := io.BytesIO(), **script.arrays)  # type: ignore[arg-type]
         write_whole(folder.path / f"{stem}.npz", buffer.getvalue())
-        finding.notes.append(
-            f"The script needs {Path(stem).name}.npz beside it, as plainer data hides the bug."
-        )
+        why = "which holds a slice of your own tensors" if trial.own else "as plainer data hides the bug"
+        finding.notes.append(f"The script needs {Path(stem).name}.npz beside it, {why}.")
     output = ""
     if finding.reproduced:
         code, output = run_script(folder.path / finding.repro, device.python)

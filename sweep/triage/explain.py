@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from sweep.cases.settings import Settings
 from sweep.devices.spec import DeviceSpec
+from sweep.judge.operands import OperandSource, make_job
 from sweep.known.matching import Matcher
 from sweep.model.calls import CALLS
 from sweep.model.case import Case
-from sweep.model.errors import BadInput, SweepError
+from sweep.model.errors import SweepError
 from sweep.model.job import DeviceInfo
-from sweep.model.line import needs_own_tensors
-from sweep.model.notes import NAMED_CAUSES
+from sweep.model.notes import IN_THE_MODEL, NAMED_CAUSES
 from sweep.model.roles import TENSORS
 from sweep.model.text import counted, one_line, printable
 from sweep.model.verdict import Status
@@ -32,7 +32,7 @@ from sweep.triage.history import History
 from sweep.triage.inquiry import Evidence, Inquiry
 from sweep.triage.merging import merged
 from sweep.triage.probe import Prober
-from sweep.triage.repro import Script, write_script
+from sweep.triage.repro import Script, by_sweep, write_script
 from sweep.triage.trial import Trial
 
 _FEW_CASES = 30
@@ -49,9 +49,9 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Effort:
-    seconds: float  # for each inquiry
-    inquiries: int  # on each device
-    with_known: bool
+    seconds: float = 30  # for each inquiry
+    inquiries: int = 20  # on each device
+    with_known: bool = False
 
 
 def explain(
@@ -60,15 +60,13 @@ def explain(
     effort: Effort,
     say: Callable[[str], None],
     earlier: Mapping[str, list[Evidence]] | None = None,
+    tensors: OperandSource = make_job,
 ) -> Explanation:
     """Explains the devices with these labels; the others keep their findings.
 
     `earlier` has, by device, the experiments that need not be made again.
     """
     result = Explanation()
-    if needs_own_tensors(folder.read_manifest().config.text):
-        cure = "run the same line without --data, with --out, and explain that"
-        raise BadInput(f"{folder.path} ran on your own tensors, which cannot be shrunk; {cure}")
     with locked(folder), open_run(folder) as run:
         manifest, tallies, specs = run.manifest, tally(run), stored_devices(run.manifest)
         explains_all = all(spec.label in labels for spec in specs)
@@ -84,7 +82,7 @@ def explain(
                 result.cases += failing
                 history = History.read(run, spec.label, effort.with_known)
                 with closing(DeviceExplainer(spec, manifest, effort, say)) as explainer:
-                    explainer.earlier = list((earlier or {}).get(spec.label, []))
+                    explainer.earlier, explainer.tensors = list((earlier or {}).get(spec.label, [])), tensors
                     for finding, trial, script, failures in explainer.findings(history):
                         result.findings.append(finding)
                         facts = explainer.facts, manifest.host["system"]
@@ -117,7 +115,7 @@ class DeviceExplainer:
         say: Callable[[str], None],
         process: DeviceProcess | None = None,
     ) -> None:
-        self._spec, self._effort, self._say = spec, effort, say
+        self._spec, self._effort, self._say, self._config = spec, effort, say, manifest.config
         self._setup = lane_setup([spec], Settings(**vars(manifest.judging)))
         self._process = process or DeviceProcess(spec, self._setup.limits, dict(os.environ), echo=False)
         self._info: DeviceInfo = manifest.device(spec.label)
@@ -125,6 +123,7 @@ class DeviceExplainer:
         self._inquiries = 0
         self.problem = ""
         self.earlier: list[Evidence] = []
+        self.tensors: OperandSource = make_job
         try:
             now = self._process.start()
             self._prober = Prober(self._process, now, self._setup)
@@ -151,10 +150,10 @@ class DeviceExplainer:
     def findings(self, history: History) -> Iterator[tuple[Finding, Trial, Script, list[Failure]]]:
         for bug in self._distinct_bugs(history):
             try:
-                script = write_script(bug.evidence, self._spec, self._info, self._prober, self._setup)
+                script = self._script(bug.evidence)
             except SweepError as error:
                 self._lose(error)
-                script = write_script(bug.evidence, self._spec, self._info, None, self._setup)
+                script = self._script(bug.evidence)
             if self._info.max_processes:
                 self.rest()  # the script is tried next, and needs the hardware
             rows = history.rows.loc[bug.rows, list(Failure._fields)].itertuples(index=False)
@@ -164,6 +163,11 @@ class DeviceExplainer:
                 script,
                 list(map(Failure._make, rows)),
             )
+
+    def _script(self, evidence: Evidence) -> Script:
+        if evidence.trial.case.source.supplied and not evidence.checked:
+            return by_sweep(["run", self._config.path or self._config.name, "-d", self._spec.argument])
+        return write_script(evidence, self._spec, self._info, self._prober, self._setup)
 
     def _distinct_bugs(self, history: History) -> Iterator[Bug]:
         """Each known bug of a library is taken apart, so that no new bug passes for a part of it."""
@@ -185,7 +189,10 @@ class DeviceExplainer:
         self._inquiries += 1
         if self._inquiries > self._effort.inquiries:
             return inquiry.from_rows("It was not tried on the device; a higher --limit would.")
-        if inquiry.history.case_at(inquiry.history.smallest(inquiry.failing, 1)[0]).source.sampled:
+        source = inquiry.history.case_at(inquiry.history.smallest(inquiry.failing, 1)[0]).source
+        if inquiry.signature.cause == IN_THE_MODEL:
+            return inquiry.from_rows("It passes alone, so there is nothing to shrink.")
+        if source.sampled:
             return inquiry.from_rows(
                 "A sampled case is too large to experiment on, so this is what the rows say."
             )
@@ -194,6 +201,8 @@ class DeviceExplainer:
             doing = "seeking one rule for" if inquiry.to_widen else "looking into"
             self._say(f"{self._spec.label}: {doing} {inquiry.tensor} {inquiry.signature.status}, {cases}")
             try:
+                if source.supplied:
+                    return inquiry.on_own_tensors(self._prober, self._effort.seconds, self.tensors)
                 return inquiry.on_device(self._prober, self._effort.seconds)
             except SweepError as error:
                 self._lose(error)

@@ -104,9 +104,10 @@ def find_bugs(
             # When no rule fits twice, all the remaining failures join the first bug that has none.
             ruleless = next((other for other in bugs if not other.rules), None)
             # It takes many elements to show a lean, so a rule would only trace which cases have enough.
-            bug = _bug_of(
-                inquiry, investigate(inquiry), op, takes_all=not left or signature.cause == ONE_SIDED
-            )
+            # Which of a user's layers fail depends on their values, of which a rule knows nothing.
+            evidence = investigate(inquiry)
+            takes_all = not left or signature.cause == ONE_SIDED or evidence.trial.case.source.supplied
+            bug = _bug_of(inquiry, evidence, op, takes_all)
             if ruleless and not bug.rules:
                 ruleless.rows = ruleless.rows | failing
                 break
@@ -153,7 +154,7 @@ def _tells_apart(inquiry: Inquiry, covered: Array, bug: Bug) -> bool:
 
 def _can_be_widened(bug: Bug) -> bool:
     trial = bug.evidence.trial
-    return bool(bug.evidence.checked) and not (trial.earlier or trial.is_flaky)
+    return bool(bug.evidence.checked) and not (trial.earlier or trial.is_flaky or trial.own)
 
 
 def _is_unclear(bug: Bug) -> bool:

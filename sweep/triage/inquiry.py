@@ -10,6 +10,7 @@ from functools import partial
 import pandas as pd
 
 from sweep.cases.neighbours import in_other_ranks, work_of
+from sweep.judge.operands import OperandSource
 from sweep.judge.own_tensors import expected_of
 from sweep.judge.symptom import Symptom, diagnose
 from sweep.model.case import Case
@@ -112,6 +113,22 @@ class Inquiry:
             roomy = sorted((case for case in failing if work_of(case) < _ROOMY_WORK), key=_room)[-_LOOKS:]
             others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
             self._look_at_values(evidence, others or [checked], prober)
+        return evidence
+
+    def on_own_tensors(self, prober: Prober, budget: float, tensors: OperandSource) -> Evidence:
+        """The first bad layer is cut down. There are no other tensors on which to test a rule."""
+        evidence = self.from_rows("The layer did not fail again on its own.")
+        case = self.history.case_at(int(self.failing.argmax()))
+        trial = Trial(case, self.tensor, self.signature, own=tensors(case))
+        if not trial.shows_in(first := trial.afresh().run(prober)):
+            return evidence
+        prober.lose_patience(least=2)
+        shrunk = shrink(prober, trial, time.monotonic() + budget, lambda _: False)
+        checked = shrunk.trial.afresh().run(prober)
+        evidence = Evidence(
+            shrunk.trial, checked.verdict.message, evidence.rule, None, checked, shrunk.finished
+        )
+        self._look_at_values(evidence, [first], prober)
         return evidence
 
     def _examples(self, trial: Trial) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from sweep.devices.spec import DeviceSpec
 from sweep.judge.bounds import bounds_of
 from sweep.judge.lean import MOST_LEAN
 from sweep.judge.operands import make_job
+from sweep.judge.own_tensors import expected_of
 from sweep.judge.reference import Expected
 from sweep.model.calls import CALLS
 from sweep.model.case import Case
@@ -59,25 +60,24 @@ def write_script(
 ) -> Script:
     trial, device = evidence.trial, spec.device()
     if trial.case.source.sampled or _needs_our_allocator(evidence, info):
-        return _by_sweep(trial.case, spec)
+        # Plain loops would never finish on a sampled case, and a GPU's memory is poisoned only under sweep.
+        return by_sweep(["case", trial.case.line, "-d", spec.argument])
     checked, seed = _on_simple_data(evidence, prober)
     job = checked.job if checked else make_job(trial.case) if seed is None else _simple_job(0, trial.case)
     if trial.signature.call and not job.call:
         job = job_for(trial.signature.call, job) or job
     script = Script("")
     sizes = [values.size for values in job.operands.values()]
-    is_inline = (
-        _needs_own_operands(job.case) and not trial.earlier and 0 < min(sizes) <= sum(sizes) <= _MOST_INLINE
-    )
+    is_small = 0 < min(sizes) <= sum(sizes) <= _MOST_INLINE
+    # A user's tensors stay out of the script, which goes into a report for a tracker.
+    is_inline = _needs_own_operands(job.case) and is_small and not (trial.earlier or trial.own)
 
     def block(one: Job, prefix: str) -> list[str]:
         if seed is None and is_inline:
             data = [f"{SYMBOLS[role]} = {_literal(values)}" for role, values in one.operands.items()]
         elif seed is None:
-            script.arrays |= {prefix + SYMBOLS[role]: values for role, values in one.operands.items()}
-            data = [
-                f'{SYMBOLS[role]} = data["{prefix}{SYMBOLS[role]}"].astype(float)' for role in one.operands
-            ]
+            script.arrays |= {prefix + role: values for role, values in one.operands.items()}
+            data = [f'{SYMBOLS[role]} = data["{prefix}{role}"].astype(float)' for role in one.operands]
         else:
             data = simple_data(one.case, seed)[1]
             data += [
@@ -94,6 +94,11 @@ def write_script(
     head = [
         f"# {one_line(spec.label)}: {trial.tensor} of {trial.case.op}: {trial.signature.status}",
         *([f"# It shows {CALLS[job.call].words}."] if job.call else []),
+        *(
+            ["# The .npz file beside it holds a slice of your own weights and activations."]
+            if trial.own
+            else []
+        ),
         "# Exits with 0 once the bug is fixed.",
         "import sys",
         "",
@@ -129,9 +134,8 @@ def _holds_poison(checked: Checked | None) -> bool:
     return bool(checked and isinstance(checked.answer, Computed) and count_poison(checked.answer.values))
 
 
-def _by_sweep(case: Case, spec: DeviceSpec) -> Script:
-    """Plain loops would never finish on a sampled case, and a GPU's memory is poisoned only under sweep."""
-    command = ["-m", "sweep", "case", case.line, "-d", spec.argument]
+def by_sweep(arguments: list[str]) -> Script:
+    command = ["-m", "sweep", *arguments]
     lines = ["import subprocess, sys", "", f"if subprocess.call([sys.executable, *{command!r}]):"]
     return Script("\n".join([*lines, f'    sys.exit("{BUG} see above")', ""]))
 
@@ -148,6 +152,7 @@ def _needs_own_operands(case: Case) -> bool:
         or bool(case.post_ops)
         or case.fill in ("large", "zeros")
         or case.source.like_a_model
+        or case.source.supplied
     )
 
 
@@ -205,7 +210,7 @@ def _precautions(evidence: Evidence, checked: Checked | None) -> list[str]:
 
 def _comparison(evidence: Evidence, job: Job, checked: Checked | None, setup: LaneSetup) -> list[str]:
     trial, case = evidence.trial, job.case
-    expected, dtype = Expected(job, trial.tensor), case.result(trial.tensor).dtype
+    expected, dtype = expected_of(job, trial.tensor), case.result(trial.tensor).dtype
     limit, element = _limit(expected, checked, setup)
     checks = [
         "actual, dtype, changed = run_case()",
@@ -213,6 +218,11 @@ def _comparison(evidence: Evidence, job: Job, checked: Checked | None, setup: La
         f'    sys.exit(f"{BUG} expected {dtype} {{expected.shape}}, actual {{dtype}} {{actual.shape}}")',
         f"wrong = ~(np.abs(actual - expected) <= {limit:.3g}){element}",
     ]
+    if trial.signature.status is Status.OVERFLOW:
+        checks += [
+            f"if max(np.abs(one).max() for one in (x, w, expected)) >= {expected.dtype.largest}:",
+            f'    sys.exit(f"{BUG} the layer overflows {dtype}: expected {{expected}}, actual {{actual}}")',
+        ]
     if trial.signature.cause == ONE_SIDED:
         checks += [
             f"errors = np.ldexp(actual - expected, {expected.dtype.precision} - np.frexp(expected)[1])",

@@ -13,6 +13,7 @@ from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, PerAxis, numbers
 from sweep.model.line import why_invalid
 from sweep.runner.check import Checked
 from sweep.triage.probe import Prober
+from sweep.triage.slices import FIXED_KEYS, slices_of
 from sweep.triage.trial import Trial
 
 _KEYS = [key for key in KEYS.values() if key.name != "op"]
@@ -34,8 +35,8 @@ def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case]
     while not result.finished:
         result.finished = True
         for move in _MOVES:
-            offers = (_changed(result.trial, changes) for changes in move(result.trial.case))
-            simpler = {(one.case, one.earlier): one for one in offers if one and not avoid(one.case)}
+            offers = (one for changes in move(result.trial.case) for one in _changed(result.trial, changes))
+            simpler = {(one.case, one.earlier): one for one in offers if not avoid(one.case)}
             fresh = [one for key, one in simpler.items() if key not in tried]
             for one, checked in zip(fresh, trial.run_each(prober, fresh), strict=True):
                 tried.add((one.case, one.earlier))
@@ -49,16 +50,22 @@ def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case]
     return result
 
 
-def _changed(trial: Trial, changes: Changes) -> Trial | None:
+def _changed(trial: Trial, changes: Changes) -> list[Trial]:
     """Its earlier cases change along with it, in the keys that they share."""
+    if trial.own:
+        changes = {key: value for key, value in changes.items() if key not in FIXED_KEYS}
     case = replace(trial.case, **changes)
     earlier = tuple(
         replace(other, **{k: v for k, v in changes.items() if getattr(other, k) == getattr(trial.case, k)})
         for other in trial.earlier
     )
     if any(map(why_invalid, (case, *earlier))) or trial.tensor not in case.tensors:
-        return None
-    return replace(trial, case=case, earlier=earlier) if complexity(case) < complexity(trial.case) else None
+        return []
+    if complexity(case) >= complexity(trial.case):
+        return []
+    if trial.own:
+        return [replace(trial, case=job.case, own=job) for job in slices_of(trial.own, case)]
+    return [replace(trial, case=case, earlier=earlier)]
 
 
 def complexity(case: Case) -> tuple[int, int]:

@@ -1,11 +1,12 @@
 """What it takes to bring a failure on: a case, and perhaps repeats or other cases before it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
+from sweep.model.job import Job
 from sweep.model.line import parse_line
 from sweep.model.verdict import Status
 from sweep.runner.blame import find_culprit
@@ -38,6 +39,8 @@ class Trial:
     # How many fresh processes get how many calls each. With none, any process will do.
     processes: int = 0
     repeats: int = 1
+    # The case with its operands, where those are the user's own.
+    own: Job | None = field(default=None, compare=False)
 
     @property
     def is_flaky(self) -> bool:
@@ -46,6 +49,7 @@ class Trial:
     def run(self, prober: Prober, make: OperandSource = make_job) -> Checked:
         """The first call that shows the symptom, or else one that fails otherwise, or the last."""
         seen: list[Checked] = []
+        make = (lambda _: own) if (own := self.own) else make
         for _ in range(max(self.processes, 1)):
             if self.processes:
                 prober.refresh([make(case) for case in self.earlier])
@@ -63,7 +67,7 @@ class Trial:
 
     def run_each(self, prober: Prober, trials: Sequence["Trial"]) -> Iterator[Checked]:
         """Trials like this one, packed where nothing stands against that."""
-        if self.processes or self.is_flaky:
+        if self.processes or self.is_flaky or self.own:
             return (trial.run(prober) for trial in trials)
         return prober.look([trial.case for trial in trials], self.tensor, call=self.signature.call)
 

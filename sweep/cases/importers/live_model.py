@@ -3,7 +3,8 @@
 import inspect
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from sweep.cases.config import UNSAVED, Captured
 from sweep.cases.importers import torch_ops
 from sweep.cases.importers.imported import Imported, Skip, dtype_named, grads_for, valid_case
 from sweep.cases.importers.torch_ops import SIGNATURES, OperandFacts
 from sweep.model.case import Case, keys_of_aten_call
-from sweep.model.errors import quote
+from sweep.model.errors import BadInput, quote
 from sweep.model.keys import RANKS
-from sweep.model.layers import layer_names, layers_text
+from sweep.model.layers import layer_names, layers_text, save_layer
 from sweep.model.roles import ATEN_GRADIENTS
 
 # Under inference mode these arrive whole.
@@ -38,6 +40,22 @@ class _Record:
     case: Case
     file: Path | None
     layer: str
+
+
+@contextmanager
+def capturing(folder: Path | None) -> Iterator[Captured]:
+    if folder:
+        if any(folder.glob("[0-9]*_conv*.npz")):
+            raise BadInput(f"{folder} holds captured tensors already; remove them, or name another folder")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"{folder}: {error.strerror}; name a folder that can be written") from None
+    with Recorder(lines := Captured(), folder) as recorder:
+        yield lines
+    lines.notes, lines.imported = recorder.imported.notes(), recorder.imported.counts()
+    if folder and recorder.unsaved:
+        (folder / UNSAVED).write_text("".join(f"{reason}\n" for reason in recorder.unsaved))
 
 
 class Recorder(TorchDispatchMode):
@@ -102,7 +120,7 @@ class Recorder(TorchDispatchMode):
         if record.file and (left_out or "addend" in given):
             self._not_saved("a case does not hold all the operands of its fused ops")
         elif record.file and not output.is_meta:
-            _save(
+            save_layer(
                 record.file, replace(case, grads="none"), _arrays(operands | {"output": output}), record.layer
             )
 
@@ -128,7 +146,7 @@ class Recorder(TorchDispatchMode):
         )
         record = self._record(case)
         if record.file and (arrays := _stored_arrays(case, x, w, bias, output)):
-            _save(record.file, case, arrays, record.layer)
+            save_layer(record.file, case, arrays, record.layer)
         elif record.file:
             self._not_saved("a case has no zero point for the weight and no scale for an addend")
 
@@ -170,7 +188,7 @@ class Recorder(TorchDispatchMode):
             results = {name: one for name, one, asked in each if asked}
             with np.load(record.file) as file:
                 arrays = {**file, **_arrays({"grad_output": given["grad_output"], **results})}
-            _save(record.file, case, arrays, record.layer)
+            save_layer(record.file, case, arrays, record.layer)
 
     def _count(self, line: str, layer: str, replacing: str | None = None) -> None:
         place = self._lines.index(replacing) if replacing and replacing in self._lines else len(self._lines)
@@ -229,7 +247,3 @@ def _arrays(tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: (one.float() if one.dtype == torch.bfloat16 else one).numpy() for name, one in present.items()
     }
-
-
-def _save(path: Path, case: Case, arrays: Mapping[str, Any], layer: str) -> None:
-    np.savez(path, **{**arrays, "case": case.line, "layer": layer})

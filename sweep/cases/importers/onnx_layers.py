@@ -64,10 +64,19 @@ class Layer:
         ]
         return ".".join(own) or name or str(self.node.output[0])
 
+    @property
+    def groups(self) -> int:
+        return int(self._given.get("group", 1))
+
+    @property
+    def can_be_read(self) -> bool:
+        node = self.node
+        return node.op_type in OPERANDS and node.domain in _DOMAINS and not self._given.get("channels_last")
+
     def cases(self) -> tuple[Case, Case | None]:
         """As it is deployed, and a plainer form on which more can be checked, if it has one."""
         node, graph = self.node, self._graph
-        if node.op_type not in OPERANDS or node.domain not in _DOMAINS or self._given.get("channels_last"):
+        if not self.can_be_read:
             is_rewritten = node.domain.startswith("com.m") or node.op_type == COMPILED
             cure = (
                 "; if ONNX Runtime wrote it, give the model before its optimizations" if is_rewritten else ""
@@ -77,7 +86,7 @@ class Layer:
         if (x_shape := graph.shape(x)) is None or (w_shape := graph.shape(w)) is None:
             raise UnknownShape
         keys = self._quantization(x, w) or {"dtype": dtype_named(graph.dtype(w))}
-        bare = self._convolution(x_shape, w_shape, bias=bool(bias), **keys)
+        bare = self.convolution(x_shape, w_shape, bias=bool(bias), **keys)
         case = self._with_op_before(self._with_padding_mode(bare), x)
         steps, result = self._ops_after(case.is_quantized)
         case = replace(case, post=chain_of(steps))
@@ -117,9 +126,9 @@ class Layer:
         scales = "channel" if prod(graph.shape(scale) or ()) > 1 else "tensor"
         return {"dtype": dtype, "scales": scales, "zero_point": (zero_point or [0])[0]}
 
-    def _convolution(self, x: list[int], w: list[int], **keys: Any) -> Case:
+    def convolution(self, x: list[int], w: list[int], **keys: Any) -> Case:
         (batch, channels, *size), (first, second, *kernel), given = x, w, self._given
-        rank, groups, transposed = len(size), given.get("group", 1), self.node.op_type == "ConvTranspose"
+        rank, groups, transposed = len(size), self.groups, self.node.op_type == "ConvTranspose"
         if channels != (first if transposed else second * groups):
             raise ValueError
         stride, dilation = (tuple(given.get(name) or [1] * rank) for name in ("strides", "dilations"))

@@ -27,12 +27,14 @@ _OTHER_OPSET = "its function needs another opset than the model has; export both
 _BARE = "A layer with fused ops or automatic padding also gives its bare convolution, which has gradients."
 
 
-def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imported) -> None:
+def read_onnx(
+    path: Path, dims: Sequence[str], sample: str | None, imported: Imported, only_hidden: bool = False
+) -> None:
+    """`only_hidden` leaves out the convolutions whose operands a run of the model can show."""
     try:
         import onnx
     except ImportError:
         raise BadInput("reading an ONNX file needs the onnx package; `pip install onnx`") from None
-    sizes = _read_dims(dims)
     try:
         model = onnx.load_model(path, "protobuf", load_external_data=False)
         if not model.graph.node:
@@ -49,7 +51,7 @@ def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imp
     imported.kinds[_KIND] = None
     if sample:
         _take_shapes(model.graph, sample_shapes(sample, model.graph, inputs))
-    still_open = _fix_dimensions(model.graph, sizes, imported)
+    still_open = _fix_dimensions(model.graph, dims, imported)
     try:
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     except Exception as error:
@@ -68,7 +70,8 @@ def read_onnx(path: Path, dims: Sequence[str], sample: str | None, imported: Imp
         except Skip as failure:
             unknown = f"shape inference does not reach its operands, and {failure}"
     for number, passes in enumerate(_layers(graph, model), 1):
-        _add(passes, f"convolution {number}", unknown, imported)
+        if not (only_hidden and passes[0].node in graph.nodes and passes[0].can_be_read):
+            _add(passes, f"convolution {number}", unknown, imported)
     for node in unreached:
         imported.add(_KIND, f"node {quote(node.name or node.output[0])}", Skip(_OTHER_OPSET))
 
@@ -124,14 +127,29 @@ def _take_shapes(graph: Any, shapes: Mapping[str, Sequence[int]]) -> None:
             value.type.tensor_type.ClearField("shape")
 
 
-def _read_dims(dims: Sequence[str]) -> dict[str, int]:
+def read_dims(dims: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """The size of every other dimension has the empty name."""
     sizes = {}
     for text in dims:
         name, _, size = (part.strip() for part in text.rpartition("="))
         if not re.fullmatch("[1-9][0-9]{0,8}", size):
             raise BadInput(f"--dim {quote(text)}: write NAME=N, or N for every other dynamic dimension")
+        if name not in (*names, _EVERY_OTHER):
+            cure = (
+                suggest(name, list(dict.fromkeys(names))) if names else "leave it out, as the model has none"
+            )
+            raise BadInput(f"--dim: the model has no dynamic dimension {quote(name)}; {cure}")
         sizes[name] = int(size)
     return sizes
+
+
+def is_dynamic(dim: Any) -> bool:
+    return not dim.HasField("dim_value") or dim.dim_value < 0
+
+
+def dimension_name(value: Any, axis: int) -> str:
+    """One with no name goes by its input and axis."""
+    return str(value.type.tensor_type.shape.dim[axis].dim_param or f"{value.name}:{axis}")
 
 
 def _drop_weights(onnx: Any, graph: Any) -> None:
@@ -145,18 +163,16 @@ def _drop_weights(onnx: Any, graph: Any) -> None:
             del graph.initializer[place]
 
 
-def _fix_dimensions(graph: Any, sizes: Mapping[str, int], imported: Imported) -> list[str]:
-    """Returns the names of those that stay dynamic. One with no name goes by its input and axis."""
+def _fix_dimensions(graph: Any, dims: Sequence[str], imported: Imported) -> list[str]:
+    """Returns the names of those that stay dynamic."""
     dynamic = [
-        (dim.dim_param or f"{value.name}:{axis}", axis, dim)
+        (dimension_name(value, axis), axis, dim)
         for value in graph.input
         for axis, dim in enumerate(value.type.tensor_type.shape.dim)
-        if not dim.HasField("dim_value") or dim.dim_value < 0
+        if is_dynamic(dim)
     ]
     names = list(dict.fromkeys(name for name, _, _ in dynamic))
-    for name in sizes.keys() - {*names, _EVERY_OTHER}:
-        cure = suggest(name, names) if names else "leave it out, as the model has none"
-        raise BadInput(f"--dim: the model has no dynamic dimension {quote(name)}; {cure}")
+    sizes = read_dims(dims, names)
     # A model whose inputs were made dynamic after its export still holds the old shapes of all else.
     if dynamic:
         for value in _inner_values(graph):

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sweep.cases.importers.formats import is_binary, why_unread
@@ -33,7 +34,7 @@ def import_file(
             magic = file.read(4)
     except OSError as error:
         raise BadInput(f"{error.strerror}; name a file that can be read") from None
-    is_model = suffix == ".onnx" or (bool(_ONNX.match(magic)) and suffix != ".mlmodel")
+    is_model = is_onnx(path)
     if (dims or sample) and not is_model:
         raise BadInput(
             f"{'--dim' if dims else '--input'} is for an ONNX file, which this is not; leave it out"
@@ -64,6 +65,13 @@ def import_file(
     if deconv and "benchdnn problems" not in imported.kinds:
         imported.remarks["--deconv changed nothing: it is for benchdnn's descriptors."] = None
     return imported if imported.kinds else None
+
+
+def is_onnx(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        suffix = path.suffix.lower()
+        return suffix == ".onnx" or (bool(_ONNX.match(file.read(4))) and suffix != ".mlmodel")
+    return False
 
 
 def _head(path: Path) -> bytes:

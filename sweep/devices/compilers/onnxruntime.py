@@ -2,17 +2,18 @@
 
 import ctypes
 import tempfile
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import PROFILE, Absent, Option, Unavailable
+from sweep.devices.base import ON_OFF, PROFILE, Absent, Option, Unavailable
 from sweep.devices.call import Array, Call
 from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
 from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit, onnx_type
-from sweep.model.job import NVIDIA_PLATFORMS
+from sweep.model.job import NVIDIA_PLATFORMS, DeviceInfo
 from sweep.model.text import one_line
 
 
@@ -30,7 +31,9 @@ def providers() -> dict[str, str]:
     return {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
 
 
-def open_session(model: Any, target: str, cpu_may_help: bool = False, optimized: str = "") -> Any:
+def open_session(
+    model: Any, target: str, cpu_may_help: bool = False, optimized: str = "", tf32: str = "off"
+) -> Any:
     """It writes the optimized model to the path `optimized`."""
     import onnxruntime as ort
 
@@ -45,7 +48,7 @@ def open_session(model: Any, target: str, cpu_may_help: bool = False, optimized:
     if optimized:
         options.optimized_model_filepath, options.log_severity_level = optimized, 3
     # By default it would time all of cuDNN's algorithms for each shape, and so vary from run to run.
-    of_cuda = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    of_cuda = {"use_tf32": str(int(tf32 == "on")), "cudnn_conv_algo_search": "HEURISTIC"}
     chosen = providers()[target], of_cuda if target == "cuda" else {}
     return ort.InferenceSession(model.SerializeToString(), options, [chosen], enable_fallback=0)
 
@@ -65,20 +68,22 @@ def note_kernel(call: Call, optimized: str) -> None:
 
 
 def run_on_onnxruntime(
-    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off"
+    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off", tf32: str = "off"
 ) -> list[Array]:
     if not calls[0].is_a_graph and profile == "off":
-        return run_graph(calls, target, OnnxGraph(weights, int8))
+        return run_graph(calls, target, OnnxGraph(weights, int8), tf32)
     results = []
     with tempfile.TemporaryDirectory() as folder:
         optimized = f"{folder}/optimized.onnx" if target == "cpu" else ""
         for call in calls:
-            results += run_graph([call], target, OnnxGraph(weights, int8), optimized)
+            results += run_graph([call], target, OnnxGraph(weights, int8), tf32, optimized)
             note_kernel(call, optimized)
     return results
 
 
-def run_graph(calls: list[Call], target: str, graph: OnnxGraph, optimized: str = "") -> list[Array]:
+def run_graph(
+    calls: list[Call], target: str, graph: OnnxGraph, tf32: str, optimized: str = ""
+) -> list[Array]:
     import onnxruntime as ort
 
     for call in calls:
@@ -87,7 +92,7 @@ def run_graph(calls: list[Call], target: str, graph: OnnxGraph, optimized: str =
         graph.add(call, rounds_first=not is_idle or "relu6" in call.post)
     op = "ConvTranspose" if call.transposed else "Conv"
     try:
-        session = open_session(graph.model(), target, target == "cpu", optimized)
+        session = open_session(graph.model(), target, target == "cpu", optimized, tf32)
     except Exception as error:
         if "NOT_IMPLEMENTED" in str(error) or "fallback to CPU EP has been explicitly disabled" in str(error):
             raise NotImplementedError(
@@ -138,6 +143,9 @@ def _check_it_starts(target: str) -> None:
 class OnnxRuntime(Shipped):
     options = (
         Option("target", ("cpu", "cuda", "tensorrt"), "or another execution provider", names=True),
+        Option(
+            "tf32", ON_OFF[::-1], "let the cuda provider multiply float32 in TF32; `imprecise` then passes"
+        ),
         WEIGHTS,
         INT8,
         PROFILE,
@@ -148,6 +156,24 @@ class OnnxRuntime(Shipped):
     compute = run_on_onnxruntime
     forward_only = True
     case_features = ONNX_FEATURES
+
+    as_deployed, how_to_pin = "tf32=on", 'give the CUDA provider the option {"use_tf32": 0}'
+
+    def start(self) -> DeviceInfo:
+        gpu = self.settings["target"] == "cuda" and nvidia.ask_driver()
+        narrow = "TF32" if gpu and gpu.capability >= nvidia.FIRST_WITH_TF32 else ""
+        return replace(super().start(), narrow_default=narrow, narrow_float32=bool(narrow) and self._has_tf32)
+
+    @property
+    def _has_tf32(self) -> bool:
+        return self.settings["tf32"] == "on"
+
+    def run_onnx(self, path: str, feed: dict[str, Array], outputs: list[str]) -> list[Array]:
+        import onnxruntime as ort
+
+        target = self.settings["target"]
+        chosen = providers()[target], {"use_tf32": str(int(self._has_tf32))} if target == "cuda" else {}
+        return list(ort.InferenceSession(path, providers=[chosen], enable_fallback=0).run(outputs, feed))
 
     def hardware(self) -> tuple[str, str]:
         target = self.settings["target"]

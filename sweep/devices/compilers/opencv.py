@@ -33,6 +33,14 @@ class OpenCv(Shipped):
     forward_only = True
     case_features = ONNX_FEATURES
 
+    def run_onnx(self, path: str, feed: dict[str, Array], outputs: list[str]) -> list[Array]:
+        import cv2
+
+        net = cv2.dnn.readNetFromONNX(path)
+        for name, array in feed.items():
+            net.setInput(array, name)
+        return list(net.forward(outputs))
+
     def limit(self, call: Call) -> str | None:
         if call.dtype == "float64":
             return "OpenCV has no convolution in float64"

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sweep.devices.call import Array, Call, remainders
 from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped
 from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit
 from sweep.devices.isa import ISA
-from sweep.model.job import NoResult, undeclared
+from sweep.model.job import DeviceInfo, NoResult, undeclared
 
 
 def as_ov_tensor(array: Array) -> Any:
@@ -22,8 +23,18 @@ def as_ov_tensor(array: Array) -> Any:
     return ov.Tensor(array, list(array.shape), kind) if array.size else ov.Tensor(kind, array.shape)
 
 
+def has_bfloat16_kernels() -> bool:
+    """OpenVINO does not notice that this switch takes them away."""
+    return os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() not in ("SSE41", "AVX", "AVX2", "AVX2_VNNI")
+
+
 def run_on_openvino(
-    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off"
+    calls: list[Call],
+    target: str,
+    weights: str,
+    int8: str = "qdq",
+    profile: str = "off",
+    precision: str = "pinned",
 ) -> list[Array]:
     import openvino as ov
 
@@ -40,12 +51,11 @@ def run_on_openvino(
     # It takes the narrowest type that the hardware is quick at, unless the hint names one that it has.
     has = {
         "float16": "FP16" in core.get_property(target.upper(), "OPTIMIZATION_CAPABILITIES"),
-        # It does not notice that this switch takes bfloat16 from its kernels.
-        "bfloat16": os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
-        not in ("SSE41", "AVX", "AVX2", "AVX2_VNNI"),
+        "bfloat16": has_bfloat16_kernels(),
     }
     hint = {"float16": "f16", "bfloat16": "bf16"}[calls[0].dtype] if has.get(calls[0].dtype) else "f32"
-    compiled = core.compile_model(model, target.upper(), {"INFERENCE_PRECISION_HINT": hint, "CACHE_DIR": ""})
+    pinned = {"INFERENCE_PRECISION_HINT": hint} if precision == "pinned" or hint != "f32" else {}
+    compiled = core.compile_model(model, target.upper(), {**pinned, "CACHE_DIR": ""})
     request = compiled.create_infer_request()
     request.infer(feed)
     if calls[0].is_a_graph or profile == "on":
@@ -106,6 +116,7 @@ def from_its_own_ops(calls: list[Call], weights: str) -> tuple[Any, list[Any]]:
 class OpenVino(Shipped):
     options = (
         Option("target", ("cpu", "gpu", "npu"), "or another of its devices, such as gpu.1", names=True),
+        Option("precision", ("pinned", "default"), "default lets it narrow float32; `imprecise` then passes"),
         WEIGHTS,
         INT8,
         ISA,
@@ -119,6 +130,34 @@ class OpenVino(Shipped):
     pack_size = 32
     # Its ONNX front end does not read a Pad that wraps.
     case_features = ONNX_FEATURES - {"circular"}
+
+    as_deployed, how_to_pin = "precision=default", 'compile with {"INFERENCE_PRECISION_HINT": "f32"}'
+
+    def start(self) -> DeviceInfo:
+        from openvino import Core
+
+        info = super().start()
+        hint = (
+            Core().get_property(self.settings["target"].upper(), "INFERENCE_PRECISION_HINT").get_type_name()
+        )
+        narrow = {"bf16": "bfloat16", "f16": "float16"}.get(hint, "") if self._has_its_default_kernels else ""
+        return replace(info, narrow_default=narrow, narrow_float32=bool(narrow) and not self._precision)
+
+    @property
+    def _has_its_default_kernels(self) -> bool:
+        return self.settings["target"] != "cpu" or has_bfloat16_kernels()
+
+    @property
+    def _precision(self) -> dict[str, str]:
+        is_default = self.settings["precision"] == "default" and self._has_its_default_kernels
+        return {} if is_default else {"INFERENCE_PRECISION_HINT": "f32"}
+
+    def run_onnx(self, path: str, feed: dict[str, Array], outputs: list[str]) -> list[Array]:
+        from openvino import Core
+
+        compiled = Core().compile_model(path, self.settings["target"].upper(), self._precision)
+        results = compiled({one: feed[name] for one in compiled.inputs for name in one.names & feed.keys()})
+        return list(results.to_tuple())
 
     def hardware(self) -> tuple[str, str]:
         from openvino import Core

@@ -139,6 +139,18 @@ class Tvm(Shipped):
             import_tvm()
         super().load()
 
+    def run_onnx(self, path: str, feed: dict[str, Array], outputs: list[str]) -> list[Array]:
+        import onnx
+        import tvm
+        from tvm.relax.frontend.onnx import from_onnx
+
+        module = from_onnx(onnx.load(path), {name: list(array.shape) for name, array in feed.items()})
+        module = tvm.relax.transform.DecomposeOpsForInference()(module)
+        device = tvm.device(self.settings["target"].replace("llvm", "cpu"))
+        machine = tvm.relax.VirtualMachine(tvm.compile(module, tvm.target.Target.from_device(device)), device)
+        results = machine["main"](*(tvm.runtime.tensor(array, device) for array in feed.values()))
+        return [one.numpy() for one in (results if len(outputs) > 1 else [results])]
+
     def hardware(self) -> tuple[str, str]:
         import tvm
 

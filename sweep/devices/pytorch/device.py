@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sweep.devices import host, registry
+from sweep.devices import host, nvidia, registry
 from sweep.devices.base import ON_OFF, Absent, Device, Option, Reply, ScriptCall, Unavailable
 from sweep.devices.isa import cap_instructions
 from sweep.devices.pytorch import script
@@ -51,6 +51,7 @@ class TorchDevice(Device):
     spreads_over_gpus = False
     # Whose switches `isa=` sets.
     isa_library = "torch"
+    as_deployed, how_to_pin = "tf32=on", "set torch.backends.cudnn.allow_tf32 = False"
     case_features = (
         GRAPH_FEATURES | features_of_steps([*TORCH_PADS, *TORCH_STEPS]) | {"negative_padding", "sampled"}
     )
@@ -131,6 +132,8 @@ class TorchDevice(Device):
             versions |= {"cudnn": str(torch.backends.cudnn.version())}
             remarks = () if own_the_memory(self.device) else (_NOT_OUR_MEMORY,)
             of_a_gpu = {"max_processes": processes, "is_per_gpu": bool(processes), "remarks": remarks}
+            has_tf32 = not torch.version.hip and torch.cuda.get_device_capability() >= nvidia.FIRST_WITH_TF32
+            of_a_gpu["narrow_default"] = "TF32" if has_tf32 and TF32.name in self.settings else ""
         self._refusals = {dtype: why for dtype in FLOAT_DTYPES if (why := self._refusal(dtype))}
         if "float32" in self._refusals:
             why = self._refusals["float32"]
@@ -176,6 +179,14 @@ class TorchDevice(Device):
         run = partial(eager.run_job, job, self.device, *functions)
         is_guarded = job.call in (GUARDED, GUARDED_ALIGNED) or (self._is_guarded and not job.call)
         return guarded(job, run) if is_guarded else run()
+
+    def deployed(self, module: Any) -> Any:
+        """A module that is on the device already, as a user would run it there."""
+        import torch
+
+        # By default only convolutions use TF32.
+        torch.backends.cuda.matmul.allow_tf32 = False
+        return module
 
     def script_setup(self, info: DeviceInfo) -> list[str]:
         lines = host.script_environment(info.flags, self.settings)

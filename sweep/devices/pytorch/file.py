@@ -119,6 +119,11 @@ class FileDevice(TorchDevice):
             stages = without_fallbacks(stages)
         yield from stages
 
+    def deployed(self, module: Any) -> Any:
+        from sweep.devices.pytorch.swapping import with_convolutions_of
+
+        return with_convolutions_of(self._module, super().deployed(module), self.declines)
+
     def _backward_for(self, case: Case) -> Any:
         """aten's backward has no arguments for the features, so autograd takes over there."""
         return None if needs_more_ops(case) else getattr(self._module, "convolution_backward", None)

@@ -178,6 +178,11 @@ class Inductor(TorchDevice):
             freeze = frozen_in_int8 if jobs[index].case.is_quantized else frozen
             yield index, run_frozen(jobs[index], self.device, partial(freeze, switches=self._switches))
 
+    def deployed(self, module: Any) -> Any:
+        import torch
+
+        return torch.compile(super().deployed(module), options=self._switches)
+
     def script_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]
 

@@ -38,6 +38,7 @@ class Xla(TorchDevice):
         ),
         ISA,
     )
+    as_deployed, how_to_pin = "precision=default", 'call torch_xla.backends.set_mat_mul_precision("highest")'
     isa_library = "xla"
     pack_size = 512
     takes_twins = True
@@ -89,6 +90,7 @@ class Xla(TorchDevice):
             versions=info.versions | {"torch-xla": torch_xla.__version__},
             narrow_float32=self.settings["precision"] != "highest",
             compiles_each_call=True,
+            narrow_default="a single pass of bfloat16" if on_tpu else "",
             max_processes=1 if on_tpu else None,
         )
 

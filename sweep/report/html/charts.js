@@ -12,7 +12,7 @@
   // Told apart under the common kinds of colour blindness.
   const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", colour("ink")];
   const MOST_LABELLED_CELLS = 200;
-  const { heat, spread } = DATA;
+  const { heat, spread, layers } = DATA;
 
   function drawHeat() {
     const [x, y, layer] = ["x", "y", "device"].map((id) => byId(`heat-${id}`).selectedIndex);
@@ -98,8 +98,34 @@
     return Plotly.newPlot(chart, traces, layout, CONFIG);
   }
 
+  function drawLayers() {
+    const errors = layers.devices.flatMap(([, points]) => points.map(([error]) => error));
+    const finite = errors.filter((error) => typeof error === "number" && error > 0);
+    const [bottom, top] = [Math.min(1e-8, ...finite) / 2, Math.max(1, ...finite) * 2];
+    const height = ([error, status]) => (!status ? null : typeof error === "number" ? error || bottom : top);
+    const traces = layers.devices.map(([label, points], place) => ({
+      name: plain(label),
+      y: points.map(height),
+      text: points.map(([error, status], n) => `${plain(layers.names[n])}: ${status}, ${Number(error).toPrecision(2)}`),
+      hovertemplate: "%{text}",
+      mode: "lines+markers",
+      marker: { symbol: points.map(([, , failed]) => (failed ? "x" : "circle")), size: points.map(([, , failed]) => (failed ? 11 : 5)) },
+      line: { width: 1.5, color: COLOURS[place % COLOURS.length] },
+    }));
+    const ticks = [...layers.names.keys()].filter((n) => n % Math.ceil(layers.names.length / 30) === 0);
+    const layout = {
+      ...LOOK,
+      margin: { t: 8, r: 8 },
+      xaxis: { tickvals: ticks, ticktext: ticks.map((n) => plain(layers.names[n])), automargin: true, showgrid: false, zeroline: false },
+      yaxis: { type: "log", exponentformat: "power", title: { text: "relative error" }, gridcolor: colour("line") },
+      showlegend: true,
+      legend: { orientation: "h", y: 1.12 },
+    };
+    return Plotly.react("layers-chart", traces, layout, CONFIG);
+  }
+
   // All boxes first, so that each chart is drawn at its final width.
   const boxes = spread.dtypes.map(() => add(byId("spread-charts"), "div", "", "chart"));
-  const drawn = [heat.first && startHeat(), ...spread.dtypes.map((dtype, place) => drawSpread(dtype, boxes[place]))];
+  const drawn = [layers && drawLayers(), heat.first && startHeat(), ...spread.dtypes.map((dtype, place) => drawSpread(dtype, boxes[place]))];
   Promise.all(drawn).then(() => (document.body.dataset.readyAfter = Math.round(performance.now())));
 }

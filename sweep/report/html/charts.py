@@ -1,7 +1,7 @@
 """The counts behind the page's heat map and histograms, over all of a run's rows."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.keys import CHOICES, KEY_COLUMNS
+from sweep.report.network import NetworkReport
+from sweep.report.rows import plain
 from sweep.store.results import Results
 from sweep.store.rows import CASE_KEY, quoted
 
@@ -114,6 +116,20 @@ def _telling(cells: Array, two_keys: bool) -> tuple[bool, float]:
 
 def _packed(cells: Array) -> Any:
     return cells.ravel().tolist() if cells.any() else 0
+
+
+def along_the_layers(network: NetworkReport | None) -> dict[str, Any] | None:
+    """For each device, the error and the status of each layer in the model's order."""
+    if not network:
+        return None
+
+    def point(row: Mapping[str, Any] | None) -> list[Any]:
+        return [plain(row["relative_error"]), row["status"], row["failed"]] if row else [None, "", False]
+
+    return {
+        "names": [network.name_of(place) for place in range(len(network.layers))],
+        "devices": [[label, [point(one.get(label)) for one in network.layers]] for label in network.labels],
+    }
 
 
 def error_spread(results: Results) -> dict[str, Any]:

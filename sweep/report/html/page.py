@@ -14,7 +14,7 @@ from sweep.model.errors import IncompleteRun
 from sweep.model.text import counted, printable, shorten
 from sweep.report.agreement import HEADING, agreement_rows, legend_of
 from sweep.report.commands import case_options, quote_line
-from sweep.report.html.charts import MOST_BINS, error_spread, heat_map
+from sweep.report.html.charts import MOST_BINS, along_the_layers, error_spread, heat_map
 from sweep.report.overview import Overview
 from sweep.report.rows import plain
 from sweep.report.summary import NARROWED
@@ -51,6 +51,7 @@ def html_page(overview: Overview) -> str:
         "options": [[label, case_options(label, results.manifest)] for label in results.labels],
         "heat": heat_map(results, worst_first),
         "spread": error_spread(results),
+        "layers": along_the_layers(summary.on_real_tensors),
     }
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
