@@ -21,6 +21,7 @@ MAY_IMPORT = {
     "known": {"model", "cases", "judge", "devices", "runner", "store"},
     "runs": {"model", "cases", "judge", "devices", "runner", "store", "known"},
     "triage": {"model", "cases", "judge", "devices", "runner", "store", "known", "runs"},
+    "networks": {"model", "cases", "judge", "devices", "runner", "store", "report", "runs", "triage"},
     "hunt": {"model", "cases", "devices", "runner", "store", "runs", "triage"},
     "assertion": {"model", "known", "cases", "devices", "runner", "store", "report", "runs", "triage"},
     "selftest": {"model", "cases", "judge", "devices", "runner", "report", "known", "runs", "triage"},

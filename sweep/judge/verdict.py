@@ -1,6 +1,7 @@
 """The verdict on one tensor."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -14,7 +15,7 @@ from sweep.judge.narrow import lost_digits, unlike_rounding
 from sweep.judge.operands import fits_whole, thinning_of
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
-from sweep.model.dtypes import BFLOAT16, DTYPES, FLOAT32, QUANTIZED_DTYPES
+from sweep.model.dtypes import BFLOAT16, DTYPES, FLOAT32, QUANTIZED_DTYPES, Dtype
 from sweep.model.job import Answer, Array, Computed, DeviceInfo, NoResult, count_poison
 from sweep.model.notes import (
     CHANGED_OPERANDS,
@@ -22,6 +23,7 @@ from sweep.model.notes import (
     NAN_ACROSS_GROUPS,
     ONE_SIDED,
     STRAY_WRITE,
+    SUM_OVERFLOW,
     Fact,
     Note,
 )
@@ -30,7 +32,7 @@ from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
 
 # If fewer channels than this keep a position on average, too many positions are kept by none.
 _CHANNELS_A_POSITION = 4
-_NO_DIFF = {**vars(Diff()), "error_ratio": 0.0, "relative_error": 0.0}
+_NO_DIFF = {**vars(Diff()), "error_ratio": 0.0}
 
 
 _DOUBTS = (Fact.WIDE_BOUND, Fact.MOSTLY_ZERO, Fact.FEW_POSITIONS, Fact.NOTHING_FINITE)
@@ -66,6 +68,8 @@ def _verdict(expected: Expected, status: Status, *notes: Note, **fields: Any) ->
 
 
 def _exact(expected: Expected, actual: Array, **fields: Any) -> Verdict:
+    # The result may equal the rounded reference and still be off from the true one.
+    fields["relative_error"] = 0.0 if expected.job.case.source.whole else _relative_error(actual, expected)
     verdict = _verdict(expected, Status.EXACT, elements=actual.size, **_NO_DIFF, **fields)
     return _doubted(verdict, _thinning_doubt(expected))
 
@@ -96,6 +100,24 @@ def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
         return status in ALWAYS_FAILING
     is_narrow = DTYPES[dtype].is_half or dtype in QUANTIZED_DTYPES
     return strict or not (is_narrow or (dtype == FLOAT32.name and device.narrow_float32))
+
+
+def if_held_in(narrow: Dtype, verdict: Verdict, answer: Answer, expected: Expected) -> Verdict:
+    """For a library that keeps a float32 result in a narrow type, which rounds even whole numbers."""
+    first = verdict.notes[0] if verdict.notes else Fact.SAID()
+    if first.fact is not Fact.WRONG or expected.dtype is not FLOAT32 or not isinstance(answer, Computed):
+        return verdict
+    is_rounded = np.abs(answer.values - expected.values) <= narrow.unit * np.abs(expected.values)
+    if (
+        judge(
+            replace(answer, values=np.where(is_rounded, expected.rounded, answer.values)),
+            expected,
+            Tolerance(),
+        ).status
+        in ALWAYS_FAILING
+    ):
+        return verdict
+    return verdict.revised(status=Status.IMPRECISE, notes=(Fact.IMPRECISE(**first.details),), cause="")
 
 
 def _judge_form(answer: Computed, expected: Expected) -> Verdict | None:
@@ -132,7 +154,7 @@ def _judge_values(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     )
     if verdict.status is Status.WRONG:
         return verdict.revised(note)
-    return verdict.revised(status=Status.OVERFLOW, notes=(note,), weak=False)
+    return verdict.revised(status=Status.OVERFLOW, notes=(note,), weak=False, relative_error=np.inf)
 
 
 def _judge_nonfinite(actual: Array, expected: Expected, tolerance: Tolerance) -> Verdict:
@@ -202,6 +224,8 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
         wrong = errors(Status.WRONG, Fact.WRONG, scan.past_close or diff.n_diff)
         if garbage:
             wrong = wrong.revised(garbage, cause=LOST_DIGITS)
+        elif bias := _bias_at_the_limit(expected, index):
+            wrong = wrong.revised(Fact.SUM_OVERFLOWS(channel=index[1], bias=bias), cause=SUM_OVERFLOW)
         return wrong if actual.any() else wrong.revised(Fact.ALL_ZERO())
     if lean := diff.n_diff >= LEAST_ERRORS and one_sided_rounding(actual, expected):
         return verdict.revised(lean, status=Status.WRONG, cause=ONE_SIDED)
@@ -216,15 +240,23 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     return _doubted(verdict, Fact.WIDE_BOUND if scan.past_close or hides_a_term else None)
 
 
+def _bias_at_the_limit(expected: Expected, index: Sequence[Any]) -> int:
+    """A quantizer gives a channel whose weights are nearly zero a bias that only just fits."""
+    case = expected.job.case
+    bias = int(expected.operands["bias"][index[1]]) if case.is_quantized and case.bias else 0
+    return bias if abs(bias) > max(2**31 - expected.terms * 2**15, 2**30) else 0
+
+
+@np.errstate(all="ignore")
 def _relative_error(actual: Array, expected: Expected) -> float:
     """The norm of the errors as a share of that of the values. Quantized values count from their zero."""
-    zero = expected.operands["output_zero_point"].item() if expected.job.case.is_quantized else 0
-    with np.errstate(all="ignore"):
-        errors = np.where(actual == expected.rounded, 0, actual - expected.values) / expected.step
-        share = np.linalg.norm(errors.ravel()) / np.linalg.norm(
-            ((expected.values - zero) / expected.step).ravel()
-        )
-    return float(np.inf if np.isnan(share) else share)
+    wanted, zero = expected.values, 0
+    if expected.job.case.is_quantized:
+        wanted = np.where(actual == expected.rounded, actual, wanted)
+        zero = expected.operands["output_zero_point"].item()
+    errors = np.where(np.isinf(actual) & (actual == expected.rounded), 0, actual - wanted)
+    error, size = (np.linalg.norm((one / expected.step).ravel()) for one in (errors, wanted - zero))
+    return float(np.nan_to_num(error / size, nan=np.inf, posinf=np.inf)) if error else 0.0
 
 
 def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:

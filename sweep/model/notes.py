@@ -47,6 +47,10 @@ class Fact(Enum):
         "its {role} overflows {dtype}, which is no bug of the device: it reaches {reached:.3g}; scale the "
         "model down, or give this layer a wider dtype"
     )
+    SUM_OVERFLOWS = (
+        "the bias of channel {channel} is {bias:,}, so its sum can pass 32 bits; the quantizer should give "
+        "that channel's weights a larger scale"
+    )
     IN_THE_MODEL = (
         "it passes alone, but in the whole model, as the library reads the file, the device first parts "
         "from the reference here{more}"
@@ -126,9 +130,10 @@ CHANGED_OPERANDS = "the call changed its operands"
 # The other causes of a tensor that is wrong or imprecise, with their words in a finding.
 WINOGRAD, NAN_ACROSS_GROUPS, STRAY_WRITE = "winograd", "nan_across_groups", "stray_write"
 SATURATION, LOST_DIGITS, ONE_SIDED = "saturation", "lost_digits", "one_sided_rounding"
-IN_THE_MODEL = "in_the_model"
+IN_THE_MODEL, SUM_OVERFLOW = "in_the_model", "sum_overflow"
 NAMED_CAUSES = {
     IN_THE_MODEL: "a fault that shows only in the whole model",
+    SUM_OVERFLOW: "an overflow of a 32-bit sum",
     CHANGED_OPERANDS: CHANGED_OPERANDS,
     WINOGRAD: "the rounding of a Winograd or FFT algorithm",
     NAN_ACROSS_GROUPS: "a NaN that crosses groups",

@@ -12,7 +12,6 @@ from sweep.model.errors import BadInput, IncompleteRun, SweepError, located
 from sweep.model.layers import layer_names
 from sweep.model.network import NarrowDefault, Network
 from sweep.model.notes import IN_THE_MODEL, Fact
-from sweep.model.text import one_line, shorten
 from sweep.model.verdict import Blame, Status
 from sweep.networks.layers import real_layers
 from sweep.networks.onnx_file import OnnxFile
@@ -36,7 +35,7 @@ def traced(subject: Subject) -> Iterator[Outputs]:
             with located(subject.name):
                 found = ask(tracer, subject.trace)
         except (Absent, Failed) as error:
-            reason = f"{subject.tracer} cannot run it: {shorten(one_line(str(error)), 200)}"
+            reason = f"{subject.tracer} cannot run it: {error}"
             raise (OutOfReach if isinstance(subject, OnnxFile) else IncompleteRun)(reason) from None
         tracer.stop()
         yield Outputs(subject, found, tracer)
@@ -52,7 +51,8 @@ def compare_on_devices(
         check_same_cases(request := make_request(config, given))
         specs: dict[str, DeviceSpec] = {}
         for spec in request.devices:
-            Progress(progress).say(f"running {subject.name} on {spec.label}")
+            if progress:
+                Progress(progress).say(f"running {subject.name} on {spec.label}")
             for variant in _run_whole(spec, outputs, network, pinned, specs):
                 specs.setdefault(variant.label, variant)
         network.outputs.extend(outputs.diffs)
@@ -82,7 +82,10 @@ def _run_whole(
                     if not outputs.run_on(process):
                         network.not_whole.append(variant.label)
             except Failed as error:
-                network.problems.append(f"{variant.label} cannot run the model; {_CHECK_THE_LAYERS}: {error}")
+                network.problems.append(
+                    f"{variant.label} cannot run the model ({error}); {_CHECK_THE_LAYERS}"
+                )
+                break
     return variants
 
 
@@ -95,7 +98,7 @@ def _deployed_and_pinned(spec: DeviceSpec) -> list[DeviceSpec]:
     default = next(one.default for one in spec.device_class.options if one.name == key)
     return [
         replace(spec.with_option(option), argument=f"{spec.argument},{option}"),
-        replace(spec, label=f"{spec.label},{key}={default}"),
+        replace(spec, label=f"{spec.label},{key}={default}", argument=f"{spec.argument},{key}={default}"),
     ]
 
 
@@ -115,7 +118,6 @@ def _fill(outputs: Outputs, work: Work) -> bool:
             leeway = max(1, max(errors, default=0) / outputs.noise)
             is_explained = any(row["failed"] or row["known"] for row in own)
             if outputs.excess.get(spec.label, 0) > leeway and not is_explained:
-                work.display.say(f"looking for the place where {spec.label} parts from the reference")
                 if isinstance(left := _what_is_left(outputs, spec, leeway, own), Blame):
                     journal.blame([left])
                 else:

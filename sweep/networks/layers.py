@@ -23,6 +23,8 @@ def real_layers(subject: Subject, traced: Traced, dtypes: Sequence[str]) -> tupl
     config = replace(config, source=replace(config.source, path=path), notes=[*traced.notes, *config.notes])
     config.options["default_devices"] = list(dict.fromkeys([subject.tracer, *DEFAULT_DEVICES]))
     count, data = config.imported["problems"], f"its own weights and {traced.input_words}"
+    if path and dtypes:
+        config.notes.append("--set dtype applies to its layers; the whole file ran in its own dtypes.")
     network = Network(data, count, reference=traced.reference_words)
     if isinstance(subject, OnnxFile) and traced.has_hidden_layers:
         hidden = _hidden_layers(subject, dtypes)

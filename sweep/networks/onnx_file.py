@@ -97,10 +97,13 @@ class OnnxFile(Subject):
             raise OutOfReach("the files of its weights are not beside it") from None
         model = inlined(model)[0]
         count = _put_means_for_chance(model.graph)
-        onnx.save_model(model, self._copy, save_as_external_data=True, location="weights")
+        # onnx refuses a name that a file in the working directory has.
+        onnx.save_model(model, self._copy, save_as_external_data=True, location=f"{self.folder.name}.data")
         if count:
             onnx.save_model(model, self._without_chance)
-            traced.notes.append(f"On every device, {counted(count, 'random op')} gave its mean instead.")
+            traced.notes.append(
+                f"On every device, the mean stood in for the values of {counted(count, 'random op')}."
+            )
 
     def _load(self) -> Any:
         import onnx

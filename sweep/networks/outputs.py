@@ -16,6 +16,7 @@ from sweep.judge.whole import Distance, allowed_error, noise_of
 from sweep.model.errors import SweepError
 from sweep.model.job import Array, NoResult
 from sweep.model.network import OutputDiff
+from sweep.model.text import shorten
 from sweep.networks.subject import Place, Subject, Tensors, Traced
 from sweep.runner.orders import TimeLimits
 from sweep.runner.process import DeviceProcess
@@ -23,7 +24,7 @@ from sweep.runner.process import DeviceProcess
 SECONDS_FOR_A_MODEL = 900
 # Libraries approximate their activations, so no smaller share of an output is held against them.
 _LEAST_NOISE = 1e-5
-_KEPT_TENSORS = 8
+_KEPT_TENSORS, _FIRST_LINES = 8, 8
 
 
 class Failed(SweepError):
@@ -40,7 +41,8 @@ def started(spec: DeviceSpec) -> Iterator[DeviceProcess]:
 def ask(process: DeviceProcess, task: Callable[..., Any], **named: Any) -> Any:
     answer = process.ask(partial(task, **named), SECONDS_FOR_A_MODEL)
     if isinstance(answer, NoResult):
-        raise Failed(answer.message.partition("\n")[0])
+        # A library may wrap the cause in lines that only name its source files.
+        raise Failed(shorten(max(answer.message.split("\n")[:_FIRST_LINES], key=len), 160))
     return answer
 
 

@@ -69,7 +69,7 @@ def compare_a_module(
         raise BadInput("a module runs in one dtype at a time; set just one")
     places = [place for place in ("cuda", "cpu") if torch.is_autocast_enabled(place)]
     autocast = str(torch.get_autocast_dtype(places[0])).removeprefix("torch.") if places else ""
-    pinned = () if torch.backends.cudnn.allow_tf32 else ("TF32",)
+    pinned = () if torch.backends.cudnn.conv.fp32_precision == "tf32" else ("TF32",)
     scratch = Path(tempfile.mkdtemp(prefix=SCRATCH))
     subject = TorchModule(type(module).__name__, scratch, autocast, *dtypes)
     try:

@@ -89,7 +89,7 @@ class NetworkReport:
         rows = []
         for label in self.labels:
             own = [one for one in self.network.outputs if one.device == label]
-            own.sort(key=lambda one: -(inf if one.relative is None else one.relative))
+            own[1:] = sorted(own[1:], key=lambda one: -(inf if one.relative is None else one.relative))
             rows += [
                 [
                     label,
@@ -181,7 +181,9 @@ def _figure(value: float | None) -> str:
 def _cell(row: Row | None) -> str:
     if not row:
         return "unsupported"
-    error = "" if row["relative_error"] in (None, inf) else f"{row['relative_error']:.1e}"
+    error = (
+        "" if row["relative_error"] in (None, inf) else f"{row['relative_error']:.1e}".replace("0.0e+00", "0")
+    )
     tensor = "" if row["tensor"] == "output" else f"in {row['tensor']}"
     words = (
         []

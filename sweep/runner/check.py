@@ -19,9 +19,10 @@ from sweep.judge.reference import Expected
 from sweep.judge.rerun import Rerun, hides_upstream
 from sweep.judge.second_opinion import Opinion, second_opinion
 from sweep.judge.symptom import diagnose
-from sweep.judge.verdict import fails, judge
+from sweep.judge.verdict import fails, if_held_in, judge
 from sweep.model.calls import GUARDED_ALIGNED
 from sweep.model.case import Case
+from sweep.model.dtypes import DTYPES
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.notes import LOST_DIGITS, ONE_SIDED, SATURATION, WINOGRAD, Fact, Note
 from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
@@ -95,6 +96,8 @@ class Checker:
     def _first_verdict(self, expected: Expected, outcome: Outcome) -> Checked:
         answer, tolerance = outcome.answers[expected.tensor], self.setup.tolerance
         verdict = judge(answer, expected, tolerance)
+        if self.info.narrow_float32 and self.info.narrow_default in DTYPES:
+            verdict = if_held_in(DTYPES[self.info.narrow_default], verdict, answer, expected)
         kernels = (one.kernel for one in (answer, outcome.answers["output"]) if isinstance(one, Computed))
         verdict = verdict._replace(
             device=self.label,
@@ -328,7 +331,9 @@ def _overruled(first: Checked, second: Checked, lead: Note) -> Checked:
 def _discounted_if_not_in_int8(checked: Checked) -> Checked:
     """Wrong values are a bug whichever kernel gave them, but right ones say nothing of the integer kernel."""
     answer = checked.answer
-    if isinstance(answer, Computed) and answer.not_in_int8 and not checked.verdict.failed:
+    # A user's own layer is checked as the library runs it.
+    is_judged = checked.verdict.failed or checked.asked.case.source.supplied
+    if isinstance(answer, Computed) and answer.not_in_int8 and not is_judged:
         return checked.revised(
             status=Status.UNSUPPORTED, weak=False, notes=(Fact.SAID(text=answer.not_in_int8),)
         )

@@ -70,7 +70,8 @@ def _changed(trial: Trial, changes: Changes) -> list[Trial]:
 
 def complexity(case: Case) -> tuple[int, int]:
     """The special things that it asks for, then its numbers. Every step lowers this, so shrinking ends."""
-    given = [key for key in _KEYS if getattr(case, key.name) is not None]
+    fixed = FIXED_KEYS if case.source.supplied else ()
+    given = [key for key in _KEYS if getattr(case, key.name) is not None and key.name not in fixed]
     special, sizes = zip(
         *(key.kind.complexity(case.numbers(key.name), key.default) for key in given), strict=True
     )
@@ -93,6 +94,8 @@ def _without_fusion(case: Case) -> Iterator[Changes]:
 
 
 def _simpler_value(key: Key, case: Case) -> Iterator[Changes]:
+    if case.source.supplied and key.name in FIXED_KEYS:
+        return
     for value in key.kind.simpler(getattr(case, key.name), key.default):
         yield from _as_it_is_and_repaired(case, key.name, value)
 

@@ -54,7 +54,8 @@ def run_on_openvino(
         "bfloat16": has_bfloat16_kernels(),
     }
     hint = {"float16": "f16", "bfloat16": "bf16"}[calls[0].dtype] if has.get(calls[0].dtype) else "f32"
-    pinned = {"INFERENCE_PRECISION_HINT": hint} if precision == "pinned" or hint != "f32" else {}
+    is_left_to_it = precision == "default" and calls[0].dtype == "float32"
+    pinned = {} if is_left_to_it else {"INFERENCE_PRECISION_HINT": hint}
     compiled = core.compile_model(model, target.upper(), {**pinned, "CACHE_DIR": ""})
     request = compiled.create_infer_request()
     request.infer(feed)
