@@ -103,14 +103,21 @@ def assert_correct(
     """Check callables, as in `assert_correct(conv2d=my_conv, supports=lambda case: case.groups == 1)`.
 
     The keywords are the names that a device file may define, its options such as `guard`, and the options
-    of `run`. Raises AssertionError if a case fails or nothing was checked, and BadInput before any work.
+    of `run`. With `module=mine, reference=theirs, inputs=(x,)` it checks a module as `sweep check` does.
+    Raises AssertionError if a case fails or nothing was checked, and BadInput before any work.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line, and not this code
 
     from sweep.assertion.check import why_it_fails
+    from sweep.assertion.modules import MEMBERS, why_the_module_fails
 
     try:
-        problem = why_it_fails(config, keywords, progress, sys._getframe(1))
+        if keywords.keys() & MEMBERS:
+            problem = why_the_module_fails(
+                keywords | ({"config": config} if config else {}), sys._getframe(1)
+            )
+        else:
+            problem = why_it_fails(config, keywords, progress, sys._getframe(1))
     except BadInput as error:
         raise error.with_traceback(None) from None
     if problem:

@@ -22,8 +22,20 @@ MAY_IMPORT = {
     "runs": {"model", "cases", "judge", "devices", "runner", "store", "known"},
     "triage": {"model", "cases", "judge", "devices", "runner", "store", "known", "runs"},
     "networks": {"model", "cases", "judge", "devices", "runner", "store", "report", "runs", "triage"},
+    "solutions": {"model", "cases", "judge", "devices", "runner", "store", "runs", "triage", "networks"},
     "hunt": {"model", "cases", "devices", "runner", "store", "runs", "triage"},
-    "assertion": {"model", "known", "cases", "devices", "runner", "store", "report", "runs", "triage"},
+    "assertion": {
+        "model",
+        "known",
+        "cases",
+        "devices",
+        "runner",
+        "store",
+        "report",
+        "runs",
+        "triage",
+        "solutions",
+    },
     "selftest": {"model", "cases", "judge", "devices", "runner", "report", "known", "runs", "triage"},
 }
 

@@ -13,6 +13,7 @@ from sweep.cli.checking import case, explain, run
 from sweep.cli.devices import devices, selftest
 from sweep.cli.hunt import hunt
 from sweep.cli.results import diff, keep, merge, night_cases, report, show
+from sweep.cli.solutions import check
 from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
 from sweep.cli.watch import watched
 
@@ -26,7 +27,7 @@ app = typer.Typer(
 )
 
 
-for command in (run, hunt, plan, case, explain, bisect, show, report, diff, merge, devices, selftest):
+for command in (run, check, hunt, plan, case, explain, bisect, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
 app.command("import")(with_exit_codes(import_cases))
 _night = typer.Typer(

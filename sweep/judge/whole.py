@@ -57,6 +57,9 @@ class Distance:
     def __mul__(self, factor: float) -> "Distance":
         return Distance(self.rms * factor, self.largest * factor)
 
+    def __or__(self, other: "Distance") -> "Distance":
+        return Distance(max(self.rms, other.rms), max(self.largest, other.largest))
+
     def over(self, allowed: "Distance") -> float:
         """Up to 1 is within it."""
         pairs = ((self.rms, allowed.rms), (self.largest, allowed.largest))
@@ -64,9 +67,11 @@ class Distance:
 
 
 def allowed_error(truth: Array, noise: float, noisy: Array, in_its_dtype: Array | None = None) -> Distance:
-    """`noisy` is the reference's result under that noise, and `in_its_dtype` its result without float64."""
-    seen = [Distance.of(truth) * noise, Distance.between(noisy, truth)]
-    if in_its_dtype is not None:
-        seen.append(Distance.between(in_its_dtype, truth))
-    seen = [one for one in seen if one.largest < inf]
-    return Distance(max(one.rms for one in seen), _OUTLIER * max(one.largest for one in seen)) * _MARGIN
+    """`noisy` is the reference's result under that noise, and `in_its_dtype` its result without float64.
+
+    Where the noise changes the result's shape, as it can in a model of speech, anything is allowed.
+    """
+    seen = Distance.of(truth) * noise | Distance.between(noisy, truth)
+    if in_its_dtype is not None and (own := Distance.between(in_its_dtype, truth)).largest < inf:
+        seen |= own
+    return Distance(seen.rms, _OUTLIER * seen.largest) * _MARGIN

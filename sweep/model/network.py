@@ -34,9 +34,8 @@ class Network:
     # The values that its layers were checked on, in words. Empty if only their shapes were.
     data: str
     convolutions: int
-    # How many convolutions were checked only on their shapes, and why.
-    on_shapes: int = 0
-    why_on_shapes: str = ""
+    # What the verdict must say even if all passes.
+    caveats: list[str] = field(default_factory=list)
     # What the outputs were compared with, in words.
     reference: str = ""
     outputs: list[OutputDiff] = field(default_factory=list)

@@ -23,7 +23,7 @@ from sweep.runs.own_tensors import dtypes_to_try
 from sweep.runs.progress import Progress
 from sweep.runs.request import Request, make_request
 
-_BLIND = "Rounding in its dtype can change its outputs so much that only its layers are judged."
+_BLIND = "rounding in its dtype can change its outputs so much that only its layers are judged"
 _CHECK_THE_LAYERS = "leave the device out, or check the layers alone with `sweep import MODEL --out FILE`"
 
 
@@ -59,7 +59,7 @@ def compare_on_devices(
         if request.stored and request.stored.network:
             network.defaults[:] = request.stored.network.defaults
         if outputs.is_blind:
-            config.notes.append(_BLIND)
+            network.caveats.append(_BLIND)
         request = replace(request, devices=list(specs.values()), network=network)
         return request, execute(request, progress, fill=partial(_fill, outputs))
 

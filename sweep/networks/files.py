@@ -15,7 +15,7 @@ from sweep.model.files import expanded
 from sweep.model.line import needs_own_tensors
 from sweep.model.network import Network
 from sweep.networks.comparison import compare_on_devices, traced
-from sweep.networks.layers import real_layers
+from sweep.networks.layers import ON_SHAPES, real_layers
 from sweep.networks.onnx_file import OnnxFile
 from sweep.networks.subject import OutOfReach
 from sweep.runs.execution import Finished, execute
@@ -39,7 +39,7 @@ def run_if_a_model(
     name = config or given.get("out", "")
     if (failed or given.get("resume")) and (folder := RunFolder(expanded(name))).manifest.is_file():
         stored = folder.read_manifest()
-        if not (stored.network and stored.network.data):
+        if not (stored.solution or (stored.network and stored.network.data)):
             return None
         name, given = str(_file_of(stored)), stored.options | given | ({} if failed else {"out": name})
     elif failed or not (config and expanded(config).is_file() and is_onnx(expanded(config))):
@@ -54,7 +54,7 @@ def run_if_a_model(
         except OutOfReach as why:
             request = make_request(name, given)
             count = request.config.imported["problems"]
-            return execute(replace(request, network=Network("", count, count, str(why))), progress)
+            return execute(replace(request, network=Network("", count, [f"{ON_SHAPES}, as {why}"])), progress)
 
 
 def _onnx_file(name: str, given: dict[str, Any], scratch: Path) -> OnnxFile:
@@ -64,6 +64,10 @@ def _onnx_file(name: str, given: dict[str, Any], scratch: Path) -> OnnxFile:
 
 
 def _file_of(manifest: Manifest) -> Path:
+    if manifest.solution:
+        raise BadInput(
+            "this run is a check of a module, which `sweep show` explains; to repeat it, check it again"
+        )
     if not manifest.config.path:
         raise BadInput(
             "a run keeps none of your tensors; for a module, call explain() on what sweep.compare returns"

@@ -10,10 +10,12 @@ from sweep.devices.registry import DEFAULT_DEVICES
 from sweep.model.errors import BadInput, located
 from sweep.model.layers import layers_text, with_layers
 from sweep.model.network import Network
+from sweep.model.text import counted
 from sweep.networks.onnx_file import OnnxFile
 from sweep.networks.subject import Subject, Traced
 from sweep.runs.own_tensors import read_folder
 
+ON_SHAPES = "checked only on made-up weights and data"
 _IN_A_BODY = "their tensors lie in a loop, a branch or a function"
 
 
@@ -33,9 +35,9 @@ def real_layers(subject: Subject, traced: Traced, dtypes: Sequence[str]) -> tupl
         notes, cases = [*config.notes, *hidden.notes], [*config.cases, *hidden.cases]
         config = replace(config, source=source, cases=cases, notes=notes, imported=counts)
         on_shapes = hidden.imported["problems"] - hidden.imported["skipped"]
-        network = replace(
-            network, convolutions=counts["problems"], on_shapes=on_shapes, why_on_shapes=_IN_A_BODY
-        )
+        network = replace(network, convolutions=counts["problems"])
+        if on_shapes:
+            network.caveats.append(f"{counted(on_shapes, 'convolution')} {ON_SHAPES}, as {_IN_A_BODY}")
     if not config.cases:
         raise BadInput(
             "\n".join([f"{subject.name}: it runs no convolution that can be checked", *config.notes])

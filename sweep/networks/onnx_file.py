@@ -31,6 +31,7 @@ from sweep.networks.subject import OutOfReach, Place, Subject, Tensors, Traced
 # One run of the model hands over at most this many elements, or the operands of one layer.
 _MOST_ELEMENTS = 2**26
 _SUMS = ("Conv", "ConvTranspose", "FusedConv", "Gemm", "MatMul")
+_QUANTIZERS = (QUANTIZE, f"Dynamic{QUANTIZE}")
 _FLOATS = {"float": "float32", "float16": "float16", "double": "float64"}
 _RANDOM = ("RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike")
 
@@ -245,13 +246,16 @@ def _replace_nodes(graph: Any, nodes: Sequence[Any]) -> None:
 
 
 def _add_noise(graph: Any, noise: float) -> None:
-    """Each result of a sum of products is multiplied by random numbers near 1."""
+    """Each sum of products, and each value that is quantized, is multiplied by random numbers near 1."""
     from onnx import TensorProto, helper
 
     known, nodes = Graph(graph), []
     for node in graph.node:
         nodes.append(node)
-        if node.op_type in _SUMS and known.dtype(name := node.output[0]) in _FLOATS:
+        is_rounded = node.op_type in _SUMS or any(
+            one.op_type in _QUANTIZERS for one in known.users(node.output[0])
+        )
+        if is_rounded and known.dtype(name := node.output[0]) in _FLOATS:
             node.output[0], kind = f"exact {name}", known.type_of(name).tensor_type.elem_type
             near_one = {"mean": 1.0, "scale": noise, "dtype": TensorProto.FLOAT}
             nodes += [

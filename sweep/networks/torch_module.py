@@ -124,11 +124,9 @@ class TorchModule(Subject):
         upstream = torch.load(self._file.with_suffix(".upstream")) if stop is None else {}
         kind = getattr(torch, dtype) if dtype else None
         module, inputs = module.to(place, kind), results.converted(inputs, place, kind)
-        if noise:
-            results.add_noise(module, inputs, noise)
         # With another seed, the noisy run also shows what chance does to the model.
         torch.manual_seed(bool(noise))
-        with torch.set_grad_enabled(bool(upstream)):
+        with torch.set_grad_enabled(bool(upstream)), results.with_noise(module, inputs, noise):
             if stop is not None:
                 with self._autocast(torch.device(place).type), results.sampling_each_module(module) as calls:
                     deploy(module)(*inputs[0], **inputs[1])

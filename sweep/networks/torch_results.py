@@ -1,16 +1,24 @@
 """Running a torch module for its outputs and gradients. Only device processes import this."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
 from sweep.devices.pytorch.tensors import as_array
 from sweep.networks.subject import Tensors
 
 _SAMPLE = 4096
+# It is prime, so that the gains fall in with no axis.
+_GAINS = 65_521
+# An op that only picks or moves values must stay exact, as its backward may compare them.
+_ROUNDS = re.compile(
+    r"convolution(_backward)?|\w*mm|sum|mean|\w*_norm(_backward)?|\w*avg_pool\w*|(add|sub)_?"
+)
 
 
 def tensors_in(values: Any, name: str) -> dict[str, torch.Tensor]:
@@ -29,13 +37,31 @@ def converted(values: Any, device: Any = "cpu", dtype: torch.dtype | None = None
     return tree_map_only(torch.Tensor, convert, values)
 
 
-@torch.no_grad()
-def add_noise(module: torch.nn.Module, inputs: Any, noise: float) -> None:
-    """Each weight and each float input is multiplied in place by a random number near 1."""
-    random = torch.Generator().manual_seed(0)
-    for one in (*module.parameters(), *tensors_in(inputs, "").values()):
-        if one.is_floating_point():
-            one.mul_(1 + noise * torch.randn(one.shape, generator=random, dtype=torch.float64))
+@contextmanager
+def with_noise(module: torch.nn.Module, inputs: Any, noise: float, seed: int = 0) -> Iterator[None]:
+    """Multiplies the weights, the inputs and each rounded result by random numbers near 1, in place."""
+    random = torch.Generator().manual_seed(seed)
+    # Drawing afresh for each op would take longer than the ops do.
+    gains = 1 + noise * torch.randn(2 * _GAINS, generator=random).double()
+
+    def disturb(values: Any) -> None:
+        for one in tensors_in(values, "").values():
+            if one.is_floating_point() and one.layout == torch.strided and 0 not in one.stride():
+                start, count = int(torch.randint(_GAINS, (), generator=random)), one.numel()
+                own = gains[start : start + min(count, _GAINS)].repeat(count // _GAINS + 1)
+                one.detach().mul_(own[:count].view(one.shape))
+
+    class Noisy(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, given: Any = (), named: Any = None) -> Any:
+            result = op(*given, **named or {})
+            if _ROUNDS.fullmatch(op.overloadpacket.__name__):
+                disturb(result)
+            return result
+
+    if noise:
+        disturb([*module.parameters(), inputs])
+    with Noisy() if noise else nullcontext():  # type: ignore[no-untyped-call]
+        yield
 
 
 def as_arrays(tensors: Mapping[str, torch.Tensor]) -> Tensors:

@@ -32,7 +32,7 @@ def case_command(row: Mapping[str, Any], manifest: Manifest | None) -> str:
     """A run keeps no tensors of a model, so one of its layers has a command only once it is explained."""
     data = ""
     if needs_own_tensors(row["case"]):
-        if manifest and manifest.network and "data" not in row:
+        if manifest and (manifest.network or manifest.solution) and "data" not in row:
             return ""
         data = f" --data {shlex.quote(row.get('data') or _file_of(row, manifest))}"
     return f"sweep case {quote_line(row['case'])}{data} {case_options(row['device'], manifest)}"

@@ -67,9 +67,7 @@ class NetworkReport:
             moved = self._largest_diff(default.device)
             effect = f", which moves the outputs by {moved:.2g}" if moved else ""
             yield f"{default.device} computes in {default.precision} by default{effect}"
-        if network.on_shapes:
-            some = "" if not network.data else f"{counted(network.on_shapes, 'convolution')} "
-            yield f"{some}checked only on made-up weights and data, as {network.why_on_shapes}"
+        yield from network.caveats
         if network.data and len(network.not_whole) == len(self.labels):
             yield "no device ran the whole model"
 

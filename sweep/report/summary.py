@@ -20,6 +20,7 @@ from sweep.report.agreement import HEADING, agreement_rows
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.network import NetworkReport
 from sweep.report.plan import describe_cases, emptied_lines
+from sweep.report.solution import detail_lines, reason_of
 from sweep.store import agreement
 from sweep.store.folder import RunFolder
 from sweep.store.ledger import DeviceTally, make_ledger, tally
@@ -74,6 +75,9 @@ class Summary:
         return self.network if self.network and self.network.network.data else None
 
     def lines(self) -> list[str]:
+        if self.manifest and (facts := self.manifest.solution):
+            details = detail_lines(facts, RunFolder(self.path), self.manifest)
+            return [self.title, *map(str, self.verdict()), *details, "", f"Results: {self.path}"]
         rows = self.status_rows()
         tensors = rows[0].index(Status.EXACT.value)
         rows = [[*row[:tensors], "| tensors:" if row is rows[0] else "|", *row[tensors:]] for row in rows]
@@ -99,6 +103,8 @@ class Summary:
         if not self.manifest:
             rows = sum(one.tensors.total() for one in self.tallies.values())
             return f"{self.path.name}: {counted(rows, 'row')}"
+        if self.manifest.solution:
+            return f"{self.manifest.config.name} against {self.manifest.solution.problem}"
         if self.on_real_tensors:
             return self.on_real_tensors.title(self.manifest.config.name)
         shard, hunt = Shard(self.manifest.shard.index, self.manifest.shard.of), self.manifest.hunt
@@ -111,6 +117,13 @@ class Summary:
 
     def verdict(self) -> list[VerdictLine]:
         problems = incomplete(self.problems)
+        if self.manifest and self.manifest.solution and not problems:
+            (tally,) = self.tallies.values()
+            return [
+                VerdictLine(
+                    "FAILED" if tally.cases["failed"] else "PASSED", reason_of(self.manifest.solution, tally)
+                )
+            ]
         checked = [how_much_was_checked(self.manifest, self.ledger)] if self.manifest and self.ledger else []
         if self.network:
             checked = ["; ".join([*checked, *self.network.reservations()])]

@@ -4,12 +4,13 @@ import bdb
 import faulthandler
 import pickle
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sweep.devices.base import Device
 from sweep.devices.spec import DeviceSpec
 from sweep.devices.user_code import failure_of
+from sweep.model.errors import SweepError
 from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.runner import wire
 from sweep.runner.lane import Lane
@@ -31,6 +32,10 @@ class OwnProcess(DeviceProcess):
         self._is_watched = echo
         self.spec, self.info, self._pid = spec, None, None
         self._device: Device | None = None
+
+    @property
+    def has_a_worker(self) -> bool:
+        return True
 
     @property
     def is_warm(self) -> bool:
@@ -74,6 +79,15 @@ class OwnProcess(DeviceProcess):
                     sys.breakpointhook = lambda *_, **__: None
             outcomes.append(list(map(Outcome.of, pack, answers)))
         return outcomes
+
+    def ask(self, task: Callable[[Device], Any], limit: float) -> Any:
+        assert self._device is not None
+        try:
+            return task(self._device)
+        except SweepError:
+            raise
+        except Exception as error:
+            return Fault(**vars(failure_of(error)))
 
     def _notice_breakpoints(self, event: str, _: object) -> None:
         if event == "builtins.breakpoint":

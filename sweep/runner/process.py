@@ -74,6 +74,10 @@ class DeviceProcess:
         self._history: deque[Case] = deque(maxlen=_REMEMBERED_CASES)
 
     @property
+    def has_a_worker(self) -> bool:
+        return self._worker is not None
+
+    @property
     def is_warm(self) -> bool:
         """Whether there is a worker, and it has run something."""
         return self._worker is not None and bool(self._history)

@@ -10,9 +10,11 @@ from sweep.cases.plan import Plan
 from sweep.judge.own_tensors import OwnTensors
 from sweep.known.matching import Matcher
 from sweep.known.rules import shipped_rules
+from sweep.model.chunk_result import ChunkResult
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
 from sweep.model.job import DeviceInfo
 from sweep.model.text import counted
+from sweep.model.verdict import Verdict
 from sweep.runner.chunks import Chunk, Chunker
 from sweep.runner.cluster import open_cluster
 from sweep.runner.further import Slicer
@@ -89,29 +91,49 @@ class Work:
 
     def finish(self, stopped_by: str = "") -> Finished:
         """Writes the files from the journal, which stays for as long as the run can be resumed."""
-        folder, with_csv = self.folder, not self.request.settings.no_csv
-        with disk_errors(folder.path), self.open_journal() as journal:
+        with disk_errors(self.folder.path), self.open_journal() as journal:
             met = self.known.rules_met(journal.rule_counts())
-            if not stopped_by:
-                passing = (self.known.example_passes(one, self.pool, self.states) for one in met)
-                met = [replace(one, example_passes=passes) for one, passes in zip(met, passing, strict=True)]
-            self.pool.close()
-            export(journal.tables(self.manifest.plan.cases), folder.parquet, folder.csv if with_csv else None)
-            write_order(folder, journal.ran_after())
-            if not with_csv:
-                folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
+        if not stopped_by:
+            passing = (self.known.example_passes(one, self.pool, self.states) for one in met)
+            met = [replace(one, example_passes=passes) for one, passes in zip(met, passing, strict=True)]
+        self.pool.close()
         problems = [f"{label} was given up: {reason}" for label, reason in self.states.lost.items()]
-        if stopped_by:
-            problems.append(stopped_by)
-        finished = None if problems else now()
-        with open_rows(folder.parquet) as rows:
-            tallies = tally(rows)
-            problems = problems or _left_unchecked(rows, replace(self.manifest, finished=finished), tallies)
-        known, ledger = replace(self.manifest.known, met=met), make_ledger(self.manifest, tallies)
-        self.save(complete=not problems, problems=problems, finished=finished, known=known, ledger=ledger)
-        if finished:
-            folder.journal.unlink()
-        return Finished(folder, self.manifest, tallies)
+        manifest = replace(self.manifest, known=replace(self.manifest.known, met=met))
+        finished = _finish(self.folder, manifest, self.request, [*problems, *filter(None, [stopped_by])])
+        self.manifest = finished.manifest
+        return finished
+
+
+def _finish(folder: RunFolder, manifest: Manifest, request: Request, problems: list[str]) -> Finished:
+    with disk_errors(folder.path), closing(Journal(folder.journal, to_write=True)) as journal:
+        with_csv = not request.settings.no_csv
+        export(journal.tables(manifest.plan.cases), folder.parquet, folder.csv if with_csv else None)
+        write_order(folder, journal.ran_after())
+        if not with_csv:
+            folder.csv.unlink(missing_ok=True)  # an interruption may have left one, with some of the rows
+    manifest = replace(manifest, finished=None if problems else now())
+    with open_rows(folder.parquet) as rows:
+        tallies = tally(rows)
+        problems = problems or _left_unchecked(rows, manifest, tallies)
+    manifest = replace(
+        manifest, complete=not problems, problems=problems, ledger=make_ledger(manifest, tallies)
+    )
+    with disk_errors(folder.path):
+        folder.write_manifest(manifest)
+    if manifest.finished:
+        folder.journal.unlink()
+    return Finished(folder, manifest, tallies)
+
+
+def store_rows(
+    request: Request, infos: Mapping[str, DeviceInfo], rows: list[Verdict], **facts: Any
+) -> Finished:
+    """A run whose rows are all there already. `facts` are further keys of its manifest."""
+    folder = request.folder or new_folder(request.config.source.name)
+    with locked(folder):
+        with disk_errors(folder.path), closing(Journal(folder.journal, to_write=True)) as journal:
+            journal.add(0, ChunkResult(0, 0, request.plan.census.cases), Batch.of(rows))
+        return _finish(folder, replace(describe_run(request, infos), **facts), request, [])
 
 
 def execute(

@@ -74,7 +74,9 @@ class RunFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         absent = {
-            name for name in ("network", "ledger", "hunt", "merged_from") if getattr(manifest, name) is None
+            name
+            for name in ("network", "solution", "ledger", "hunt", "merged_from")
+            if getattr(manifest, name) is None
         }
         write_json(
             self.manifest, {name: one for name, one in as_plain(manifest).items() if name not in absent}

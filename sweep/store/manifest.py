@@ -7,6 +7,7 @@ from sweep.model.census import Census
 from sweep.model.job import DeviceInfo
 from sweep.model.known_rule import KnownRule
 from sweep.model.network import Network
+from sweep.model.solution import SolutionFacts
 
 FORMAT_VERSION = 2
 
@@ -148,6 +149,7 @@ class Manifest:
     broken_devices: dict[str, str] = field(default_factory=dict)
     # The file has these keys only where they have a value.
     network: Network | None = None
+    solution: SolutionFacts | None = None
     ledger: Ledger | None = None
     hunt: Hunt | None = None
     merged_from: list[RunPart] | None = None
