@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.cases import settings
-from sweep.devices.pytorch.file import CONSTANTS, FUNCTIONS, FileDevice
+from sweep.devices.kernel_file import CONSTANTS, FUNCTIONS
+from sweep.devices.pytorch.file import FileDevice
 from sweep.model.errors import BadInput, quote, suggest
+from sweep.model.keys import RANKS
 
 _FORWARD = "input, weight, bias, stride, padding, "
 _PARAMETERS = {
@@ -15,6 +17,7 @@ _PARAMETERS = {
         name: _FORWARD + ("output_padding, groups, dilation" if "transpose" in name else "dilation, groups")
         for name in FUNCTIONS
     },
+    "convolution": _FORWARD + "dilation, transposed, output_padding, groups",
     "convolution_backward": "grad_output, input, weight, bias_sizes, stride, padding, dilation, transposed, "
     "output_padding, groups, output_mask",
     "supports": "case",
@@ -70,7 +73,7 @@ def _check_signature(name: str, function: Any) -> None:
         return  # a compiled function does not tell
     parameters = _PARAMETERS[name].split(", ")
     # As a device file's functions are called: the operands by position, and the rest by name or position.
-    by_position = 3 if _PARAMETERS[name].startswith(_FORWARD) else len(parameters)
+    by_position = 3 if name in RANKS else len(parameters)
     for count in (by_position, len(parameters)):
         try:
             signature.bind(*parameters[:count], **dict.fromkeys(parameters[count:]))

@@ -11,10 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from sweep.devices.libraries import loaded_libraries
+from sweep.devices.libraries import holds_a_gpu_driver
 from sweep.devices.pytorch.device import AUTO_THREADS
 
-_GPU_DRIVERS = ("libcuda.", "libhsa-runtime", "libze_loader")
 # No kernel waits for the threads of test runners, notebooks, debuggers and allocators.
 _IDLE_PACKAGES = {"execnet", "pytest_timeout", "ipykernel", "IPython", "debugpy", "pydevd", "tqdm"}
 _IDLE_NAMES = ("jemalloc", "ZMQbg")
@@ -40,7 +39,7 @@ def switches() -> dict[str, str]:
 
 def cannot_be_forked() -> bool:
     """A GPU's driver refuses a fork, and on macOS so do the system's libraries."""
-    return sys.platform != "linux" or any(path.name.startswith(_GPU_DRIVERS) for path in loaded_libraries())
+    return sys.platform != "linux" or holds_a_gpu_driver()
 
 
 def has_threads_that_a_fork_lacks() -> bool:

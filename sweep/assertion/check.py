@@ -21,6 +21,7 @@ from sweep.assertion.transport import FILE, handed_over, withdraw
 from sweep.cases.config import Source
 from sweep.devices.host import LANE
 from sweep.devices.isa import ISA
+from sweep.devices.kernel_file import NUMPY
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.matching import Matcher
 from sweep.model.errors import BadInput, IncompleteRun, SweepError
@@ -143,7 +144,9 @@ class _Assertion:
         return self.scratch / "device"
 
     def _spec(self, **instead: str) -> DeviceSpec:
-        options = {**caller.switches(), **self.arguments.device_options, **instead, "name": FILE}
+        options = {**self.arguments.device_options, "name": FILE}
+        if self.arguments.members.get("ARRAYS") != NUMPY:
+            options = {**caller.switches(), **options, **instead}
         items = (f",{name}={value}" for name, value in options.items())
         (spec,) = parse_devices([f"{self._device_folder / FILE}{''.join(items)}"])
         return spec

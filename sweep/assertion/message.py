@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sweep.model.keys import RANKS
 from sweep.model.text import counted, printable, shorten
 from sweep.report.commands import case_options, quote_line
 from sweep.runs.execution import Finished
@@ -75,6 +76,12 @@ def what_went_unchecked(finished: Finished, functions: Sequence[str]) -> str:
     for name in functions:
         if name == "convolution_backward":
             problems += [] if tally.checked_tensors - {"output"} else [f"no case checked {name}"]
+        elif name == "convolution":
+            problems += (
+                []
+                if set(functions).isdisjoint(RANKS)
+                else [f"{name} is never called beside an op of its own"]
+            )
         elif name not in tally.ops:
             problems.append(
                 f"{name} was never called, as the config has no case of it; add one, or leave it out"

@@ -89,7 +89,10 @@ def handed_over(members: Mapping[str, Any], namespace: Mapping[str, Any], folder
         (folder / _PICKLE).write_bytes(data)
     except Exception as error:
         problem = f"the functions cannot be sent to another ({error})"
-    (folder / FILE).write_text(_TEXT.format(hashlib.sha256(data).hexdigest()))
+    # What picks the device's class and the form of its scripts has to stand in the text.
+    lines = [f"ARRAYS = {members['ARRAYS']!r}\n"] if "ARRAYS" in members else []
+    lines += ['convolution = globals()["convolution"]\n'] if "convolution" in members else []
+    (folder / FILE).write_text(_TEXT.format(hashlib.sha256(data).hexdigest()) + "".join(lines))
     _handed_over[key := str((folder / FILE).absolute())] = members
     try:
         yield problem

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from sweep.devices import host
 from sweep.model.case import Case
@@ -12,6 +12,9 @@ from sweep.model.errors import BadInput, SweepError, quote, suggest
 from sweep.model.job import Answer, DeviceInfo, Job, NoResult
 from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.verdict import Status
+
+if TYPE_CHECKING:
+    from sweep.devices.kernel_file import KernelFile
 
 # A job's index in its pack, and some of its tensors.
 Reply = tuple[int, dict[str, Answer]]
@@ -54,6 +57,9 @@ class Option:
         return value
 
 
+SHAPES = Option(
+    "shapes", ("static", "dynamic"), "dynamic leaves the batch and size free, and runs others first"
+)
 PROFILE = Option("profile", ON_OFF[::-1], "name each implementation that ran in the `kernel` column")
 
 
@@ -117,6 +123,10 @@ class Device(ABC):
     @abstractmethod
     def load(self) -> None:
         """Import the framework. Fresh processes are forked from here, so start no threads and no hardware."""
+
+    def load_own_code(self) -> "KernelFile | None":
+        """Load the user's file, once. If that leaves its process fit to be forked, later workers share it."""
+        return None
 
     @abstractmethod
     def start(self) -> DeviceInfo:

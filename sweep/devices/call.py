@@ -75,6 +75,28 @@ def widen(array: Array) -> Array:
     return np.array(array, np.float64 if array.dtype in (np.float64, np.int32) else np.float32, order="C")
 
 
+def other_feeds(calls: list[Call], names: list[str], feed: dict[str, Array]) -> list[dict[str, Array]]:
+    """What a server has run before: a smaller batch and size, as far as they are valid, and a larger one.
+
+    `names` has the name in the feed of each call's input, or of its upstream gradient.
+    """
+    smaller, larger = dict(feed), dict(feed)
+    for call, name in zip(calls, names, strict=True):
+        batch, channels, *size = feed[name].shape
+        spreads = call.transposed != (call.tensor != "output")
+        results = (call.output_shape if call.tensor == "output" else call.operands["x"].shape)[2:]
+        cuts = [
+            (n > 1 and result > step) if spreads else step * (result > 1 and n > step)
+            for n, result, step in zip(size, results, call.stride, strict=True)
+        ]
+        is_plain = call.pre in ("none", "relu") and min(call.before + call.after) >= 0
+        smaller[name] = np.resize(
+            feed[name], (min(batch, 1), channels, *np.subtract(size, np.multiply(cuts, is_plain)))
+        )
+        larger[name] = np.resize(feed[name], (batch + 1, channels, *np.add(size, np.add(call.stride, 2))))
+    return [smaller, larger]
+
+
 def remainders(call: Call) -> list[int]:
     """How much of each padded axis lies past the last window of a plain convolution."""
     sizes = call.operands["x"].shape[2:], call.operands["w"].shape[2:]

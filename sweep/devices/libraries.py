@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _MAPPED = re.compile(rb"^\S+ ..x. \S+ \S+ \S+ +(/.*)$", re.MULTILINE)
+_GPU_DRIVERS = ("libcuda.", "libhsa-runtime", "libze_loader")
 _QUOTED = re.compile(rb"""["']([^"'\n\0]{1,200}\.(?:so[.0-9]*|dylib))["']""")
 # The manifest knows these by their packages' versions.
 _ENVIRONMENT = ("/lib", "/usr/lib", f"{Path(os.__file__).parent}/", f"{sys.prefix}/lib/python")
@@ -18,6 +19,11 @@ def loaded_libraries() -> set[Path]:
     """The set is empty where the system does not tell."""
     maps = Path("/proc/self/maps")
     return {Path(os.fsdecode(path)) for path in _MAPPED.findall(maps.read_bytes() if maps.exists() else b"")}
+
+
+def holds_a_gpu_driver() -> bool:
+    """Such a process cannot be forked."""
+    return any(path.name.startswith(_GPU_DRIVERS) for path in loaded_libraries())
 
 
 def named_libraries(source: Path) -> set[Path]:

@@ -11,7 +11,7 @@ DEFAULT_DEVICES = ("cpu", "cuda", "xla")
 
 # The back ends that no device is named after. Manifests store these words.
 FILE, OTHER_TORCH, PLANTED, STORED = "python file", "torch device", "planted fault", "stored results"
-CONTROL = "correct control"
+CONTROL, ARRAY_FILE = "correct control", "array file"
 STORED_NAME = "file"
 _NAMED = {
     "cpu": "sweep.devices.pytorch.cpu:Cpu",
@@ -30,6 +30,7 @@ _NAMED = {
 }
 _BUILT_IN = _NAMED | {
     FILE: "sweep.devices.pytorch.file:FileDevice",
+    ARRAY_FILE: "sweep.devices.array_file:ArrayFile",
     OTHER_TORCH: "sweep.devices.pytorch.device:TorchDevice",
     PLANTED: "sweep.selftest.device:Planted",
     CONTROL: "sweep.selftest.device:ControlDevice",

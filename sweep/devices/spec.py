@@ -11,6 +11,7 @@ from sweep.devices import registry
 from sweep.devices.backward.device import Decomposed
 from sweep.devices.backward.function import ByFunction
 from sweep.devices.base import Device
+from sweep.devices.kernel_file import takes_numpy
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.text import printable
@@ -61,9 +62,13 @@ class DeviceSpec:
         return 1 if self.packs_in_turn else self.pack_size
 
     @property
+    def is_a_file(self) -> bool:
+        return self.back_end in (registry.FILE, registry.ARRAY_FILE)
+
+    @property
     def runs_own_code(self) -> bool:
         """Whether a failure may be the user's doing: it is a file, or has a function for `backward=`."""
-        return self.back_end == registry.FILE or self.options.get(BACKWARD, DECOMPOSED) != DECOMPOSED
+        return self.is_a_file or self.options.get(BACKWARD, DECOMPOSED) != DECOMPOSED
 
     @property
     def unprofiled(self) -> "DeviceSpec | None":
@@ -133,6 +138,7 @@ def _spec(written: str, options: dict[str, str], folder: Path) -> DeviceSpec:
         path = folder / expanded(written)
         if not path.is_file():
             raise BadInput(f"there is no file {path.absolute()}; check the path")
+        back_end = registry.ARRAY_FILE if takes_numpy(path) else back_end
         target, reachable = str(path.absolute()), written if folder == Path() else str(path)
     elif written == registry.STORED_NAME:
         raise BadInput(

@@ -12,7 +12,7 @@ from typing import Any
 
 from sweep.cases.config import Source
 from sweep.cases.expression import Expression
-from sweep.devices.base import PROFILE
+from sweep.devices.base import PROFILE, SHAPES
 from sweep.devices.spec import DeviceSpec
 from sweep.hunt.finds import Finder
 from sweep.hunt.steering import Sign, Steering
@@ -55,9 +55,8 @@ def hunt(minutes: float | None, seed: int | None, options: Mapping[str, Any]) ->
         raise BadInput("name the device to hunt on, as in `sweep hunt -d cpu --minutes 10`")
     new = Hunt(secrets.randbelow(10**6) if seed is None else seed, minutes or DEFAULT_MINUTES)
     hunter = _Hunter(stored or new)
-    finished = execute(
-        replace(request, devices=list(map(_naming_kernels, request.devices))), fill=hunter.work
-    )
+    specs = request.devices if request.stored else _with_dynamic_shapes(request.devices)
+    finished = execute(replace(request, devices=list(map(_naming_kernels, specs))), fill=hunter.work)
     if not (finished.failed and finished.manifest.finished and hunter.finders):
         return finished, Explanation()
     earlier = {label: finder.evidence for label, finder in hunter.finders.items()}
@@ -81,6 +80,17 @@ def _stored_hunt(options: Mapping[str, Any], minutes: float | None, seed: int | 
     if seed not in (None, stored.seed):
         raise BadInput(f"{folder.path} was hunted with --seed {stored.seed}; leave out --seed to go on")
     return replace(stored, minutes=minutes or stored.minutes)
+
+
+def _with_dynamic_shapes(specs: list[DeviceSpec]) -> list[DeviceSpec]:
+    """A device that has the option is hunted both ways, unless the user has chosen."""
+    if any(SHAPES.name in spec.options for spec in specs):
+        return specs
+    item, able = f"{SHAPES.name}=dynamic", (one for one in specs if SHAPES in one.device_class.options)
+    return specs + [
+        replace(one.with_option(item), label=f"{one.label},{item}", argument=f"{one.argument},{item}")
+        for one in able
+    ]
 
 
 def _naming_kernels(spec: DeviceSpec) -> DeviceSpec:

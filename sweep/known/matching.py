@@ -167,6 +167,8 @@ def standing_rules_for(specs: Sequence[DeviceSpec]) -> list[KnownRule]:
 def _is_about(rule: KnownRule, spec: DeviceSpec, info: DeviceInfo) -> bool:
     if not any(_names(device, spec) for device in rule.device) or rule.platform not in ("", info.platform):
         return False
+    if spec.back_end == registry.ARRAY_FILE and (rule.in_library or rule.cured_by):
+        return False  # those are about PyTorch's kernels
     if rule.hardware not in info.hardware or (rule.without_vnni and not info.saturates):
         return False
     if not all(
@@ -183,7 +185,7 @@ def _names(written: str, spec: DeviceSpec) -> bool:
     name, *items = (item.strip() for item in written.split(","))
     own, *given = spec.argument.split(",")
     names = {_ANY_DEVICE, own, re.sub(r":\d+$", "", own)}
-    if spec.back_end == registry.FILE:
+    if spec.is_a_file:
         names |= {Path(spec.target).name, _ANY_FILE}
     if written == spec.label or name not in names:
         return written == spec.label

@@ -52,13 +52,15 @@ class Child:
     ) -> None:
         """The folder `scratch` is removed with the child. It inherits the descriptors `shared`."""
         init = Path(__file__).parent.parent / "__init__.py"
+        # Another environment's libraries may run its programs.
+        path = {"PATH": f"{Path(python).parent}:{environment.get('PATH', '')}"} if python else {}
         with self._guarded(scratch) as theirs:
             self.process = subprocess.Popen(
                 [python or sys.executable, "-u", "-c", _BOOTSTRAP, str(init), module, str(theirs)],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**environment, SCRATCH: self._scratch},
+                env={**environment, **path, SCRATCH: self._scratch},
                 pass_fds=[theirs, *shared],
                 process_group=self._guard.pid,
             )

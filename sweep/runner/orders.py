@@ -19,6 +19,8 @@ _COMPILE_SECONDS_A_CASE = 1
 # For a case whose operands are all in the pack already.
 _COMPILE_SECONDS_A_SHARER = 0.25
 _START_SECONDS = 300
+# A worker that takes longer than this to load the user's file and make a first call is not replaced lightly.
+SLOW_START_SECONDS = 2
 # A lane's orders other than chunks. PROBE starts and describes its devices, and LAUNCH only imports them.
 PROBE, LAUNCH = "probe", "launch"
 

@@ -53,6 +53,8 @@ class _Ended(Exception):
 class DeviceProcess:
     # Whether its kernels run in the process that made it.
     is_our_own = False
+    # What its latest worker took.
+    seconds_to_start = 0.0
 
     def __init__(
         self, spec: DeviceSpec, limits: TimeLimits, environment: Mapping[str, str], echo: bool
@@ -236,7 +238,8 @@ class DeviceProcess:
         self._pid = self._receive(template.connection, deadline, limit)
         forked = time.monotonic()
         greeting = self._receive(self._worker, deadline, limit)
-        self._replaceable_at = forked + _LIVES_A_START * (time.monotonic() - forked)
+        self.seconds_to_start = time.monotonic() - forked
+        self._replaceable_at = forked + _LIVES_A_START * self.seconds_to_start
         return greeting
 
     def _collect(self, answers: list[dict[str, Answer]], limit: float) -> None:

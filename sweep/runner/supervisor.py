@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
@@ -16,7 +17,7 @@ from sweep.model.text import counted
 from sweep.model.twins import paired
 from sweep.model.verdict import Status
 from sweep.runner.blame import investigate, run_alone
-from sweep.runner.orders import LaneSetup
+from sweep.runner.orders import SLOW_START_SECONDS, LaneSetup
 from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.packs import Pack, PackRunner
 from sweep.runner.process import DeviceProcess
@@ -29,6 +30,8 @@ _SECONDS_A_STRIKE = 4
 # Rerunning wrong values in a fresh process may take these seconds plus this share of the run's time.
 _RECHECK_SECONDS = 5
 _RECHECK_SHARE = 0.1
+# Where a fresh process is slow to start, a fault is taken as it comes once its cause has come again so often.
+_ENOUGH_CONFIRMED = 3
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|MemoryError")
 # A pack has hung, and was not just slow, if it took this many times as long as its cases take one by one.
 _SURELY_A_HANG = 4
@@ -48,6 +51,8 @@ class Supervisor(PackRunner):
         self._strikes = 0.0
         self._born = time.monotonic()
         self._recheck_seconds = 0.0
+        # How often a fault of each cause has come again in a fresh process that was slow to start.
+        self._confirmed: Counter[str] = Counter()
 
     def run(self, jobs: Sequence[Job], excusable: Callable[[Job], bool] = lambda _: False) -> list[Outcome]:
         """An outcome for each job, or for the first ones if the device is lost on the way."""
@@ -70,7 +75,7 @@ class Supervisor(PackRunner):
         if self._recheck_seconds > _RECHECK_SECONDS + _RECHECK_SHARE * (began - self._born):
             return None
         outcome = self.run_apart(job)
-        self._recheck_seconds += time.monotonic() - began
+        self._recheck_seconds += time.monotonic() - began + self.process.seconds_to_start
         return outcome
 
     def run_apart(self, job: Job, limit: float | None = None) -> Outcome | None:
@@ -95,7 +100,14 @@ class Supervisor(PackRunner):
         return done
 
     def _settle(self, job: Job, outcome: Outcome) -> Outcome:
-        return investigate(self.process, job, outcome, self._setup.source)
+        assert outcome.fault is not None
+        if self._confirmed[outcome.fault.cause] >= _ENOUGH_CONFIRMED:
+            return outcome
+        began, settled = time.monotonic(), investigate(self.process, job, outcome, self._setup.source)
+        is_slow = self.process.spec.runs_own_code and time.monotonic() - began > SLOW_START_SECONDS
+        if is_slow and settled.fault and not (settled.note or settled.fault.killed):
+            self._confirmed[settled.fault.cause] += 1
+        return settled
 
     def _split(self, pack: Pack, fault: Fault, outcomes: list[Outcome]) -> None:
         """Where no part of the pack fails again, its first case gets the fault, which must not be lost."""

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from sweep.devices import registry
+from sweep.devices.registry import ARRAY_FILE
 from sweep.devices.runtime import Runtime
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import BadInput, IncompleteRun, SweepError, quote
@@ -222,6 +223,8 @@ def requirements_for(spec: DeviceSpec, package: str, release: str, more: Sequenc
 def _packages_of(spec: DeviceSpec, package: str) -> list[str]:
     device = spec.device_class
     names = ["numpy", *_ALSO_NEEDS.get(spec.back_end, [])]
+    if spec.back_end == ARRAY_FILE:
+        return names
     if issubclass(device, Runtime):
         names += device.packages.values()
     elif not spec.plug_in:

@@ -11,7 +11,7 @@ from sweep.cases.config import DEFAULT_CONFIG, Captured, Config, Source, parse_c
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
-from sweep.devices.registry import DEFAULT_DEVICES, FILE, plug_in_of
+from sweep.devices.registry import DEFAULT_DEVICES, plug_in_of
 from sweep.devices.spec import DeviceSpec, find_label, parse_devices
 from sweep.devices.user_code import check_syntax
 from sweep.judge.diff import Tolerance
@@ -124,7 +124,7 @@ def make_request(
                 parsed.source.results,
             )
     for spec in devices:
-        if spec.back_end == FILE and not spec.python:
+        if spec.is_a_file and not spec.python:
             with located(f"device {spec.label}"):
                 check_syntax(Path(spec.target))
     baseline = find_label(settings.baseline, devices) if settings.baseline else None

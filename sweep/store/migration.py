@@ -31,17 +31,18 @@ _PHRASES = {
 }
 _LATER_TEXTS = {"layers", "library_bug", "calls", "failed_call"}
 # Both releases lacked these options, or left them out of a device's `flags` while they had their defaults.
+_STATIC = {"shapes": "static"}
 _ISA, _GUARD, _PROFILE, _INT8 = {"isa": "native"}, {"guard": "off"}, {"profile": "off"}, {"int8": "qdq"}
 _OWN_GUARD = {"guard": "auto"}
 _UNRECORDED_DEFAULTS = {
     **dict.fromkeys(("xla", "iree", "jax", "torchax"), _ISA),
     **dict.fromkeys(("planted fault", "correct control"), _OWN_GUARD),
     "cpu": {"engine": "default", **_GUARD, **_ISA, **_PROFILE},
-    "inductor": _ISA | {"cudnn": "on", "training": "off"},
+    "inductor": _ISA | {"cudnn": "on", "training": "off"} | _STATIC,
     "python file": _OWN_GUARD | _ISA,
-    "onnxruntime": _INT8 | _PROFILE | {"tf32": "off"},
+    "onnxruntime": _INT8 | _PROFILE | {"tf32": "off"} | _STATIC,
     "opencv": _INT8,
-    "openvino": _INT8 | _ISA | _PROFILE | {"precision": "pinned"},
+    "openvino": _INT8 | _ISA | _PROFILE | {"precision": "pinned"} | _STATIC,
 }
 # How the reasons of the rules begin that format 1 shipped for any file.
 _SHIPPED_FOR_FILES = ("oneDNN ", "PyTorch's own CPU kernels ")

@@ -8,6 +8,7 @@ from typing import Any
 from sweep.devices.backward.recipe import as_convolution
 from sweep.devices.base import Device, Reply, ScriptCall
 from sweep.devices.call import Call, widen
+from sweep.devices.kernel_file import KernelFile
 from sweep.devices.runtime import call_of, script_with_a_call
 from sweep.model.case import Case, keys_of_aten_call
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
@@ -25,6 +26,9 @@ class Rewritten(Device):
 
     def load(self) -> None:
         self.inner.load()
+
+    def load_own_code(self) -> KernelFile | None:
+        return self.inner.load_own_code()
 
     def start(self) -> DeviceInfo:
         return replace(self.inner.start(), calls=())

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import ClassVar
 
-from sweep.devices.base import Option, Unavailable
+from sweep.devices.base import SHAPES, Option, Unavailable
 from sweep.devices.call import Call
 from sweep.devices.isa import ISA, cap_instructions
 from sweep.devices.runtime import Runtime
+from sweep.model.case import Case
 from sweep.model.job import DeviceInfo
 from sweep.model.versions import satisfies
 
@@ -34,6 +35,9 @@ class Shipped(Runtime):
             name: value for name, value in self.settings.items() if name != ISA.name or not self.isa_library
         }
 
+    def declines(self, case: Case) -> str | None:
+        return dynamic_limit(self.settings, case)
+
     def load(self) -> None:
         cap_instructions(self.isa_library, self.settings)
         # Before the import too, which may be what an old release fails at.
@@ -56,6 +60,11 @@ def require_release(package: str, version: str, oldest: str) -> None:
     """An adapter that calls what a release lacks would fail in the library's name."""
     if satisfies(version, f"<{oldest}"):
         raise Unavailable(f"{package} {version} is too old for sweep; install {oldest} or newer")
+
+
+def dynamic_limit(settings: Mapping[str, str], case: Case) -> str | None:
+    is_limit = settings.get(SHAPES.name) == "dynamic" and "addend" in case.roles
+    return "shapes=dynamic takes no addend" if is_limit else None
 
 
 def install_extra(name: str) -> str:

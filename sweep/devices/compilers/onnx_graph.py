@@ -47,8 +47,8 @@ def onnx_type(array: Array) -> int:
 class OnnxGraph:
     """The names of a call's values end in its number, and its result is y with that number."""
 
-    def __init__(self, weights: str, int8: str) -> None:
-        self.weights, self.int8 = weights, int8
+    def __init__(self, weights: str, int8: str, shapes: str = "static") -> None:
+        self.weights, self.int8, self.is_dynamic = weights, int8, shapes == "dynamic"
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.feed: dict[str, Array] = {}
@@ -58,7 +58,14 @@ class OnnxGraph:
     def model(self) -> Any:
         from onnx import helper
 
-        inputs = [helper.make_tensor_value_info(n, onnx_type(one), one.shape) for n, one in self.feed.items()]
+        def dimensions(name: str, shape: tuple[int, ...]) -> list[int | str]:
+            is_free = self.is_dynamic and name.startswith("x")
+            return [f"{name}_{axis}" if is_free and axis != 1 else n for axis, n in enumerate(shape)]
+
+        inputs = [
+            helper.make_tensor_value_info(n, onnx_type(one), dimensions(n, one.shape))
+            for n, one in self.feed.items()
+        ]
         graph = helper.make_graph(self.nodes, "convolutions", inputs, self.outputs, self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sweep.devices import host, nvidia
-from sweep.devices.base import ON_OFF, PROFILE, Absent, Option, Unavailable
-from sweep.devices.call import Array, Call
+from sweep.devices.base import ON_OFF, PROFILE, SHAPES, Absent, Option, Unavailable
+from sweep.devices.call import Array, Call, other_feeds
 from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped, overhangs
 from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit, onnx_type
 from sweep.model.job import NVIDIA_PLATFORMS, DeviceInfo
@@ -68,15 +68,21 @@ def note_kernel(call: Call, optimized: str) -> None:
 
 
 def run_on_onnxruntime(
-    calls: list[Call], target: str, weights: str, int8: str = "qdq", profile: str = "off", tf32: str = "off"
+    calls: list[Call],
+    target: str,
+    weights: str,
+    int8: str = "qdq",
+    profile: str = "off",
+    tf32: str = "off",
+    shapes: str = "static",
 ) -> list[Array]:
     if not calls[0].is_a_graph and profile == "off":
-        return run_graph(calls, target, OnnxGraph(weights, int8), tf32)
+        return run_graph(calls, target, OnnxGraph(weights, int8, shapes), tf32)
     results = []
     with tempfile.TemporaryDirectory() as folder:
         optimized = f"{folder}/optimized.onnx" if target == "cpu" else ""
         for call in calls:
-            results += run_graph([call], target, OnnxGraph(weights, int8), tf32, optimized)
+            results += run_graph([call], target, OnnxGraph(weights, int8, shapes), tf32, optimized)
             note_kernel(call, optimized)
     return results
 
@@ -101,16 +107,16 @@ def run_graph(
         raise
     if session.get_providers()[0] != providers()[target]:
         raise RuntimeError(f"{providers()[target]} did not start")
-    binding = session.io_binding()
-    feed = {
-        n: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(a, onnx_type(a)) for n, a in graph.feed.items()
-    }
-    for name, value in feed.items():
-        binding.bind_ortvalue_input(name, value)
-    for output in graph.outputs:
-        binding.bind_output(output.name)
+    earlier = other_feeds(calls, [f"x{n}" for n in range(len(calls))], graph.feed) if graph.is_dynamic else []
     try:
-        session.run_with_iobinding(binding)
+        for feed in [*earlier, graph.feed]:
+            binding, as_value = session.io_binding(), ort.OrtValue.ortvalue_from_numpy_with_onnx_type
+            values = {name: as_value(array, onnx_type(array)) for name, array in feed.items()}
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)
+            for output in graph.outputs:
+                binding.bind_output(output.name)
+            session.run_with_iobinding(binding)
     except Exception as error:
         # Older releases take these cases, so only its own refusal makes a limit.
         if "may be too large for stride" in str(error) and any(map(overhangs, calls)):
@@ -148,6 +154,7 @@ class OnnxRuntime(Shipped):
         ),
         WEIGHTS,
         INT8,
+        SHAPES,
         PROFILE,
     )
     packages = {"onnxruntime": "onnxruntime", "onnx": "onnx"}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sweep.devices.base import PROFILE, Absent, Option
-from sweep.devices.call import Array, Call, remainders
+from sweep.devices.base import PROFILE, SHAPES, Absent, Option
+from sweep.devices.call import Array, Call, other_feeds, remainders
 from sweep.devices.compilers import INT8, NO_TELEMETRY, WEIGHTS, Shipped
 from sweep.devices.compilers.onnx_graph import ONNX_FEATURES, OnnxGraph, onnx_limit
 from sweep.devices.isa import ISA
@@ -35,19 +35,19 @@ def run_on_openvino(
     int8: str = "qdq",
     profile: str = "off",
     precision: str = "pinned",
+    shapes: str = "static",
 ) -> list[Array]:
     import openvino as ov
 
     core = ov.Core()
     if calls[0].is_a_graph:
         # As its users bring such a graph, so that its ONNX front end is checked too.
-        graph = OnnxGraph(weights, int8)
+        graph = OnnxGraph(weights, int8, shapes)
         for call in calls:
             graph.add(call)
-        model = core.read_model(graph.model().SerializeToString())
-        feed: Any = {name: as_ov_tensor(array) for name, array in graph.feed.items()}
+        model, feed = core.read_model(graph.model().SerializeToString()), graph.feed
     else:
-        model, feed = from_its_own_ops(calls, weights)
+        model, feed = from_its_own_ops(calls, weights, shapes)
     # It takes the narrowest type that the hardware is quick at, unless the hint names one that it has.
     has = {
         "float16": "FP16" in core.get_property(target.upper(), "OPTIMIZATION_CAPABILITIES"),
@@ -58,7 +58,9 @@ def run_on_openvino(
     pinned = {} if is_left_to_it else {"INFERENCE_PRECISION_HINT": hint}
     compiled = core.compile_model(model, target.upper(), {**pinned, "CACHE_DIR": ""})
     request = compiled.create_infer_request()
-    request.infer(feed)
+    earlier = other_feeds(calls, [f"x{n}" for n in range(len(calls))], feed) if shapes == "dynamic" else []
+    for one in [*earlier, feed]:
+        request.infer({name: as_ov_tensor(array) for name, array in one.items()})
     if calls[0].is_a_graph or profile == "on":
         note_kernels(calls, compiled.get_runtime_model())
     return [
@@ -79,26 +81,29 @@ def note_kernels(calls: list[Call], runtime_model: Any) -> None:
             call.not_in_int8 = "OpenVINO ran it in float"
 
 
-def from_its_own_ops(calls: list[Call], weights: str) -> tuple[Any, list[Any]]:
+def from_its_own_ops(calls: list[Call], weights: str, shapes: str) -> tuple[Any, dict[str, Array]]:
     """The model and its inputs."""
     import openvino as ov
     from openvino import opset13 as ops
 
-    parameters, feed, results = [], [], []
+    parameters, feed, results = [], {}, []
 
-    def node(array: Array, constant: bool = False) -> Any:
-        tensor = as_ov_tensor(array)
-        if constant:
+    def node(name: str, array: Array) -> Any:
+        tensor, is_data = as_ov_tensor(array), name.startswith("x")
+        if weights == "constant" and not is_data:
             return ov.op.Constant(tensor)
-        parameters.append(ops.parameter(array.shape, tensor.element_type))
-        feed.append(tensor)
+        shape = [
+            -1 if is_data and shapes == "dynamic" and axis != 1 else n for axis, n in enumerate(array.shape)
+        ]
+        parameters.append(ops.parameter(shape, tensor.element_type, name))
+        parameters[-1].output(0).set_names({name})
+        feed[name] = array
         return parameters[-1]
 
     for number, call in enumerate(calls):
         w, grouped, forward = call.operands["w"], call.groups > 1, call.tensor == "output"
-        data = node(call.operands["x" if forward else "gy"])
-        data.set_friendly_name(f"x{number}")
-        filters = node(w.reshape(call.groups, -1, *w.shape[1:]) if grouped else w, weights == "constant")
+        data = node(f"x{number}", call.operands["x" if forward else "gy"])
+        filters = node(f"w{number}", w.reshape(call.groups, -1, *w.shape[1:]) if grouped else w)
         geometry = {"pads_begin": call.before, "pads_end": call.after, "dilations": call.dilation}
         if call.transposed or not forward:
             op = ops.group_convolution_backprop_data if grouped else ops.convolution_backprop_data
@@ -107,9 +112,7 @@ def from_its_own_ops(calls: list[Call], weights: str) -> tuple[Any, list[Any]]:
             op = ops.group_convolution if grouped else ops.convolution
         y = op(data, filters, strides=list(call.stride), **{key: list(geometry[key]) for key in geometry})
         if forward and "b" in call.operands:
-            y = ops.add(
-                y, node(call.operands["b"].reshape(1, -1, *[1] * (w.ndim - 2)), weights == "constant")
-            )
+            y = ops.add(y, node(f"b{number}", call.operands["b"].reshape(1, -1, *[1] * (w.ndim - 2))))
         results.append(ops.result(y))
     return ov.Model(results, parameters), feed
 
@@ -120,6 +123,7 @@ class OpenVino(Shipped):
         Option("precision", ("pinned", "default"), "default lets it narrow float32; `imprecise` then passes"),
         WEIGHTS,
         INT8,
+        SHAPES,
         ISA,
         PROFILE,
     )

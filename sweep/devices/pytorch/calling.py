@@ -71,11 +71,15 @@ def as_it_takes(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def like_aten(function: Callable[..., Any], gy: Any, x: Any, w: Any, after: list[int], *numbers: Any) -> Any:
-    """Call a `convolution_backward`. It pads both sides alike, so the input gets `after` more at each end."""
+def pad_at_the_ends(x: Any, widths: list[int]) -> Any:
     import torch
 
-    padded = torch.nn.functional.pad(x, [side for n in after[::-1] for side in (0, n)]) if any(after) else x
+    return torch.nn.functional.pad(x, [side for n in widths[::-1] for side in (0, n)]) if any(widths) else x
+
+
+def like_aten(function: Callable[..., Any], gy: Any, x: Any, w: Any, after: list[int], *numbers: Any) -> Any:
+    """Call a `convolution_backward`. It pads both sides alike, so the input gets `after` more at each end."""
+    padded = pad_at_the_ends(x, after)
     results = function(gy, padded, w, *numbers)
     if not isinstance(results, list | tuple) or len(results) != 3:
         raise TypeError("convolution_backward must return (grad_input, grad_weight, grad_bias)")

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 from sweep.devices import host
-from sweep.devices.base import ON_OFF, Absent, Option, Reply, Unavailable
-from sweep.devices.compilers import install_extra, require_release
+from sweep.devices.base import ON_OFF, SHAPES, Absent, Option, Reply, Unavailable
+from sweep.devices.compilers import dynamic_limit, install_extra, require_release
 from sweep.devices.isa import ISA
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_torch_takes
@@ -27,9 +27,13 @@ _NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "compile_
 
 
 def compiled(function: Callable[..., Any], switches: dict[str, Any]) -> Callable[..., Any]:
-    """`torch.compile` can be switched off, or give up, without a word. That would test eager mode."""
+    """`torch.compile` can be switched off, or give up, without a word. That would test eager mode.
+
+    With the switch `dynamic`, the first tensor's batch and size are free, and larger ones run first.
+    """
     import torch
     from torch._dynamo.utils import counters
+    from torch.utils._pytree import tree_leaves, tree_map
 
     torch.compiler.reset()
     graphs = counters["stats"]["unique_graphs"]
@@ -37,11 +41,19 @@ def compiled(function: Callable[..., Any], switches: dict[str, Any]) -> Callable
         lambda arguments, named: function(*arguments, **named),
         fullgraph=True,
         dynamic=False,
-        options=switches,
+        options={name: value for name, value in switches.items() if name != "dynamic"},
     )
 
     def call(*arguments: Any, **named: Any) -> Any:
         with torch._dynamo.config.patch(suppress_errors=False):
+            if switches.get("dynamic"):
+                x = next(filter(torch.is_tensor, tree_leaves(arguments)))
+                shape = [n + 3 * (axis != 1) for axis, n in enumerate(x.shape)]
+                order = sorted(range(x.ndim), key=lambda axis: -x.stride(axis))
+                larger = torch.empty_permuted(shape, order, dtype=x.dtype, device=x.device).fill_(1)
+                for one in (larger.requires_grad_(x.requires_grad), x):
+                    torch._dynamo.maybe_mark_dynamic(one, [0, *range(2, x.ndim)])
+                traced(tree_map(lambda one: larger if one is x else one, arguments), named)
             result = traced(arguments, named)
         if counters["stats"]["unique_graphs"] == graphs:
             raise NotImplementedError("torch.compile is switched off, as by TORCHDYNAMO_DISABLE")
@@ -114,6 +126,7 @@ class Inductor(TorchDevice):
         Option(
             TRAINING, ON_OFF[::-1], "also make the calls of a training loop, each with its own compilation"
         ),
+        SHAPES,
         ONEDNN,
         CUDNN,
         THREADS,
@@ -127,7 +140,12 @@ class Inductor(TorchDevice):
 
     @property
     def _switches(self) -> dict[str, Any]:
-        return _NO_CACHES | _SWITCHES[self.settings["compile"]]
+        dynamic = {"dynamic": True} if self.settings[SHAPES.name] == "dynamic" else {}
+        return _NO_CACHES | _SWITCHES[self.settings["compile"]] | dynamic
+
+    @classmethod
+    def pack_size_with(cls, options: Mapping[str, str]) -> int:
+        return 1 if SHAPES.name in options else cls.pack_size
 
     def load(self) -> None:
         host.keep_temporary_files_private()
@@ -162,7 +180,7 @@ class Inductor(TorchDevice):
     def declines(self, case: Case) -> str | None:
         if case.is_quantized and (case.transposed or case.dtype == "int8"):
             return "Inductor's integer kernels take neither a transposed op nor signed activations"
-        return super().declines(case)
+        return dynamic_limit(self.settings, case) or super().declines(case)
 
     def run(self, jobs: Mapping[int, Job]) -> Iterator[Reply]:
         from sweep.devices.pytorch.inductor_graph import run_frozen, run_pack
@@ -181,7 +199,8 @@ class Inductor(TorchDevice):
     def deployed(self, module: Any) -> Any:
         import torch
 
-        return torch.compile(super().deployed(module), options=self._switches)
+        options = dict(self._switches)
+        return torch.compile(super().deployed(module), dynamic=options.pop("dynamic", None), options=options)
 
     def script_device(self, info: DeviceInfo) -> list[str]:
         return [f"device = {self.settings['target']!r}"]

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sweep.devices import registry
 from sweep.devices.spec import BACKWARD, DeviceSpec
 from sweep.model.errors import BadInput
 
@@ -45,7 +44,7 @@ def mirrored(path: Path | str, root: Path) -> Path:
 
 def unpacked(spec: DeviceSpec, root: Path) -> DeviceSpec:
     """The device with its files below `root`."""
-    if spec.back_end == registry.FILE:
+    if spec.is_a_file:
         spec = replace(spec, target=str(mirrored(spec.target, root)))
     if _backward_file(spec):
         spec = replace(spec, options=spec.options | {BACKWARD: str(mirrored(spec.options[BACKWARD], root))})
@@ -53,7 +52,7 @@ def unpacked(spec: DeviceSpec, root: Path) -> DeviceSpec:
 
 
 def files_of(spec: DeviceSpec) -> list[Path]:
-    names = [spec.target if spec.back_end == registry.FILE else "", _backward_file(spec)]
+    names = [spec.target if spec.is_a_file else "", _backward_file(spec)]
     return [Path(os.path.normpath(name)) for name in names if name]
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.devices import registry
 from sweep.devices.base import Absent
 from sweep.devices.spec import DeviceSpec
 from sweep.model.errors import SweepError
@@ -64,7 +63,7 @@ def _rounded_down(share: float) -> float:
 
 def accelerators_of(spec: DeviceSpec) -> set[str]:
     """The kinds that it may use. A file or a plug-in tells only once it has one, so this errs on more."""
-    if spec.back_end == registry.FILE:
+    if spec.is_a_file:
         text = Path(spec.target).read_text(errors="replace")
     elif spec.options.get("platform") == "cpu":
         return set()
