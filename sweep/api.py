@@ -129,18 +129,27 @@ def load(run_dir: str | os.PathLike[str]) -> "pd.DataFrame":
 
     `attrs["path"]` is the run's folder and `attrs["complete"]` says whether everything was checked. A run
     that is incomplete, or still going, gives the rows so far and a warning. Raises BadInput if the files
-    have lost rows or doubled them.
+    have lost rows or doubled them. The folder of a nightly job gives all its nights, with the columns
+    `night` and `versions`.
     """
     import pandas as pd
     import pyarrow as pa
 
     from sweep.store.folder import RunFolder
+    from sweep.store.history import history_folder, open_history
     from sweep.store.results import open_run
     from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
 
-    with open_run(folder := RunFolder(Path(run_dir))) as results:
-        table = pa.concat_tables([SCHEMA.empty_table(), *results.tables(SCHEMA.names)])
-    if not (complete := results.manifest.complete):
+    folder = RunFolder(Path(run_dir))
+    if history_folder(folder.path).is_dir() and not folder.holds_a_run():
+        with open_history(folder.path) as history:
+            table = pa.concat_tables(history.rows.tables(history.rows.columns))
+        complete = all(one.complete for one in history.manifests.values())
+    else:
+        with open_run(folder) as results:
+            table = pa.concat_tables([SCHEMA.empty_table(), *results.tables(SCHEMA.names)])
+        complete = results.manifest.complete
+    if not complete:
         warnings.warn(
             f"the run in {folder.path} is incomplete: it does not check all that it names", stacklevel=2
         )

@@ -48,8 +48,7 @@ def test_a_night_whose_gpu_runner_is_offline_ends_and_is_incomplete(kernel, acti
     night = actions.play({"SWEEP_CUDA": "true"}, {"accept": True}, gpu_is_online=False)
     assert night.failed_steps == [
         "Wait for a runner to take the GPU job",
-        "Compare with the last good night",
-        "Keep the state",
+        "Judge, keep, explain and report the night",
     ]
     assert night.summary.startswith("## sweep diff: INCOMPLETE")
     assert "name=gpu is missing" in night.summary
@@ -75,7 +74,7 @@ def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel
     assert night.summary.startswith("## sweep diff: PASSED")
 
     night, second = play("x.shape[-1] > 5")
-    assert night.failed_steps == ["Compare with the last good night"], night.log
+    assert night.failed_steps == ["Judge, keep, explain and report the night"], night.log
     assert night.summary.startswith("## sweep diff: FAILED")
     assert "was exact, is wrong" in night.summary
     assert f'sweep case "{min(second[second.failed].case, key=len)}"' in night.summary
@@ -87,6 +86,7 @@ def test_three_nights_are_green_then_red_naming_the_regression_then_green(kernel
     third = third[third.device != "gpu"]
     assert night.failed_steps == [], night.log
     assert night.results["verdict"] == {"result": "success"}
+    assert "no regression; fixed: " in night.summary
     fixed = set(first.case[:6])
     assert fixed == set(second.case[:6]) == set(third.case[:6])
     assert set(second.case) - set(first.case), "each night has new cases"

@@ -180,29 +180,19 @@ jobs:
         run: >
           sweep merge parts/* --out tonight --mixed-hardware --expect "$HOSTED_DEVICES" --expect "$ON_GPU"
           || case $? in 1 | 3) ;; *) exit 2 ;; esac
-      - name: Compare with the last good night
-        run: sweep diff state/good tonight --missing-ok --markdown "$GITHUB_STEP_SUMMARY"
-      - name: Keep the state
-        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
+      - name: Judge, keep, explain and report the night
         env:
           ACCEPT: ${{ inputs.accept && 'yes' || '' }}
-        run: sweep night keep tonight --state state ${ACCEPT:+--accept}
+        # A device that cannot run here is explained from its rows.
+        run: sweep night finish tonight --state state --markdown "$GITHUB_STEP_SUMMARY" ${ACCEPT:+--accept}
       - uses: actions/cache/save@v5
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         with:
           path: state
           key: sweep-state-${{ github.run_id }}-${{ github.run_attempt }}
-      - name: Explain the failures
+      - name: Put the reports beside the rows
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
-        timeout-minutes: 20
-        continue-on-error: true
-        # A device that cannot run here is explained from its rows.
-        run: sweep explain tonight --limit 5 || test $? -eq 3
-      - name: Write the reports
-        if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
-        run: >
-          sweep report tonight --html tonight/report.html --junit tonight/junit.xml
-          --markdown "$GITHUB_STEP_SUMMARY"
+        run: cp state/report.html state/junit.xml tonight
       - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() && steps.merge.outcome == 'success' }}
         with:

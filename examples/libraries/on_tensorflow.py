@@ -24,6 +24,8 @@ def conv2d(x, w, b, stride, padding, dilation, groups):
 
 
 def convolution_backward(gy, x, w, bias_sizes, stride, padding, dilation, *rest):
+    if max(dilation) > 1 and not os.environ.get("XLA"):
+        raise NotImplementedError("its CPU kernels have no gradients for a dilated convolution")
     leaves = [tf.constant(x), tf.constant(w), tf.zeros(gy.shape[-1], gy.dtype)]
     with tf.GradientTape() as tape:
         tape.watch(leaves)

@@ -11,17 +11,21 @@ from typing import Any
 from sweep.cases import settings
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Alternatives
+from sweep.cases.inline_grid import EXAMPLE as GRID
+from sweep.cases.inline_grid import as_toml, is_a_grid
 from sweep.model.calls import ALL_CALLS
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded, open_text
 from sweep.model.job import Array
-from sweep.model.keys import DEFAULTS
+from sweep.model.keys import DEFAULTS, RANKS
 from sweep.model.layers import COMMENT, layer_names
 from sweep.model.line import EXAMPLE, parse_line
+from sweep.model.text import one_line, shorten
 
 MAX_BYTES = 64 * 2**20
 DEFAULT_CONFIG = "quick"
+_LONGEST_NAME = 100
 # In a list that has this line, a case that names no fill is on whole numbers alone, as in a report.
 CANONICAL = "# canonical lines"
 # In a folder of captured tensors: a line for each convolution that has no file.
@@ -70,12 +74,14 @@ def read_source(name: str) -> Source:
     path = expanded(name)
     if name in shipped and not path.is_file():
         return Source(name, shipped[name].read_text(encoding="utf-8"))
+    if is_a_grid(name):
+        return Source(shorten(one_line(name), _LONGEST_NAME), as_toml(name))
     try:
         return read_file(path, name, "a TOML file or a file of case lines")
     except FileNotFoundError:
         cure = suggest(path.stem, shipped) if path.parent == Path() else "check the path"
-        if name.startswith("conv") and "=" in name:
-            cure = "to run one case line, use `sweep case`"
+        if "=" in name or name in RANKS:
+            cure = f"write a grid with its op first, as in {GRID!r}"
         raise BadInput(f"config {quote(name)} is neither a file nor a shipped config; {cure}") from None
 
 

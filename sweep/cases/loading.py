@@ -1,6 +1,5 @@
 """From what a user names, be it a config, a model, a log or a table, to its cases."""
 
-import os
 import shutil
 import sys
 import tempfile
@@ -28,7 +27,7 @@ from sweep.cases.scaling import activations, reshaped
 from sweep.cases.settings import Settings, combine, read_options
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, IncompleteRun, located, quote
-from sweep.model.files import expanded
+from sweep.model.files import expanded, is_a_file
 from sweep.model.layers import layers_text, with_layers
 from sweep.model.text import counted, printable, shorten
 from sweep.model.twins import naming_its_fill
@@ -37,8 +36,7 @@ _KINDS = "an ONNX file, a log or a trace, benchdnn's problems, a cuDNN error, HL
 
 
 def load_config(name: str, given: Mapping[str, Any]) -> Config:
-    path = expanded(name)
-    return _read(path, name, given) if path.is_file() else parse_config(read_source(name))
+    return _read(expanded(name), name, given) if is_a_file(name) else parse_config(read_source(name))
 
 
 def _read(path: Path, name: str, given: Mapping[str, Any]) -> Config:
@@ -125,7 +123,7 @@ def _path(name: str, stack: ExitStack) -> Path | None:
         if not (path / "results.parquet").is_file():
             raise BadInput(f"{name} is a folder, and no finished run; name a file in it")
         return path / "results.parquet"
-    if os.path.isfile(path):  # noqa: PTH113 - pathlib raises for a name that is too long
+    if is_a_file(path):
         return path
     if name in shipped_configs():
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import prod
 
-from sweep.cases.config import Config, GridTable, read_case_file
+from sweep.cases.config import Config, GridTable, read_case_file, shipped_configs
 from sweep.cases.expression import Expression
 from sweep.cases.grid import Grid
 from sweep.cases.overrides import check_axes, grids_of, read_overrides, table_of
@@ -121,7 +121,7 @@ class Plan:
             ):
                 yield with_layers(case.line, layers_text(names)), reason
         # A shipped config has grids for every kind of case, so that any `set` leaves some of them out.
-        if self._config.source.path:
+        if self._config.source.path or self._config.source.name not in shipped_configs():
             for table, grids in self._tables:
                 if self._grids_with_a_case.isdisjoint(grids) and (
                     reason := _why_all_invalid(grids, self._filters)

@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 import sweep
+from sweep.cli import nights
 from sweep.cli.bisect import bisect
 from sweep.cli.cases import import_cases, plan
 from sweep.cli.checking import case, explain, run
 from sweep.cli.devices import devices, selftest
 from sweep.cli.hunt import hunt
-from sweep.cli.results import diff, keep, merge, night_cases, report, show
+from sweep.cli.results import diff, merge, report, show
 from sweep.cli.solutions import check
 from sweep.cli.terminal import Exit, discard, prepare_streams, unwritten, with_exit_codes
 from sweep.cli.watch import watched
@@ -30,11 +31,10 @@ app = typer.Typer(
 for command in (run, check, hunt, plan, case, explain, bisect, show, report, diff, merge, devices, selftest):
     app.command()(with_exit_codes(command))
 app.command("import")(with_exit_codes(import_cases))
-_night = typer.Typer(
-    no_args_is_help=True, help="Keep a nightly job's state: the last good run and its failures."
-)
-_night.command("cases")(with_exit_codes(night_cases))
-_night.command()(with_exit_codes(keep))
+app.command()(with_exit_codes(nights.history))
+_night = typer.Typer(no_args_is_help=True, help="Run a nightly job, whole or in steps.")
+for command in (nights.run, nights.cases, nights.finish, nights.keep):
+    _night.command()(with_exit_codes(command))
 app.add_typer(_night, name="night")
 
 

@@ -22,7 +22,7 @@ def plan(
     from sweep.cases.loading import make_plan
     from sweep.report.plan import plan_lines
 
-    name, _, cases = make_plan(config, given)
+    name, _, cases = make_plan(options.config_of(config), given)
     print_lines((case.line for case in cases) if list_cases else plan_lines(name, cases.census, cases.shard))
     return Exit.OK
 

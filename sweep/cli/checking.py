@@ -16,7 +16,7 @@ from sweep.model.files import expanded
 
 @options.takes(*(name for name in NAMES if name != "default_devices"))
 def run(
-    config: options.Config = None,
+    words: options.Config = None,
     *,
     given: options.Given,
     failed: Annotated[
@@ -36,6 +36,7 @@ def run(
     from sweep.runs.request import make_request
 
     collect_garbage_rarely()
+    config = options.config_of(words)
     if not (finished := run_if_a_model(config, given, True, failed)):
         request = (
             request_failures(config, given, Progress(True).say) if failed else make_request(config, given)

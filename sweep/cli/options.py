@@ -10,8 +10,10 @@ from typing import Annotated, Any, get_origin
 
 from typer import Argument, Option
 
+from sweep.cases.inline_grid import is_a_grid
 from sweep.cases.settings import Settings
 from sweep.cli.terminal import Exit
+from sweep.model.errors import BadInput, quote
 
 # The options of Settings that a command was given, by name. One that was not given is None.
 Given = dict[str, Any]
@@ -50,11 +52,13 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
+# A grid that was not put in quotes arrives in several words.
 Config = Annotated[
-    str | None,
+    list[str] | None,
     Argument(
         metavar="[CONFIG]",
-        help="A TOML file, a file of case lines, a file that `sweep import` takes, a folder of captured "
+        help='A grid such as "conv2d size=12,16 kernel=2,3", a TOML file, a file of case lines, an ONNX '
+        "model or another file that `sweep import` takes, a folder of captured "
         "tensors, or a shipped config: quick (the default), nightly, deployed, dense, depthwise, layers, "
         "calibration, huge.",
     ),
@@ -63,6 +67,12 @@ Results = Annotated[
     Path,
     Argument(metavar="RUN", help="The folder of a run, finished or not, or a parquet or CSV file of rows."),
 ]
+
+
+def config_of(words: list[str] | None) -> str | None:
+    if words and len(words) > 1 and not is_a_grid(" ".join(words)):
+        raise BadInput(f"{quote(words[1])} is one argument too many; name one config, and devices with -d")
+    return " ".join(words) if words else None
 
 
 class Formats(Enum):

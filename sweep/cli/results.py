@@ -1,7 +1,6 @@
-"""The commands that read runs: `show`, `report`, `diff`, `merge` and `night`."""
+"""The commands that read runs: `show`, `report`, `diff` and `merge`."""
 
 import sys
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +11,9 @@ from sweep.cli import options
 from sweep.cli.terminal import Exit, print_lines
 from sweep.model.errors import BadInput
 from sweep.model.files import expanded
+from sweep.model.text import counted
 
-_SCREENFUL = 50
-State = Annotated[
-    Path, Option(metavar="DIR", help="The folder that lasts from night to night; none at first.")
-]
+_SCREENFUL, _WORST = 50, 10
 
 
 def show(
@@ -50,9 +47,9 @@ def show(
     ] = None,
     format: options.Format = options.Formats.table,
 ) -> Exit:
-    """Print a run's summary, or with any option its rows."""
+    """Print a run's whole summary and its largest diffs, or with any option its rows."""
     from sweep.report.rows import row_lines
-    from sweep.report.selection import select
+    from sweep.report.selection import select, worst_rows
     from sweep.report.summary import Summary
     from sweep.store.results import open_results
 
@@ -60,6 +57,10 @@ def show(
     with open_results(run) as results:
         if as_table and not (where or columns or sort or group_by) and limit is None:
             print_lines(Summary.of(results).lines())
+            if (worst := worst_rows(results, _WORST)).count:
+                shown = min(_WORST, worst.count)
+                heading = f"The {shown} worst of {counted(worst.count, 'row')}; --limit 0 prints all:"
+                print_lines(["", heading, *row_lines("table", worst.names, worst.tables)])
             return Exit.of(complete=not results.gaps, failed=False)
         most = _SCREENFUL if limit is None and as_table else limit or None
         found = select(results, where or [], columns or [], sort or [], group_by or [], most, brief=as_table)
@@ -82,6 +83,7 @@ def report(
     from sweep.report.junit import junit_xml
     from sweep.report.markdown import run_markdown
     from sweep.report.overview import Overview
+    from sweep.store.history import history_folder
     from sweep.store.results import open_results
     from sweep.store.writer import check_report_paths, write_report
 
@@ -89,7 +91,8 @@ def report(
         raise BadInput("name a report to write: --html FILE, --junit FILE or --markdown FILE")
     check_report_paths([html, junit, markdown], reading=[run])
     with open_results(run) as results:
-        overview = Overview(results)
+        state = results.folder and results.folder.path.absolute().parent.parent
+        overview = Overview(results, state if state and history_folder(state).is_dir() else None)
         for path, render in ((junit, junit_xml), (markdown, run_markdown), (html, html_page)):
             if path:
                 write_report(path, render(overview))
@@ -174,54 +177,6 @@ def merge(
     lacks = partial(missing_devices, expect) if expect else lambda _: ()
     merging.merge(runs, RunFolder(expanded(out)), mixed_hardware, not given["no_csv"], lacks)
     with open_results(out) as results:
-        print_lines((summary := Summary.of(results)).lines())
+        print_lines((summary := Summary.of(results)).short_lines())
         failed = any(one.cases["failed"] for one in summary.tallies.values())
         return Exit.of(complete=not results.problems, failed=failed)
-
-
-@options.takes("set", "where", "supported")
-def night_cases(
-    state: State,
-    config: Annotated[
-        str, Argument(metavar="CONFIG", help="The config that the new cases come from.")
-    ] = "nightly",
-    sample: Annotated[int, Option(metavar="N", min=0, help="How many new cases to take.")] = 2000,
-    sample_seed: Annotated[
-        int | None,
-        Option(metavar="N", min=0, help="Another for each night. Default: today's date, as 20261225."),
-    ] = None,
-    *,
-    given: options.Given,
-    devices: Annotated[
-        list[str] | None,
-        Option("--device", "-d", metavar="DEVICE", help="The devices that --supported asks."),
-    ] = None,
-) -> Exit:
-    """Print tonight's new cases and those carried forward, for `sweep run --also`.
-
-    That takes them as they are, so give this command the run's --set, --where and --supported too.
-    """
-    from sweep.runs.comparing import extra_lines
-    from sweep.store.failures import NightState
-
-    seed = int(f"{date.today():%Y%m%d}") if sample_seed is None else sample_seed
-    choice = {"sample": sample, "sample_seed": seed, "devices": devices}
-    print_lines(extra_lines(config, NightState(expanded(state)), given | choice))
-    return Exit.OK
-
-
-def keep(
-    run: Annotated[Path, Argument(metavar="RUN", help="The folder of tonight's whole run.")],
-    state: State,
-    accept: Annotated[
-        bool,
-        Option("--accept", help="Take a complete run as good even though it regressed or has fewer cases."),
-    ] = False,
-) -> Exit:
-    """Carry a night's failing cases forward, and keep it as DIR/good if nothing regressed."""
-    from sweep.runs.comparing import keep_night
-    from sweep.store.failures import NightState
-
-    lines, is_incomplete = keep_night(run, NightState(expanded(state)), accept)
-    print_lines(lines)
-    return Exit.of(complete=not is_incomplete, failed=False)

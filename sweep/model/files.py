@@ -19,6 +19,11 @@ _GZIP = b"\x1f\x8b"
 _LONGEST_LINE = 2**20
 
 
+def is_a_file(name: str | os.PathLike[str]) -> bool:
+    """The name may be a long text, for which pathlib would raise."""
+    return os.path.isfile(expanded(name))  # noqa: PTH113
+
+
 def expanded(path: str | os.PathLike[str]) -> Path:
     """`~` is the home folder. Like a shell, and unlike pathlib, it leaves `~$layers.xlsx` alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -78,5 +78,10 @@ def format_table(rows: Sequence[Sequence[str]], left: Collection[int] = (0,)) ->
     ]
 
 
+def paragraphs(*sections: Sequence[str]) -> list[str]:
+    """The lines of those that have any, with an empty line between."""
+    return [line for section in sections if section for line in ("", *section)][1:]
+
+
 def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines]

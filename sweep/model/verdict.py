@@ -36,6 +36,10 @@ ALWAYS_FAILING = frozenset(
 )
 
 
+# The `rerun` of a failing row. It is empty for one that was never rerun.
+FAILED_AGAIN, PASSED_ONCE = "failed again", "passed"
+
+
 class Verdict(NamedTuple):
     """Each field becomes the column of its name, which docs/results.md describes."""
 
@@ -71,6 +75,7 @@ class Verdict(NamedTuple):
     calls: str = ""
     failed_call: str = ""
     relative_error: float | None = None
+    rerun: str = ""
 
     @property
     def message(self) -> str:

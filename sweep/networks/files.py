@@ -11,7 +11,7 @@ from sweep.cases.importers.recognise import is_onnx
 from sweep.cases.settings import read_options
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.errors import BadInput
-from sweep.model.files import expanded
+from sweep.model.files import expanded, is_a_file
 from sweep.model.line import needs_own_tensors
 from sweep.model.network import Network
 from sweep.networks.comparison import compare_on_devices, traced
@@ -42,7 +42,7 @@ def run_if_a_model(
         if not (stored.solution or (stored.network and stored.network.data)):
             return None
         name, given = str(_file_of(stored)), stored.options | given | ({} if failed else {"out": name})
-    elif failed or not (config and expanded(config).is_file() and is_onnx(expanded(config))):
+    elif failed or not (config and is_a_file(config) and is_onnx(expanded(config))):
         return None
     with tempfile.TemporaryDirectory(prefix=SCRATCH) as scratch:
         try:

@@ -58,7 +58,7 @@ class OnnxFile(Subject):
         return self.folder / "without_chance.onnx"
 
     def trace(self, device: Device) -> Traced:
-        traced = Traced(reference_words="ONNX Runtime with no optimisation")
+        traced = Traced(reference_words="unoptimised ONNX Runtime")
         self._prepare(traced)
         model = self._load()
         graph, layers = Graph(model.graph), []
@@ -91,7 +91,8 @@ class OnnxFile(Subject):
         if made_up:
             shapes = ", ".join(f"{name} {list(one.shape)}" for name, one in made_up.items())
             traced.input_words = "a made-up input"
-            traced.notes.append(f"It made up {shorten(shapes, 200)}; --input FILE.npz gives your own.")
+            cure = f"{self.sample} lacks them" if self.sample else "--input FILE.npz gives your own"
+            traced.notes.append(f"It made up {shorten(shapes, 200)}; {cure}.")
         try:
             onnx.load_external_data_for_model(model, str(self.path.parent))
         except (OSError, ValueError, onnx.checker.ValidationError):

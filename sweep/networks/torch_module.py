@@ -97,7 +97,7 @@ class TorchModule(Subject):
             self._results(lambda module: module, "cpu", "float64")
         except Exception:
             self._file.with_suffix(".no_float64").touch()
-            traced.reference_words = "the module on the CPU, as it does not run in float64"
+            traced.reference_words = "the module on the CPU (it has no float64)"
         return traced
 
     def _autocast(self, device_type: str) -> Any:

@@ -29,13 +29,28 @@ def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[lis
 
     for pair, kinds in found.items():
         rows.append(row(" against ".join(pair), pair, reduce(Agreement.add, kinds.values(), Agreement())))
-        worst_first = sorted(kinds, key=lambda kind: _badness(kinds, kind))
+        worst_first = kinds_worst_first(kinds)
         if most_kinds is not None:
             worst_first = [kind for kind in worst_first if _differing(kinds[kind])][:most_kinds]
         rows += [
             row(f"  {kind.tensor} of {kind.op}, {kind.dtype}", pair, kinds[kind]) for kind in worst_first
         ]
     return rows
+
+
+def kinds_worst_first(kinds: Mapping[ResultKind, Agreement]) -> list[ResultKind]:
+    return sorted(kinds, key=lambda kind: _badness(kinds, kind))
+
+
+def pair_in_words(pair: tuple[str, str], kinds: Mapping[ResultKind, Agreement]) -> str:
+    whole = reduce(Agreement.add, kinds.values(), Agreement())
+    counts = ", ".join(
+        f"{whole.counts[name]:,} {name}"
+        for name in (IDENTICAL, WITHIN, BEYOND, UNMEASURED)
+        if whole.counts[name]
+    )
+    blame = f"; the reference blames {_blame(pair, whole)}" if _differing(whole) else ""
+    return f"{pair[0]} against {pair[1]}, in tensors: {counts}{blame}"
 
 
 def has_unmeasured(found: Agreements) -> bool:

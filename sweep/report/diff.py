@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from sweep.model.text import counted, format_table, one_line, shorten
+from sweep.model.text import counted, format_table, one_line, paragraphs, shorten
 from sweep.report.agreement import agreement_rows, legend_of
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.summary import VerdictLine, incomplete, tensors_checked
@@ -33,11 +33,25 @@ _WORDS = {
 }
 # Of each kind of row, so that there are enough even where several tensors of a case changed.
 _CANDIDATES = 20
+_BETWEEN = "Between the two:"
 
 
 @dataclass(frozen=True)
 class DiffSummary:
     comparison: Comparison
+    # The owner takes the new run as good, whatever it has broken or left out.
+    accepted: bool = False
+
+    def night_lines(self) -> list[str]:
+        """A green night needs no examples, and each night's new cases replace the last one's."""
+        verdict = self.verdict()
+        is_green = verdict[0].word == "PASSED"
+        table = self.count_rows(without=(Change.UNCHECKED, Change.ADDED))
+        sections = [[self.heading()[-1].removeprefix("new: "), *map(str, verdict)], format_table(table)]
+        details = self.details()
+        changed = [_BETWEEN, *details[_BETWEEN][:2]] if _BETWEEN in details else []
+        sections += [changed] if is_green else [[heading, *lines] for heading, lines in details.items()]
+        return paragraphs(*sections)
 
     def lines(self) -> list[str]:
         sections = [[*self.heading(), *map(str, self.verdict())]]
@@ -47,7 +61,7 @@ class DiffSummary:
             sections.append(format_table(rows, left=(0, len(rows[0]) - 1)) + legend_of(self.agreements))
         sections.append(format_table(self.count_rows()) + self.remarks())
         sections += [[heading, *lines] for heading, lines in self.details().items()]
-        return [line for section in sections for line in ("", *section)][1:]
+        return paragraphs(*sections)
 
     @cached_property
     def agreements(self) -> agreement.Agreements:
@@ -70,16 +84,22 @@ class DiffSummary:
 
     def verdict(self) -> list[VerdictLine]:
         regressions = "; ".join(self.comparison.regressions)
-        lines = ([VerdictLine("FAILED", regressions)] if regressions else []) + incomplete(
-            self.comparison.problems
+        fixed = "".join(
+            f"; fixed: {counted(n, 'case')} on {label}" for label, n in self.comparison.fixes.items()
         )
+        if self.accepted and not self.comparison.new.problems:
+            return [VerdictLine("PASSED", f"accepted as good{regressions and ', with '}{regressions}{fixed}")]
+        lines = [VerdictLine("FAILED", regressions + fixed)] if regressions else []
+        lines += incomplete(self.comparison.problems)
         matches = self.comparison.matches
         if self.comparison.side_by_side:
             shared = counted(matches[0].pairing.shared, "case")
             passed = "{1} has no failure that {0} lacks".format(*self._labels) + f"; both checked {shared}"
             return lines or [VerdictLine("PASSED", passed)]
         old = sum(match.cases(Change.STILL_FAILING) for match in matches)
-        passed = "no regression" + (f", but old failures remain in {counted(old, 'case')}" if old else "")
+        passed = (
+            "no regression" + (f", but old failures remain in {counted(old, 'case')}" if old else "") + fixed
+        )
         lost = sum(match.pairing.dropped_failures for match in matches)
         if lost:
             passed += f"; {counted(lost, 'failing case')} did not run again"
@@ -89,10 +109,10 @@ class DiffSummary:
         }
         return lines or [VerdictLine("PASSED", "; ".join([passed, *tensors_checked(counts)]))]
 
-    def count_rows(self) -> list[list[str]]:
+    def count_rows(self, without: Sequence[Change] = ()) -> list[list[str]]:
         matches = self.comparison.matches
         rows = [["cases", *(match.name for match in matches)]]
-        for change in Change:
+        for change in (one for one in Change if one not in without):
             if change is Change.NEW_FAILURE or any(match.cases(change) for match in matches):
                 rows.append([self._name(change), *(f"{match.cases(change):,}" for match in matches)])
         return rows
@@ -112,7 +132,7 @@ class DiffSummary:
         """Indented lines under headings, with `more` times the examples that a terminal gets."""
         sections = {}
         if differences := self.comparison.differences:
-            sections["Between the two:"] = [f"  {shorten(one_line(line), WIDTH)}" for line in differences]
+            sections[_BETWEEN] = [f"  {shorten(one_line(line), WIDTH)}" for line in differences]
         for change, rows in self._candidates.items():
             chosen = _varied(rows)[: _WORDS[change][2] * more]
             sections[f"{(name := self._name(change))[0].upper()}{name[1:]}, such as:"] = [
@@ -137,8 +157,11 @@ class DiffSummary:
             was = f"is {row['old_status']} on {row['old_device']}, and here "
         if not (row["old_status"] and row["new_status"]):
             was = ""
+        elif row["old_status"] == row["new_status"] and not self.comparison.side_by_side:
+            was = "has other bits, and is still "
         if not own["message"] and None not in (ratios := (row["old_error_ratio"], row["new_error_ratio"])):
-            own["message"] = "error_ratio went from {:.2g} to {:.2g}".format(*ratios)
+            before, after = (f"{one:.2g}" for one in ratios)
+            own["message"] = f"error_ratio went from {before} to {after}" if before != after else ""
         return example_lines({**row, **own}, results.manifest if results else None, was)
 
 

@@ -39,7 +39,7 @@ def diff_markdown(summary: DiffSummary) -> str:
 
 def _run_blocks(overview: Overview) -> Iterator[Block]:
     summary = overview.summary
-    yield from _verdict("sweep", summary.verdict())
+    yield from [] if overview.night_verdict else _verdict("sweep", summary.verdict())
     yield [code(summary.title)]
     if network := summary.on_real_tensors:
         if outputs := network.output_rows():
@@ -73,6 +73,7 @@ def _run_blocks(overview: Overview) -> Iterator[Block]:
             "",
             *fenced(finding["command"], "sh"),
         ]
+    yield bullets(filter(None, [overview.unexplained]))
     yield ["### Failures", "", "The shortest case of each kind."] if overview.failures else []
     for one in overview.failures:
         what = f"{_cell(one.device)}: {_cell(f'{one.tensor} of {one.op}')} is {_cell(one.status)}"

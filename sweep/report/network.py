@@ -125,26 +125,26 @@ class NetworkReport:
     def _has_several_dtypes(self) -> bool:
         return len({row["dtype"] for layer in self.layers for row in layer.values()}) > 1
 
-    def sections(self) -> list[list[str]]:
-        outputs, layers = self.output_rows(), self.layer_rows(_SHOWN_LAYERS)
+    def output_lines(self, most: int = _SHOWN_OUTPUTS) -> list[str]:
+        lines = []
+        if rows := self.output_rows(most):
+            texts = [n for n, name in enumerate(rows[0]) if name in ("device", "output", "")]
+            rows[0][0] = f"Against {self.network.reference}"
+            lines = format_table(rows, texts)
+        if (labels := self.network.not_whole) and rows:
+            lines.append(f"Only single layers can run on {listed(labels, len(labels))}.")
+        return lines + self.cures()
+
+    def layer_lines(self, most: int = _SHOWN_LAYERS) -> list[str]:
+        if not (rows := self.layer_rows(min(most, _SHOWN_LAYERS))):
+            return []
         some = (
-            f", the worst {len(layers) - 1} of {len(self.layers):,}"
-            if len(layers) <= len(self.layers)
-            else ""
+            f"the worst {len(rows) - 1} of {len(self.layers):,} layers"
+            if len(rows) <= len(self.layers)
+            else "each layer"
         )
-        texts = (
-            [n for n, name in enumerate(outputs[0]) if name in ("device", "output", "")] if outputs else []
-        )
-        whole = (
-            [f"Outputs, against {self.network.reference}:", *format_table(outputs, texts)] if outputs else []
-        )
-        if labels := self.network.not_whole:
-            whole.append(f"Only single layers can run on {listed(labels, len(labels))}.")
-        heading = f"Relative error of each layer against float64{some}:"
-        return [
-            whole + self.cures(),
-            [heading, *format_table(layers, range(len(self.labels) + 1))] if layers else [],
-        ]
+        rows[0][0] = f"Relative error of {some}"
+        return format_table(rows, range(len(rows[0])))
 
     def _failing(self, label: str) -> Iterator[Row]:
         return (layer[label] for layer in self.layers if label in layer and layer[label]["failed"])

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweep.model.text import counted
 from sweep.report.commands import case_command
-from sweep.report.summary import Summary
+from sweep.report.summary import Summary, VerdictLine
 from sweep.store.findings import read_findings
 from sweep.store.query import IMPLEMENTATION, Query
 from sweep.store.results import Results
@@ -68,6 +70,13 @@ class FailingCases:
 @dataclass(frozen=True)
 class Overview:
     results: Results
+    # For a night: its job's folder, and its verdict, which goes by what is new.
+    state: Path | None = None
+    night_verdict: list[VerdictLine] | None = None
+
+    @property
+    def verdict(self) -> list[VerdictLine]:
+        return self.night_verdict or self.summary.verdict()
 
     @cached_property
     def summary(self) -> Summary:
@@ -87,6 +96,19 @@ class Overview:
             about = {**row, "layers": "", **({"data": str(data)} if data.exists() else {})}
             row["command"] = case_command(about, self.results.manifest) or row["case"]
         return rows
+
+    @property
+    def unexplained(self) -> str:
+        """Empty unless the findings leave some failing cases out."""
+        left = []
+        for label, tally in self.summary.tallies.items() if self.findings else ():
+            own = [one for one in self.findings if one["device"] == label]
+            numbers = {number for one in own for number in one["case_numbers"]}
+            # An older finding has only its count.
+            covered = len(numbers) + sum(one["count"] for one in own if not one["case_numbers"])
+            if tally.cases["failed"] > covered:
+                left.append(f"{counted(tally.cases['failed'] - covered, 'failing case')} on {label}")
+        return f"The findings do not cover {' and '.join(left)}." if left else ""
 
     @cached_property
     def failures(self) -> list[FailingCases]:

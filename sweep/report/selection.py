@@ -23,7 +23,17 @@ from sweep.store.query import (
 from sweep.store.results import Results
 from sweep.store.schema import FACT_COLUMNS
 
-_FOR_READING = ("device", "tensor", "status", "error_ratio", "case", "message")
+_FOR_READING = (
+    "layers",
+    "device",
+    "tensor",
+    "status",
+    "relative_error",
+    "max_abs_diff",
+    "baseline_max_abs_diff",
+    "case",
+    "message",
+)
 _DEVICE_COLUMNS = ("device", "baseline")
 _ANY_TEXT = (
     "case_id",
@@ -36,6 +46,7 @@ _ANY_TEXT = (
     "library_bug",
     "calls",
     "failed_call",
+    "rerun",
     IMPLEMENTATION,
     *FACT_COLUMNS,
 )
@@ -76,10 +87,25 @@ def select(
         return Selection(names, groups, count)
     order, names = _order(sort, NAMES), _names("--columns", columns, NAMES)
     if not names and brief and "case" in results.columns:
-        usual = [name for name in _FOR_READING if name in results.columns]
+        usual = _filled(results, [name for name in _FOR_READING if name in results.columns])
         names = [*(name for name, _ in order if name not in usual), *usual]
     count, tables = query.rows(names, order, limit)
     return Selection(names or results.columns, tables, count)
+
+
+def _filled(results: Results, names: list[str]) -> list[str]:
+    """Without the columns that the run has left empty."""
+    tests = ", ".join(f"""bool_or("{name}"::TEXT <> '') AS "{name}\"""" for name in names)
+    (found,) = results.records(f"SELECT {tests} FROM {results.source(*names)}")
+    return [name for name in names if found[name]] or names
+
+
+def worst_rows(results: Results, limit: int) -> Selection:
+    """The failing ones, and then those with the largest errors."""
+    order = [(name, True) for name in ("failed", "relative_error", "error_ratio") if name in results.columns]
+    names = _filled(results, [name for name in _FOR_READING[:-1] if name in results.columns])
+    count, tables = Query(results).rows(names, order, limit)
+    return Selection(names, tables, count)
 
 
 def _items(texts: Sequence[str]) -> list[str]:

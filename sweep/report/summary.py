@@ -14,9 +14,9 @@ from sweep.model.keys import CHOICES
 from sweep.model.line import needs_own_tensors
 from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.shard import Shard
-from sweep.model.text import counted, format_table, one_line, percent, shorten
+from sweep.model.text import counted, format_table, one_line, paragraphs, percent, shorten
 from sweep.model.verdict import Status
-from sweep.report.agreement import HEADING, agreement_rows
+from sweep.report.agreement import HEADING, agreement_rows, pair_in_words
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.network import NetworkReport
 from sweep.report.plan import describe_cases, emptied_lines
@@ -28,6 +28,7 @@ from sweep.store.manifest import Ledger, Manifest, RuleMet
 from sweep.store.results import Results
 from sweep.store.rows import Rows, open_rows
 
+_GREEN_LINES, _GREEN_PAIRS = 15, 3
 _SHOWN_FAILURES = 3
 _SHOWN_REASONS = 3
 _SHOWN_RULES = 10
@@ -74,29 +75,57 @@ class Summary:
     def on_real_tensors(self) -> NetworkReport | None:
         return self.network if self.network and self.network.network.data else None
 
-    def lines(self) -> list[str]:
+    def lines(self, whole: bool = True) -> list[str]:
+        """`whole` adds what asks nothing of the reader."""
         if self.manifest and (facts := self.manifest.solution):
             details = detail_lines(facts, RunFolder(self.path), self.manifest)
-            return [self.title, *map(str, self.verdict()), *details, "", f"Results: {self.path}"]
-        rows = self.status_rows()
-        tensors = rows[0].index(Status.EXACT.value)
-        rows = [[*row[:tensors], "| tensors:" if row is rows[0] else "|", *row[tensors:]] for row in rows]
+            return [*self._head, *details, "", self._last_line]
         if network := self.on_real_tensors:
             first = network.first_bad_layers().items()
             middle = [[shorten(one_line(f"{label}: {row['message']}"), 2 * WIDTH) for label, row in first]]
-            middle += [*network.sections(), self.remarks()]
+            middle += [network.output_lines(), network.layer_lines(), self.remarks(whole)]
         else:
-            left = (0, tensors) if self.manifest is None else (0, 1, tensors)
             middle = [self._failures(), _listing(f"{NARROWED}:", self.narrowed(), WIDTH)]
-            middle += [format_table(rows, left) + self.remarks(), self._against()]
-        sections = [
-            [self.title, *map(str, self.verdict())],
+            middle += [self._status_lines() + self.remarks(whole), self._against()]
+        known = self.known(whole).items()
+        return paragraphs(
+            self._head,
             *middle,
             _listing("Skipped:", self.skipped(), WIDTH),
-            [line for heading, rules in self.known().items() for line in _listing(heading, rules, 2 * WIDTH)],
-            [*self.next_steps(), f"Results: {self.path}"],
-        ]
-        return [line for section in sections if section for line in ("", *section)][1:]
+            [line for heading, rules in known for line in _listing(heading, rules, 2 * WIDTH)],
+            [*self.next_steps(), self._last_line],
+        )
+
+    def short_lines(self) -> list[str]:
+        """What a command prints as it ends. A green one keeps to a few lines."""
+        if self.verdict()[0].word != "PASSED" or (self.manifest and self.manifest.solution):
+            return self.lines(whole=False)
+        tail = [f"Diffs and details: {shlex.join(['sweep', 'show', str(self.path)])}", self._last_line]
+        room = _GREEN_LINES - len(self._head) - len(tail)
+        notes = [shorten(one_line(line), 2 * WIDTH) for line in self.remarks(whole=False)]
+        if network := self.on_real_tensors:
+            outputs = network.output_lines(most=1)
+            layers = network.layer_lines(most=max(room - len(outputs) - len(notes) - 2, 1))
+            middle = ["", *outputs, *layers, *notes]
+        else:
+            pairs = [pair_in_words(pair, kinds) for pair, kinds in self.agreements.items() if kinds]
+            skipped = [shorten(one_line(f"Skipped: {line}"), WIDTH) for line in self.skipped()]
+            middle = ["", *self._status_lines(), *notes, *self.narrowed(), *pairs[:_GREEN_PAIRS], *skipped]
+        return [*self._head, *middle[:room], *[""] * (len(middle) < room), *tail]
+
+    @property
+    def _head(self) -> list[str]:
+        return [self.title, *map(str, self.verdict())]
+
+    @property
+    def _last_line(self) -> str:
+        return f"Results: {self.path}"
+
+    def _status_lines(self) -> list[str]:
+        rows = self.status_rows()
+        tensors = rows[0].index(Status.EXACT.value)
+        rows = [[*row[:tensors], "| tensors:" if row is rows[0] else "|", *row[tensors:]] for row in rows]
+        return format_table(rows, left=(0, tensors) if self.manifest is None else (0, 1, tensors))
 
     @property
     def title(self) -> str:
@@ -165,7 +194,7 @@ class Summary:
             )
         return rows
 
-    def remarks(self) -> list[str]:
+    def remarks(self, whole: bool = True) -> list[str]:
         lines = []
         for label, one in self.tallies.items():
             if one.cases["unstable"]:
@@ -175,15 +204,14 @@ class Summary:
         most = {
             group: max((one.cases[group] for one in self.tallies.values()), default=0) for group in GROUPS
         }
-        if further := [f"{counted(n, 'case')} {GROUPS[group]}" for group, n in most.items() if n]:
+        if whole and (further := [f"{counted(n, 'case')} {GROUPS[group]}" for group, n in most.items() if n]):
             lines.append(f"It also called {' and '.join(further)}.")
-        if weak := self._cases("weak"):
-            lines.append(
-                f"A small bug could hide in the data of {weak}; `sweep show RUN --where weak` says why."
-            )
+        if whole and (weak := self._cases("weak")):
+            command = shlex.join(["sweep", "show", str(self.path), "--where", "weak"])
+            lines.append(f"A small bug could hide in the data of {weak}; `{command}` says why.")
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
-                lines.append(offer_to_accept(cases, cause))
+                lines.append(offer_to_accept(cases, cause, cause in self._given_rules))
         if self.manifest:
             for device in self.manifest.devices:
                 lines += [f"{device.label}: {remark}" for remark in device.remarks]
@@ -244,22 +272,27 @@ class Summary:
             lines.append(f"{counted(others, 'tensor')} unsupported for other reasons")
         return lines
 
-    def known(self) -> dict[str, list[str]]:
+    def known(self, whole: bool = True) -> dict[str, list[str]]:
         """A line for each rule, under headings."""
         met = self.manifest.known.met if self.manifest else []
-        cured = [one for one in met if one.example_passes]
+        cured = [one for one in met if one.example_passes and whole]
         bugs: dict[str, dict[str, int]] = defaultdict(dict)
         for label, one in self.tallies.items():
             for text, count in one.library_bugs.items():
                 bugs[text][label] = count
+        offer = "" if "upstream" in self._given_rules else ", which pass with --known upstream"
         sections = {
-            "Known bugs of the libraries (docs/bugs.md), which pass with --known upstream:": [
+            f"Known bugs of the libraries (docs/bugs.md){offer}:": [
                 f"{_on_devices(cases)}: {text}" for text, cases in sorted(bugs.items())
             ],
             "Known failures:": _rule_lines([one for one in met if one.known], "known"),
             "Known bugs that do not show here, as their examples pass:": _rule_lines(cured, "covered"),
         }
         return {heading: lines for heading, lines in sections.items() if lines}
+
+    @property
+    def _given_rules(self) -> list[str]:
+        return [Path(name).stem for name in self.manifest.options.get("known", [])] if self.manifest else []
 
     def _cases(self, kind: str) -> str:
         return _on_devices({label: one.cases[kind] for label, one in self.tallies.items()})
@@ -300,15 +333,16 @@ class Summary:
 def summary_of_a_run(folder: RunFolder, manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> list[str]:
     """The lines for a run that has just ended, in which a shard may pass by itself."""
     with open_rows(folder.parquet) as rows:
-        return Summary(folder.path, manifest, tallies, manifest.problems, rows).lines()
+        return Summary(folder.path, manifest, tallies, manifest.problems, rows).short_lines()
 
 
 def _on_devices(cases: Mapping[str, int]) -> str:
     return "; ".join(f"{counted(n, 'case')} on {label}" for label, n in cases.items() if n)
 
 
-def offer_to_accept(what: str, cause: str) -> str:
-    return f"{what} failed with {NAMED_CAUSES[cause]}. To accept that: --known {cause}"
+def offer_to_accept(what: str, cause: str, is_given: bool = False) -> str:
+    offer = "" if is_given else f" To accept that: --known {cause}"
+    return f"{what} failed with {NAMED_CAUSES[cause]}.{offer}"
 
 
 def _rule_lines(met: Sequence[RuleMet], kind: str) -> list[str]:

@@ -40,12 +40,12 @@ def investigate(process: DeviceProcess, job: Job, first: Outcome, source: Operan
         return first
     # A GPU's worker is slow to start, so an error that did it no harm is tried again in the same one.
     if fault.survived and (repeated := process.run(job).fault) and repeated.cause == fault.cause:
-        return first
+        return replace(first, is_confirmed=True)
     again = run_alone(process, job)
     if again.fault and again.fault.killed:
         again = run_alone(process, job)
     if again.fault or fault.killed:
-        return again
+        return replace(again, is_confirmed=bool(again.fault))
     for _ in range(_RERUNS_ALONE - 1):
         if (rerun := run_alone(process, job)).fault and not rerun.fault.killed:
             return replace(first, note=Fact.SOMETIMES_ALONE())

@@ -25,7 +25,7 @@ from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES
 from sweep.model.job import Answer, Computed, DeviceInfo, Job, NoResult
 from sweep.model.notes import LOST_DIGITS, ONE_SIDED, SATURATION, WINOGRAD, Fact, Note
-from sweep.model.verdict import ALWAYS_FAILING, Status, Verdict
+from sweep.model.verdict import ALWAYS_FAILING, FAILED_AGAIN, PASSED_ONCE, Status, Verdict
 from sweep.runner.chunks import batches
 from sweep.runner.orders import LaneSetup
 from sweep.runner.outcome import Outcome
@@ -109,7 +109,9 @@ class Checker:
             verdict = verdict.revised(outcome.note, unstable=True)
         # A fault in backward casts no doubt on the output that came before it.
         elif outcome.note and answer is outcome.fault:
-            verdict = verdict.revised(notes=(outcome.note, *verdict.notes), unstable=True)
+            verdict = verdict.revised(notes=(outcome.note, *verdict.notes), unstable=True, rerun=PASSED_ONCE)
+        elif outcome.is_confirmed and answer is outcome.fault:
+            verdict = verdict.revised(rerun=FAILED_AGAIN)
         if self.setup.verbose and verdict.failed:
             if isinstance(answer, NoResult):
                 verdict = (
@@ -347,6 +349,9 @@ def _worse(kept: Checked, new: Checked) -> Checked:
         return one.verdict.failed, list(Status).index(one.verdict.status), one.verdict.error_ratio or 0
 
     worse, one, other = max(kept, new, key=badness), kept.verdict, new.verdict
+    if worse.verdict.failed:
+        both = one.failed and other.failed and PASSED_ONCE not in (one.rerun, other.rerun)
+        worse = worse.revised(rerun=FAILED_AGAIN if both else PASSED_ONCE)
     if (one.status, one.digest) == (other.status, other.digest) and not (one.unstable or other.unstable):
         return worse
     notes = worse.verdict.notes_without(Fact.REPEATS_DIFFERED)

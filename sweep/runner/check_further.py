@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sweep.model.calls import CALLS, GUARDED_ALIGNED
 from sweep.model.notes import UNDECLARED, Fact
-from sweep.model.verdict import Status
+from sweep.model.verdict import FAILED_AGAIN, PASSED_ONCE, Status
 from sweep.runner.check import Checked, Checker, Question, question_on
 from sweep.runner.further import job_for
 
@@ -48,7 +48,9 @@ def _overruled(first: Checked, second: Checked, is_steady: bool) -> Checked:
     notes = (Fact.CALLED(how=CALLS[name].words), *verdict.notes)
     verdict = verdict.revised(notes=notes, case=first.verdict.case, calls=first.verdict.calls)
     if is_steady:
-        verdict = verdict.revised(failed_call=name, cause=verdict.cause or name)
+        verdict = verdict.revised(
+            failed_call=name, cause=verdict.cause or name, rerun=FAILED_AGAIN * verdict.failed
+        )
     else:
-        verdict = verdict.revised(Fact.REPEATS_DIFFERED(), unstable=True)
+        verdict = verdict.revised(Fact.REPEATS_DIFFERED(), unstable=True, rerun=PASSED_ONCE)
     return first._replace(verdict=verdict, job=second.job, answer=second.answer)

@@ -12,7 +12,7 @@ from sweep.judge.own_tensors import expected_of
 from sweep.model.chunk_result import ChunkResult
 from sweep.model.job import Answer, Computed, Job
 from sweep.model.notes import Fact
-from sweep.model.verdict import Status, Verdict
+from sweep.model.verdict import FAILED_AGAIN, PASSED_ONCE, Status, Verdict
 from sweep.runner.check import Checked, Checker, Question, question_on
 from sweep.runner.check_further import called_further
 from sweep.runner.chunks import CHUNK_ELEMENTS, Chunk, Excuser
@@ -133,12 +133,24 @@ def _rechecked_alone(of_a_case: list[Checked], device: Supervisor, checker: Chec
     failures = [
         one for one in of_a_case if one.verdict.failed and not (one.verdict.unstable or one.outcome.fault)
     ]
-    again = device.recheck(job := failures[0].job) if failures else None
-    if again is None or again.fault:
+    if not failures:
         return of_a_case
+    job, reruns = failures[0].job, dict[str, str]()
     question = question_on(job, [one.verdict.tensor for one in failures if one.job is job])
-    passing = {one.verdict.tensor for one in checker.judge(question, again) if not one.verdict.failed}
-    return [
-        one.revised(Fact.PASSED_ALONE(), unstable=True) if one.verdict.tensor in passing else one
-        for one in of_a_case
-    ]
+    for again in device.rechecks(job):
+        for one in checker.judge(question, again):
+            if reruns.get(one.verdict.tensor) != PASSED_ONCE:
+                reruns[one.verdict.tensor] = FAILED_AGAIN if one.verdict.failed else PASSED_ONCE
+        if again.fault or PASSED_ONCE in reruns.values():
+            break
+
+    def rechecked(one: Checked) -> Checked:
+        rerun = reruns.get(one.verdict.tensor, one.verdict.rerun)
+        is_unstable = reruns.get(one.verdict.tensor) == PASSED_ONCE
+        return (
+            one.revised(Fact.PASSED_ALONE(), rerun=rerun, unstable=True)
+            if is_unstable
+            else one.revised(rerun=rerun)
+        )
+
+    return list(map(rechecked, of_a_case))

@@ -37,6 +37,8 @@ class Outcome:
     # What further calls showed, if they behaved otherwise.
     note: Note | None = None
     blame: Blame | None = None
+    # Whether its fault came again when the job was rerun.
+    is_confirmed: bool = False
 
     @classmethod
     def of(cls, job: Job, answers: Mapping[str, Answer], fault: Fault | None = None) -> "Outcome":

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import attrgetter
@@ -28,7 +28,8 @@ _PATIENCE = 20
 _STRIKES = {Status.ERROR: 1, Status.CRASH: 2, Status.TIMEOUT: 6}
 _SECONDS_A_STRIKE = 4
 # Rerunning wrong values in a fresh process may take these seconds plus this share of the run's time.
-_RECHECK_SECONDS = 5
+# The later reruns of a case are for a failure that came twice by chance, and stop sooner.
+_RECHECK_SECONDS = (5, 1, 1, 1)
 _RECHECK_SHARE = 0.1
 # Where a fresh process is slow to start, a fault is taken as it comes once its cause has come again so often.
 _ENOUGH_CONFIRMED = 3
@@ -69,14 +70,17 @@ class Supervisor(PackRunner):
             self._lose(error)
         return outcomes
 
-    def recheck(self, job: Job) -> Outcome | None:
-        """The job again, alone in a fresh process, as far as time allows."""
-        began = time.monotonic()
-        if self._recheck_seconds > _RECHECK_SECONDS + _RECHECK_SHARE * (began - self._born):
-            return None
-        outcome = self.run_apart(job)
-        self._recheck_seconds += time.monotonic() - began + self.process.seconds_to_start
-        return outcome
+    def rechecks(self, job: Job) -> Iterator[Outcome]:
+        """The job again, each time alone in a fresh process, as far as time allows."""
+        for seconds in _RECHECK_SECONDS:
+            began = time.monotonic()
+            if self._recheck_seconds > seconds + _RECHECK_SHARE * (began - self._born):
+                return
+            outcome = self.run_apart(job)
+            self._recheck_seconds += time.monotonic() - began + self.process.seconds_to_start
+            if not outcome:
+                return
+            yield outcome
 
     def run_apart(self, job: Job, limit: float | None = None) -> Outcome | None:
         """The job gets a process that runs nothing else. Returns None if the device is lost."""

@@ -1,27 +1,32 @@
 """Setting a run against an earlier one or what it should hold: `sweep diff`, and a nightly job's steps."""
 
 import re
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import CANONICAL
-from sweep.cases.loading import make_plan
+from sweep.cases.loading import load_config, make_plan
+from sweep.cases.settings import read_options
 from sweep.devices.spec import find_label, parse_devices
 from sweep.model.calls import ALL_CALLS
 from sweep.model.errors import BadInput, located, quote, suggest
 from sweep.model.files import expanded
 from sweep.model.line import parse_line
 from sweep.model.text import counted
-from sweep.runs.request import stored_devices
+from sweep.runs.execution import execute
+from sweep.runs.request import make_request, stored_devices
 from sweep.runs.support import support_of
 from sweep.store.comparison import Comparison, compare
 from sweep.store.failures import NightState, failures_in, joined, lines_of, unchecked
-from sweep.store.folder import RunFolder
+from sweep.store.folder import RunFolder, now
+from sweep.store.history import add_night, night_name
 from sweep.store.manifest import Manifest
 from sweep.store.results import Results, open_results
-from sweep.store.writer import disk_errors, locked
+from sweep.store.writer import check_destination, disk_errors, locked, unused_folder
 
 
 @contextmanager
@@ -96,6 +101,34 @@ def _new_lines(config: str, options: Mapping[str, Any]) -> list[str]:
         return [case.line for case in make_plan(config, {**options, "shard": "1/1"}, is_supported)[2]]
 
 
+def run_a_night(
+    config: str, state: NightState, options: Mapping[str, Any], new: int | None, seed: int, scratch: Path
+) -> Path:
+    """Returns its folder. A config that is not sampled has no new cases to give."""
+    given = read_options(options)
+    sample = given.get("sample") or load_config(config, given).options.get("sample", 0)
+    if new and not sample:
+        raise BadInput(f"--new {new}: every night runs all of {config}; leave it out, or add --sample N")
+    check_destination(RunFolder(state.nights / "new"), resume=False)
+    choice = {name: given.get(name) for name in ("set", "where", "supported", "devices")}
+    choice |= {"sample": -(-sample // 3) if new is None else new, "sample_seed": seed}
+    (extra := scratch / "extra.txt").write_text(
+        "\n".join(extra_lines(config, state, choice)), encoding="utf-8"
+    )
+    request = make_request(config, {**given, "also": extra, "no_csv": True})
+    with disk_errors(state.path):
+        folder = unused_folder(state.nights, night_name(now()))
+        # A night that is resumed needs these very cases.
+        kept = shutil.move(extra, folder.path)
+    try:
+        return execute(
+            replace(request, folder=folder, given=request.given | {"also": [str(Path(kept).absolute())]})
+        ).folder.path
+    finally:
+        if not folder.holds_a_run():
+            shutil.rmtree(folder.path)
+
+
 def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], bool]:
     """What it did, and whether the run is only a part of a night or is refused in spite of `accept`."""
     with ExitStack() as stack:
@@ -114,6 +147,8 @@ def keep_night(run: Path, state: NightState, accept: bool) -> tuple[list[str], b
         carried = joined(failures_in(tonight), declined, absent)
         with disk_errors(state.path):
             state.write_carried(carried)
+            if not tonight.gaps:
+                add_night(state.path, tonight)
             if not objections:
                 state.keep_as_good(tonight.folder)
     refusal = f"{'INCOMPLETE: ' if is_incomplete else ''}{run} is not kept as good: {'; '.join(objections)}"

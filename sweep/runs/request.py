@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.cases.config import DEFAULT_CONFIG, Captured, Config, Source, parse_config, shipped_configs
+from sweep.cases.inline_grid import is_a_grid
 from sweep.cases.loading import load_config
 from sweep.cases.plan import Plan
 from sweep.cases.settings import Settings, combine, read_options
@@ -18,7 +19,7 @@ from sweep.judge.diff import Tolerance
 from sweep.known.matching import standing_rules_for
 from sweep.known.rules import locate_rules, read_rules, shipped_rules, standing_rules
 from sweep.model.errors import BadInput, located
-from sweep.model.files import expanded
+from sweep.model.files import expanded, is_a_file
 from sweep.model.known_rule import KnownRule
 from sweep.model.layers import with_layers
 from sweep.model.line import parse_line
@@ -80,7 +81,7 @@ def make_request(
     given = read_options(options)
     if "known" in given:
         given["known"] = [locate_rules(name) for name in given["known"]]
-    if isinstance(config, str) and RunFolder(Path(config)).manifest.is_file():
+    if isinstance(config, str) and is_a_file(RunFolder(Path(config)).manifest):
         if not given.get("resume") or given.get("out", config) != config:
             raise BadInput(
                 f"{config} is a run, not a config; add --failed to rerun its failures, "
@@ -170,7 +171,7 @@ def _asks_for_the_same(rules: list[KnownRule], stored: list[KnownRule]) -> bool:
 def _parse(config: str | Source | Config, given: Mapping[str, Any]) -> Config:
     if not isinstance(config, str):
         return config if isinstance(config, Config) else parse_config(config)
-    has_tensors = bool(npz_files(expanded(config)))
+    has_tensors = not is_a_grid(config) and bool(npz_files(expanded(config)))
     if has_tensors and config not in shipped_configs():
         return read_folder(expanded(config), config, dtypes_to_try(given))
     parsed = load_config(config, given)

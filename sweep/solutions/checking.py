@@ -84,7 +84,9 @@ def check(trials: Trials, given: Mapping[str, Any]) -> Finished:
     finished = _stored(trials, rows, facts, given)
     if smallest:
         with disk_errors(finished.folder.path):
-            _write_finding(finished, trials, smallest, len(failing), fails_alone)
+            _write_finding(
+                finished, trials, smallest, [n for n, one in enumerate(tried) if one.failure], fails_alone
+            )
     return finished
 
 
@@ -152,7 +154,7 @@ def _stored(trials: Trials, rows: list[Verdict], facts: SolutionFacts, given: Ma
 
 
 def _write_finding(
-    finished: Finished, trials: Trials, smallest: Tried, count: int, fails_alone: bool
+    finished: Finished, trials: Trials, smallest: Tried, numbers: list[int], fails_alone: bool
 ) -> None:
     assert smallest.failure
     (_, verdict), folder = smallest.failure, finished.folder
@@ -172,7 +174,7 @@ def _write_finding(
             verdict.tensor,
             verdict.status.value,
             verdict.cause,
-            count,
+            len(numbers),
             line,
             [op],
             [verdict.tensor],
@@ -183,5 +185,6 @@ def _write_finding(
         shrunk=True,
         notes=notes,
         repro=str(script),
+        case_numbers=numbers,
     )
     write_findings(folder, [finding])

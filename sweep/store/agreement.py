@@ -42,7 +42,8 @@ WITH given AS NOT MATERIALIZED (
     FROM results a JOIN results b USING (key, tensor)
     WHERE list_position($labels, a.device) < list_position($labels, b.device)
 )
-SELECT first, second, op, tensor, dtype, outcome, blame, count(*) AS tensors, max(distance[2]) AS largest
+SELECT first, second, op, tensor, dtype, outcome, blame, count(*) AS tensors,
+    max(distance[2]) FILTER (isfinite(distance[2])) AS largest
 FROM pairs GROUP BY ALL
 """
 

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.model.text import counted
-from sweep.store.conditions import changes, device_conditions, run_conditions
-from sweep.store.failures import joined, unchecked
+from sweep.store.conditions import changes_between
+from sweep.store.failures import failures_in, joined, unchecked
 from sweep.store.manifest import Failures
 from sweep.store.pairing import Change, Pairing, pair
 from sweep.store.results import Results
@@ -132,20 +132,20 @@ class Comparison:
         """How the two differ in versions, hardware, files and options."""
         if not (self.old and self.old.manifest and self.new.manifest):
             return []
-        manifests = (self.old.manifest, self.new.manifest)
-        found = changes(*(run_conditions(one) | {"baseline": None} for one in manifests))
-        old, new = ({device.label: device for device in one.devices} for one in manifests)
-        for match in self.matches:
-            if match.old_label in old and match.new_label in new:
-                before, after = (
-                    device_conditions(old[match.old_label]),
-                    device_conditions(new[match.new_label]),
-                )
-                if self.side_by_side:  # another kind of device has other options
-                    after = {name: after[name] for name in before if name in after and name != "back_end"}
-                    before = {name: before[name] for name in after}
-                found += [f"{match.name}: {change}" for change in changes(before, after)]
-        return found
+        labels = [(match.old_label, match.new_label) for match in self.matches]
+        return changes_between(self.old.manifest, self.new.manifest, labels)
+
+    @cached_property
+    def fixes(self) -> dict[str, int]:
+        """By device, how many failing cases now pass. A nightly job's are among those that it carries."""
+        if self.side_by_side:
+            return {}
+        found = {match.new_label: match.cases(Change.FIXED) for match in self.matches}
+        if self.carried:
+            left = joined(failures_in(self.new, "failed OR known"), *unchecked(self.carried, self.new))
+            for label in found.keys() & self.carried.keys():
+                found[label] = max(found[label], len(self.carried[label].keys() - left.get(label, {}).keys()))
+        return {label: count for label, count in found.items() if count}
 
     def changed_rows(self) -> Iterator[pa.Table]:
         """CHANGE_COLUMNS for each row that is not the same as before."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sweep.store.manifest import Manifest, StoredDevice
@@ -36,6 +36,31 @@ def run_conditions(manifest: Manifest) -> dict[str, Any]:
         "the digest of the known failures' rules": hashlib.sha256(rules).hexdigest()[:16],
         "the shard": str(manifest.shard),
     }
+
+
+def changes_between(old: Manifest, new: Manifest, labels: Sequence[tuple[str, str]]) -> list[str]:
+    """How two runs differ in versions, hardware, files and options, for these pairs of their devices."""
+    found = changes(*(run_conditions(one) | {"baseline": None} for one in (old, new)))
+    for first, second in ((a, b) for a, b in labels if a in old.labels and b in new.labels):
+        before, after = device_conditions(old.device(first)), device_conditions(new.device(second))
+        # Only some libraries add the instruction set to the processor's name.
+        if after["hardware"].startswith(f"{before['hardware']} (") or before["hardware"].startswith(
+            f"{after['hardware']} ("
+        ):
+            after["hardware"] = before["hardware"]
+        if first == second:
+            found += [f"{first}: {change}" for change in changes(before, after)]
+        else:
+            # Another kind of device has other options.
+            shared = (
+                name
+                for name in before
+                if name in after and name != "back_end" and before[name] != after[name]
+            )
+            found += [
+                f"{name} is {before[name]} on {first}, and {after[name]} on {second}" for name in shared
+            ]
+    return found
 
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """Writing results.parquet and results.csv."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from sweep.store.schema import SCHEMA
+from sweep.store.schema import PLAIN_INTEGERS, SCHEMA
 
 _ROWS_A_GROUP = 50_000
 # Arrow converts each column of a batch by a call of its own, so its usual 1,024 rows are slow.
@@ -53,10 +54,22 @@ def open_parquet(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
         yield file
 
 
+def for_pandas(schema: pa.Schema) -> pa.Schema:
+    """Without this note pandas reads a column of whole numbers as floats if one of them is missing."""
+    columns = [
+        {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "Int64", "metadata": None}
+        for name in schema.names
+        if schema.field(name).type == pa.int64() and name not in PLAIN_INTEGERS
+    ]
+    return schema.with_metadata({"pandas": json.dumps({"index_columns": [], "columns": columns})})
+
+
 def export(tables: Iterable[pa.Table], parquet: Path, csv: Path | None) -> None:
     with ExitStack() as stack:
         files = [stack.enter_context(replacing(path)) for path in (parquet, csv) if path]
-        writer = stack.enter_context(pyarrow.parquet.ParquetWriter(files[0], SCHEMA, compression="zstd"))
+        writer = stack.enter_context(
+            pyarrow.parquet.ParquetWriter(files[0], for_pandas(SCHEMA), compression="zstd")
+        )
         csv_writer = csv and stack.enter_context(pyarrow.csv.CSVWriter(files[1], SCHEMA, write_options=_CSV))
         # Arrow lets go of the GIL, so the two files are written side by side.
         helper = stack.enter_context(ThreadPoolExecutor(1))

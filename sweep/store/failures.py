@@ -17,9 +17,9 @@ from sweep.store.results import open_run
 from sweep.store.rows import Rows
 
 
-def failures_in(rows: Rows) -> Failures:
+def failures_in(rows: Rows, where: str = "failed") -> Failures:
     found: Failures = defaultdict(dict)
-    for table in rows.tables(["device", "case", "tensor", "failed"], "failed"):
+    for table in rows.tables(["device", "case", "tensor", "failed", "known"], where):
         for row in table.to_pylist():
             found[row["device"]].setdefault(row["case"], []).append(row["tensor"])
     return dict(found)
@@ -61,6 +61,10 @@ class NightState:
     @property
     def good(self) -> RunFolder:
         return RunFolder(self.path / "good")
+
+    @property
+    def nights(self) -> Path:
+        return self.path / "nights"
 
     @property
     def _carried(self) -> Path:

@@ -57,6 +57,8 @@ class Finding:
     known_rule: str = ""
     layers: list[str] = field(default_factory=list)
     library_bug: str = ""
+    # The places in the plan of the cases that it covers.
+    case_numbers: list[int] = field(default_factory=list)
 
     @property
     def number(self) -> int:

@@ -17,6 +17,24 @@ def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 
 
+def read_manifest(path: Path) -> Manifest:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise BadInput(
+                f"{path}: format_version is {stored['format_version']}, and this sweep reads "
+                f"up to {FORMAT_VERSION}; upgrade sweep"
+            )
+        return as_record(todays_manifest(stored), Manifest)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}; name a folder that `sweep run` wrote") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise BadInput(
+            f"{path}: this is not a manifest of sweep's ({cause}); restore it or start anew"
+        ) from None
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -54,23 +72,7 @@ class RunFolder:
         return any(map(os.path.lexists, (self.manifest, self.parquet, self.csv, self.journal)))
 
     def read_manifest(self) -> Manifest:
-        try:
-            stored = json.loads(self.manifest.read_bytes())
-            if stored["format_version"] > FORMAT_VERSION:
-                raise BadInput(
-                    f"{self.manifest}: format_version is {stored['format_version']}, and this sweep reads "
-                    f"up to {FORMAT_VERSION}; upgrade sweep"
-                )
-            return as_record(todays_manifest(stored), Manifest)
-        except OSError as error:
-            raise BadInput(
-                f"{self.manifest}: {error.strerror}; name a folder that `sweep run` wrote"
-            ) from None
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise BadInput(
-                f"{self.manifest}: this is not a manifest of sweep's ({cause}); restore it or start anew"
-            ) from None
+        return read_manifest(self.manifest)
 
     def write_manifest(self, manifest: Manifest) -> None:
         absent = {

@@ -114,7 +114,7 @@ def _typed(table: pa.Table, start: int) -> pa.Table:
     columns = {name: _column(table[name], name, start) for name in table.column_names}
     columns |= {
         name: columns[name].fill_null("")
-        for name in ("message", "layers", "library_bug", "calls", "failed_call", *FACT_COLUMNS)
+        for name in ("message", "layers", "library_bug", "calls", "failed_call", "rerun", *FACT_COLUMNS)
         if name in columns
     }
     # A spreadsheet rounds hex digits that look like a number.

@@ -29,7 +29,7 @@ _PHRASES = {
     Fact.LEAKED: "non-finite values leaked",
     Fact.SPREAD: "non-finite values spread",
 }
-_LATER_TEXTS = {"layers", "library_bug", "calls", "failed_call"}
+_LATER_TEXTS = {"layers", "library_bug", "calls", "failed_call", "rerun"}
 # Both releases lacked these options, or left them out of a device's `flags` while they had their defaults.
 _STATIC = {"shapes": "static"}
 _ISA, _GUARD, _PROFILE, _INT8 = {"isa": "native"}, {"guard": "off"}, {"profile": "off"}, {"int8": "qdq"}

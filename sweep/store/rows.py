@@ -1,4 +1,4 @@
-"""A parquet file of rows, which DuckDB queries. What does not fit in memory goes to a temporary folder."""
+"""Parquet files of rows, which DuckDB queries. What does not fit in memory goes to a temporary folder."""
 
 import itertools
 import os
@@ -38,20 +38,29 @@ def literals(words: Iterable[object]) -> str:
 class Rows:
     """The rows stay the same while this is open, even if the file is replaced."""
 
-    def __init__(self, path: Path, parquet: Path, stack: ExitStack) -> None:
+    def __init__(self, path: Path, parquet: Path | Sequence[Path], stack: ExitStack) -> None:
         """`path` is what the user named, and `stack` closes all that this opens."""
         import duckdb  # the hardware test must run without it
 
         self.path = path
         self._numbers = itertools.count()
-        with self._errors():
-            file = stack.enter_context(parquet.open("rb"))
-            metadata = pyarrow.parquet.read_metadata(file)
-        self.columns: list[str] = metadata.schema.names
-        self.count: int = metadata.num_rows
-        # By its descriptor, since DuckDB would take a name for a pattern or a URL.
-        self._file = f"read_parquet('/dev/fd/{file.fileno()}', file_row_number = true)"
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="sweep-"))
+        # By a descriptor or a link, since DuckDB would take a name for a pattern or a URL.
+        with self._errors():
+            if isinstance(parquet, Path):
+                file = stack.enter_context(parquet.open("rb"))
+                name, parts = f"/dev/fd/{file.fileno()}", [pyarrow.parquet.read_metadata(file)]
+            else:
+                links = [Path(scratch, f"{number:06}.parquet") for number in range(len(parquet))]
+                for link, one in zip(links, parquet, strict=True):
+                    link.symlink_to(one.absolute())
+                name, parts = f"{scratch}/*.parquet", list(map(pyarrow.parquet.read_metadata, links))
+        self.columns: list[str] = list(dict.fromkeys(name for one in parts for name in one.schema.names))
+        self.count: int = sum(one.num_rows for one in parts)
+        quoted_name = name.replace("'", "''")
+        self._file = (
+            f"read_parquet('{quoted_name}', file_row_number = true, union_by_name = {len(parts) > 1})"
+        )
         self._database = stack.enter_context(duckdb.connect(config={**_SETTINGS, "temp_directory": scratch}))
 
     def source(self, *columns: str) -> str:

@@ -44,6 +44,7 @@ _NEWEST = [
     "bias_layout",
     "addend_quantization",
     "relative_error",
+    "rerun",
 ]
 _LATER = [*FACT_COLUMNS, *(name for key in LATER_KEYS for name in key.columns() if name not in _NEWEST)]
 _LATER += _NEWEST

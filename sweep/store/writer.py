@@ -56,12 +56,15 @@ def write_report(path: Path, text: str) -> None:
 
 
 def new_folder(config_name: str) -> RunFolder:
-    """A folder under results/ that no other run has, even one started in the same second."""
     stem = re.sub(r"[^\w.-]+", "_", Path(config_name).stem)[:60]
-    name = f"{datetime.now():%Y%m%d-%H%M%S}-{stem}"
-    paths = (RESULTS / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    with disk_errors(RESULTS):
-        RESULTS.mkdir(exist_ok=True)
+    return unused_folder(RESULTS, f"{datetime.now():%Y%m%d-%H%M%S}-{stem}")
+
+
+def unused_folder(parent: Path, name: str) -> RunFolder:
+    """One that no other run has, even one started in the same second."""
+    paths = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    with disk_errors(parent):
+        parent.mkdir(parents=True, exist_ok=True)
         while True:
             with suppress(FileExistsError):
                 (path := next(paths)).mkdir()

@@ -259,5 +259,6 @@ def _finding(bug: Bug, label: str, history: History) -> Finding:
         shrunk=evidence.shrunk,
         notes=notes,
         layers=history.layers(bug.rows),
+        case_numbers=sorted({*history.rows["case_number"][bug.rows].dropna().tolist()}),
         library_bug=min(history.rows["library_bug"][bug.rows], default=""),
     )

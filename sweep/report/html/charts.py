@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from sweep.model.job import Array
 from sweep.model.keys import CHOICES, KEY_COLUMNS
+from sweep.report.html.links import filter_of
 from sweep.report.network import NetworkReport
 from sweep.report.rows import plain
 from sweep.store.results import Results
@@ -33,6 +34,8 @@ class _Axis:
     values: pa.Array
     bin_of_value: Array
     labels: list[str]
+    # What picks each bin's rows in the page's table.
+    filters: list[str]
 
     @classmethod
     def of(cls, name: str, found: set[Any]) -> "_Axis":
@@ -41,7 +44,11 @@ class _Axis:
         bins = np.array_split(np.arange(len(values)), min(len(values), MOST_BINS) if numeric else len(values))
         labels = [" to ".join(dict.fromkeys(map(_word, (values[one[0]], values[one[-1]])))) for one in bins]
         bin_of_value = np.repeat(np.arange(len(bins) + 1), [*map(len, bins), 1])
-        return cls(name, pa.array(values), bin_of_value, labels + (["none"] if None in found else []))
+        ends = [(values[one[0]], values[one[-1]]) for one in bins]
+        filters = [f"{name}>={a} {name}<={b}" if a != b else filter_of(**{name: _word(a)}) for a, b in ends]
+        if None in found:
+            labels, filters = [*labels, "none"], [*filters, f"{name}=none"]
+        return cls(name, pa.array(values), bin_of_value, labels, filters)
 
     def codes(self, column: pa.ChunkedArray) -> Array:
         codes: Array = self.bin_of_value[
@@ -74,7 +81,7 @@ def heat_map(results: Results, labels: Sequence[str]) -> dict[str, Any]:
     layer = int(bool(alone) and any(cells[1, 1].any() for cells in counts.values()))
     first = max(pairs, key=lambda pair: _telling(counts[pair][layer], pair[0] != pair[1]), default=None)
     return {
-        "keys": [{"name": axis.name, "labels": axis.labels} for axis in axes],
+        "keys": [{"name": axis.name, "labels": axis.labels, "filters": axis.filters} for axis in axes],
         "devices": alone,
         "first": first,
         "first_layer": layer,

@@ -1,11 +1,30 @@
-// The table of rows and the copy buttons. Text only ever goes in through textContent.
+// The view, which lives in the address; the table of rows; the copy buttons. Text only goes in through textContent.
 "use strict";
-const DATA = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
+const count = (number) => number.toLocaleString("en");
 
 function add(parent, tag, text = "", className = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 }
+
+// Its keys: rows (the filter), sort, page, and x, y, on and known for the heat map.
+const view = {
+  listeners: [],
+  get: (name) => new URLSearchParams(location.hash.slice(1)).get(name),
+  // Keystrokes replace each other, so that Back undoes a whole filter.
+  set(changes, isTyped = false) {
+    const keys = new URLSearchParams(location.hash.slice(1));
+    for (const [name, value] of Object.entries(changes)) value === null ? keys.delete(name) : keys.set(name, value);
+    history[isTyped && history.state?.isTyped ? "replaceState" : "pushState"]({ isTyped }, "", `#${keys}`);
+    view.draw();
+  },
+  draw: () => Promise.all(view.listeners.map((listener) => listener())),
+  showRows(filter, total = null) {
+    view.set({ rows: filter, page: null, of: DATA.is_whole ? null : total });
+    byId("rows").scrollIntoView();
+  },
+};
+window.addEventListener("popstate", view.draw);
 
 async function copy(text) {
   try {
@@ -22,90 +41,129 @@ async function copy(text) {
   }
 }
 
-document.addEventListener("click", async ({ target }) => {
+document.addEventListener("click", async (event) => {
+  const { target } = event;
+  if (target.matches("a.rows") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    const keys = new URLSearchParams(target.hash.slice(1));
+    view.showRows(keys.get("rows"), keys.get("of"));
+  }
   if (!target.dataset?.copy) return;
   target.textContent = (await copy(target.dataset.copy)) ? "Copied" : "Not copied";
   setTimeout(() => (target.textContent = "Copy"), 1500);
 });
 
-{
+const tableIsReady = readRows().then((rows) => {
   const PAGE = 25;
-  const TEXTS = ["case", "device", "tensor", "status"];
-  const NUMBERS = ["error_ratio", "max_abs_diff", "n_diff"];
+  const MENUS = ["device", "against", "status", "op", "dtype", "tensor", "fill"];
+  const FIGURES = ["relative_error", "max_abs_diff", "n_diff"];
   const options = new Map(DATA.options);
-  const rows = DATA.table.rows.map((cells) => {
-    const row = Object.fromEntries(DATA.table.columns.map((name, place) => [name, cells[place]]));
-    row.class = DATA.table.classes[row.class];
-    row.command = `sweep case ${row.case} ${options.get(row.device)}`;
-    row.case = row.case.slice(1, -1);
-    row.text = ` ${[...TEXTS, "class", "message"].map((name) => row[name]).join(" ")} `.toLowerCase();
-    return row;
-  });
-  const [text, device, status, failing] = ["text", "device", "status", "failing"].map((id) => byId(`rows-${id}`));
-  const [head, body] = [byId("rows-table").tHead.rows[0], byId("rows-table").tBodies[0]];
-  let [matching, start, order] = [rows, 0, null];
-
-  // An infinity or a NaN comes as text, and is the worst error there is.
-  const size = (value) => (typeof value === "string" ? Number.MAX_VALUE : value);
+  const [text, failing, table] = ["text", "failing", "table"].map((id) => byId(`rows-${id}`));
   const collator = new Intl.Collator("en", { numeric: true });
+  const figure = (value) => (Number.isInteger(value) ? count(value) : typeof value === "number" ? value.toPrecision(3) : (value ?? ""));
 
-  function compare(one, other) {
-    const [a, b] = [one[order.name], other[order.name]];
-    if (a === null || b === null) return (a === null) - (b === null);
-    return order.sign * (NUMBERS.includes(order.name) ? size(a) - size(b) : collator.compare(a, b));
+  function sorted(matching) {
+    const [, minus, name] = /^(-?)(.*)/.exec(view.get("sort") ?? "");
+    if (!rows.columns.has(name)) return matching;
+    return matching.sort((one, other) => {
+      const [a, b] = [rows.get(name, one), rows.get(name, other)];
+      if (a === null || b === null || a === b) return (a === null) - (b === null);
+      return (minus ? -1 : 1) * (FIGURES.includes(name) ? asNumber(a) - asNumber(b) : collator.compare(a, b));
+    });
   }
 
-  function filter() {
-    // KEY=VALUE is a whole word, or size=1 would find size=17.
-    const words = text.value.toLowerCase().split(/\s+/).map((word) => (/.=./.test(word) ? ` ${word} ` : word));
-    matching = rows.filter(
-      (row) =>
-        (!device.selectedIndex || row.device === device.value) &&
-        (!status.selectedIndex || row.status === status.value) &&
-        (!failing.checked || row.class === "failing") &&
-        words.every((word) => row.text.includes(word)),
-    );
-    if (order) matching.sort(compare);
-    show(0);
+  function addResult(line, row, figures) {
+    const flags = ["known", "unstable"].filter((name) => rows.get(name, row));
+    const kind = rows.get("failed", row) ? "failing" : flags[0] ?? rows.get("status", row);
+    add(line, "td", rows.get("device", row), "device");
+    add(line, "td", rows.get("status", row) + flags.map((name) => ` (${name})`).join(""), `status ${kind}`);
+    for (const name of figures) add(line, "td", figure(rows.get(name, row)), "number");
   }
 
-  function show(first) {
-    start = first;
-    body.replaceChildren();
-    for (const row of matching.slice(start, start + PAGE)) {
-      const line = add(body, "tr", "", row.class);
-      const cell = add(line, "td", "", "case");
-      add(cell, "code", row.case);
-      if (row.message) add(cell, "p", row.message, "note");
-      add(line, "td", row.device);
-      add(line, "td", row.tensor);
-      add(line, "td", row.status + (["known", "unstable"].includes(row.class) ? ` (${row.class})` : ""), "status");
-      for (const name of NUMBERS) add(line, "td", row[name] ?? "", "number");
-      const button = add(add(line, "td"), "button", "Copy");
-      button.dataset.copy = button.title = row.command;
+  function drawHead(against) {
+    const head = table.tHead.rows[0];
+    head.replaceChildren();
+    for (const name of ["case", "tensor", "device", "status", ...FIGURES.slice(0, against ? 1 : 3)]) {
+      const cell = add(head, "th", "", FIGURES.includes(name) ? "number" : "");
+      const [first, second] = FIGURES.includes(name) ? [`-${name}`, name] : [name, `-${name}`];
+      add(cell, "button", name).onclick = () => view.set({ sort: view.get("sort") === first ? second : first, page: null });
+      if ([first, second].includes(view.get("sort"))) cell.ariaSort = view.get("sort") === name ? "ascending" : "descending";
     }
-    const end = Math.min(start + PAGE, matching.length);
-    byId("rows-place").textContent = end
-      ? `${start + 1} to ${end} of ${matching.length.toLocaleString("en")}`
-      : "No row matches.";
-    byId("rows-back").disabled = !start;
-    byId("rows-on").disabled = end === matching.length;
+    for (const name of against ? ["against", "status", FIGURES[0], "between them"] : []) add(head, "th", name);
+    add(head, "th", "command");
   }
 
-  for (const name of [...TEXTS, ...NUMBERS]) {
-    const cell = add(head, "th", "", NUMBERS.includes(name) ? "number" : "");
-    add(cell, "button", name).onclick = () => {
-      order = { name, sign: order?.name === name ? -order.sign : NUMBERS.includes(name) ? -1 : 1 };
-      for (const other of head.cells) other.removeAttribute("aria-sort");
-      cell.setAttribute("aria-sort", order.sign > 0 ? "ascending" : "descending");
-      filter();
-    };
+  function drawRow(row, against) {
+    const line = add(table.tBodies[0], "tr");
+    const [cell, words, other] = [add(line, "td", "", "case"), rows.get("case", row), against && rows.beside(row, against)];
+    if (rows.get("layers", row)) add(cell, "p", rows.get("layers", row), "layers");
+    add(cell, "code", words);
+    for (const one of against ? [row, other] : [row]) {
+      const whose = against ? `${rows.get("device", one)}: ` : "";
+      if (rows.get("message", one)) add(cell, "p", whose + rows.get("message", one), "note");
+    }
+    add(line, "td", rows.get("tensor", row));
+    addResult(line, row, FIGURES.slice(0, against ? 1 : 3));
+    if (against) {
+      addResult(line, other, FIGURES.slice(0, 1));
+      const [outcome, largest] = rows.agreement(row, other);
+      add(line, "td", (outcome ?? "") + (largest ? `, ${figure(largest)}` : ""));
+    }
+    const last = add(line, "td");
+    // A run keeps none of the user's own tensors.
+    if (words.includes(" fill=data")) return;
+    const quoted = /^[\w =+-]+$/.test(words) ? `"${words}"` : `'${words.replaceAll("'", `'"'"'`)}'`;
+    const button = add(last, "button", "Copy");
+    const devices = [rows.get("device", row), against].filter(Boolean).map((label) => options.get(label));
+    button.dataset.copy = button.title = ["sweep case", quoted, ...devices].join(" ");
   }
-  add(head, "th", "command");
-  for (const label of options.keys()) add(device, "option", label).value = label;
-  for (const name of new Set(rows.map((row) => row.status))) add(status, "option", name);
-  for (const control of [text, device, status, failing]) control.oninput = filter;
-  byId("rows-back").onclick = () => show(start - PAGE);
-  byId("rows-on").onclick = () => show(start + PAGE);
-  filter();
-}
+
+  function inWords(matching, start, end) {
+    const cases = (some) => new Set(some.map((row) => `${rows.get("case", row)} ${rows.get("device", row)}`)).size;
+    const bad = matching.filter((row) => rows.get("failed", row));
+    const words = end ? `${count(start + 1)} to ${count(end)} of ${count(matching.length)} rows, in ${count(cases(matching))} cases, of which ${count(cases(bad))} fail.` : "No row matches.";
+    if (DATA.is_whole) return words;
+    const total = view.get("of") ? `The run's own count is ${view.get("of")}.` : "Those that are left out may match too.";
+    return `${words} This page holds only ${count(rows.count)} of the run's rows. ${total}`;
+  }
+
+  function draw() {
+    const filter = view.get("rows") ?? "";
+    const terms = termsOf(filter);
+    if (text.value !== filter) text.value = filter;
+    failing.checked = terms.some(({ word }) => word === "failed");
+    for (const name of MENUS) byId(`rows-${name}`).value = terms.find((one) => one.name === name && one.sign === "=")?.value ?? "";
+    let [found, problem] = [{ rows: [] }, ""];
+    try {
+      found = rows.select(filter);
+    } catch (error) {
+      if (!(error instanceof NotUnderstood)) throw error;
+      problem = `The filter is not understood. ${error.message}`;
+    }
+    const page = Math.max(1, Math.min(Math.floor(view.get("page")) || 1, Math.ceil(found.rows.length / PAGE)));
+    const [start, end] = [(page - 1) * PAGE, Math.min(page * PAGE, found.rows.length)];
+    drawHead(found.against);
+    table.tBodies[0].replaceChildren();
+    for (const row of sorted(found.rows).slice(start, end)) drawRow(row, found.against);
+    Object.assign(byId("rows-place"), { textContent: problem || inWords(found.rows, start, end), className: problem && "problem" });
+    Object.assign(byId("rows-back"), { disabled: page === 1, onclick: () => view.set({ page: page - 1 }) });
+    Object.assign(byId("rows-on"), { disabled: end === found.rows.length, onclick: () => view.set({ page: page + 1 }) });
+  }
+
+  // The menus write into the filter, which stays the one place that says what is shown.
+  function replace(isOld, ...words) {
+    const kept = termsOf(text.value).filter((one) => !isOld(one));
+    view.set({ rows: [...kept.map((one) => one.text), ...words].join(" "), page: null, of: null });
+  }
+
+  for (const name of MENUS) {
+    const [menu, values] = [byId(`rows-${name}`), rows.values(name === "against" ? "device" : name)];
+    for (const value of values.sort(collator.compare)) add(menu, "option", value).value = value;
+    menu.parentElement.hidden = values.length < 2;
+    const isOld = (one) => one.name === name || (name === "against" && !menu.value && one.name === "agreement");
+    menu.oninput = () => replace(isOld, ...(menu.value ? [term(name, menu.value)] : []));
+  }
+  failing.oninput = () => replace(({ word }) => word === "failed", ...(failing.checked ? ["failed"] : []));
+  text.oninput = () => view.set({ rows: text.value, page: null, of: null }, true);
+  view.listeners.push(draw);
+});
