@@ -85,7 +85,9 @@ def _run(function: str, config: Any, options: dict[str, Any], progress: bool) ->
 
     _check_options(function, options)
     source = source_of(config)
-    return run_if_a_model(source, options, progress) or execute(make_request(source, options), progress)
+    return run_if_a_model(source, options, progress) or execute(
+        make_request(source, options, progress=progress), progress
+    )
 
 
 def _rows_of(finished: "Finished") -> "pd.DataFrame":

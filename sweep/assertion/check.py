@@ -153,7 +153,7 @@ class _Assertion:
 
     def _request(self, spec: DeviceSpec, options: Mapping[str, Any], only: Sequence[str]) -> Request:
         own = {"out": tempfile.mkdtemp(dir=self.scratch), "devices": [spec.argument]}
-        return make_request(self.source, {**options, **own}, only, [spec])
+        return make_request(self.source, {**options, **own}, only, [spec], self.progress)
 
     def _run(self, spec: DeviceSpec, **defaults: Any) -> tuple[Request, Finished]:
         """Last time's failures first, and then the config."""

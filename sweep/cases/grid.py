@@ -125,11 +125,25 @@ def _is_misspelt_value(key: str, text: str) -> bool:
 class GridStep:
     """One level of the enumeration: a key, which fills one column or one for each axis."""
 
-    def __init__(self, alternatives: Alternatives, columns: tuple[str, ...], rank: int) -> None:
+    def __init__(
+        self,
+        alternatives: Alternatives,
+        columns: tuple[str, ...],
+        rank: int,
+        conditions: Sequence[Expression] = (),
+    ) -> None:
+        """It offers only the choices that meet the `conditions`, which may read no later step's keys."""
         self.alternatives = alternatives
         self.columns = columns
         self.reads = [column for name in sorted(alternatives.names) for column in columns_of(name, rank)]
-        self._rank = rank
+        self.reads += [
+            c
+            for one in conditions
+            for name in sorted(one.names)
+            for c in columns_of(name, rank)
+            if c not in columns
+        ]
+        self._rank, self._conditions = rank, conditions
         self._remembered: dict[Chosen, tuple[list[Chosen], set[Chosen]]] = {}
 
     @property
@@ -151,6 +165,12 @@ class GridStep:
             if len(self._remembered) >= _REMEMBERED_CHOICES:
                 self._remembered.clear()
             choices = list(dict.fromkeys(map(self._spread, self.alternatives.values(keys))))
+            for condition in self._conditions:
+                choices = [
+                    one
+                    for one in choices
+                    if condition.holds({**keys, **dict(zip(self.columns, one, strict=True))})
+                ]
             self._remembered[inputs] = choices, set(choices)
         return self._remembered[inputs]
 
@@ -271,7 +291,7 @@ def draw(
 def estimate_size(steps: Sequence[GridStep], keys: Keys) -> int:
     """The mean odds of random draws (Knuth's estimate): exact unless ranges depend on other keys."""
     if not any(step.reads for step in steps):
-        return prod(len(step.choices({})) for step in steps)
+        return prod(len(step.choices(keys)) for step in steps)
     rng = StableRandom("size")
     return sum(draw(steps, dict(keys), rng) for _ in range(_SIZE_PROBES)) // _SIZE_PROBES
 

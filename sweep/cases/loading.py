@@ -81,10 +81,11 @@ def make_plan(
     """The config's name, the settings and the plan."""
     given = read_options(options)
     parsed = load_config(DEFAULT_CONFIG if config is None else config, given)
+    settings = combine(parsed.options, given)
+    plan = Plan(parsed, settings, is_supported)
     for note in parsed.notes:
         print(printable(note), file=sys.stderr)
-    settings = combine(parsed.options, given)
-    return parsed.source.name, settings, Plan(parsed, settings, is_supported)
+    return parsed.source.name, settings, plan
 
 
 def import_source(name: str, options: Mapping[str, Any]) -> tuple[dict[Case, str], list[str]]:

@@ -185,6 +185,10 @@ class Plan:
                 f"--supported found only {len(sample.cases):,} of the {size:,} cases asked for, "
                 f"and {sample.declined:,} that are not supported."
             )
+        if self._filters and not (sample.whole or sample.declined) and len(sample.cases) < size:
+            self._config.notes.append(
+                f"Few cases meet --where: a search found {len(sample.cases):,}, and there may be more."
+            )
         census.sampled_from = len(listed) + sample.outcomes.pop(KEPT, 0)
         census.filtered += sample.outcomes.pop(FILTERED, 0)
         census.invalid += sample.outcomes

@@ -126,7 +126,10 @@ def explain(
         Option("--device", "-d", metavar="DEVICE", help="Only this one of the run's devices. Default: all."),
     ] = None,
     budget: Annotated[
-        float, Option(metavar="SECONDS", help="The time for shrinking one failure and finding its rule.")
+        float,
+        Option(
+            metavar="SECONDS", help="The time for bringing one failure on, shrinking it and finding its rule."
+        ),
     ] = 30,
     limit: Annotated[
         int,

@@ -191,7 +191,7 @@ class _Hunter:
         ).hexdigest()
         self._work.save(
             plan=replace(
-                manifest.plan, cases=cases, tensors=tensors, by_op=self._by_op.copy(), digest=digest
+                manifest.plan, cases=cases, tensors=tensors, by_op=self._by_op.copy(), digest=digest, twins=0
             ),
             shard=replace(manifest.shard, cases=cases, tensors=tensors),
             hunt=replace(self._state, finds=list(self._finds)),

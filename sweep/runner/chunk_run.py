@@ -90,7 +90,8 @@ class ChunkRun:
                 self._devices[other].process.stop()
 
     def _run_jobs(self, device: Supervisor, known: Excuser | None, jobs: Sequence[Job]) -> list[Outcome]:
-        outcomes = (known or device).run(jobs)
+        run, kept = (known or device).run, self._setup.kept
+        outcomes = kept.in_the_place_of(run, device.process.spec.label, jobs) if kept else run(jobs)
         self._result.blames += [outcome.blame for outcome in outcomes if outcome.blame]
         if sum(job.case.elements for job in jobs) > CHUNK_ELEMENTS:
             device.process.stop()  # a framework keeps the memory of a large case

@@ -9,6 +9,7 @@ from sweep.judge.diff import Tolerance
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
 from sweep.model.job import DeviceInfo
+from sweep.runner.kept import KeptOutcomes
 
 _BASE_SECONDS = 30
 # Too short a limit would be a false alarm, so this is a third of the slowest real kernel's speed.
@@ -67,6 +68,7 @@ class LaneSetup:
     fail_fast: bool = False
     # For a look at one case: pass on what the devices print, and put symptoms in the messages.
     verbose: bool = False
+    kept: KeptOutcomes | None = None
     source: OperandSource = make_job
 
 

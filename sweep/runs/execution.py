@@ -148,7 +148,12 @@ def execute(
     check_destination(request.folder or RunFolder(RESULTS / "new"), request.stored is not None)
     display = Progress(progress)
     spot_checks = request.plan.spot_checks if request.plan.census.cases > _ALWAYS_RUN_WHOLE else []
-    setup = replace(lane_setup(request.devices, request.settings), spot_checks=spot_checks, verbose=verbose)
+    setup = replace(
+        lane_setup(request.devices, request.settings),
+        spot_checks=spot_checks,
+        verbose=verbose,
+        kept=request.kept,
+    )
     if arrays := request.config.source.data:
         setup = replace(setup, source=OwnTensors(arrays))
     elif files := request.config.source.files:

@@ -24,6 +24,7 @@ from sweep.model.known_rule import KnownRule
 from sweep.model.layers import with_layers
 from sweep.model.line import parse_line
 from sweep.model.network import Network
+from sweep.runner.kept import KeptOutcomes
 from sweep.runner.orders import LaneSetup, TimeLimits
 from sweep.runs.own_tensors import dtypes_to_try, npz_files, read_folder
 from sweep.runs.support import support_of
@@ -54,6 +55,7 @@ class Request:
     # It has only some cases that were picked from the config.
     is_a_part: bool = False
     network: Network | None = None
+    kept: KeptOutcomes | None = None
 
 
 def source_of(config: str | os.PathLike[str] | Iterable[str] | None) -> str | Source | None:
@@ -73,6 +75,7 @@ def make_request(
     options: Mapping[str, Any],
     only: Sequence[str] = (),
     specs: Sequence[DeviceSpec] = (),
+    progress: bool = True,
 ) -> Request:
     """`only` are case lines to run in the place of the config's own, judged as those would be.
 
@@ -139,11 +142,24 @@ def make_request(
         cases = list(map(parse_line, only))
         parsed = replace(parsed, cases=cases, with_a_fill=set(cases), grids=[], imported={})
         settings = replace(settings, **{name: getattr(Settings(), name) for name in _CHOOSING})
-    with support_of(devices) if settings.supported else nullcontext() as is_supported:
+    # A cluster's nodes must give their own answers.
+    kept = KeptOutcomes() if settings.supported and not settings.ray else None
+    with support_of(devices, kept, rules, progress) if settings.supported else nullcontext() as is_supported:
         plan = Plan(parsed, settings, is_supported, not stored or stored.plan.has_twins)
     plan.insisted |= set(only[:_MOST_INSISTED])
     return Request(
-        parsed, given, settings, plan, devices, named, baseline, folder, stored, rules, is_a_part=bool(only)
+        parsed,
+        given,
+        settings,
+        plan,
+        devices,
+        named,
+        baseline,
+        folder,
+        stored,
+        rules,
+        is_a_part=bool(only),
+        kept=kept,
     )
 
 

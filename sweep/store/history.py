@@ -128,7 +128,8 @@ class History:
             SELECT device, dtype, night, avg(relative_error) AS error, count(DISTINCT key) AS cases
             FROM {source} SEMI JOIN (
                 SELECT device, key, tensor FROM {source}
-                JOIN (SELECT device, count(DISTINCT night) AS nights FROM {source} GROUP BY ALL) USING (device)
+                JOIN (SELECT device, count(DISTINCT night) AS nights FROM {source} GROUP BY ALL)
+                    USING (device)
                 WHERE isfinite(relative_error) AND NOT (failed OR known)
                 GROUP BY device, key, tensor, nights HAVING count(*) = nights
             ) shared USING (device, key, tensor) GROUP BY ALL ORDER BY device, dtype, night""")

@@ -15,7 +15,7 @@ from sweep.runner.check import Checked
 from sweep.runner.further import takes_further_calls
 from sweep.store.findings import RuleFit
 from sweep.triage.columns import Columns, expression_of, frame_of
-from sweep.triage.probe import Prober
+from sweep.triage.probe import GRACE_SECONDS, Prober
 from sweep.triage.rules import Rule, fit_of, learn_with_probes
 from sweep.triage.trial import Trial
 
@@ -87,11 +87,13 @@ class Explorer:
     def _try(self, cases: Sequence[Case], seconds: float) -> list[Case]:
         deadline, done = time.monotonic() + seconds, []
         trials = [replace(self._trial, case=case) for case in dict.fromkeys(cases) if self._is_new(case)]
-        for trial, checked in zip(trials, self._trial.run_each(self._prober, trials), strict=True):
-            self._note(trial.case, checked)
-            done.append(trial.case)
-            if time.monotonic() > deadline and not len(done) % self._prober.pack_size:
-                break
+        # A pack that has begun gets as long again, since splitting it after a crash takes many calls.
+        with self._prober.until(deadline + max(seconds, GRACE_SECONDS)):
+            for trial, checked in zip(trials, self._trial.run_each(self._prober, trials), strict=True):
+                self._note(trial.case, checked)
+                done.append(trial.case)
+                if time.monotonic() > deadline and not len(done) % self._prober.pack_size:
+                    break
         return done
 
     def _inside(self, rule: Rule, starts: Sequence[Case]) -> list[Case]:

@@ -36,6 +36,7 @@ from sweep.triage.repro import Script, by_sweep, write_script
 from sweep.triage.trial import Trial
 
 _FEW_CASES = 30
+_SECONDS_TO_REPRODUCE = 15
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Effort:
     seconds: float = 30  # for each inquiry
     inquiries: int = 20  # on each device
     with_known: bool = False
+    # Seconds more for bringing a failure on, where the others are few.
+    to_reproduce: float = 0
 
 
 def explain(
@@ -98,7 +101,7 @@ def explain(
 
 def first_finding(folder: RunFolder, process: DeviceProcess, seconds: float) -> tuple[Finding, Evidence]:
     """The run has failed on the one device that `process` serves. Nothing is written."""
-    spec, effort = process.spec, Effort(seconds, inquiries=1, with_known=False)
+    spec, effort = process.spec, Effort(seconds, inquiries=1, to_reproduce=_SECONDS_TO_REPRODUCE)
     with open_run(folder) as run:
         history = History.read(run, spec.label, with_known=False)
     explainer = DeviceExplainer(spec, run.manifest, effort, lambda _: None, process)
@@ -203,7 +206,7 @@ class DeviceExplainer:
             try:
                 if source.supplied:
                     return inquiry.on_own_tensors(self._prober, self._effort.seconds, self.tensors)
-                return inquiry.on_device(self._prober, self._effort.seconds)
+                return inquiry.on_device(self._prober, self._effort.seconds, self._effort.to_reproduce)
             except SweepError as error:
                 self._lose(error)
         return inquiry.from_rows("The device cannot run here, so this is what the run's own rows say.")

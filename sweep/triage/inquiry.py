@@ -21,7 +21,7 @@ from sweep.store.findings import RuleFit
 from sweep.triage.boundary import Explorer
 from sweep.triage.columns import expression_of
 from sweep.triage.history import History
-from sweep.triage.probe import Prober
+from sweep.triage.probe import GRACE_SECONDS, Prober
 from sweep.triage.rules import Rule, learn_rule
 from sweep.triage.shrink import shrink
 from sweep.triage.trial import Signature, Trial, reproduce
@@ -29,7 +29,7 @@ from sweep.triage.trial import Signature, Trial, reproduce
 _SEEDS_TRIED = 3
 _STARTS = 40
 _LOOKS = 6
-_SHARE_FOR_SHRINKING = 0.7
+_SHARE_FOR_REPRODUCING, _SHARE_FOR_SHRINKING = 0.6, 0.7
 _ROOMY_WORK = 200_000
 
 
@@ -83,16 +83,19 @@ class Inquiry:
         message = str(self.history.rows["message"].iat[place])
         return Evidence(Trial(case, self.tensor, self.signature), message, rule, notes=[note])
 
-    def on_device(self, prober: Prober, budget: float) -> Evidence:
+    def on_device(self, prober: Prober, budget: float, to_reproduce: float = 0) -> Evidence:
+        """The budget bounds all of it but a first and a last call. `to_reproduce` is more time for that."""
         if self.to_widen:
             evidence = replace(self.to_widen, kin=set())
             self._find_boundary(evidence, [], prober, (1 - _SHARE_FOR_SHRINKING) * budget)
             return evidence
         began = time.monotonic()
-        trial = self._reproduce(prober, began + budget)
+        trial = self._reproduce(prober, deadline := began + _SHARE_FOR_REPRODUCING * budget + to_reproduce)
         if trial is None:
-            return self.from_rows("It did not fail again, so this is what the run's own rows say.")
-        deadline = time.monotonic() + _SHARE_FOR_SHRINKING * budget
+            late = " within the budget" if time.monotonic() > deadline else ""
+            return self.from_rows(f"It did not fail again{late}, so this is what the run's own rows say.")
+        end = min(time.monotonic(), began + to_reproduce) + budget
+        deadline = end - (1 - _SHARE_FOR_SHRINKING) * max(end - time.monotonic(), 0)
         shrunk = shrink(prober, trial, deadline, self.avoid)
         checked = shrunk.trial.afresh().run(prober)
         if not trial.shows_in(checked):
@@ -107,11 +110,13 @@ class Inquiry:
             evidence.rule = learn_rule(self._examples(trial), trial.case)
             self._look_at_values(evidence, [checked], prober)
             return evidence
-        seconds = (1 - _SHARE_FOR_SHRINKING) * budget + max(deadline - time.monotonic(), 0)
-        failing = self._find_boundary(evidence, shrunk.seen, prober, seconds)
+        failing = self._find_boundary(evidence, shrunk.seen, prober, max(end - time.monotonic(), 0))
         if isinstance(checked.answer, Computed):
             roomy = sorted((case for case in failing if work_of(case) < _ROOMY_WORK), key=_room)[-_LOOKS:]
-            others = [replace(trial, case=case).run(prober) for case in reversed(roomy)]
+            others = []
+            with prober.until(end + GRACE_SECONDS):
+                for case in reversed(roomy):
+                    others.append(replace(trial, case=case).run(prober))
             self._look_at_values(evidence, others or [checked], prober)
         return evidence
 
@@ -144,10 +149,11 @@ class Inquiry:
         boundary = explorer.explore(seen, starts, budget)
         evidence.rule, evidence.tested = boundary.rule, boundary.tested
         holds = expression_of(str(evidence.rule)).holds
-        for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):
-            wanted = case.op not in evidence.kin and holds(case.flat()) and not self.avoid(case)
-            if wanted and trial.shows_in(replace(trial, case=case).run(prober)):
-                evidence.kin.add(case.op)
+        with prober.until(time.monotonic() + GRACE_SECONDS):
+            for case in (kin for one in boundary.failing[:_LOOKS] for kin in in_other_ranks(one)):
+                wanted = case.op not in evidence.kin and holds(case.flat()) and not self.avoid(case)
+                if wanted and trial.shows_in(replace(trial, case=case).run(prober)):
+                    evidence.kin.add(case.op)
         return boundary.failing
 
     def _about_fusion(self, trial: Trial, prober: Prober) -> list[str]:
@@ -170,7 +176,7 @@ class Inquiry:
         for place in self.history.smallest(self.failing, _SEEDS_TRIED):
             start = Trial(self.history.case_at(place), self.tensor, self.signature)
             trial = reproduce(
-                prober, start, self.history.rows.iloc[place], partial(self.history.before, place)
+                prober, start, self.history.rows.iloc[place], partial(self.history.before, place), deadline
             )
             if trial or time.monotonic() > deadline:
                 return trial

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from math import inf
 
 from sweep.judge.operands import OperandSource, make_job
 from sweep.model.case import Case
@@ -14,10 +16,16 @@ from sweep.runner.outcome import Outcome
 from sweep.runner.packs import Pack, PackRunner
 from sweep.runner.process import DeviceProcess
 
+# How long work that has begun may go on past its time.
+GRACE_SECONDS = 1
 _LARGEST_PACK = 32
 # A call that takes this many times longer than those that came back has hung.
 _PATIENCE_FACTOR = 10
 _SECONDS_WITHOUT_A_MEASURE = 5.0
+
+
+class OutOfTime(Exception):
+    pass
 
 
 class Prober(PackRunner):
@@ -30,6 +38,7 @@ class Prober(PackRunner):
         # Seconds for a small case, where that is less than the run allowed.
         self.patience: float | None = None
         self.slowest = 0.0
+        self._deadline = inf
         # A trial asks for its repeats one by one, since its script must make as many calls.
         self._checker = Checker(process.spec.label, info, replace(setup, repeat=1), self._run)
 
@@ -51,6 +60,16 @@ class Prober(PackRunner):
     def look_at_all(self, case: Case) -> list[Checked]:
         """Every tensor of one case."""
         return self._checker.check([question_on(make_job(case))])
+
+    @contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """A call that would start later ends the block."""
+        self._deadline = deadline
+        try:
+            with suppress(OutOfTime):
+                yield
+        finally:
+            self._deadline = inf
 
     def refresh(self, earlier: Sequence[Job] = ()) -> None:
         """A new worker that has run only these."""
@@ -75,7 +94,8 @@ class Prober(PackRunner):
         return outcomes
 
     def _attempt(self, packs: Sequence[Pack]) -> list[list[Outcome]]:
-        began = time.monotonic()
+        if (began := time.monotonic()) > self._deadline:
+            raise OutOfTime
         done = self.process.run_packs(packs[:1], self.limit_for([job.case for job in packs[0]]))
         if not (fault := done[0][0].fault) or not fault.waited:
             self.slowest = max(self.slowest, (time.monotonic() - began) / len(packs[0]))

@@ -12,7 +12,7 @@ from sweep.model.keys import AXIS_KEYS, KEYS, Key
 from sweep.model.kinds import NONE, Chain, Choice, Count, Flag, PerAxis, numbers_below
 from sweep.model.line import why_invalid
 from sweep.runner.check import Checked
-from sweep.triage.probe import Prober
+from sweep.triage.probe import GRACE_SECONDS, Prober
 from sweep.triage.slices import FIXED_KEYS, slices_of
 from sweep.triage.trial import Trial
 
@@ -31,9 +31,17 @@ class Shrunk:
 
 def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case], bool]) -> Shrunk:
     """It does not pass through the cases to `avoid`, so that it cannot slip into another bug."""
-    result, tried = Shrunk(trial, False, []), {(trial.case, trial.earlier)}
-    while not result.finished:
-        result.finished = True
+    result = Shrunk(trial, False, [])
+    with prober.until(max(deadline, time.monotonic()) + GRACE_SECONDS):
+        result.finished = _shrink(prober, result, deadline, avoid)
+    return result
+
+
+def _shrink(prober: Prober, result: Shrunk, deadline: float, avoid: Callable[[Case], bool]) -> bool:
+    trial, is_stuck = result.trial, False
+    tried = {(trial.case, trial.earlier)}
+    while not is_stuck:
+        is_stuck = True
         for move in _MOVES:
             offers = (one for changes in move(result.trial.case) for one in _changed(result.trial, changes))
             simpler = {(one.case, one.earlier): one for one in offers if not avoid(one.case)}
@@ -42,12 +50,12 @@ def shrink(prober: Prober, trial: Trial, deadline: float, avoid: Callable[[Case]
                 tried.add((one.case, one.earlier))
                 result.seen.append(checked)
                 if found := trial.shows_in(checked):
-                    result.trial, result.finished = one, False
+                    result.trial, is_stuck = one, False
                 if time.monotonic() > deadline:
-                    return replace(result, finished=False)
+                    return False
                 if found:
                     break
-    return result
+    return True
 
 
 def _changed(trial: Trial, changes: Changes) -> list[Trial]:

@@ -74,8 +74,13 @@ class Trial:
     def afresh(self) -> "Trial":
         return replace(self, processes=max(self.processes, 1))
 
+    def sometimes(self) -> "Trial":
+        return replace(self, processes=_FRESH_PROCESSES, repeats=_REPEATS // 8)
 
-def reproduce(prober: Prober, trial: Trial, row: Any, ran_before: Callable[[], list[Case]]) -> Trial | None:
+
+def reproduce(
+    prober: Prober, trial: Trial, row: Any, ran_before: Callable[[], list[Case]], deadline: float
+) -> Trial | None:
     """The plainest conditions under which a stored row fails again. `ran_before` gives what ran before it."""
 
     def shows(one: Trial) -> bool:
@@ -89,14 +94,28 @@ def reproduce(prober: Prober, trial: Trial, row: Any, ran_before: Callable[[], l
         blamed = replace(trial.afresh(), case=case, tensor=case.tensors[-1], earlier=(trial.case,))
         return blamed if shows(blamed) else None
     alone = [shows(trial.afresh())]
+    with prober.until(deadline):
+        return _under_any_conditions(trial, row, ran_before, shows, alone)
+    return trial if all(alone) else trial.sometimes() if any(alone) else None
+
+
+def _under_any_conditions(
+    trial: Trial,
+    row: Any,
+    ran_before: Callable[[], list[Case]],
+    shows: Callable[[Trial], bool],
+    alone: list[bool],
+) -> Trial | None:
+    """It adds to `alone` whether each try in a fresh process showed the failure."""
     # A row that is not unstable has failed twice already, and every try at a hang is slow.
     doubtful = not alone[0] or row["unstable"]
-    alone += [shows(trial.afresh()) for _ in range(_TRIES_ALONE - 1 if doubtful else 1)]
+    for _ in range(_TRIES_ALONE - 1 if doubtful else 1):
+        alone.append(shows(trial.afresh()))
     if all(alone):
         return trial
     if not any(alone) and shows(replace(trial.afresh(), repeats=_REPEATS)):
         return replace(trial, repeats=_REPEATS)
-    sometimes = replace(trial, processes=_FRESH_PROCESSES, repeats=_REPEATS // 8)
+    sometimes = trial.sometimes()
     if any(alone):
         return sometimes
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from bisect import bisect
 from pathlib import Path
 
 from sweep.cases.importers.imported import Imported, Skip, dtype_named, valid_case
@@ -30,8 +31,9 @@ _LONGEST_SNIPPET = 2000
 def read_errors(path: Path, imported: Imported) -> None:
     with open_text(path) as file:
         text = _COMMENT.sub("", file.read())
+    ends = [one.start() for one in re.finditer("\n", text)]
     for data in _DATA.finditer(text):
-        place = f"line {text.count(chr(10), 0, data.start()) + 1}"
+        place = f"line {bisect(ends, data.start()) + 1}"
         rest = text[data.end() : data.end() + _LONGEST_SNIPPET].partition("torch.randn(")[0]
         try:
             found: Case | Skip = _case(data, rest)
@@ -42,7 +44,7 @@ def read_errors(path: Path, imported: Imported) -> None:
     starts = sorted([*_DATA.finditer(text), *_SPELT_OUT.finditer(text)], key=re.Match.start)
     for before, one in itertools.pairwise([None, *starts]):
         if one and one.re is _SPELT_OUT and not (before and before.re is _DATA):
-            place = f"line {text.count(chr(10), 0, one.start()) + 1}"
+            place = f"line {bisect(ends, one.start()) + 1}"
             imported.add("a cuDNN error", place, Skip("its snippet lacks the line that makes `data`"))
     switches = [
         f",{option}=on" for name, option in _OPTIONS.items() if re.search(rf"cudnn\.{name} = True", text)

@@ -69,8 +69,9 @@ def read_onnx(
             imported.remarks[f"To learn its shapes, the model was run once on {source}."] = None
         except Skip as failure:
             unknown = f"shape inference does not reach its operands, and {failure}"
+    outermost = {tuple(node.output) for node in graph.nodes} if only_hidden else set()
     for number, passes in enumerate(_layers(graph, model), 1):
-        if not (only_hidden and passes[0].node in graph.nodes and passes[0].can_be_read):
+        if not (tuple(passes[0].node.output) in outermost and passes[0].can_be_read):
             _add(passes, f"convolution {number}", unknown, imported)
     for node in unreached:
         imported.add(_KIND, f"node {quote(node.name or node.output[0])}", Skip(_OTHER_OPSET))
@@ -154,9 +155,10 @@ def dimension_name(value: Any, axis: int) -> str:
 
 def _drop_weights(onnx: Any, graph: Any) -> None:
     """They become inputs, which have a shape and no values."""
+    inputs = {one.name for one in graph.input}
     for place, tensor in reversed(list(enumerate(graph.initializer))):
         if prod(tensor.dims) > _LARGEST_CONSTANT or tensor.data_location == tensor.EXTERNAL:
-            if all(one.name != tensor.name for one in graph.input):
+            if tensor.name not in inputs:
                 graph.input.append(
                     onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
                 )

@@ -23,13 +23,23 @@ def sheets_of(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
     """The sheets with their names. A formula gives the value that the spreadsheet last showed."""
     values, formulas = _load(path, data_only=True), _load(path, data_only=False)
     for sheet in values.worksheets:
-        if sheet.max_row * sheet.max_column > _MOST_CELLS:
+        # Its own bounds take in empty cells that only have a format, and it has no public way to the others.
+        filled = [place for place, cell in formulas[sheet.title]._cells.items() if cell.value is not None]
+        height, width = (max((place[axis] for place in filled), default=1) for axis in (0, 1))
+        if height * width > _MOST_CELLS:
             raise BadInput(f"sheet {quote(sheet.title)} has over {_MOST_CELLS:,} cells; save it as CSV")
-        rows = [[_text(cell, formulas[sheet.title]) for cell in row] for row in sheet.iter_rows()]
+        rows = [
+            [_text(cell, formulas[sheet.title]) for cell in row]
+            for row in sheet.iter_rows(1, height, 1, width)
+        ]
         # Merged cells hold their value only in the first. A title that spans the columns stays in that one.
-        for block in sheet.merged_cells.ranges:
+        for block in (
+            one for one in sheet.merged_cells.ranges if one.min_row <= height and one.min_col <= width
+        ):
             text = rows[block.min_row - 1][block.min_col - 1]
-            for row, column in block.cells:
+            for row, column in (
+                (row, column) for row, column in block.cells if row <= height and column <= width
+            ):
                 if column == block.min_col or could_be_a_value(text):
                     rows[row - 1][column - 1] = text
         yield sheet.title, rows

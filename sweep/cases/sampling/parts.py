@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from sweep.cases.expression import Expression, Keys
-from sweep.cases.grid import Chosen, Grid, draw, estimate_size, walk
+from sweep.cases.expression import GRID_NAMES, Expression, Keys
+from sweep.cases.grid import Chosen, Grid, GridStep, draw, estimate_size, walk
 from sweep.cases.stable_random import StableRandom
 from sweep.model.case import Case
 from sweep.model.keys import AUTO_PADDINGS, AXIS_KEYS, PADDING_WORDS, RANKS, columns_of
@@ -21,6 +21,9 @@ from sweep.model.steps import BORDERS
 MAX_COMBINATIONS = 20_000_000
 # A part with more combinations is searched, not listed.
 MOST_LISTED = 100_000
+# What a part may cost that a narrow --where leaves little of.
+_MOST_LISTED_IN_VAIN, _DRAWS_IN_VAIN = 10_000, 2_000
+_PLAIN_NAMES = {name for name in GRID_NAMES if not name.startswith("padding")}
 _LEAST_DRAWN = 5_000
 _DRAWS_FOR_A_ROW = 10
 _TRIES_FOR_A_PAIR = 30
@@ -34,7 +37,10 @@ Combination = tuple[Chosen, ...]
 
 
 class Part:
-    def __init__(self, grid: Grid, columns: set[str], filters: Iterable[Expression]) -> None:
+    def __init__(
+        self, grid: Grid, columns: set[str], filters: Iterable[Expression], asked: Sequence[Expression]
+    ) -> None:
+        """`asked` are the filters that come from --where, which may leave next to nothing."""
         self._grid = grid
         self._filters = list(filters)
         self.steps = [step for step in grid.steps if not step.is_constant and step.columns[0] in columns]
@@ -47,18 +53,35 @@ class Part:
         # How many combinations have each outcome: estimates unless `whole`.
         self.outcomes: Counter[str] = Counter()
         self.size = estimate_size(self.steps, self._keys)
+        # The combinations that the steps no longer offer.
+        self._ruled_out = 0
+        self.is_asked = any(one in asked for one in self._filters)
+        if self.is_asked and self.size > _MOST_LISTED_IN_VAIN:
+            self._narrow_the_steps([one for one in self._filters if one in asked])
+
+    def _narrow_the_steps(self, filters: Sequence[Expression]) -> None:
+        """A condition on plain keys goes to the step that sets the last of them, to waste no draw."""
+        rank, own = RANKS[self._grid.op], defaultdict(list)
+        for one in (one for one in filters if one.names <= _PLAIN_NAMES):
+            if reading := [step for step in self.steps if _columns_read(one, rank) & {*step.columns}]:
+                own[reading[-1]].append(one)
+        self.steps = [
+            GridStep(one.alternatives, one.columns, rank, own[one]) if own[one] else one for one in self.steps
+        ]
+        before, self.size = self.size, estimate_size(self.steps, self._keys)
+        self._ruled_out = max(before - self.size, 1) if any(own.values()) else 0
 
     def survey(self, wanted: int, rng: StableRandom) -> None:
-        if self.size <= max(MOST_LISTED, 2 * wanted):
-            self.list_all()
-        else:
+        if self.size <= (_MOST_LISTED_IN_VAIN if self.is_asked else max(MOST_LISTED, 2 * wanted)):
+            self.list_all(_MOST_LISTED_IN_VAIN * 4 if self.is_asked else MAX_COMBINATIONS)
+        if not self.whole:
             self._draw_rows(max(_LEAST_DRAWN, wanted), rng)
             self._seek_missing_pairs(rng)
 
-    def list_all(self) -> None:
-        self.rows, self.outcomes = [], Counter()
+    def list_all(self, most: int = MAX_COMBINATIONS) -> None:
+        self.rows, self.outcomes = [], +Counter({FILTERED: self._ruled_out})
         combinations = walk(self.steps, dict(self._keys))
-        for keys in filter(None, itertools.islice(combinations, MAX_COMBINATIONS)):
+        for keys in filter(None, itertools.islice(combinations, most)):
             self.outcomes[outcome := self._outcome(keys)] += 1
             if outcome == KEPT:
                 self.rows.append(self._combination(keys))
@@ -80,8 +103,10 @@ class Part:
 
     def _draw_rows(self, wanted: int, rng: StableRandom) -> None:
         rows: dict[Combination, None] = {}
-        keys, draws = dict(self._keys), 0
+        keys, draws, self.outcomes = dict(self._keys), 0, Counter()
         while len(rows) < wanted and draws < _DRAWS_FOR_A_ROW * wanted:
+            if self.is_asked and draws > _DRAWS_IN_VAIN + _DRAWS_FOR_A_ROW * len(rows):
+                break
             draws += 1
             if odds := draw(self.steps, keys, rng):
                 self.outcomes[outcome := self._outcome(keys)] += odds
@@ -89,13 +114,14 @@ class Part:
                     rows[self._combination(keys)] = None
         self.rows = list(rows)
         self.outcomes = Counter({name: max(1, total // draws) for name, total in self.outcomes.items()})
+        self.outcomes += Counter({FILTERED: self._ruled_out})
 
     def _seek_missing_pairs(self, rng: StableRandom) -> None:
         """Draws miss rare pairs, but those lie one change away from some row, or from one found this way."""
         # For a step's value and another step: that one's values which need no search with it.
         settled: dict[tuple[int, Chosen, int], set[Chosen]] = defaultdict(set)
         tries: Counter[tuple[int, Chosen, int, Chosen]] = Counter()
-        kept, budget = set(self.steps), _TRIES_IN_ALL
+        kept, budget = set(self.steps), _DRAWS_IN_VAIN if self.is_asked else _TRIES_IN_ALL
 
         def settle(row: Combination) -> bool:
             pairs = itertools.permutations(enumerate(row), 2)
@@ -133,7 +159,8 @@ def constants_of(grid: Grid) -> dict[str, Any]:
 
 def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
     rank = RANKS[grid.op]
-    filters = [side for one in (grid.where, *filters) if one for side in one.conjuncts()]
+    asked = [side for one in filters for side in one.conjuncts()]
+    filters = [*(grid.where.conjuncts() if grid.where else ()), *asked]
     reads = {condition: _columns_read(condition, rank) for condition in filters}
     ties: list[Iterable[str]] = [*tied_columns(rank), *reads.values()]
     # The rules that tie these keys are all about fused, quantized and sampled cases.
@@ -154,7 +181,7 @@ def split(grid: Grid, filters: Sequence[Expression]) -> list[Part]:
         groups = [group for group in groups if not group & joined] + ([joined] if joined else [])
     # A filter on the op alone goes with the first part.
     owner = {one: next((group for group in groups if group & reads[one]), groups[0]) for one in filters}
-    return [Part(grid, group, (one for one in filters if owner[one] is group)) for group in groups]
+    return [Part(grid, group, (one for one in filters if owner[one] is group), asked) for group in groups]
 
 
 def _has_padding_words(grid: Grid) -> bool:
@@ -175,13 +202,27 @@ class Space:
         self.grid = grid
         self._constants = constants_of(grid)
         self.parts = split(grid, filters)
-        for part in self.parts:
-            part.survey(wanted, rng)
+        for part in (
+            sorted(self.parts, key=lambda part: (not part.is_asked, part.size)) if filters else self.parts
+        ):
+            if filters and any(other.whole and not other.rows for other in self.parts):
+                part.outcomes[KEPT], part.whole = max(part.size, 1), True  # it can change nothing
+            else:
+                part.survey(wanted, rng)
+
+    def search(self, wanted: int, most: int) -> int:
+        """Draws miss the few cases that a narrow filter leaves. Returns how many it went through."""
+        spent = 0
         for part in sorted(self.parts, key=lambda part: len(part.rows)):
-            # Draws miss the few cases that a narrow filter leaves.
             short = self.found < wanted and (self.found or not part.rows)
-            if short and not part.whole and part.size <= MAX_COMBINATIONS:
+            if (
+                short
+                and not part.whole
+                and part.size <= (most - spent if part.is_asked else MAX_COMBINATIONS)
+            ):
                 part.list_all()
+                spent += part.size * part.is_asked
+        return spent
 
     @property
     def found(self) -> int:

@@ -19,6 +19,8 @@ from sweep.model.case import Case
 Admission = Callable[[Case], bool] | None
 # A grid is left once this many of its cases in a row were declined.
 _PATIENCE = 300
+# How many combinations are gone through in all, for the few that meet a --where.
+_MOST_SEARCHED = 200_000
 
 
 @dataclass
@@ -61,11 +63,12 @@ def take_sample(
     """The listed cases take turns with the grids, as one more of them."""
     sample = Sample()
     lots = sorted(listed, key=lambda case: hashlib.sha256(f"{seed} {case.line}".encode()).digest())
-    sources = [_Source("", 1, iter(lots))]
+    sources, to_search = [_Source("", 1, iter(lots))], _MOST_SEARCHED
     for number, (table, grids) in enumerate(tables, 1):
         rng = StableRandom(f"{seed} {number}")
         spaces = [Space(grid, filters, size, rng) for grid in grids]
         for space in spaces:
+            to_search -= space.search(size, to_search)
             sample.outcomes += space.outcomes()
             sample.whole &= space.whole
         if spaces := [space for space in spaces if space.found]:
