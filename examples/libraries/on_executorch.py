@@ -12,7 +12,8 @@ FORWARD_ONLY = True
 
 
 def supports(case):
-    return case.dtype == "float32" and case.batch > 0 and case.input_layout in ("contiguous", "channels_last")
+    is_dense = case.input_layout in ("contiguous", "channels_last")
+    return case.dtype == "float32" and case.batch > 0 and case.rank < 3 and is_dense
 
 
 class Layer(torch.nn.Module):

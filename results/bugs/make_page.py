@@ -65,8 +65,10 @@ def with_its_rules(bug: Bug, every_rule: list[dict[str, Any]]) -> Bug:
     device = bug.get("device", labels[0])
     return bug | {
         "link": bug.get("link") or first.get("link"),
-        "devices": dict.fromkeys(label.partition(",")[0] for label in labels),
-        "cases": [f'"{line}" -d {device}' for line in listed(first.get("example") or first["examples"])],
+        "devices": dict.fromkeys(Path(label.partition(",")[0]).name for label in labels),
+        "cases": [
+            f'`"{line}" -d {device}`' for line in listed(first.get("example") or first.get("examples", []))
+        ],
     }
 
 
@@ -83,7 +85,7 @@ def bug_row(bug: Bug) -> list[str]:
         f"{bug['library']} {bug['version']}, on {', '.join(f'`{one}`' for one in bug['devices'])}",
         f"**{bug['symptom']}**: {bug['what']}",
         bug["when"],
-        "<br>".join(f"`{case}`" for case in bug["cases"]),
+        "<br>".join(bug["cases"]) or f"`sweep run` on {bug['model']}",
         "<br>".join(filter(None, notes)),
     ]
 

@@ -22,7 +22,7 @@ MAX_COMBINATIONS = 20_000_000
 # A part with more combinations is searched, not listed.
 MOST_LISTED = 100_000
 # What a part may cost that a narrow --where leaves little of.
-_MOST_LISTED_IN_VAIN, _DRAWS_IN_VAIN = 10_000, 2_000
+_MOST_LISTED_IN_VAIN, _DRAWS_IN_VAIN, _LEAST_ASKED = 5_000, 1_500, 300
 _PLAIN_NAMES = {name for name in GRID_NAMES if not name.startswith("padding")}
 _LEAST_DRAWN = 5_000
 _DRAWS_FOR_A_ROW = 10
@@ -71,21 +71,26 @@ class Part:
         before, self.size = self.size, estimate_size(self.steps, self._keys)
         self._ruled_out = max(before - self.size, 1) if any(own.values()) else 0
 
-    def survey(self, wanted: int, rng: StableRandom) -> None:
+    def survey(self, wanted: int, rng: StableRandom, own_share: int) -> None:
+        """`own_share` is how many rows it needs, given those of the other parts."""
         if self.size <= (_MOST_LISTED_IN_VAIN if self.is_asked else max(MOST_LISTED, 2 * wanted)):
-            self.list_all(_MOST_LISTED_IN_VAIN * 4 if self.is_asked else MAX_COMBINATIONS)
+            self.list_all(_MOST_LISTED_IN_VAIN * 2 if self.is_asked else MAX_COMBINATIONS)
         if not self.whole:
-            self._draw_rows(max(_LEAST_DRAWN, wanted), rng)
+            self._draw_rows(max(_LEAST_ASKED, own_share) if self.is_asked else max(_LEAST_DRAWN, wanted), rng)
             self._seek_missing_pairs(rng)
 
-    def list_all(self, most: int = MAX_COMBINATIONS) -> None:
-        self.rows, self.outcomes = [], +Counter({FILTERED: self._ruled_out})
-        combinations = walk(self.steps, dict(self._keys))
-        for keys in filter(None, itertools.islice(combinations, most)):
-            self.outcomes[outcome := self._outcome(keys)] += 1
-            if outcome == KEPT:
-                self.rows.append(self._combination(keys))
-        self.whole = not any(True for _ in combinations)
+    def list_all(self, most: int) -> int:
+        """It changes nothing if there are over `most` combinations. Returns how many it went through."""
+        rows, outcomes, count = [], +Counter({FILTERED: self._ruled_out}), 0
+        for count, keys in enumerate(walk(self.steps, dict(self._keys)), 1):
+            if count > most:
+                return most
+            if keys:
+                outcomes[outcome := self._outcome(keys)] += 1
+                if outcome == KEPT:
+                    rows.append(self._combination(keys))
+        self.rows, self.outcomes, self.whole = rows, outcomes, True
+        return count
 
     def keys_of(self, row: Combination) -> Iterator[tuple[str, Any]]:
         for step, choice in zip(self.steps, row, strict=True):
@@ -208,20 +213,19 @@ class Space:
             if filters and any(other.whole and not other.rows for other in self.parts):
                 part.outcomes[KEPT], part.whole = max(part.size, 1), True  # it can change nothing
             else:
-                part.survey(wanted, rng)
+                others = prod(
+                    max(len(one.rows) or one.size // 10, 1) for one in self.parts if one is not part
+                )
+                part.survey(wanted, rng, -(-wanted // others))
 
     def search(self, wanted: int, most: int) -> int:
         """Draws miss the few cases that a narrow filter leaves. Returns how many it went through."""
         spent = 0
         for part in sorted(self.parts, key=lambda part: len(part.rows)):
             short = self.found < wanted and (self.found or not part.rows)
-            if (
-                short
-                and not part.whole
-                and part.size <= (most - spent if part.is_asked else MAX_COMBINATIONS)
-            ):
-                part.list_all()
-                spent += part.size * part.is_asked
+            limit = most - spent if part.is_asked else MAX_COMBINATIONS
+            if short and not part.whole and part.size < limit:
+                spent += part.list_all(limit) * part.is_asked
         return spent
 
     @property
