@@ -15,7 +15,7 @@ from sweep.model.layers import with_layers
 from sweep.model.line import needs_own_tensors
 from sweep.model.text import counted
 from sweep.model.twins import naming_its_fill
-from sweep.runs.own_tensors import dtypes_to_try, npz_files, read_folder
+from sweep.runs.own_tensors import dtypes_to_try, npz_files, read_data, read_folder
 from sweep.runs.request import Request, make_request, stored_devices
 from sweep.store.failures import failures_in, joined
 from sweep.store.folder import RunFolder
@@ -62,12 +62,12 @@ def request_failures(
         say(f"{counted(unstable, 'case')} failed only sometimes, so earlier cases and repeats are added")
         judging |= {"repeat": max(judging["repeat"], _REPEATS), "jobs": 1}
     source = Source(f"{folder.path.absolute().name}-failed", "\n".join(lines))
-    if needs_own_tensors(source.text) and (kept := manifest.config.path) and npz_files(Path(kept)):
-        source = replace(
-            read_folder(Path(kept), kept, dtypes_to_try(manifest.options)).source,
-            name=source.name,
-            text=source.text,
-        )
+    if needs_own_tensors(source.text) and (kept := manifest.config.path):
+        if Path(kept).is_file():
+            source = read_data(Path(kept), manifest.config.text).source(source.name, Path(kept))
+        elif npz_files(Path(kept)):
+            whole = read_folder(Path(kept), kept, dtypes_to_try(manifest.options)).source
+            source = replace(whole, name=source.name, text=source.text)
     request = make_request(source, judging | given | {"baseline": None})
     if "devices" not in given:
         wanted = failures.keys() | (

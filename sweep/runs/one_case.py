@@ -31,10 +31,7 @@ def request_case(line: str, data: Path | None, options: Mapping[str, Any]) -> tu
 
     with located(f"--data {data}"):
         own = read_data(data, line)
-    source = Source(
-        "case", own.case.line, data.absolute(), own.operands, results=data.absolute() if own.results else None
-    )
-    request = make_request(source, {**options, "baseline": None})
+    request = make_request(own.source("case", data.absolute()), {**options, "baseline": None})
     devices = with_tf32(request.devices, own.case)
     baseline = options["baseline"] and find_label(options["baseline"], devices)
     return own.case, replace(request, devices=devices, baseline=baseline), own.notes

@@ -56,6 +56,9 @@ class OwnData:
     layer: str
     too_large: dict[str, float]
 
+    def source(self, name: str, file: Path) -> Source:
+        return Source(name, self.case.line, file, self.operands, results=file if self.results else None)
+
 
 @dataclass(frozen=True)
 class OwnFiles:

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 from sweep.cases.settings import Settings
+from sweep.devices.registry import STORED
 from sweep.devices.spec import DeviceSpec
 from sweep.judge.operands import OperandSource, make_job
 from sweep.known.matching import Matcher
@@ -168,8 +169,11 @@ class DeviceExplainer:
             )
 
     def _script(self, evidence: Evidence) -> Script:
-        if evidence.trial.case.source.supplied and not evidence.checked:
-            return by_sweep(["run", self._config.path or self._config.name, "-d", self._spec.argument])
+        # No script of its own can compute results that came in a file.
+        if evidence.trial.case.source.supplied and (not evidence.checked or self._spec.back_end == STORED):
+            path = self._config.path or self._config.name
+            command = ["case", self._config.text, "--data"] if path.lower().endswith(".npz") else ["run"]
+            return by_sweep([*command, path, "-d", self._spec.argument])
         return write_script(evidence, self._spec, self._info, self._prober, self._setup)
 
     def _distinct_bugs(self, history: History) -> Iterator[Bug]:

@@ -113,7 +113,7 @@ def test_only_missing_ok_lets_old_be_absent_and_then_every_failure_is_new(workdi
 def test_two_devices_are_set_side_by_side_in_one_run_or_two(workdir):
     rows = stored_rows().query("device == 'cpu'")
     other = rows.assign(device="xla,compile=fast")
-    other.loc[other.fill == "model", "digest"] = "f" * 16
+    other.loc[other.fill == "normal", "digest"] = "f" * 16
     other.loc[other.op == "conv1d", "status"] = "unsupported"
     both = write_run("both", pd.concat([rows, other]).sort_values("case_number", kind="stable"))
     for runs in ([both], [STORED, write_run("far", other)]):

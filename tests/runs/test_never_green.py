@@ -152,5 +152,6 @@ def never_green(command, failing, become, rng, monkeypatch, has_a_good_night, sh
     invoke(*command, "--out", "tomorrow")
     assert not is_green(invoke("diff", rng.choice(["state/good", "tonight"]), "tomorrow", "--missing-ok"))
     invoke("night", "keep", "tomorrow", "--state", "state")
-    assert failing <= set(invoke("night", "cases", "--state", "state", "--sample", 0).stdout.splitlines())
+    carried = invoke("night", "cases", "--state", "state", "--sample", 0).stdout.splitlines()
+    assert {f"{line}  # all calls" for line in failing} <= set(carried)
     assert not has_a_good_night or not (sweep.load("state/good").status == "unsupported").any()

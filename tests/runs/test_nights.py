@@ -27,7 +27,7 @@ def night(lucky, *options, devices=("cpu",), **manifest):
 
 def carried():
     lines = invoke("night", "cases", "--state", "state", "--sample", 0).stdout.splitlines()
-    return [line for line in lines if not line.startswith("#")]
+    return [line.removesuffix("  # all calls") for line in lines if not line.startswith("#")]
 
 
 def test_a_failing_new_case_is_carried_and_keeps_the_nights_red_until_it_is_fixed(workdir):

@@ -59,9 +59,11 @@ def test_devices_run_on_the_tensors_and_the_printed_line_runs_again(workdir):
     assert "as if computed in bfloat16" in done.stdout
     (line,) = sweep.load("run").case.unique()
     assert read_data(Path("data.npz"), line).case.line == line
-    for command in (["case", line], ["run", "run", "--failed"], ["explain", "run"]):
-        again = cli(*command)
-        assert (again.returncode, "--data" in again.stderr) == (2, True)
+    again = cli("case", line)
+    assert (again.returncode, "--data" in again.stderr) == (2, True)
+    again = cli("run", "run", "--failed")
+    assert (again.returncode, "output is imprecise" in again.stdout) == (1, True)
+    assert "did not show" not in cli("explain", "run").stdout
 
 
 def test_the_id_follows_the_operands_and_not_the_results(workdir):

@@ -167,7 +167,7 @@ def test_capture_takes_a_quantized_model_and_its_folder_runs_as_one_sweep(workdi
     ]
     summary = invoke("run", "run", "--failed").stdout
     assert "output of layer 1.2 in 0002_conv1d.npz is wrong" in summary
-    assert (f"--data {workdir / second} -d file" in summary, "sweep explain" in summary) == (True, False)
+    assert f"--data {workdir / second} -d file" in summary
     with pytest.raises(sweep.BadInput, match="tensors are fixed"):
         sweep.run("./layers", "cpu", set={"stride": 1})
 
