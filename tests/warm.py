@@ -23,7 +23,7 @@ from sweep.devices.host import SCRATCH
 from sweep.devices.pytorch.device import TorchDevice
 from sweep.runner import local, process
 from sweep.runner.child import Child
-from sweep.runner.memory import without_malloc_cache
+from sweep.runner.memory import with_malloc_tuned
 from sweep.runner.site import ONE_THREAD
 from tests.simulated_cuda import is_simulated
 
@@ -110,7 +110,7 @@ def start_server(folder):
     global _address
     _address = str(folder / "socket")
     # Libraries read these as they are loaded.
-    variables = without_malloc_cache({**os.environ, **ONE_THREAD, "OMP_WAIT_POLICY": "PASSIVE"})
+    variables = with_malloc_tuned({**os.environ, **ONE_THREAD, "OMP_WAIT_POLICY": "PASSIVE"})
     command = [sys.executable, "-u", "-c", f"from tests.warm import serve; serve({_address!r})"]
     pipe = subprocess.PIPE
     server = subprocess.Popen(

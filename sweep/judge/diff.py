@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import isfinite
 
 import numpy as np
 
 from sweep.model.dtypes import Dtype
 from sweep.model.job import Array
+from sweep.model.kinds import Shape
 
-_BLOCK = 2**16
+_BLOCK = 2**14
 
 
 @dataclass(frozen=True)
@@ -44,29 +46,39 @@ def parts(size: int) -> Iterator[slice]:
     return (slice(start, start + _BLOCK) for start in range(0, size, _BLOCK))
 
 
+@np.errstate(all="ignore")
 def compare(
     actual: Array, wanted: Array, tolerance: Tolerance, dtype: Dtype, step: float | Array = 1
 ) -> Diff:
     """NaN equals NaN here, and is infinitely far from any number."""
-    diff = Diff()
-    steps = np.broadcast_to(step, actual.shape).reshape(-1)
+    diff, steps, shape = Diff(), np.empty(0), actual.shape
     actual, wanted = actual.reshape(-1), wanted.reshape(-1)
     for part in parts(actual.size):
-        differs = actual[part] != wanted[part]
-        if not differs.any():
+        got, target = actual[part], wanted[part]
+        if not np.count_nonzero(got != target):
             continue
-        differs &= ~(np.isnan(actual[part]) & np.isnan(wanted[part]))
-        target = wanted[part][differs].astype(np.float64)
-        with np.errstate(all="ignore"):
-            distance = nan_to_inf(np.abs(actual[part][differs] - target))
-            relative = nan_to_inf(distance / np.abs(target))
-        diff.n_diff += distance.size
+        steps = steps if steps.size else flattened(step, shape)
+        distance, size = np.abs(np.subtract(got, target, dtype=np.float64)), np.abs(target, dtype=np.float64)
+        if not isfinite(largest := distance.max()):
+            is_same = (got == target) | (np.isnan(got) & np.isnan(target))
+            distance, size = np.where(is_same, 0, nan_to_inf(distance)), np.where(np.isfinite(size), size, 0)
+            largest = distance.max()
+        diff.n_diff += int(np.count_nonzero(distance > 0))
         diff.n_over_tolerance += int(
-            np.count_nonzero(distance > tolerance.allowance(target, dtype, steps[part][differs]))
+            np.count_nonzero(distance > tolerance.allowance(size, dtype, steps[part]))
         )
-        diff.max_abs_diff = float(distance.max(initial=diff.max_abs_diff))
-        diff.max_rel_diff = float(relative.max(initial=diff.max_rel_diff))
+        diff.max_abs_diff = max(diff.max_abs_diff, float(largest))
+        diff.max_rel_diff = float(np.fmax.reduce(distance / size, initial=diff.max_rel_diff))
     return diff
+
+
+def flattened(values: float | Array, shape: Shape) -> Array:
+    """A value for each element of a flattened tensor, from values that broadcast to its shape."""
+    if np.ndim(values) == 0 or np.shape(values) == shape:
+        return np.broadcast_to(values, shape).reshape(-1)
+    whole = np.empty(shape)
+    whole[...] = values
+    return whole.reshape(-1)
 
 
 def nan_to_inf(values: Array) -> Array:

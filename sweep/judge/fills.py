@@ -18,7 +18,7 @@ from sweep.model.fills import FILLS
 from sweep.model.job import Array
 from sweep.model.kinds import Shape
 
-_BLOCK = 2**20
+_BLOCK = 2**15
 _LARGEST_CACHED = 2**16
 # Gives Tukey's lambda distribution, at lambda = 1/8, a variance of 1.
 _NORMAL_SCALE = 5.3867

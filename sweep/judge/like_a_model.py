@@ -12,6 +12,7 @@ import numpy as np
 from sweep.judge.fills import fill_array, shared
 from sweep.model.case import Case
 from sweep.model.dtypes import DTYPES, FLOAT16
+from sweep.model.fills import PATTERN_LENGTH
 from sweep.model.job import Array
 from sweep.model.kinds import Shape
 from sweep.model.roles import OPERAND_OF, PLAIN_ROLES
@@ -86,9 +87,9 @@ def pruned(values: Array, role: str, seed: int) -> Array:
     if values.size < _LEAST_WITH_ZEROS:
         return values
     share = _PRUNED[seed % 2 if role == "weight" else 0]
-    kept = np.where(
-        fill_array(f"{role} pruning", values.shape, "uniform", "float32", 1, seed) < share, 0, values
-    )
+    drawn = values.shape if values.size <= PATTERN_LENGTH else (PATTERN_LENGTH,)
+    is_pruned = fill_array(f"{role} pruning", drawn, "uniform", "float32", 1, seed) < share
+    kept = np.where(np.resize(is_pruned, values.shape), 0, values)
     kept[2:-1][:1] = 0
     return kept
 

@@ -31,11 +31,13 @@ class Windows(NamedTuple):
     stride: Shape
     dilation: Shape
     pads: tuple[tuple[int, int], ...]
+    # What the products are computed in. Only a bound may take less than float64.
+    dtype: str = "float64"
 
     @classmethod
-    def of(cls, case: Case) -> "Windows":
+    def of(cls, case: Case, dtype: str = "float64") -> "Windows":
         wide, narrow = case.sides
-        return cls(wide, narrow, case.kernel, case.stride, case.dilation, case.pads)
+        return cls(wide, narrow, case.kernel, case.stride, case.dilation, case.pads, dtype)
 
 
 class _Block:
@@ -68,7 +70,7 @@ class _Block:
         if part.shape[3:] == self.patch:  # no padding
             patch = np.ascontiguousarray(part)
         else:
-            patch = np.zeros(part.shape[:3] + self.patch)
+            patch = np.zeros(part.shape[:3] + self.patch, geometry.dtype)
             patch[self.in_patch] = part
         steps = patch.strides[3:]
         # A step past the patch is never taken, and in bytes it could overflow.
@@ -78,12 +80,12 @@ class _Block:
         )
         shape = part.shape[:3] + geometry.kernel + self.positions
         view = np.ndarray(shape, patch.dtype, patch, 0, patch.strides[:3] + between_taps + between_windows)
-        return np.ascontiguousarray(view, np.float64).reshape(*part.shape[:2], -1, prod(self.positions))
+        return np.ascontiguousarray(view, geometry.dtype).reshape(*part.shape[:2], -1, prod(self.positions))
 
     def rows(self, narrow: Array) -> Array:
         """(sample, group, channel, position)"""
         part = narrow[self.in_narrow]
-        return np.ascontiguousarray(part, np.float64).reshape(*part.shape[:3], -1)
+        return np.ascontiguousarray(part, self.geometry.dtype).reshape(*part.shape[:3], -1)
 
     def overlap(self, windows: Array) -> Array:
         """The adjoint of `windows`: add them up where they lie, one axis at a time."""
@@ -102,7 +104,7 @@ def _add_up(pairs: Array, dilation: int, stride: int, length: int) -> Array:
     outer, inner, layers = dilation, stride, pairs.transpose(1, 3, 0, 2, 4)
     if len(layers) > layers.shape[1]:  # loop over whichever are fewer, taps or positions
         outer, inner, layers = inner, outer, layers.swapaxes(0, 1)
-    sums = np.zeros((length, *layers.shape[2:]))
+    sums = np.zeros((length, *layers.shape[2:]), pairs.dtype)
     span = (layers.shape[1] - 1) * inner + 1
     # In this order each addition runs over long stretches of memory.
     for index, layer in enumerate(np.ascontiguousarray(layers)):
@@ -132,12 +134,12 @@ def _blocks(geometry: Windows, batch: int, groups: int, channels: tuple[int, ...
     ]
 
 
-def _matrices(weight: Array) -> Array:
-    return weight.reshape(*weight.shape[:2], -1).astype(np.float64)
+def _matrices(weight: Array, geometry: Windows) -> Array:
+    return weight.reshape(*weight.shape[:2], -1).astype(geometry.dtype)
 
 
 def gather(wide: Array, weight: Array, geometry: Windows) -> Array:
-    matrices = _matrices(weight)
+    matrices = _matrices(weight, geometry)
     narrow = np.empty((len(wide), *weight.shape[:2], *geometry.narrow))
     for block in _blocks(geometry, len(wide), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
         product = matrices[block.groups] @ block.windows(wide)
@@ -146,7 +148,7 @@ def gather(wide: Array, weight: Array, geometry: Windows) -> Array:
 
 
 def scatter(narrow: Array, weight: Array, geometry: Windows) -> Array:
-    matrices = _matrices(weight).swapaxes(1, 2)
+    matrices = _matrices(weight, geometry).swapaxes(1, 2)
     wide = np.zeros((len(narrow), len(weight), weight.shape[2], *geometry.wide))
     for block in _blocks(geometry, len(narrow), len(weight), weight.shape[1:3], BLOCK_ELEMENTS):
         wide[block.in_wide] += block.overlap(matrices[block.groups] @ block.rows(narrow))

@@ -27,6 +27,11 @@ _OUTLIER = 8
 _NO_CHANCE = 6
 
 
+def may_lose_digits(expected: Expected, relative_error: float) -> bool:
+    """A short way past `lost_digits` for finite values. The user's planes are each judged on their own."""
+    return expected.is_arbitrary or relative_error > _OF_A_TENSOR / 2
+
+
 @np.errstate(all="ignore")  # squares overflow in float64
 def lost_digits(actual: Array, expected: Expected) -> Note | None:
     """For a tensor or a plane whose error is a good part of its values."""

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from sweep.judge.diff import flattened
 from sweep.judge.like_a_model import LARGEST_UNSCALED, scales_of_result
 from sweep.judge.operands import count_terms
 from sweep.judge.stages import along_channels, compute, operands_of, spread_of_terms, sum_of_terms
@@ -80,7 +81,7 @@ class Expected:
         gain = prod(self.job.gains.get(role, 1) for role in FACTORS[self.tensor])
         return gain * scales_of_result(self.job.planned, self.tensor) if self._has_scales else gain
 
-    @property
+    @once
     def _has_scales(self) -> bool:
         return self.job.case.source.like_a_model and not self.job.case.is_quantized
 
@@ -90,11 +91,16 @@ class Expected:
 
     @once
     def _flat_steps(self) -> Array:
-        return np.broadcast_to(self.step, self.shape).reshape(-1)
+        return flattened(self.step, self.shape)
+
+    @once
+    def flat_bias(self) -> Array:
+        """The size of each element's bias."""
+        return flattened(along_channels(np.abs(self.operands["bias"]), self.job.case), self.shape)
 
     def release(self) -> None:
         """Let go of the arrays, so that the next case gets memory that is still in the processor's cache."""
-        for name in ("values", "rounded", "sums", "spread", "before_the_curve", "_flat_steps"):
+        for name in ("values", "rounded", "sums", "spread", "before_the_curve", "_flat_steps", "flat_bias"):
             vars(self).pop(name, None)
 
     @once
@@ -174,7 +180,8 @@ class Expected:
     @once
     def largest_sum(self) -> float:
         """In steps."""
-        return float((self.sums / self.step).max(initial=0))
+        planes = self.sums.max(tuple(range(2, self.sums.ndim)), keepdims=True, initial=0)
+        return float((planes / self.step).max(initial=0))
 
     @once
     def largest_factors(self) -> list[float]:

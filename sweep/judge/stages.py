@@ -13,6 +13,7 @@ from sweep.model.roles import FACTORS
 from sweep.model.steps import BORDERS, Step, relu
 
 Operands = Mapping[str, Array]
+_LARGE = 2**16
 
 
 def compute(case: Case, operands: Operands, tensor: str) -> Array:
@@ -53,9 +54,12 @@ def step_inputs(case: Case, operands: Operands) -> Iterator[tuple[Step, Array]]:
 def sum_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
     """Each element's sum of the absolute values of its terms. Clipping would not make its error smaller."""
     sizes = {role: np.abs(values) for role, values in _real(case, operands).items()}
-    if tensor != "output":
+    if tensor == "grad_bias":
         return compute(case, sizes, tensor)
-    return _grown(case, sizes, _convolution(case, sizes, tensor))
+    # Generated real values lie well inside float32's range, and a bound needs few digits.
+    is_rough = not (case.source.whole or case.source.supplied) and case.elements > _LARGE
+    sums = _convolution(case, sizes, tensor, "float32" if is_rough else "float64")
+    return _grown(case, sizes, sums) if tensor == "output" else sums
 
 
 def spread_of_terms(case: Case, operands: Operands, tensor: str) -> Array:
@@ -112,17 +116,17 @@ def _real(case: Case, operands: Operands) -> Operands:
     return real
 
 
-def _convolution(case: Case, operands: Operands, tensor: str) -> Array:
+def _convolution(case: Case, operands: Operands, tensor: str, dtype: str = "float64") -> Array:
     """The output of the op without its bias, or the gradient of its input or its weight."""
     if case.pre in BORDERS:
         return _with_border(case, operands, tensor)
     if tensor == "grad_weight":
         wide_first = ("grad_output", "input") if case.transposed else ("input", "grad_output")
-        values = correlate(*_in_groups(case, operands, *wide_first), Windows.of(case))
+        values = correlate(*_in_groups(case, operands, *wide_first), Windows.of(case, dtype))
     else:
         spreads_windows = (tensor == "output") == case.transposed
         factors = _in_groups(case, operands, *FACTORS[tensor])
-        values = (scatter if spreads_windows else gather)(*factors, Windows.of(case))
+        values = (scatter if spreads_windows else gather)(*factors, Windows.of(case, dtype))
     return values.reshape(case.result(tensor).shape)
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, isfinite, isnan, prod, sqrt
 from typing import Any
 
 import numpy as np
 
 from sweep.judge.bounds import Scan, bounds_of, is_decisive, scan_errors
-from sweep.judge.diff import Diff, Tolerance, compare, digest
+from sweep.judge.diff import Diff, Tolerance, compare, digest, parts
 from sweep.judge.lean import LEAST_ERRORS, one_sided_rounding
 from sweep.judge.mistakes import find_reordering
-from sweep.judge.narrow import lost_digits, unlike_rounding
+from sweep.judge.narrow import lost_digits, may_lose_digits, unlike_rounding
 from sweep.judge.operands import fits_whole, thinning_of
+from sweep.judge.projection import can_project, is_exact_by_projection
 from sweep.judge.reference import Expected
 from sweep.judge.rerun import SUMMED_OVER_POSITIONS
 from sweep.model.dtypes import BFLOAT16, DTYPES, FLOAT32, QUANTIZED_DTYPES, Dtype
@@ -86,12 +87,13 @@ def _never_written(actual: Array, expected: Expected) -> int:
 
 def _is_plainly_exact(answer: Computed, expected: Expected) -> bool:
     """A short way to the usual verdict."""
-    return (
-        answer.dtype == expected.dtype.name
-        and not (answer.changed_operands or answer.strayed or expected.has_nonfinite or _overflows(expected))
-        and answer.values.shape == expected.rounded.shape
-        and not np.count_nonzero(answer.values != expected.rounded)
-    )
+    if (answer.dtype, answer.values.shape) != (expected.dtype.name, expected.shape):
+        return False
+    if answer.changed_operands or answer.strayed or expected.has_nonfinite or _overflows(expected):
+        return False
+    if can_project(expected) and is_exact_by_projection(answer.values, expected):
+        return True
+    return not np.count_nonzero(answer.values != expected.rounded)
 
 
 def fails(status: Status, dtype: str, device: DeviceInfo, strict: bool) -> bool:
@@ -219,7 +221,7 @@ def _judge_errors(actual: Array, expected: Expected, tolerance: Tolerance) -> Ve
     if tolerance.decides:
         over = diff.n_over_tolerance
         return errors(Status.WRONG, Fact.OVER_TOLERANCE, over) if over else verdict
-    garbage = None if scan.past_narrow else _why_garbage(actual, expected, scan)
+    garbage = None if scan.past_narrow else _why_garbage(actual, expected, scan, figures["relative_error"])
     if scan.past_narrow or garbage:
         wrong = errors(Status.WRONG, Fact.WRONG, scan.past_close or diff.n_diff)
         if garbage:
@@ -250,23 +252,35 @@ def _bias_at_the_limit(expected: Expected, index: Sequence[Any]) -> int:
 @np.errstate(all="ignore")
 def _relative_error(actual: Array, expected: Expected) -> float:
     """The norm of the errors as a share of that of the values. Quantized values count from their zero."""
-    wanted, zero = expected.values, 0
-    if expected.job.case.is_quantized:
-        wanted = np.where(actual == expected.rounded, actual, wanted)
-        zero = expected.operands["output_zero_point"].item()
-    errors = np.where(np.isinf(actual) & (actual == expected.rounded), 0, actual - wanted)
-    error, size = (np.linalg.norm((one / expected.step).ravel()) for one in (errors, wanted - zero))
-    return float(np.nan_to_num(error / size, nan=np.inf, posinf=np.inf)) if error else 0.0
+    is_quantized, squares = expected.job.case.is_quantized, np.zeros(2)
+    flat = [array.reshape(-1) for array in (actual, expected.values, expected.rounded)]
+    for part in parts(actual.size):
+        got, wanted, rounded = (array[part] for array in flat)
+        errors = got - wanted
+        if is_quantized:
+            errors *= got != rounded
+            wanted = wanted - expected.operands["output_zero_point"].item()
+        elif not isfinite(errors.sum()):
+            errors[got == rounded] = 0
+        errors, wanted = errors / expected.steps(part), wanted / expected.steps(part)
+        squares += errors @ errors, wanted @ wanted
+    share = sqrt(squares[0] / squares[1]) if squares[0] else 0.0
+    return inf if isnan(share) else share
 
 
-def _why_garbage(actual: Array, expected: Expected, scan: Scan) -> Note | None:
+def _why_garbage(actual: Array, expected: Expected, scan: Scan, relative_error: float) -> Note | None:
     """The tensor lies within its bounds, which are tight enough for exact sums and for int8."""
     if scan.overflows:
         return Fact.OVERFLOW(elements=scan.overflows)
     if is_decisive(expected) or expected.job.case.is_quantized:
         return None
+    lost = (
+        lost_digits(actual, expected)
+        if not scan.is_finite or may_lose_digits(expected, relative_error)
+        else None
+    )
     # A curve bends the errors of a sum, so that neither their size nor their signs are those of rounding.
-    if (lost := lost_digits(actual, expected)) or not scan.past_close or expected.job.case.is_curved:
+    if lost or not scan.past_close or expected.job.case.is_curved:
         return lost
     close = bounds_of(expected, slice(0, actual.size)).close
     return unlike_rounding(actual, expected, close.reshape(actual.shape))

@@ -14,6 +14,7 @@ from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
 from sweep.runner import wire
 from sweep.runner.child import Child, describe_exit
+from sweep.runner.memory import with_malloc_tuned
 from sweep.runner.orders import LAUNCH, PROBE, LaneSetup
 from sweep.runner.site import CLOSING_SECONDS, ONE_THREAD, TRIES, Death, Demand, Found, Site, Team
 
@@ -83,7 +84,9 @@ class LocalSite(Site):
     def _start(self) -> Child:
         number = next(n for n in itertools.count() if n not in self._numbers.values())
         origins = [spec.origin for spec in self._setup.devices if spec.origin is not None]
-        lane = Child("sweep.runner.lane", os.environ | ONE_THREAD, _STDERR, shared=origins)
+        lane = Child(
+            "sweep.runner.lane", with_malloc_tuned(os.environ | ONE_THREAD, False), _STDERR, shared=origins
+        )
         self._numbers[lane] = number
         _tell(lane, replace(self._setup, environment=self._setup.environment | {LANE: str(number)}))
         return lane

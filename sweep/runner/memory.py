@@ -15,12 +15,14 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_PERTURB = -1, -3, -6
 PERTURBATION = 0x100 | POISON_BYTE ^ 0xFF
 # glibc's cache of small blocks would hand them out untouched. It can only be turned off at start.
 _NO_CACHE = "glibc.malloc.tcache_count=0"
+# The faults of small pages would take half of a large case's time.
+_HUGE_PAGES = "glibc.malloc.hugetlb=1"
 # The next graph would only take this much from the system again.
 _HOLES_BYTES = 2**26
 
 
-def without_malloc_cache(environment: Mapping[str, str]) -> dict[str, str]:
-    tunables = filter(None, [_NO_CACHE, environment.get("GLIBC_TUNABLES")])
+def with_malloc_tuned(environment: Mapping[str, str], for_kernels: bool = True) -> dict[str, str]:
+    tunables = filter(None, [_NO_CACHE * for_kernels, _HUGE_PAGES, environment.get("GLIBC_TUNABLES")])
     return {**environment, "GLIBC_TUNABLES": ":".join(tunables)}
 
 

@@ -21,7 +21,7 @@ from sweep.model.job import Answer, DeviceInfo, Job
 from sweep.model.verdict import Status
 from sweep.runner import wire
 from sweep.runner.child import Child, Copy, describe_exit, name_of_exit
-from sweep.runner.memory import private_bytes, without_malloc_cache
+from sweep.runner.memory import private_bytes, with_malloc_tuned
 from sweep.runner.orders import TimeLimits
 from sweep.runner.outcome import Fault, Outcome
 from sweep.runner.output import Output
@@ -63,7 +63,7 @@ class DeviceProcess:
         # What the first worker said of the device. Every later one must say the same.
         self.info: DeviceInfo | None = None
         self._limits = limits
-        self._environment = without_malloc_cache(environment)
+        self._environment = with_malloc_tuned(environment)
         self._output = Output(echo)
         self._template: Child | None = None
         self._worker: Connection | None = None

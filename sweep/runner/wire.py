@@ -5,7 +5,9 @@ import os
 import pickle
 import socket
 import struct
+from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,6 +18,7 @@ from sweep.model.job import Answer, Array, Computed, NoResult
 
 _STALL_SECONDS = 30
 _BUFFER_BYTES = 2**22
+_MOST_PIECES = 512
 _LENGTH = struct.Struct("Q")
 PACK_DONE = "done"
 
@@ -44,23 +47,55 @@ def dumps(message: object) -> memoryview:
 
 
 def send(connection: Connection, message: object) -> None:
-    send_pickle(connection, dumps(message))
+    _Pickler(pieces := _Pieces(), protocol=5).dump(message)
+    send_pickle(connection, *pieces)
 
 
 def send_plain(connection: Connection, message: object) -> None:
     """The message must hold no arrays."""
-    send_pickle(connection, pickle.dumps(message, 5))
+    pickle.dump(message, pieces := _Pieces(), 5)
+    send_pickle(connection, *pieces)
 
 
-def send_pickle(connection: Connection, data: bytes | memoryview) -> None:
-    length = _LENGTH.pack(len(data))
-    sent = os.writev(connection.fileno(), [length, data]) - len(length)
-    while sent < len(data):
-        sent += os.write(connection.fileno(), length[sent:] if sent < 0 else memoryview(data)[sent:])
+class _Pieces(list[memoryview]):
+    """Pickle hands a large buffer over as it is, so that it is sent without a copy."""
+
+    def write(self, data: Any) -> None:
+        self.append(memoryview(data).cast("B"))
+
+
+def send_pickle(connection: Connection, *pieces: bytes | memoryview) -> None:
+    rest = deque([_LENGTH.pack(sum(map(len, pieces))), *pieces])
+    while rest:
+        sent = os.writev(connection.fileno(), list(islice(rest, _MOST_PIECES)))
+        while rest and sent >= len(rest[0]):
+            sent -= len(rest.popleft())
+        if sent:
+            rest[0] = memoryview(rest[0])[sent:]
 
 
 def receive(connection: Connection) -> Any:
-    return pickle.loads(receive_pickle(connection))
+    (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
+    if length < _BUFFER_BYTES:
+        return pickle.loads(_read(connection, length))
+    return pickle.load(_Stream(connection))
+
+
+@dataclass
+class _Stream:
+    """Pickle reads a large buffer from it straight into its place, and nothing of the next message."""
+
+    connection: Connection
+
+    def read(self, length: int, /) -> bytes:
+        return bytes(_read(self.connection, length))
+
+    def readinto(self, buffer: memoryview) -> int:
+        _fill(self.connection, buffer)
+        return len(buffer)
+
+    def readline(self) -> bytes:
+        raise pickle.UnpicklingError("protocol 5 has no lines")
 
 
 def receive_pickle(connection: Connection) -> bytearray:
@@ -70,13 +105,15 @@ def receive_pickle(connection: Connection) -> bytearray:
 
 def _read(connection: Connection, length: int) -> bytearray:
     """It reads into one buffer. Connection's own way takes many, and a worker would poison each."""
-    data = bytearray(length)
-    rest = memoryview(data)
+    _fill(connection, memoryview(data := bytearray(length)))
+    return data
+
+
+def _fill(connection: Connection, rest: memoryview) -> None:
     while rest:
         if not (count := os.readv(connection.fileno(), [rest])):
             raise EOFError
         rest = rest[count:]
-    return data
 
 
 def limit_stalls(connection: Connection) -> None:

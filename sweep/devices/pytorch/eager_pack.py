@@ -71,7 +71,7 @@ def _run(jobs: Mapping[int, Job], device: torch.device, watchful: bool) -> tuple
         listed, _together([one.storage for *_, one in listed], device), strict=True
     ):
         operand.storage = storage
-        held.append(_Held(index, role, storage, operand.pristine))
+        held.append(_Held(index, role, storage, operand.pristine.tobytes()))
 
     stages: list[_Stage] = []
     for index, job in jobs.items():
@@ -92,7 +92,7 @@ def _run(jobs: Mapping[int, Job], device: torch.device, watchful: bool) -> tuple
             # Backward could undo what forward did to an operand.
             if job.case.tensors[-1] not in names:
                 for role, operand in placed.operands.items():
-                    held.append(_Held(index, role, _dense(operand.storage), operand.pristine))
+                    held.append(_Held(index, role, _dense(operand.storage), operand.pristine.tobytes()))
 
     twins = {one: one.twin for one in held if one.twin is not None}
     fetched = _together([*(one.tensor for one in held), *twins.values()], torch.device("cpu"))

@@ -18,6 +18,9 @@ _DTYPES = {"f": torch.float32, "d": torch.float64}
 _read_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
+_compare_memory = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 
 def as_tensor(values: Array) -> torch.Tensor:
@@ -39,9 +42,10 @@ class Operand:
     def __init__(self, values: Array, dtype: str, layout_name: str) -> None:
         self._shape, self._layout = values.shape, lay_out(values.shape, layout_name)
         self.storage = torch.empty(self._layout.storage_size, dtype=getattr(torch, dtype), device="cpu")
+        assert values.flags.c_contiguous
         if layout_name == "contiguous" and values.size and self.storage.dtype == _DTYPES[values.dtype.char]:
-            self.pristine = values.tobytes()
-            ctypes.memmove(self.storage.data_ptr(), self.pristine, len(self.pristine))
+            self.pristine, self._address = values, values.ctypes.data
+            ctypes.memmove(self.storage.data_ptr(), self._address, values.nbytes)
             return
         if layout_name == "expanded":
             self.storage.fill_(values.flat[0] if values.size else 0)
@@ -50,14 +54,16 @@ class Operand:
                 # So that a kernel which reads the gaps shows it.
                 self.storage.fill_(torch.nan if self.storage.is_floating_point() else GAP)
             self.view().copy_(as_tensor(values))
-        self.pristine = bytes_of(self.storage)
+        self.pristine = np.frombuffer(bytes_of(self.storage), np.uint8)
+        self._address = self.pristine.ctypes.data
 
     def view(self) -> torch.Tensor:
         """The tensor, on the device that `storage` has been moved to."""
         return self.storage.as_strided(self._shape, self._layout.strides, self._layout.offset).detach()
 
     def changed(self) -> bool:
-        return bytes_of(self.storage.cpu()) != self.pristine
+        now = self.storage.cpu()
+        return bool(_compare_memory(now.data_ptr(), self._address, self.pristine.nbytes))
 
 
 def bytes_of(dense: torch.Tensor) -> bytes:
