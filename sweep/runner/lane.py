@@ -15,7 +15,7 @@ from sweep.model.job import DeviceInfo
 from sweep.runner import wire
 from sweep.runner.chunk_run import ChunkRun
 from sweep.runner.chunks import Chunk
-from sweep.runner.memory import collect_garbage_rarely, keep_freed_memory
+from sweep.runner.memory import collect_garbage_rarely, keep_large_blocks
 from sweep.runner.orders import LAUNCH, PROBE, DeviceStates, LaneSetup
 from sweep.runner.process import DeviceProcess
 from sweep.runner.supervisor import Supervisor
@@ -109,7 +109,7 @@ def _run_until_it_fails(
 def main(parent: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     lane = Lane(wire.receive(parent))
-    keep_freed_memory()
+    keep_large_blocks()
     collect_garbage_rarely()
     try:
         while True:

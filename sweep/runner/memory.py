@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sweep.model.job import POISON_BYTE
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_PERTURB = -1, -3, -6
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_PERTURB = -1, -3, -4, -6
 # glibc fills with the complement of the lowest byte. A higher bit keeps the value from meaning "off".
 PERTURBATION = 0x100 | POISON_BYTE ^ 0xFF
 # glibc's cache of small blocks would hand them out untouched. It can only be turned off at start.
@@ -34,6 +34,12 @@ def keep_freed_memory() -> None:
     """Set the limits that glibc would reach by itself only after it had met a large block."""
     _set(M_MMAP_THRESHOLD, 2**25)
     _set(M_TRIM_THRESHOLD, 2**26)
+
+
+def keep_large_blocks() -> None:
+    """For a lane, which would else take each large array from the system anew."""
+    _set(M_MMAP_MAX, 0)
+    _set(M_TRIM_THRESHOLD, 2**30)
 
 
 def return_freed_memory(needed: int) -> int:
