@@ -29,8 +29,8 @@ def can_project(expected: Expected) -> bool:
         case.source.whole
         and case.elements**2 >= _LEAST_PRODUCTS
         and prod(expected.shape) * expected.terms >= _LEAST_PRODUCTS
-        and not (case.features or case.source.sampled or case.source.nonfinite)
-        and case.groups == 1
+        and not (case.is_quantized or case.source.sampled or case.source.nonfinite)
+        and (case.groups, case.pre, case.post_ops) == (1, "none", ())
         and expected.tensor != "grad_bias"
     )
 

@@ -1,4 +1,4 @@
-import json
+import re
 import shlex
 from pathlib import Path
 
@@ -83,16 +83,72 @@ def test_the_page_leads_with_the_verdict_and_maps_any_two_keys(open_report):
     assert (beyond, cpu["name"], sum(filter(None, cpu["y"]))) == ([0, 24], "cpu (31 exact)", 20)
 
 
-def test_the_table_filters_sorts_and_copies_a_command(open_report):
+def shown(page):
+    """How many rows the table says that it has."""
+    words = re.search(r"of ([\d,]+) rows", page.inner_text("#rows-place"))
+    return int(words[1].replace(",", "")) if words else 0
+
+
+def test_each_filter_counts_the_rows_of_the_parquet_file(open_report):
+    rows = stored_rows()
+    rows.loc[rows.op == "conv1d", "dtype"] = "bfloat16"
+    page = open_report(write_run("run", rows))
+    for words, query in {
+        "dtype=float32": "dtype == 'float32'",
+        "float16": "dtype == 'float16'",
+        "dtype=float16,bfloat16 output": "dtype in ['float16', 'bfloat16'] and tensor == 'output'",
+        "stride=2": "stride_h.eq(2).fillna(False) | stride_w.eq(2)",
+        "stride=1x2": "stride_h.eq(1).fillna(False) & stride_w.eq(2)",
+        "size_w>=8 failed": "size_w >= 8 and failed",
+        "device!=cpu max_abs_diff>0.5": "device != 'cpu' and max_abs_diff > 0.5",
+        "message~WRONG": "message.str.contains('wrong')",
+    }.items():
+        page.fill("#rows-text", words)
+        assert shown(page) == len(rows.query(query)), words
+    for words, cause in {
+        "strid=2": "no column strid",
+        "dtype=flaot32": "never flaot32",
+        "batch=x": "number",
+    }.items():
+        page.fill("#rows-text", words)
+        assert cause in page.inner_text("#rows-place")
+
+
+def test_every_count_leads_to_its_rows(open_report):
     page = open_report(STORED)
-    assert page.inner_text("#rows-place") == "1 to 25 of 110"
+    page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+    links = page.locator("a.rows").all()
+    assert {"against=" in link.get_attribute("href").replace("%3D", "=") for link in links} == {True, False}
+    for link in links:
+        link.evaluate("link => link.click()")
+        figures = re.search(r"of (\d+) rows, in (\d+) cases?", page.inner_text("#rows-place")).groups()
+        assert link.text_content().split()[0] in figures, page.input_value("#rows-text")
+    page.locator("#against a.rows").first.click()
+    assert (set(column(page, 3)), set(column(page, 6))) == ({"cpu"}, {"kernel.py"})
+
+    page.select_option("#heat-x", "stride_w")
+    page.select_option("#heat-y", "device")
+    page.locator("#heat-chart").scroll_into_view_if_needed()
+    box = page.locator("#heat-chart .nsewdrag").bounding_box()
+    page.mouse.move(x := box["x"] + 0.75 * box["width"], y := box["y"] + 0.25 * box["height"], steps=3)
+    page.mouse.click(x, y)
+    page.wait_for_function("() => location.hash.includes('unsupported')")
+    assert shown(page) == len(
+        stored_rows().query("stride_w == 2 and device != 'cpu' and status != 'unsupported'")
+    )
+
+
+def test_the_view_lives_in_the_address_and_the_charts_follow_the_dark(open_report):
+    page = open_report(STORED)
     page.click("#rows-on")
-    assert page.inner_text("#rows-place") == "26 to 50 of 110"
+    assert page.inner_text("#rows-place").startswith("26 to 50 of 110")
     page.fill("#rows-text", "size=8 grad_input")
     page.check("#rows-failing")
     page.click("#rows-table th >> text=n_diff")
     expected = stored_rows().query("failed and size_w == 8 and tensor == 'grad_input'")
     expected = expected.sort_values("n_diff", ascending=False)
+    page.reload()
+    page.wait_for_selector("body[data-ready-after]")
     assert column(page, 7) == list(map(str, expected.n_diff))
     page.locator("#rows-table tbody button").first.click()
     page.wait_for_selector("text=Copied")
@@ -100,28 +156,42 @@ def test_the_table_filters_sorts_and_copies_a_command(open_report):
         page.evaluate("navigator.clipboard.readText()")
         == f'sweep case "{expected.case.iloc[0]}" -d kernel.py'
     )
+    for _ in range(3):
+        page.go_back()
+    page.wait_for_selector("text=26 to 50 of 110")
+
+    paper = "document.getElementById('heat-chart').layout.paper_bgcolor"
+    light = page.evaluate(paper)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_function(f"() => {paper} !== {light!r}")
 
 
 def test_text_stays_text(open_report):
     page = open_report(hostile_run())
     page.select_option("#heat-y", "device")
     assert page.evaluate("window.hacked") is None
-    assert page.locator("img, a").count() == 0
+    assert page.locator("img, a:not(.rows)").count() == 0
     for place in ("#verdict", "#findings", "#devices", "#rows-table", "#heat-chart", "#spread-charts"):
         assert HOSTILE in page.text_content(place), place
     assert shlex.split(page.get_attribute("#rows-table tbody button", "data-copy"))[-1] == HOSTILE
 
 
-def test_a_large_run_keeps_its_rare_failure_and_says_what_it_left_out(open_report):
-    rows = many_rows(700)
+def test_a_large_night_is_all_there(open_report):
+    rows = many_rows(500)
     rows.loc[rows.failed, "message"] = "<" * 2000
-    rows.loc[rows.index[rows.device == "cpu"][-1], ["status", "failed"]] = "crash", True
     page = open_report(write_run("run", rows))
     assert Path("report.html").stat().st_size < 10_000_000
-    held = len(json.loads(page.text_content("#data"))["table"]["rows"])
-    assert f"{held:,} of 77,000 rows" in page.inner_text("#left-out")
-    assert f"{rows.failed.sum() - held:,} failing, 8,400 known" in page.inner_text("#left-out")
-    assert "crash" in column(page, 4)
+    assert (shown(page), page.locator("#left-out").count()) == (55_000, 0)
+
+
+def test_a_run_that_is_too_large_keeps_its_rare_failure_and_says_what_it_left_out(open_report, monkeypatch):
+    monkeypatch.setattr("sweep.report.html.table_data.MOST_ROWS", 100)
+    rows = many_rows(20)
+    rows.loc[rows.index[rows.device == "cpu"][-1], ["status", "failed"]] = "crash", True
+    page = open_report(write_run("run", rows))
+    assert "Of the run's 2,200 rows, this page leaves out" in page.inner_text("#left-out")
+    page.fill("#rows-text", "crash")
+    assert (shown(page), "holds only 100 of" in page.inner_text("#rows-place")) == (1, True)
 
 
 def test_a_run_of_one_passing_case_has_a_page_too(open_report):

@@ -20,30 +20,10 @@ MOST_ROWS = 200_000
 _LONGEST_MESSAGE = 400
 _KIND = "device, op, tensor, status"
 _OF_A_ROW = (
-    *(
-        "case",
-        "case_number",
-        "layers",
-        "device",
-        "tensor",
-        "status",
-        "failed",
-        "known",
-        "unstable",
-        "weak",
-        "rerun",
-    ),
-    *(
-        "cause",
-        "message",
-        "library_bug",
-        "kernel",
-        "relative_error",
-        "error_ratio",
-        "n_diff",
-        "n_over_tolerance",
-    ),
-    *("max_abs_diff", "digest", "baseline", "baseline_n_over_tolerance", "baseline_max_abs_diff"),
+    *("case", "case_number", "layers", "device", "tensor", "status", "failed", "known", "unstable", "weak"),
+    *("rerun", "cause", "message", "library_bug", "kernel", "relative_error", "error_ratio", "n_diff"),
+    *("n_over_tolerance", "max_abs_diff", "digest"),
+    *("baseline", "baseline_n_over_tolerance", "baseline_max_abs_diff"),
 )
 # In the order of their claim to a place.
 _CLASSES = {
