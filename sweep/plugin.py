@@ -1,4 +1,4 @@
-"""What another package needs to add a device. docs/adding-a-device.md shows how."""
+"""What another package needs to add a device. docs/kernels.md shows how."""
 
 from sweep.devices.base import Absent, Option, Unavailable
 from sweep.devices.call import Call

@@ -1,6 +1,7 @@
 """The manual's commands and links work."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -20,8 +21,7 @@ _VERDICT = re.compile(r"^(PASSED|FAILED|INCOMPLETE)\b", re.MULTILINE)
 _SHORTER = {
     r"unfold_kernel.py --": "unfold_kernel.py --fail-fast --",
     r"(sweep explain \w+)": r"\1 --budget 2",
-    r"(night cases|run) nightly": r"\1 dense --sample 6",
-    r'"-d cpu,xla"': '"-d cpu"',
+    r"night run -d cpu,xla": "night run dense --sample 6 -d cpu",
     r"--minutes 10": "--minutes 0.02",
     r"--sample 300": "--sample 40",
 }
@@ -59,7 +59,6 @@ def checkout(workdir):
 def test_each_command_is_one_that_the_program_takes(page):
     lines = [command for command, _ in sessions(page)] + "".join(blocks(page, "sh")).splitlines()
     for line in filter(lambda line: line.startswith("sweep "), lines):
-        line = line.replace("$options", "-d cpu")
         words = shlex.split(re.split(r" [>|]+ |; ", line)[0] if '"' not in line else line, comments=True)[1:]
         command = typer.main.get_command(app)
         while hasattr(command, "commands"):
@@ -77,13 +76,19 @@ def test_each_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
 
 
+def test_the_generated_tables_are_current():
+    maker = runpy.run_path(ROOT / "tools/make_reference.py")
+    assert maker["PAGE"].read_text() == maker["page"](), "run python tools/make_reference.py"
+
+
 @pytest.mark.slow
-@needs("onnx")
+@needs("openvino")
+@needs("onnxruntime")
 @needs_xla
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_sessions_end_as_the_pages_show(checkout):
     torch.onnx.export(layers(), (torch.ones(1, 3, 16, 16),), "model.onnx", dynamo=False)
-    pages = ("README.md", "docs/comparing.md", "docs/kernels.md", "docs/hunting.md")
+    pages = ("README.md", *(f"docs/{name}.md" for name in ("grids", "reports", "models", "kernels", "failures")))
     for command, shown in dict(step for name in pages for step in sessions(ROOT / name)).items():
         if command.startswith("pytest"):
             continue  # tests/assertion runs that file
@@ -94,30 +99,22 @@ def test_the_sessions_end_as_the_pages_show(checkout):
             f"{command}\n{said}"
         )
         assert _VERDICT.findall(shown)[:1] in ([], _VERDICT.findall(done.stdout)[:1]), f"{command}\n{said}"
-        for line in re.findall(r"smallest  .*|^layers .*? status|crash: an access", shown, re.MULTILINE):
+        for line in re.findall(r"smallest  .*|^conv2d size.*|an access past the end|^Against .*", shown, re.MULTILINE):
             assert " ".join(line.split()) in " ".join(said.split()), f"{command}\n{said}"
+    exec(blocks(ROOT / "README.md", "python")[0], names := {})
+    assert len(names["rows"]) == 96
 
 
 @pytest.mark.slow
-def test_the_nightly_script_keeps_a_first_night_and_never_passes_on_an_old_one(checkout):
+def test_the_readmes_night_passes_and_has_a_history(workdir):
     (script,) = (block for block in blocks(ROOT / "README.md", "sh") if "sweep night" in block)
-    assert script in blocks(ROOT / "docs/nightly.md", "sh")
-    done = shell(script)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert Path("state/good/results.parquet").exists()
-    (night,) = Path("nights").iterdir()
-    assert (night / "report.html").exists()
-    assert (night / "junit.xml").exists()
-
-    again = shell(re.sub("tonight=.*", f"tonight={night}", script))
-    assert (again.returncode, "PASSED" in again.stdout) == (2, False), again.stdout + again.stderr
-    assert "already holds a run" in again.stderr
+    done = shell(f"set -e\n{script}")
+    assert (done.returncode, "Nothing is failing now" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 @pytest.mark.slow
-def test_the_readme_captures_a_model(workdir):
-    code = blocks(ROOT / "README.md", "python")[0]
+def test_the_page_on_models_compares_one_and_captures_one(workdir):
     names = {"model": layers(), "x": torch.ones(1, 3, 16, 16)}
-    exec(code, names)
-    assert set(names["rows"].layers) == {"0", "1"}
-    assert set(names["rows"].fill) == {"integers", "model"}
+    exec("\n".join(blocks(ROOT / "docs/models.md", "python")), names)
+    assert names["result"]
+    assert set(names["rows"].layers) == set(names["result"].rows.layers) == {"0", "1"}

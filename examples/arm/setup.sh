@@ -1,5 +1,15 @@
 #!/usr/bin/env bash
-# Builds an Arm Python in FOLDER that runs under qemu-user, for `python=FOLDER/python`. See docs/arm.md.
+# Builds an Arm Python in FOLDER that runs under qemu-user, for `python=FOLDER/python`.
+# It installs nothing on the system, and has run only on Debian 12, as root. apt's sources must serve arm64.
+#
+# The packages: torch==2.9.0 for cpu, MNN and flatbuffers for mnn, onnx with onnxruntime or
+# opencv-python-headless for those two. The variable QEMU names another qemu-aarch64.
+#
+# - A failure could be qemu's, so run its script on hardware, or under another qemu, before you report it.
+# - The processor is a Neoverse N1. Kernels for SVE, SME, i8mm or bfloat16 are not reached.
+# - An x86 host orders memory accesses more strictly than Arm does, so a race may stay hidden.
+# - Emulation is slow. If a sound case ends in `timeout`, raise --timeout.
+# - Several shipped rules need PyTorch's fbgemm engine, which Arm lacks, so run `deployed` with engine=qnnpack.
 set -euo pipefail
 
 if [ $# -lt 2 ] || [[ $1 == -* ]]; then

@@ -1,4 +1,10 @@
-"""The operands of a quantized case, and those of a batch norm. docs/deployed.md gives the recipes."""
+"""The operands of a quantized case, and those of a batch norm.
+
+On whole numbers nothing has to be rounded. With i and j drawn from 1 and 2 of either sign, an input is stored
+as its zero point plus i, with the scale 4. A weight is stored as n * j, with the scale 1 / (8n). The output
+has the scale 1/2, so it is stored as its zero point plus the sum of the products i * j. A batch norm's
+variance and gamma make it multiply by a whole number.
+"""
 
 from math import prod, sqrt
 

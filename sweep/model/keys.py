@@ -30,7 +30,7 @@ class Key:
     kind: Kind
     # None for a key that is required, or that follows another.
     default: Any
-    # For the table in docs/cases.md.
+    # For the table in docs/reference.md.
     help: str
     # The key whose value this one has by default. A case holds None for it while the two are equal.
     follows: str = ""
@@ -116,13 +116,13 @@ class KeyValues:
             reserved=(OWN_DATA,),
         ),
         "integers",
-        "see [operands](judging.md#operands). Reports show `data` for "
-        "[your own tensors](importing.md#your-own-tensors)",
+        "see [data](judging.md#data). Reports show `data` for "
+        "[your own tensors](models.md#your-own-tensors)",
         later_values={"large": lambda fill: fill == "large", "sampled": lambda fill: fill == "sampled"},
     )
     seed: int = _key(Count(least=0), 0, "picks the operands' values")
     padding_after: Shape | None = _key(
-        _PADDING, None, "see below", follows="padding", feature="padding_after", later_values=_NEGATIVE
+        _PADDING, None, "the padding at the end of each axis", follows="padding", feature="padding_after", later_values=_NEGATIVE
     )
     scales: str = _key(
         Choice(("tensor", "channel")),

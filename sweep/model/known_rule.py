@@ -7,7 +7,7 @@ from sweep.model.verdict import Status, Verdict
 
 @dataclass(frozen=True)
 class KnownRule:
-    """The fields are the keys of a [[known]] table; docs/known-failures.md says what each means."""
+    """The fields are the keys of a [[known]] table; docs/reference.md says what each means."""
 
     reason: str
     device: tuple[str, ...]

@@ -41,7 +41,7 @@ FAILED_AGAIN, PASSED_ONCE = "failed again", "passed"
 
 
 class Verdict(NamedTuple):
-    """Each field becomes the column of its name, which docs/results.md describes."""
+    """Each field becomes the column of its name, which docs/reference.md describes."""
 
     case: Case
     device: str

@@ -223,7 +223,7 @@ def _arrays(path: Path, notes: list[str]) -> dict[str, Array]:
             if name not in _NAMES and (name in KEYS or _PARAMETER.search(name.lower())):
                 raise BadInput(
                     f"it holds an array {quote(name)}, which sweep would not apply; write it as a key of the "
-                    "line, give it a name from docs/importing.md, or remove it if no result depends on it"
+                    "line, give it a name from docs/models.md, or remove it if no result depends on it"
                 )
             if name in _NAMES and sizes[name] > 8 * MAX_CASE_ELEMENTS:
                 raise BadInput(

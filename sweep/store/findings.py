@@ -1,4 +1,4 @@
-"""One bug, as `sweep explain` reports it. docs/explaining.md says what each field means."""
+"""One bug, as `sweep explain` reports it. docs/reference.md says what each field means."""
 
 import json
 import re

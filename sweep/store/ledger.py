@@ -1,4 +1,4 @@
-"""The account of a run, from its source to its verdict. docs/results.md says what each count means."""
+"""The account of a run, from its source to its verdict. docs/reference.md says what each count means."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

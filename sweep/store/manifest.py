@@ -1,4 +1,4 @@
-"""What a run records of itself in manifest.json. docs/results.md says what each key means."""
+"""What a run records of itself in manifest.json. docs/reference.md says what each key means."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,4 +1,4 @@
-"""The columns of a result. docs/results.md says what each means."""
+"""The columns of a result. docs/reference.md says what each means."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -52,7 +52,7 @@ def test_no_device_is_left_out():
 @pytest.fixture
 def documented(workdir):
     """Installs the device of the manual's page, with one piece of its text replaced."""
-    page = (ROOT / "docs" / "adding-a-device.md").read_text()
+    page = (ROOT / "docs" / "kernels.md").read_text().partition("## A device as a package")[2]
     (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     (point,) = re.findall(r'^(\w+) = "(\w+:\w+)"$', page, re.MULTILINE)
     assert len(source.splitlines()) < 40

@@ -37,24 +37,3 @@ def test_just_what_asks_for_a_new_argument_needs_a_feature(key):
         assert plain == {*FIRST_RELEASE.get(key.name, "").split(), *ONLY_OPERANDS.get(key.name, "").split()}
     if isinstance(key.kind, PerAxis) and key.kind.may_be_negative:
         assert key.features_of((1, -1)) > key.features_of((1, 2))
-
-
-def row_of(key):
-    kind = key.kind
-    default = (
-        f"as `{key.follows}`"
-        if key.follows
-        else "required"
-        if key.is_required
-        else f"`{kind.text(key.default)}`"
-    )
-    values = [f"`{kind.text(word)}`" for word in kind.words if word != key.default]
-    if isinstance(kind, Count | PerAxis):
-        numbers = "any number" if getattr(kind, "may_be_negative", False) else f"{kind.least} and up"
-        values.insert(0, numbers + " for each axis" * isinstance(kind, PerAxis))
-    return f"| `{key.name}` | {default} | {'; '.join(filter(None, [', '.join(values), key.help]))} |"
-
-
-def test_the_documented_table_is_that_of_the_records():
-    table = "\n".join(map(row_of, KEYS.values()))
-    assert f"|---|\n{table}\n\n" in (ROOT / "docs" / "cases.md").read_text(), f"docs/cases.md needs:\n{table}"

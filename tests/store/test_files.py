@@ -44,7 +44,7 @@ def test_runs_that_start_in_the_same_second_get_folders_of_their_own(workdir):
 
 
 def test_every_column_is_documented():
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "results.md").read_text()))
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text()))
     assert [name for name in SCHEMA.names if not {name, re.sub("_[dhw]$", "", name)} & documented] == []
 
 

@@ -56,9 +56,9 @@ def test_todays_bits_equal_the_stored_ones_on_integers(workdir):
 
 def test_the_documented_queries_give_one_answer(workdir):
     copy_of_stored("run")
-    text = (ROOT / "docs" / "results.md").read_text()
+    text = (ROOT / "docs" / "reports.md").read_text()
     (python,), (sql,) = (re.findall(f"```{kind}\n(.*?)```", text, re.DOTALL) for kind in ("python", "sql"))
-    (shell,) = re.findall(r"^    sweep (show run .*)$", text, re.MULTILINE)
+    (shell,) = re.findall(r"`sweep (show run .*?)`", text, re.DOTALL)
     exec(python, names := {})
     shown = json.loads(invoke(*shell.split(), "--format", "json").stdout)
     expected = [("kernel.py", 2, 8)]

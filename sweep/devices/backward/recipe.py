@@ -1,4 +1,14 @@
-"""Each gradient as one plain forward convolution. docs/gradients.md explains it."""
+"""Each gradient as one plain forward convolution.
+
+The input gradient convolves `gy`, with stride - 1 zeros between its neighbours, with the flipped weight.
+The weight gradient convolves `x` with `gy`, where the samples take the place of the channels. For a
+transposed op, `x` and `gy` are exchanged. Rewrites usually go wrong in these places:
+
+- Padding beyond the kernel's reach makes that of the input gradient negative, and it must then crop.
+- The input gradient needs other padding at the end than at the start, for what the stride left over.
+- In the weight gradient, stride and dilation swap roles, and what the stride left over must be cropped.
+- An empty batch would make a convolution with no channels, so one sample of zeros stands in.
+"""
 
 from collections.abc import Callable, Sequence
 
