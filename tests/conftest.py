@@ -3,10 +3,14 @@ import signal
 import textwrap
 from pathlib import Path
 
+# Each test process is held to one core, where PyTorch's threads would spin while they wait for each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from sweep.runner.further import Slice, Slicer
 from tests import warm
 from tests.array_device import install_arrays
 from tests.simulated_cuda import is_simulated
@@ -56,6 +60,12 @@ def workdir(tmp_path, monkeypatch):
     """An empty working directory, so that results/ lands there."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def plain_calls(monkeypatch):
+    """For a test that counts or times a kernel's calls: no case is called again as in training."""
+    monkeypatch.setattr(Slicer, "slice_of", lambda self, cases: Slice())
 
 
 @pytest.fixture

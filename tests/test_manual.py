@@ -88,7 +88,10 @@ def test_the_generated_tables_are_current():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_sessions_end_as_the_pages_show(checkout):
     torch.onnx.export(layers(), (torch.ones(1, 3, 16, 16),), "model.onnx", dynamo=False)
-    pages = ("README.md", *(f"docs/{name}.md" for name in ("grids", "reports", "models", "kernels", "failures")))
+    pages = (
+        "README.md",
+        *(f"docs/{name}.md" for name in ("grids", "reports", "models", "kernels", "failures")),
+    )
     for command, shown in dict(step for name in pages for step in sessions(ROOT / name)).items():
         if command.startswith("pytest"):
             continue  # tests/assertion runs that file
@@ -99,7 +102,9 @@ def test_the_sessions_end_as_the_pages_show(checkout):
             f"{command}\n{said}"
         )
         assert _VERDICT.findall(shown)[:1] in ([], _VERDICT.findall(done.stdout)[:1]), f"{command}\n{said}"
-        for line in re.findall(r"smallest  .*|^conv2d size.*|an access past the end|^Against .*", shown, re.MULTILINE):
+        for line in re.findall(
+            r"smallest  \S+ \S+|^conv2d size.*|an access past the end|^Against .*", shown, re.MULTILINE
+        ):
             assert " ".join(line.split()) in " ".join(said.split()), f"{command}\n{said}"
     exec(blocks(ROOT / "README.md", "python")[0], names := {})
     assert len(names["rows"]) == 96

@@ -48,7 +48,9 @@ def devices():
         for option in load_class(name, None).options:
             owners[option].append("a device file" if name == FILE else f"`{name}`")
     for option in sorted(owners, key=lambda one: one.name):
-        choices = [f"`{one}`" for one in option.choices] + ["a number"] * option.counts + ["any"] * option.names
+        choices = (
+            [f"`{one}`" for one in option.choices] + ["a number"] * option.counts + ["any"] * option.names
+        )
         yield f"`{option.name}`", ", ".join(owners[option]), ", ".join(choices), option.help
 
 

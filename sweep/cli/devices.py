@@ -97,7 +97,7 @@ def selftest(
     Exits with 1 if it misses a fault or fails a correct kernel. To look at one, run the device planted:NAME
     or control:NAME.
     """
-    given |= {"config": config, "devices": devices, "markdown": markdown, "known": known}
+    given |= {"config": options.config_of(config), "devices": devices, "markdown": markdown, "known": known}
     given = {name: value for name, value in given.items() if value is not None}
     if hardware:
         if not devices or given.keys() - _OF_THE_HARDWARE_TEST:

@@ -14,6 +14,7 @@ from sweep.devices import registry
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.known.excusing import KnownFailures
 from sweep.known.rules import Expectations, shipped_rules, standing_rules, with_the_bugs_name
+from sweep.model.calls import CALLS
 from sweep.model.case import Case
 from sweep.model.errors import BadInput, located, quote
 from sweep.model.job import DeviceInfo
@@ -22,6 +23,7 @@ from sweep.model.line import parse_line
 from sweep.model.verdict import RuleCounts, Status
 from sweep.model.versions import satisfies
 from sweep.runner.chunks import Chunk
+from sweep.runner.further import Slice
 from sweep.runner.orders import DeviceStates
 from sweep.runner.pool import Pool
 from sweep.store.manifest import RuleMet
@@ -99,7 +101,9 @@ class Matcher:
             (number, replace(one, cured_by="", same_as="", in_library=False), labels)
             for number, one, labels in self._in_force
         ]
-        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven)), only=met.device)
+        needs_a_call = any(name == rule.cause or way.words in rule.message for name, way in CALLS.items())
+        further = Slice(insisted=[case.line for case in cases if needs_a_call])
+        chunk = Chunk(0, cases, _Excusers(pickle.dumps(unproven)), only=met.device, further=further)
         for _ in range(_TRIES_OF_A_MEMORY_BUG if rule.alone else 1):
             # Use a copy, so that a device which an example kills does not make the finished run incomplete.
             results = pool.run([chunk], copy.deepcopy(states))

@@ -116,13 +116,17 @@ class KeyValues:
             reserved=(OWN_DATA,),
         ),
         "integers",
-        "see [data](judging.md#data). Reports show `data` for "
-        "[your own tensors](models.md#your-own-tensors)",
+        "see [data](judging.md#data). Reports show `data` for [your own tensors](models.md#your-own-tensors)",
         later_values={"large": lambda fill: fill == "large", "sampled": lambda fill: fill == "sampled"},
     )
     seed: int = _key(Count(least=0), 0, "picks the operands' values")
     padding_after: Shape | None = _key(
-        _PADDING, None, "the padding at the end of each axis", follows="padding", feature="padding_after", later_values=_NEGATIVE
+        _PADDING,
+        None,
+        "the padding at the end of each axis",
+        follows="padding",
+        feature="padding_after",
+        later_values=_NEGATIVE,
     )
     scales: str = _key(
         Choice(("tensor", "channel")),

@@ -1,6 +1,6 @@
 """What a planted fault is, and what it has to work with."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -90,13 +90,8 @@ class PlantedFault:
 
     def strikes(self, case: Case, keys: Mapping[str, Any]) -> bool:
         """`keys` are the case's flat ones."""
-        is_its_kind = self.feature in kinds_of(case)
+        is_its_kind = self.feature in (case.features - OPERAND_FEATURES or [""])
         return is_its_kind and self.tensor in case.tensors and self._condition.holds(keys)
-
-
-def kinds_of(case: Case) -> Collection[str]:
-    """The features of the faults that may strike it."""
-    return case.features - OPERAND_FEATURES or [""]
 
 
 def fault(

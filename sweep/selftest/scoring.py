@@ -8,6 +8,7 @@ from sweep.cases.plan import Plan
 from sweep.devices.spec import DeviceSpec, parse_devices
 from sweep.model.errors import IncompleteRun, SweepError
 from sweep.model.job import DeviceInfo
+from sweep.model.keys import OPERAND_FEATURES
 from sweep.model.text import counted, format_table
 from sweep.model.verdict import Status, Verdict
 from sweep.runner.chunks import Chunk, Chunker
@@ -18,7 +19,6 @@ from sweep.runner.site import Demand
 from sweep.runs.execution import slicer_for
 from sweep.selftest.device import NO_FAULT
 from sweep.selftest.false_alarms import ControlResult, control_lines, try_controls
-from sweep.selftest.fault import kinds_of
 from sweep.selftest.faults import CATALOGUE
 
 
@@ -67,7 +67,8 @@ def run_selftest(plan: Plan, setup: LaneSetup, jobs: int | None, advance: Callab
 def _try_faults(
     pool: Pool, spec: DeviceSpec, info: DeviceInfo, plan: Plan, advance: Callable[[int], None]
 ) -> list[Catch]:
-    kinds = {kind for case in plan for kind in kinds_of(case)}
+    # A few cases that only misalign their operands do not make a config of fused ops one of plain ones.
+    kinds = {kind for case in plan for kind in case.features or [""]} - OPERAND_FEATURES or {""}
     faults = {name: one for name, one in CATALOGUE.items() if one.feature in kinds}
     catches = {
         name: Catch(name, f.kind, f.description, f"{f.tensor} where {f.where}") for name, f in faults.items()

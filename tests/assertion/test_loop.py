@@ -93,7 +93,7 @@ def test_guard_pages_catch_the_c_examples_stray_read_and_a_rebuild_is_noticed(wo
     build = [program("cc"), "-O2", "-shared", "-fPIC", "c/conv.c", "-o", "c/libconv.so"]
     subprocess.run([*build, "-DREAD_FIRST"], check=True)
     cases = write_cases([f"conv2d in_channels=2 size=5 kernel=3 padding={n} grads=none" for n in (0, 1)])
-    rows = run_on_integers(cases, ["c/kernel.py", "c/kernel.py,guard=on"], out="run")
+    rows = run_on_integers(cases, ["c/kernel.py,guard=off", "c/kernel.py,guard=on"], out="run")
     assert list(rows.status) == ["exact", "exact", "exact", "crash"]
     assert rows.message.iat[-1].startswith("an access past the end of input: ")
 

@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 
 import sweep
-from sweep.assertion import caller
 from sweep.assertion.kept import KeptRun
 
 pytestmark = pytest.mark.slow
@@ -38,7 +37,7 @@ def failure(**keywords):
 @pytest.fixture
 def no_fork(monkeypatch):
     """As with a GPU's driver loaded."""
-    monkeypatch.setattr(caller, "_GPU_DRIVERS", ("libtorch",))
+    monkeypatch.setattr("sweep.devices.libraries._GPU_DRIVERS", ("libtorch",))
 
 
 def test_private_state_is_checked_and_none_of_it_is_stored(workdir, monkeypatch):

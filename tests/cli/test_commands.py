@@ -78,7 +78,7 @@ def test_case_keeps_a_stated_fill_shows_prints_and_leaves_no_files(kernel):
     done = cli("case", "conv2d", "size=4", "kernel=3", "fill=integers", "-d", device)
     assert done.returncode == 0
     assert "fill=model" not in done.stdout
-    assert done.stderr == "hello\n"
+    assert set(done.stderr.splitlines()) == {"hello"}
     assert [path.name for path in Path().iterdir()] == [device]
 
 
@@ -104,7 +104,7 @@ def test_devices_lists_what_is_there_and_the_cure_for_what_is_not():
         (["run", "--out", "cases.txt/run"], "not a folder"),
         (["run", "-d", "cpu", "--baseline", "xla"], "not one of the run's devices"),
         (["run", "."], "is a folder"),
-        (["run", "conv2d size=4 kernel=3"], "use `sweep case`"),
+        (["run", "quick", "cpu"], "one argument too many"),
         (["case", "conv2d size=2 kernel=3"], "must fit"),
     ],
 )

@@ -14,7 +14,8 @@ import sys
 import numpy as np
 
 assert "torch" not in sys.modules
-ARRAYS, LAYOUT, WEIGHT_LAYOUT, FORWARD_ONLY, UNSUPPORTED = "numpy", "NHWC", "HWIO", True, LookupError
+ARRAYS = "numpy"
+LAYOUT, WEIGHT_LAYOUT, FORWARD_ONLY, UNSUPPORTED = "NHWC", "HWIO", True, LookupError
 
 def conv2d(x, w, b, stride, padding, dilation, groups):
     if groups > 1:

@@ -51,8 +51,11 @@ def test_each_rules_example_shows_its_bug_and_spares_its_pack(workdir, device):
     # Each of its examples takes many seconds to compile, so two stand for all.
     rules = rules[:2] if device == "inductor" else rules
     lines = list(dict.fromkeys(naming_its_fill(line) for one in rules for line in one.examples))
+    lines = [line + "  # all calls" * (device == "xla" and "1d" in line) for line in lines]
     rows = sweep.run(
-        [naming_its_fill(GOOD), *lines], [device + ",compile=fast" * (device == "inductor")], known="upstream"
+        write_cases([naming_its_fill(GOOD), *lines]),
+        [device + ",compile=fast" * (device == "inductor")],
+        known="upstream",
     )
     assert not rows.failed.any()
     assert statuses(rows, case=GOOD) == ["exact"] * 3

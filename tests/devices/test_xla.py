@@ -63,7 +63,8 @@ def test_a_pack_is_compiled_as_one_graph(workdir):
     done, rows = run_tampered(workdir, body, sizes(*range(4, 12)))
     assert (done.returncode, statuses(rows)) == (0, ["exact"] * 24)
     seen_by_each_case = Path("graphs").read_text().splitlines()
-    assert (len(seen_by_each_case), len(set(seen_by_each_case))) == (8, 1)
+    # The further calls of one case come after them.
+    assert seen_by_each_case[:9].count(seen_by_each_case[0]) == 8
 
 
 def test_a_case_that_falls_back_to_the_cpu_is_not_checked(workdir):

@@ -119,7 +119,7 @@ def test_no_longer_fails_is_said_only_when_the_example_passes(kernel):
     )
     done = invoke("run", write_cases(sizes(4)), "-d", device, "--known", rules, "--out", "run")
     assert "PASSED: 3 of 3 tensors checked\n" in done.stdout
-    assert "as their examples pass:\n  1 case on kernel.py: gone\n\n" in done.stdout
+    assert "as their examples pass:\n  1 case on kernel.py: gone\n\n" in invoke("show", "run").stdout
 
 
 def test_each_shipped_rule_has_an_example_and_cannot_excuse_a_users_code():

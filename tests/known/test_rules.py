@@ -40,8 +40,9 @@ def test_a_known_failure_stays_in_the_results_and_a_stale_rule_is_named(kernel):
     )
     assert done.returncode == 0
     assert "the rule 'typo'" in done.stderr
-    assert "Known failures:\n  2 cases on kernel.py: a bug (https://bugs.example/1)\n" in done.stdout
-    assert "as their examples pass:\n  1 case on kernel.py: old\n" in done.stdout
+    shown = cli("show", "run").stdout
+    assert "Known failures:\n  2 cases on kernel.py: a bug (https://bugs.example/1)\n" in shown
+    assert "as their examples pass:\n  1 case on kernel.py: old\n" in shown
     rows = sweep.load("run")
     assert statuses(rows, known=True) == ["wrong"] * 2
     assert not rows.failed.any()
@@ -98,7 +99,7 @@ def test_same_as_excuses_only_the_very_same_wrong_values(kernel):
     assert list(zip(rows.known, rows.failed, strict=True)) == [(True, False), (False, True)]
 
 
-def test_a_case_that_runs_alone_harms_no_other_and_a_known_hang_is_cut_short(kernel):
+def test_a_case_that_runs_alone_harms_no_other_and_a_known_hang_is_cut_short(kernel, plain_calls):
     source = """
         harmed = []
         def conv2d(x, *rest, **named):

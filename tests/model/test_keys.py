@@ -1,8 +1,7 @@
 import pytest
 
 from sweep.model.keys import KEYS
-from sweep.model.kinds import Count, PerAxis
-from tests.support import ROOT
+from sweep.model.kinds import PerAxis
 
 # What the devices that were written for the first release expect. Never change it.
 FIRST_RELEASE = {

@@ -92,7 +92,7 @@ def test_output_that_was_never_written_shows_even_where_zero_is_right(kernel, dt
         assert f"{height} hold the NaN that fresh memory is filled with" in message
 
 
-def test_repeats_that_differ_are_unstable_and_the_worst_verdict_stands(kernel):
+def test_repeats_that_differ_are_unstable_and_the_worst_verdict_stands(kernel, plain_calls):
     source = """
         calls = {}
         def conv2d(x, *rest, **named):

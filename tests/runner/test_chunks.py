@@ -65,10 +65,11 @@ def test_packed_and_single_runs_give_the_same_rows_in_the_order_of_the_plan(work
     monkeypatch.undo()
     monkeypatch.chdir(workdir)
     monkeypatch.setattr("sweep.devices.pytorch.xla.Xla.pack_size_with", lambda options: 1)
-    pd.testing.assert_frame_equal(run_on_integers(lines, devices, out="single"), packed)
+    single = run_on_integers(lines, devices, out="single")
+    pd.testing.assert_frame_equal(single.drop(columns="calls"), packed.drop(columns="calls"))
 
 
-def test_a_merged_run_tells_the_order_in_which_each_device_met_its_cases(kernel, monkeypatch):
+def test_a_merged_run_tells_the_order_in_which_each_device_met_its_cases(kernel, monkeypatch, plain_calls):
     device = kernel("""
         def conv2d(x, w, *rest, **named):
             print(x.shape[-1], w.shape[-1], file=open("met" + os.environ["PART"], "a"))

@@ -75,7 +75,7 @@ def test_a_module_in_the_working_directory_cannot_shadow_a_library(workdir):
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="only Linux tells a worker's size")
 @pytest.mark.parametrize("megabytes", [0, 20])
-def test_a_worker_is_replaced_when_it_has_grown(kernel, megabytes):
+def test_a_worker_is_replaced_when_it_has_grown(kernel, plain_calls, megabytes):
     source = f"""
         kept = []
         def conv2d(x, *arguments, **named):

@@ -25,12 +25,12 @@ KERNEL = """
     from sweep.devices.pytorch import eager
     from sweep.selftest.device import PlantedKernel
 
-    def run_planted(job, device, *_):
+    def run_planted(job, device, *_, **placing):
         if os.environ["STATE"] == "declining" and job.case.line in os.environ["FAILING"].split(","):
             return run_job(job, device, declined)
         faulty = os.environ["STATE"] == "faulty" and torch.backends.mkldnn.enabled
         kernel = PlantedKernel({name!r} if faulty else "none")
-        return run_job(job, device, kernel.forward, kernel.backward)
+        return run_job(job, device, kernel.forward, kernel.backward, **placing)
 
     def declined(*_):
         raise NotImplementedError
@@ -54,7 +54,9 @@ def some_cases(small_cases, rng):
     ]
     ruled = [case for case, keys in small_cases.items() if any(where.holds(keys) for where in wheres)]
     names = sorted(
-        name for name, one in CATALOGUE.items() if name not in STATEFUL and not one.feature + one.option
+        name
+        for name, one in CATALOGUE.items()
+        if not (name in STATEFUL or one.feature or one.needs_further_calls)
     )
     for name in rng.sample(names, len(names)):
         fault = CATALOGUE[name]

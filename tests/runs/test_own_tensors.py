@@ -62,7 +62,7 @@ def test_devices_run_on_the_tensors_and_the_printed_line_runs_again(workdir):
     again = cli("case", line)
     assert (again.returncode, "--data" in again.stderr) == (2, True)
     again = cli("run", "run", "--failed")
-    assert (again.returncode, "output is imprecise" in again.stdout) == (1, True)
+    assert (again.returncode, "output imprecise" in again.stdout) == (1, True)
     assert "did not show" not in cli("explain", "run").stdout
 
 

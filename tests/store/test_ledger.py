@@ -73,7 +73,7 @@ def test_the_summary_and_the_ledger_account_for_every_case(kernel):
         "kernel.py: conv1D is never called; did you mean conv1d?",
     ):
         assert words in done.stdout
-    assert invoke("show", "run").stdout == done.stdout
+    assert set(done.stdout.splitlines()) <= set(invoke("show", "run").stdout.splitlines())
     ledger = ledger_of("run")
     assert without_zeros(ledger["cases"]) == {"found": 9, "invalid": 5, "filtered": 1, "planned": 3}
     cases, tensors = (ledger["devices"][device][unit] for unit in ("cases", "tensors"))

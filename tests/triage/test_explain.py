@@ -118,7 +118,7 @@ def test_an_error_a_crash_and_a_hang_are_shrunk(kernel):
         ("lost_update", [f"conv2d batch=3 size={size} kernel=2" for size in range(3, 13)], "only sometimes"),
     ],
 )
-def test_a_failure_that_needs_company_or_luck(workdir, fault, lines, note):
+def test_a_failure_that_needs_company_or_luck(workdir, plain_calls, fault, lines, note):
     run_on_integers(lines, [f"planted:{fault}"], jobs=1, out="run")
     (finding,), printed = explained("--budget", 8)
     assert note in printed

@@ -12,12 +12,15 @@ from sweep.devices.kernel_file import KernelFile, with_every_op
 from sweep.devices.pytorch import script
 from sweep.devices.pytorch.calling import as_it_takes, needs_more_ops, pad_at_the_ends
 from sweep.devices.pytorch.device import ONEDNN, OWN_GUARD, TF32, THREADS, TorchDevice
+from sweep.model.calls import CALLS
 from sweep.model.case import Case
 from sweep.model.errors import located
 from sweep.model.job import NO_GRADIENTS, Answer, DeviceInfo, Job, NoResult
 from sweep.model.roles import ATEN_GRADIENTS
 from sweep.model.text import indented
+from sweep.model.verdict import Status
 
+_NO_UPDATE = NoResult(Status.UNSUPPORTED, "torch-xla cannot update a view in place")
 _BACKWARD, _IF_IT_HAS_A_BACKWARD = (
     "kernel.convolution_backward",
     'if hasattr(kernel, "convolution_backward"):',
@@ -78,6 +81,9 @@ class FileDevice(TorchDevice):
             from sweep.devices.pytorch.xla_graph import without_fallbacks
 
             stages = without_fallbacks(stages)
+            updated = CALLS[job.call].updates if job.call else ""
+            if updated and case.operand(updated).layout != "contiguous":
+                stages = iter([dict.fromkeys(case.tensors, _NO_UPDATE)])
         yield from file.within_its_limits(case, stages)
 
     def deployed(self, module: Any) -> Any:
