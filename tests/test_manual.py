@@ -103,7 +103,7 @@ def test_the_sessions_end_as_the_pages_show(checkout):
         )
         assert _VERDICT.findall(shown)[:1] in ([], _VERDICT.findall(done.stdout)[:1]), f"{command}\n{said}"
         for line in re.findall(
-            r"smallest  \S+ \S+|^conv2d size.*|an access past the end|^Against .*", shown, re.MULTILINE
+            r"smallest  \S+ \S+|^conv2d size.*|under guard, an access|^Against .*", shown, re.MULTILINE
         ):
             assert " ".join(line.split()) in " ".join(said.split()), f"{command}\n{said}"
     exec(blocks(ROOT / "README.md", "python")[0], names := {})

@@ -25,7 +25,7 @@ MOST_LISTED = 100_000
 _MOST_LISTED_IN_VAIN, _DRAWS_IN_VAIN, _LEAST_ASKED = 5_000, 1_500, 300
 _PLAIN_NAMES = {name for name in GRID_NAMES if not name.startswith("padding")}
 _LEAST_DRAWN = 5_000
-_DRAWS_FOR_A_ROW = 10
+_DRAWS_FOR_A_ROW, _ROWS_FOR_A_CASE = 10, 10
 _TRIES_FOR_A_PAIR = 30
 _TRIES_IN_ALL = 40_000
 _MOST_PAIRED_CHOICES = 1_000
@@ -78,6 +78,13 @@ class Part:
         if not self.whole:
             self._draw_rows(max(_LEAST_ASKED, own_share) if self.is_asked else max(_LEAST_DRAWN, wanted), rng)
             self._seek_missing_pairs(rng)
+
+    def glance(self, limit: int, rng: StableRandom) -> None:
+        """For a grid that gives so few cases that its pairs cannot be covered anyway."""
+        if self.size <= _MOST_LISTED_IN_VAIN:
+            self.list_all(_MOST_LISTED_IN_VAIN * 2)
+        if not self.whole:
+            self._draw_rows(_ROWS_FOR_A_CASE * limit, rng)
 
     def list_all(self, most: int) -> int:
         """It changes nothing if there are over `most` combinations. Returns how many it went through."""
@@ -203,7 +210,14 @@ def _columns_read(condition: Expression, rank: int) -> set[str]:
 class Space:
     """A case is one row of each part."""
 
-    def __init__(self, grid: Grid, filters: Sequence[Expression], wanted: int, rng: StableRandom) -> None:
+    def __init__(
+        self,
+        grid: Grid,
+        filters: Sequence[Expression],
+        wanted: int,
+        rng: StableRandom,
+        limit: int | None = None,
+    ) -> None:
         self.grid = grid
         self._constants = constants_of(grid)
         self.parts = split(grid, filters)
@@ -212,6 +226,8 @@ class Space:
         ):
             if filters and any(other.whole and not other.rows for other in self.parts):
                 part.outcomes[KEPT], part.whole = max(part.size, 1), True  # it can change nothing
+            elif limit:
+                part.glance(limit, rng)
             else:
                 others = prod(
                     max(len(one.rows) or one.size // 10, 1) for one in self.parts if one is not part

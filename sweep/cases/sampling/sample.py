@@ -66,9 +66,9 @@ def take_sample(
     sources, to_search = [_Source("", 1, iter(lots))], _MOST_SEARCHED
     for number, (table, grids) in enumerate(tables, 1):
         rng = StableRandom(f"{seed} {number}")
-        spaces = [Space(grid, filters, size, rng) for grid in grids]
+        spaces = [Space(grid, filters, size, rng, table.limit) for grid in grids]
         for space in spaces:
-            to_search -= space.search(size, to_search)
+            to_search -= space.search(min(size, table.limit or size), to_search)
             sample.outcomes += space.outcomes()
             sample.whole &= space.whole
         if spaces := [space for space in spaces if space.found]:
