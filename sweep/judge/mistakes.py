@@ -47,7 +47,8 @@ def find_resemblance(actual: Array, expected: Expected, errors: Array, bound: Ar
     if got.size < _ENOUGH or expected.has_nonfinite:
         return None
     for resemblance, guess in _guesses(expected):
-        values = guess()
+        if np.array_equal(values := guess(), expected.values):
+            continue  # on this case that mistake changes nothing
         # A mistake must account for the right elements too, unless it fits many wrong ones.
         fits = np.abs(actual - values) <= bound + expected.dtype.unit * np.abs(values)
         if fits[errors].all() and (fits.all() or len(np.unique(got)) > 4 * _ENOUGH):

@@ -34,6 +34,9 @@ _WORDS = {
 # Of each kind of row, so that there are enough even where several tensors of a case changed.
 _CANDIDATES = 20
 _BETWEEN = "Between the two:"
+_WAYS_OUT = (
+    "It stays red until this is fixed, or a finding's .toml is given to --known, or a night gets --accept."
+)
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,12 @@ class DiffSummary:
         table = self.count_rows(without=(Change.UNCHECKED, Change.ADDED))
         sections = [[self.heading()[-1].removeprefix("new: "), *map(str, verdict)], format_table(table)]
         details = self.details()
-        changed = [_BETWEEN, *details[_BETWEEN][:2]] if _BETWEEN in details else []
-        sections += [changed] if is_green else [[heading, *lines] for heading, lines in details.items()]
+        if changed := details.pop(_BETWEEN, []):
+            sections.append(["Since the last good night:", *(changed[:2] if is_green else changed)])
+        if not is_green:
+            sections += [[heading, *lines] for heading, lines in details.items()]
+        if verdict[0].word == "FAILED":
+            sections.append([_WAYS_OUT])
         return paragraphs(*sections)
 
     def lines(self) -> list[str]:

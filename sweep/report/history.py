@@ -45,7 +45,16 @@ def _said(changes: list[str], width: int = WIDTH) -> str:
 
 def _onsets(history: History) -> Iterator[str]:
     onsets = history.onsets()
-    yield "Failing now:" if onsets else "Nothing is failing now."
+    problems = history.manifests[max(history.manifests)].problems
+    yield from (f"The last night is incomplete: {shorten(one_line(one), 2 * WIDTH)}" for one in problems)
+    if lost := history.now_unsupported():
+        yield "Checked on an earlier night, and now unsupported:"
+        yield from (
+            f"  {one['device']}: {counted(one['cases'], 'case')}, such as {one['example']}" for one in lost
+        )
+    yield (
+        "Failing now:" if onsets else f"Nothing {'that was checked ' * bool(problems or lost)}is failing now."
+    )
     for one in onsets[:_SHOWN]:
         cases = counted(one["cases"], "case")
         yield f"  {one['device']}: {cases} since {one['since']}, such as {one['example']}"

@@ -20,7 +20,7 @@ def describe_cases(name: str, census: Census, shard: Shard | None = None) -> str
     if census.twins:
         text += f", and {census.twins:,} more on real-valued data"
     if census.added:
-        text += f", and {census.added:,} more from --also"
+        text += f", and {census.added:,} added"
     if shard and shard.of > 1:
         text += f"; shard {shard} has {shard.size(census.cases):,} of them"
     return text

@@ -11,7 +11,7 @@ import pyarrow.csv
 from sweep.model.text import format_table, one_line, shorten
 from sweep.store.export import guard_formulas
 
-_LONGEST_MESSAGE = 100
+_LONGEST_MESSAGE, _FEW_COLUMNS = 100, 3
 _ROWS_AT_ONCE = 4096
 
 
@@ -30,12 +30,15 @@ def plain(value: Any) -> Any:
 def _table(names: Sequence[str], tables: Iterable[pa.Table]) -> Iterable[str]:
     rows = [row for table in tables for row in table.to_pylist()]
     texts = [n for n, name in enumerate(names) if not any(type(row[name]) in (int, float) for row in rows)]
-    return format_table([names, *([_cell(name, row[name]) for name in names] for row in rows)], left=texts)
+    room = _LONGEST_MESSAGE * (1 if len(names) > _FEW_COLUMNS else 4)
+    return format_table(
+        [names, *([_cell(name, row[name], room) for name in names] for row in rows)], left=texts
+    )
 
 
-def _cell(name: str, value: Any) -> str:
+def _cell(name: str, value: Any, room: int) -> str:
     if isinstance(value, str):
-        return shorten(one_line(value), _LONGEST_MESSAGE) if name == "message" else one_line(value)
+        return shorten(one_line(value), room) if name == "message" else one_line(value)
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value).lower()
 
 

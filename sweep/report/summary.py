@@ -110,7 +110,8 @@ class Summary:
         else:
             pairs = [pair_in_words(pair, kinds) for pair, kinds in self.agreements.items() if kinds]
             skipped = [shorten(one_line(f"Skipped: {line}"), WIDTH) for line in self.skipped()]
-            middle = ["", *self._status_lines(), *notes, *self.narrowed(), *pairs[:_GREEN_PAIRS], *skipped]
+            narrowed = [f"{line}, which passes" for line in self.narrowed()]
+            middle = ["", *self._status_lines(), *notes, *narrowed, *pairs[:_GREEN_PAIRS], *skipped]
         return [*self._head, *middle[:room], *[""] * (len(middle) < room), *tail]
 
     @property
@@ -207,7 +208,9 @@ class Summary:
         if whole and (further := [f"{counted(n, 'case')} {GROUPS[group]}" for group, n in most.items() if n]):
             lines.append(f"It also called {' and '.join(further)}.")
         if whole and (weak := self._cases("weak")):
-            command = shlex.join(["sweep", "show", str(self.path), "--where", "weak"])
+            command = shlex.join(
+                ["sweep", "show", str(self.path), "--where", "weak", "--columns", "case,message"]
+            )
             lines.append(f"A small bug could hide in the data of {weak}; `{command}` says why.")
         for cause in ACCEPTABLE_CAUSES:
             if cases := self._cases(cause):
@@ -223,7 +226,7 @@ class Summary:
         lines = []
         for label, one in self.tallies.items():
             shares = [
-                f"{cases['narrow']:,} of {counted(cases['rounded'], f'{dtype} case')}"
+                f"{cases['narrow']:,} of {counted(cases['rounded'], f'real-valued {dtype} case')}"
                 for dtype in CHOICES["dtype"]
                 if (cases := one.cases_by_dtype.get(dtype)) and cases["narrow"]
             ]
@@ -243,9 +246,9 @@ class Summary:
         rows = agreement_rows(shown, most_kinds=_SHOWN_KINDS // len(shown))
         rows[0][0] = f"{HEADING} (tensors)"
         lines = format_table(rows, left=(0, len(rows[0]) - 1))
-        return lines + (
-            [f"and {counted(len(found) - len(shown), 'more pair')}"] if len(found) > len(shown) else []
-        )
+        if len(rows) < len(agreement_rows(found, most_kinds=sum(map(len, found.values())))):
+            lines.append("Only the worst are shown.")
+        return lines
 
     def skipped(self) -> list[str]:
         lines = []

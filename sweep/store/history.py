@@ -110,6 +110,16 @@ class History:
                 FROM {self._cases} GROUP BY device, key HAVING max_by(failed, night)
             ) JOIN {self._lines} USING (key) GROUP BY ALL ORDER BY since, device, cases DESC""")
 
+    def now_unsupported(self) -> list[Record]:
+        """The cases of which a device once checked a tensor that it declined when it last met it."""
+        source = self.rows.source("night", "device", "case_id", "case", "tensor", "status")
+        return self.rows.records(f"""
+            SELECT device, count(DISTINCT line) AS cases, min_by(line, length(line)) AS example FROM (
+                SELECT device, max("case") FILTER (status = 'unsupported') AS line FROM {source}
+                GROUP BY device, {CASE_KEY}, tensor
+                HAVING max_by(status, night) = 'unsupported' AND bool_or(status <> 'unsupported')
+            ) GROUP BY ALL ORDER BY device""")
+
     def flaky(self) -> list[Record]:
         """A case is flaky if its reruns differed, or if it went bad again after it had come right."""
         return self.rows.records(f"""

@@ -203,5 +203,6 @@ def shortfalls(manifest: Manifest, tallies: Mapping[str, DeviceTally]) -> Iterat
         elif (share := tensors["checked"] / owed) < required / 100:
             yield (
                 f"{label} checked {tensors['checked']:,} of {owed:,} tensors "
-                f"({percent(share)}), and --require-checked asks for {required:g}%"
+                f"({percent(share)}), and --require-checked asks for {required:g}%; "
+                "sample the cases that it takes with --supported, or lower that share"
             )

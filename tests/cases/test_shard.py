@@ -49,6 +49,6 @@ def test_also_adds_cases_after_the_sample_and_none_twice(workdir):
     Path("sub").mkdir()
     Path("sub/grid.toml").write_text(f'also = "../more.txt"\n{GRID}')
     first = invoke("plan", "sub/grid.toml", "--shard", "1/2", "--set=fill=integers").stdout.splitlines()[0]
-    assert first == "sub/grid.toml: 600 cases, and 1 more from --also; shard 1/2 has 301 of them"
+    assert first == "sub/grid.toml: 600 cases, and 1 added; shard 1/2 has 301 of them"
     with pytest.raises(BadInput, match="no valid case is left"):
         plan_of(GRID, where="size == 99", also="more.txt")

@@ -126,6 +126,12 @@ def test_every_count_leads_to_its_rows(open_report):
     page.locator("#against a.rows").first.click()
     assert (set(column(page, 3)), set(column(page, 6))) == ({"cpu"}, {"kernel.py"})
 
+    page.fill("#rows-text", "device=cpu against=kernel.py agreement=beyond failed")
+    assert "of which 0 fail" not in page.inner_text("#rows-place")
+    assert (set(column(page, 4)) <= {"exact", "close"}, set(column(page, 7))) == (True, {"wrong"})
+    apart = [float(text.partition(", ")[2]) for text in column(page, 9)]
+    assert apart == sorted(apart, reverse=True)
+
     page.select_option("#heat-x", "stride_w")
     page.select_option("#heat-y", "device")
     page.locator("#heat-chart").scroll_into_view_if_needed()

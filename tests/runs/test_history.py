@@ -46,8 +46,12 @@ def test_four_nights_tell_when_a_bug_came_and_went(kernel):
     assert Path("state/junit.xml").exists()
 
 
-def test_a_night_that_loses_its_device_is_not_green(kernel):
+def test_a_night_that_loses_its_cases_is_not_green_and_history_says_so(kernel):
+    assert cli("night", "run", FAILING, "-d", kernel(KERNEL.format(0)), "--state", "state").returncode == 0
     declining = kernel("def conv2d(*arguments, **named): raise NotImplementedError")
     assert cli("night", "run", FAILING, "-d", declining, "--state", "state").returncode == 3
-    assert not Path("state/good").exists()
+    assert "unsupported" not in set(sweep.load("state/good").status)
+    history = invoke("history", "state").stdout
+    assert f"now unsupported:\n  kernel.py: 2 cases, such as {FAILING}\n" in history
+    assert "Nothing is failing now" not in history
     assert invoke("history", "nowhere").exit_code == 2

@@ -96,7 +96,7 @@
       ...look(),
       margin: { t: 8, r: 8 },
       xaxis: { type: "category", categoryarray: nights.nights, nticks: 6, automargin: true, showgrid: false },
-      yaxis: { type, title: { text: title }, rangemode: "tozero", exponentformat: "power", gridcolor: colour("line") },
+      yaxis: { type, title: { text: title }, rangemode: "tozero", exponentformat: "power", gridcolor: colour("line"), automargin: true },
       showlegend: true,
     };
     return Plotly.react(`nights-${name}`, traces, layout, CONFIG);

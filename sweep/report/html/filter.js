@@ -17,6 +17,7 @@ const TERM = /\s*(?:(\w+)\s*(==|!=|<=|>=|[=<>~])\s*("(?:[^"\\]|\\.)*"|[^\s"]*)|(
 const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
 // A bare word is a flag, or a value of one of these.
 const BY_VALUE = ["status", "dtype", "op", "tensor", "device", "fill"];
+const OF_THE_FIRST = ["device", "against", "agreement"];
 const AGREEMENTS = ["identical", "within", "beyond", "unmeasured"];
 
 function termsOf(filter) {
@@ -80,7 +81,15 @@ class Rows {
   select(filter) {
     const terms = termsOf(filter).filter(({ word }) => word !== "and");
     const against = terms.find(({ name }) => name === "against")?.value;
-    const tests = terms.map((one) => this.test(one, against));
+    const tests = terms.map((one) => {
+      const test = this.test(one, against);
+      const { name } = one.word ? this.spelledOut(one.word) : one;
+      // Beside another device, what is asked of a result may hold for either.
+      return against && !OF_THE_FIRST.includes(name) ? (row) => [row, this.beside(row, against)].some((side) => side !== undefined && test(side)) : test;
+    });
+    if (against && terms.some(({ name, sign, value }) => name === "device" && sign === "=" && value === against)) {
+      throw new NotUnderstood(`It sets ${against} against itself; choose another device.`);
+    }
     const rows = Array.from({ length: this.count }, (_, row) => row);
     return { rows: rows.filter((row) => tests.every((test) => test(row))), against };
   }

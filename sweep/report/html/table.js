@@ -57,18 +57,24 @@ const tableIsReady = readRows().then((rows) => {
   const PAGE = 25;
   const MENUS = ["device", "against", "status", "op", "dtype", "tensor", "fill"];
   const FIGURES = ["relative_error", "max_abs_diff", "n_diff"];
+  const BETWEEN = "between them";
   const options = new Map(DATA.options);
   const [text, failing, table] = ["text", "failing", "table"].map((id) => byId(`rows-${id}`));
   const collator = new Intl.Collator("en", { numeric: true });
   const figure = (value) => (Number.isInteger(value) ? count(value) : typeof value === "number" ? value.toPrecision(3) : (value ?? ""));
 
-  function sorted(matching) {
-    const [, minus, name] = /^(-?)(.*)/.exec(view.get("sort") ?? "");
-    if (!rows.columns.has(name)) return matching;
+  const order = (against) => view.get("sort") ?? (against ? `-${BETWEEN}` : "");
+  const isAFigure = (name) => name === BETWEEN || FIGURES.includes(name);
+
+  function sorted({ rows: matching, against }) {
+    const [, minus, name] = /^(-?)(.*)/.exec(order(against));
+    if (!rows.columns.has(name) && !(against && name === BETWEEN)) return matching;
+    const valueOf = (row) => (name === BETWEEN ? rows.agreement(row, rows.beside(row, against))[1] : rows.get(name, row));
+    const values = new Map(matching.map((row) => [row, valueOf(row)]));
     return matching.sort((one, other) => {
-      const [a, b] = [rows.get(name, one), rows.get(name, other)];
+      const [a, b] = [values.get(one), values.get(other)];
       if (a === null || b === null || a === b) return (a === null) - (b === null);
-      return (minus ? -1 : 1) * (FIGURES.includes(name) ? asNumber(a) - asNumber(b) : collator.compare(a, b));
+      return (minus ? -1 : 1) * (isAFigure(name) ? asNumber(a) - asNumber(b) : collator.compare(a, b));
     });
   }
 
@@ -83,13 +89,17 @@ const tableIsReady = readRows().then((rows) => {
   function drawHead(against) {
     const head = table.tHead.rows[0];
     head.replaceChildren();
-    for (const name of ["case", "tensor", "device", "status", ...FIGURES.slice(0, against ? 1 : 3)]) {
+    function addSorting(name) {
       const cell = add(head, "th", "", FIGURES.includes(name) ? "number" : "");
-      const [first, second] = FIGURES.includes(name) ? [`-${name}`, name] : [name, `-${name}`];
-      add(cell, "button", name).onclick = () => view.set({ sort: view.get("sort") === first ? second : first, page: null });
-      if ([first, second].includes(view.get("sort"))) cell.ariaSort = view.get("sort") === name ? "ascending" : "descending";
+      const [first, second] = isAFigure(name) ? [`-${name}`, name] : [name, `-${name}`];
+      add(cell, "button", name).onclick = () => view.set({ sort: order(against) === first ? second : first, page: null });
+      if ([first, second].includes(order(against))) cell.ariaSort = order(against) === name ? "ascending" : "descending";
     }
-    for (const name of against ? ["against", "status", FIGURES[0], "between them"] : []) add(head, "th", name);
+    ["case", "tensor", "device", "status", ...FIGURES.slice(0, against ? 1 : 3)].forEach(addSorting);
+    if (against) {
+      for (const name of ["against", "status", FIGURES[0]]) add(head, "th", name);
+      addSorting(BETWEEN);
+    }
     add(head, "th", "command");
   }
 
@@ -98,9 +108,11 @@ const tableIsReady = readRows().then((rows) => {
     const [cell, words, other] = [add(line, "td", "", "case"), rows.get("case", row), against && rows.beside(row, against)];
     if (rows.get("layers", row)) add(cell, "p", rows.get("layers", row), "layers");
     add(cell, "code", words);
-    for (const one of against ? [row, other] : [row]) {
-      const whose = against ? `${rows.get("device", one)}: ` : "";
-      if (rows.get("message", one)) add(cell, "p", whose + rows.get("message", one), "note");
+    const said = (against ? [row, other] : [row]).filter((one) => rows.get("message", one));
+    if (said.length) {
+      line.className = "with-notes";
+      const notes = Object.assign(add(add(table.tBodies[0], "tr"), "td"), { colSpan: table.tHead.rows[0].cells.length });
+      for (const one of said) add(notes, "p", (against ? `${rows.get("device", one)}: ` : "") + rows.get("message", one), "note");
     }
     add(line, "td", rows.get("tensor", row));
     addResult(line, row, FIGURES.slice(0, against ? 1 : 3));
@@ -118,9 +130,9 @@ const tableIsReady = readRows().then((rows) => {
     button.dataset.copy = button.title = ["sweep case", quoted, ...devices].join(" ");
   }
 
-  function inWords(matching, start, end) {
+  function inWords({ rows: matching, against }, start, end) {
     const cases = (some) => new Set(some.map((row) => `${rows.get("case", row)} ${rows.get("device", row)}`)).size;
-    const bad = matching.filter((row) => rows.get("failed", row));
+    const bad = matching.filter((row) => rows.get("failed", row) || (against && rows.get("failed", rows.beside(row, against))));
     const words = end ? `${count(start + 1)} to ${count(end)} of ${count(matching.length)} rows, in ${count(cases(matching))} cases, of which ${count(cases(bad))} fail.` : "No row matches.";
     if (DATA.is_whole) return words;
     const total = view.get("of") ? `The run's own count is ${view.get("of")}.` : "Those that are left out may match too.";
@@ -144,8 +156,8 @@ const tableIsReady = readRows().then((rows) => {
     const [start, end] = [(page - 1) * PAGE, Math.min(page * PAGE, found.rows.length)];
     drawHead(found.against);
     table.tBodies[0].replaceChildren();
-    for (const row of sorted(found.rows).slice(start, end)) drawRow(row, found.against);
-    Object.assign(byId("rows-place"), { textContent: problem || inWords(found.rows, start, end), className: problem && "problem" });
+    for (const row of sorted(found).slice(start, end)) drawRow(row, found.against);
+    Object.assign(byId("rows-place"), { textContent: problem || inWords(found, start, end), className: problem && "problem" });
     Object.assign(byId("rows-back"), { disabled: page === 1, onclick: () => view.set({ page: page - 1 }) });
     Object.assign(byId("rows-on"), { disabled: end === found.rows.length, onclick: () => view.set({ page: page + 1 }) });
   }
