@@ -30,8 +30,8 @@ aten = torch.ops.aten
 _LIBRARY = torch.library.Library("aten", "IMPL")
 _DEVICE_SIDE_ASSERT = 710
 _CYCLES_A_SECOND = 10**9
-_PLAIN_OPS = """add.Tensor add_.Tensor cat fill_.Scalar gelu hardswish hardtanh index.Tensor leaky_relu
-    mul.Tensor native_batch_norm relu sigmoid silu sum.dim_IntList"""
+_PLAIN_OPS = """add.Tensor add_.Tensor cat fill_.Scalar flip gelu hardswish hardtanh index.Tensor leaky_relu
+    mul.Tensor native_batch_norm neg relu sigmoid silu sum.dim_IntList"""
 _PADS = [f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)]
 _CONVOLUTIONS = """cudnn_convolution cudnn_convolution_transpose _conv_depthwise2d conv_depthwise3d
     _slow_conv2d_forward slow_conv_dilated2d slow_conv_dilated3d slow_conv_transpose2d
