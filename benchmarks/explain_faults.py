@@ -133,7 +133,7 @@ def score(out, name):
 
 
 def arguments():
-    plain = [name for name, one in CATALOGUE.items() if not one.feature + one.option]
+    plain = [name for name, one in CATALOGUE.items() if not (one.feature or one.needs_further_calls)]
     return Path(sys.argv[1]), sys.argv[2:] or plain
 
 

@@ -32,7 +32,7 @@ def timed(module, name, stage):
 
 def main():
     timed(request, "make_request", "planning")
-    timed(execution, "_run_chunks", "running")
+    timed(execution, "run_chunks", "running")
     timed(execution.Work, "finish", "writing the files")
     with tempfile.TemporaryDirectory() as out:
         app(

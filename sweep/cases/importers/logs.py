@@ -59,8 +59,7 @@ class LogReader:
             place = f"{prefix}line {number}"
             if commands and miopen.starts_with_a_flag(line):
                 raise BadInput(f"{place}: it goes on with the command above; end that line with a backslash")
-            commands = miopen.commands_in(line) if "conv" in line or "CBAInfer" in line else []
-            if commands:
+            if commands := miopen.commands_in(line):
                 for command in commands:
                     self._add("MIOpenDriver commands", place, miopen.problem(command, "Command [" in line))
             elif "_verbose," in line:

@@ -17,6 +17,8 @@ _DASHES = re.compile("[\N{EN DASH}\N{MINUS SIGN}]")
 _START = re.compile(
     r"(?<![^\s:])(?<!-m )(?<!--mode )(?=(?:conv(?:b?fp|int|tf|bf)?\d*|CBAInfer\w*)(?: [-$]|$))"
 )
+# A quick test, which spares the lines of a long log that only say "convolution".
+_MAY_START = re.compile(r"conv(?:b?fp|int|tf|bf)?(?![a-z])|CBAInfer")
 # Lists such as IREE's leave out the driver's name, and scripts keep it in a variable. So many flags tell
 # such a command from another program's, when it does not start its line.
 _TELLING_FLAGS = 4
@@ -58,7 +60,7 @@ _LAYOUTS = {"input_layout": "in_layout", "weight_layout": "fil_layout", "grad_la
 
 
 def commands_in(line: str) -> list[str]:
-    if _COMMENT.match(line):
+    if not _MAY_START.search(line) or _COMMENT.match(line):
         return []
     commands = []
     for part in _COMMAND_END.split(line):
