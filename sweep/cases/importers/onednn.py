@@ -25,7 +25,9 @@ _GRADIENTS = {"backward_data": ["input"], "backward_weights": ["weight"], "backw
 
 def problems_in(line: str) -> list[Problem]:
     """Processes that share a log may write several into one line."""
-    found = (_LINE.match(part.rstrip()) for part in re.split("(?:onednn|dnnl|mkldnn)?_verbose,", line)[1:])
+    parts = line.split("_verbose,")[1:]
+    parts[:-1] = [re.sub("(onednn|dnnl|mkldnn)$", "", part) for part in parts[:-1]]
+    found = (_LINE.match(part.rstrip()) for part in parts)
     return [_problem(_TIME.sub("", one[1])) for one in found if one]
 
 
