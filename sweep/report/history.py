@@ -68,7 +68,7 @@ def _onsets(history: History) -> Iterator[str]:
 
 def _flaky(history: History) -> Iterator[str]:
     flaky = history.flaky()
-    yield "Flaky, as reruns differed or the failure came back:" if flaky else "Nothing is flaky."
+    yield "Flaky, as reruns differed or the failure came back:" if flaky else "No case was seen to be flaky."
     for one in flaky[:_SHOWN]:
         yield f"  {one['device']}: failed on {one['bad']} of {counted(one['nights'], 'night')}: {one['case']}"
     yield from _more(flaky)

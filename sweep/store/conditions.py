@@ -17,7 +17,8 @@ def device_conditions(device: StoredDevice) -> dict[str, Any]:
         "platform": device.platform,
         "hardware": device.hardware,
         **{f"the version of {name}": value for name, value in device.versions.items()},
-        **device.flags,
+        # An option of that name may say `auto`, and would hide what the device really ran on.
+        **{name: value for name, value in device.flags.items() if name != "platform"},
         "--require-checked": device.require_checked,
         **{f"the file {name}": value[:16] for name, value in device.files.items()},
         _LIBRARIES: None if device.libraries is None else _hashes(device.libraries),

@@ -79,6 +79,14 @@ def test_parts_that_do_not_belong_together_are_named_and_nothing_is_written(work
     assert (done.exit_code, message in done.stderr, Path("all").exists()) == (2, True, False)
 
 
+def test_an_option_does_not_hide_that_the_shards_ran_on_different_platforms(workdir):
+    shards = shard_of(1, 2), shard_of(2, 2)
+    for shard, platform in zip(shards, ("tpu", "cpu"), strict=True):
+        ran_on = {"platform": platform, "flags": {"platform": "auto"}}
+        edit_manifest(shard, lambda manifest, ran_on=ran_on: manifest["devices"][0].update(ran_on))
+    assert "platform changed from tpu to cpu" in invoke("merge", *shards, "--out", "all").stderr
+
+
 def test_shards_that_overlap_are_refused(workdir):
     first = shard_of(1, 2)
     assert "shard 1/2 of cpu is doubled" in invoke("merge", first, first, "--out", "all").stderr
