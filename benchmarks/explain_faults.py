@@ -133,7 +133,13 @@ def score(out, name):
 
 
 def arguments():
-    plain = [name for name, one in CATALOGUE.items() if not (one.feature or one.needs_further_calls)]
+    """By default, the faults that one plain call of some new case can show."""
+    new = plans()[1].items()
+    plain = [
+        name
+        for name, one in CATALOGUE.items()
+        if not one.needs_further_calls and any(one.strikes(case, keys) for case, keys in new)
+    ]
     return Path(sys.argv[1]), sys.argv[2:] or plain
 
 

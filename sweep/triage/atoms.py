@@ -26,6 +26,10 @@ _RELATIONS = {
     "out_channels == groups": 1.1,
     "out_channels > groups": 1.1,
     **{f"in_channels {sign} out_channels": 1.3 for sign in _SIGNS},
+    # A kernel may take one axis for another that is as long.
+    **dict.fromkeys(
+        ("size == in_channels", "output_size == out_channels", "output_size_w == out_channels"), 1.7
+    ),
     # Whether the sums of a gradient, and of the output, have more than one term.
     "batch * max(output_size) > 1": 1.4,
     "in_channels // groups * max(kernel) > 1": 1.4,

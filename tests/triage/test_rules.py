@@ -53,6 +53,13 @@ def test_a_rule_is_found_again_through_noise(rule):
     assert np.array_equal(Columns(frame)[str(learnt)], inside)
 
 
+def test_equal_extents_get_one_rule_and_not_one_for_each_extent():
+    extents = (16, 24, 32, 48)
+    cases = [parse_line(f"conv2d out_channels={c} size={n} kernel=1") for c in extents for n in extents]
+    frame = frame_of(cases).assign(failing=[case.out_channels == case.size[0] for case in cases])
+    assert str(learn_rule(frame, cases[0])) == "output_size == out_channels"
+
+
 def test_probes_that_meet_other_bugs_do_not_outvote_a_small_run():
     def marked(cases):
         frame = frame_of(cases)
