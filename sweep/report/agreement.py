@@ -29,9 +29,7 @@ def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[lis
 
     for pair, kinds in found.items():
         rows.append(row(" against ".join(pair), pair, reduce(Agreement.add, kinds.values(), Agreement())))
-        worst_first = kinds_worst_first(kinds)
-        if most_kinds is not None:
-            worst_first = [kind for kind in worst_first if _differing(kinds[kind])][:most_kinds]
+        worst_first = kinds_worst_first(kinds) if most_kinds is None else differing_kinds(kinds)[:most_kinds]
         rows += [
             row(f"  {kind.tensor} of {kind.op}, {kind.dtype}", pair, kinds[kind]) for kind in worst_first
         ]
@@ -40,6 +38,10 @@ def agreement_rows(found: Agreements, most_kinds: int | None = None) -> list[lis
 
 def kinds_worst_first(kinds: Mapping[ResultKind, Agreement]) -> list[ResultKind]:
     return sorted(kinds, key=lambda kind: _badness(kinds, kind))
+
+
+def differing_kinds(kinds: Mapping[ResultKind, Agreement]) -> list[ResultKind]:
+    return [kind for kind in kinds_worst_first(kinds) if _differing(kinds[kind])]
 
 
 def pair_in_words(pair: tuple[str, str], kinds: Mapping[ResultKind, Agreement]) -> str:

@@ -52,9 +52,10 @@ def _onsets(history: History) -> Iterator[str]:
         yield from (
             f"  {one['device']}: {counted(one['cases'], 'case')}, such as {one['example']}" for one in lost
         )
-    yield (
-        "Failing now:" if onsets else f"Nothing {'that was checked ' * bool(problems or lost)}is failing now."
-    )
+    if onsets:
+        yield "Failing now:"
+    else:
+        yield "Nothing that was checked is failing now." if problems or lost else "Nothing is failing now."
     for one in onsets[:_SHOWN]:
         cases = counted(one["cases"], "case")
         yield f"  {one['device']}: {cases} since {one['since']}, such as {one['example']}"

@@ -16,7 +16,7 @@ from sweep.model.notes import ACCEPTABLE_CAUSES, NAMED_CAUSES
 from sweep.model.shard import Shard
 from sweep.model.text import counted, format_table, one_line, paragraphs, percent, shorten
 from sweep.model.verdict import Status
-from sweep.report.agreement import HEADING, agreement_rows, pair_in_words
+from sweep.report.agreement import HEADING, agreement_rows, differing_kinds, pair_in_words
 from sweep.report.commands import WIDTH, example_lines
 from sweep.report.network import NetworkReport
 from sweep.report.plan import describe_cases, emptied_lines
@@ -243,10 +243,11 @@ class Summary:
         if not (found := {pair: kinds for pair, kinds in self.agreements.items() if kinds}):
             return []
         shown = dict(itertools.islice(found.items(), _SHOWN_PAIRS))
-        rows = agreement_rows(shown, most_kinds=_SHOWN_KINDS // len(shown))
+        most_kinds = _SHOWN_KINDS // len(shown)
+        rows = agreement_rows(shown, most_kinds)
         rows[0][0] = f"{HEADING} (tensors)"
         lines = format_table(rows, left=(0, len(rows[0]) - 1))
-        if len(rows) < len(agreement_rows(found, most_kinds=sum(map(len, found.values())))):
+        if len(found) > len(shown) or any(len(differing_kinds(one)) > most_kinds for one in shown.values()):
             lines.append("Only the worst are shown.")
         return lines
 

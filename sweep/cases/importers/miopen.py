@@ -13,12 +13,11 @@ _PUNCTUATION = re.compile(r"""\\[nrt]|["'`=,()\[\]{}\\]""")
 _COMMAND_END = re.compile(r"[;|&>]|\s#(?![0-9])[^\n]*|(?=MIOpenDriver)")
 _COMMENT = re.compile(r"\s*#(?![0-9])")
 _DASHES = re.compile("[\N{EN DASH}\N{MINUS SIGN}]")
+_CONV = "conv(?:b?fp|int|tf|bf)?"
 # Where a command starts. After -m the word `conv` is only a mode.
-_START = re.compile(
-    r"(?<![^\s:])(?<!-m )(?<!--mode )(?=(?:conv(?:b?fp|int|tf|bf)?\d*|CBAInfer\w*)(?: [-$]|$))"
-)
+_START = re.compile(rf"(?<![^\s:])(?<!-m )(?<!--mode )(?=(?:{_CONV}\d*|CBAInfer\w*)(?: [-$]|$))")
 # A quick test, which spares the lines of a long log that only say "convolution".
-_MAY_START = re.compile(r"conv(?:b?fp|int|tf|bf)?(?![a-z])|CBAInfer")
+_MAY_START = re.compile(f"{_CONV}(?![a-z])|CBAInfer")
 # Lists such as IREE's leave out the driver's name, and scripts keep it in a variable. So many flags tell
 # such a command from another program's, when it does not start its line.
 _TELLING_FLAGS = 4
