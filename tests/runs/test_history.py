@@ -46,6 +46,12 @@ def test_four_nights_tell_when_a_bug_came_and_went(kernel):
     assert Path("state/junit.xml").exists()
 
 
+def test_a_first_night_that_checks_nothing_is_not_kept_as_good(kernel):
+    declining = kernel("def conv2d(*arguments, **named): raise NotImplementedError")
+    assert cli("night", "run", FAILING, "-d", declining, "--state", "state").returncode == 3
+    assert not Path("state/good").exists()
+
+
 def test_a_night_that_loses_its_cases_is_not_green_and_history_says_so(kernel):
     assert cli("night", "run", FAILING, "-d", kernel(KERNEL.format(0)), "--state", "state").returncode == 0
     declining = kernel("def conv2d(*arguments, **named): raise NotImplementedError")
